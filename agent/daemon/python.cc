@@ -13,7 +13,6 @@ namespace trainbench::agent {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
 
 constexpr uintmax_t kMostScriptBytes = 8 << 20;
 

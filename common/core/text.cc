@@ -87,6 +87,17 @@ std::optional<std::string> Nearest(std::string_view word,
   return nearest;
 }
 
+bool IsPlainWord(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+           std::string_view("%+,-./:=@_").find(c) != std::string_view::npos;
+  });
+}
+
+std::string ShellWord(const std::string& text) {
+  return IsPlainWord(text) ? text : "'" + Join(Split(text, '\''), R"('\'')") + "'";
+}
+
 std::string FormatBytes(uint64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto value = static_cast<double>(bytes);

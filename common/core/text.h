@@ -10,6 +10,8 @@
 
 namespace trainbench {
 
+using Words = std::vector<std::string>;
+
 // The worker also builds with site compilers that lack <format>, so this file does without.
 template <typename... Parts>
 std::string Concat(const Parts&... parts) {
@@ -46,6 +48,11 @@ std::string Lowercase(std::string_view text);
 // The candidate that `word` is most likely a misspelling of, if any is close.
 std::optional<std::string> Nearest(std::string_view word,
                                    const std::vector<std::string>& candidates);
+
+// Whether a shell, and sbatch, would take it as one word just as it is.
+bool IsPlainWord(std::string_view text);
+// In quotes, unless it is plain.
+std::string ShellWord(const std::string& text);
 
 // "1.5 GiB".
 std::string FormatBytes(uint64_t bytes);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/core/table.h"
+#include "common/core/text.h"
 
 namespace trainbench::analysis {
 
@@ -26,7 +27,6 @@ class Record {
 };
 
 using Records = std::vector<Record>;
-using Words = std::vector<std::string>;
 
 Records RecordsOf(const Table& table);
 

@@ -160,14 +160,6 @@ std::string TimesText(const Estimate& ratio) {
   return fmt::format("{} ({:.2f} to {:.2f})", text, ratio.interval->low, ratio.interval->high);
 }
 
-std::string ShellWord(const std::string& text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) || std::strchr("+,-./:=@_", c);
-  };
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
-  return "'" + Join(Split(text, '\''), R"('\'')") + "'";
-}
-
 std::string PercentText(double fraction) {
   const bool small = fraction != 0 && std::abs(fraction) < 0.095;
   return fmt::format("{:.{}f} %", 100 * fraction, small ? 1 : 0);

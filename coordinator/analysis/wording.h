@@ -60,8 +60,6 @@ LogSample SampleOf(const Record& of_case);
 
 // "1.52 times (1.41 to 1.63)", or from a single run "about 1.52 times".
 std::string TimesText(const Estimate& ratio);
-// In quotes, if a shell would not take it as one plain word.
-std::string ShellWord(const std::string& text);
 // "37 %".
 std::string PercentText(double fraction);
 // "1.2 ms", "3.4 s", "12 min", "2.5 h", "3.1 days".

@@ -16,7 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using catalog::Yaml;
-using Words = std::vector<std::string>;
 
 bool IsBundled(const std::string& name) {
   return scheduler::IsBuiltIn(name) || studies::IsStudy(name) ||

@@ -14,8 +14,6 @@
 namespace trainbench::cli {
 namespace {
 
-using Words = std::vector<std::string>;
-
 struct Help {
   Words commands;
   // With what stands for the value, or nothing for a flag.

@@ -21,7 +21,6 @@ namespace trainbench::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
 
 constexpr int kOldestDriver = 525;  // For any CUDA 12.
 

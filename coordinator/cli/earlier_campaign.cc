@@ -14,7 +14,6 @@ namespace trainbench::cli {
 namespace {
 
 using analysis::Record;
-using analysis::Words;
 
 template <typename Message>
 Message Parsed(const std::string& json) {
@@ -99,7 +98,7 @@ void Apply(const v1::Sweep& changes, v1::Sweep& sweep) {
 
 class CommandLine {
  public:
-  void Word(const std::string& word) { text_ += " " + analysis::ShellWord(word); }
+  void Word(const std::string& word) { text_ += " " + ShellWord(word); }
 
   // Values that `show` turns into nothing are left out, and so are repeats.
   template <typename Values, typename Show>

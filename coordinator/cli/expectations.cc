@@ -37,8 +37,8 @@ analysis::Expectation ReadEntry(const Yaml& entry) {
       throw value.Problem("gpus cannot be '" + value.Text() + "'", "give a whole number");
     }
     if (key != "cpu" && key != "cuda") continue;
-    value.AllowOnly("test", key == "cpu" ? analysis::Words{"matmul", "memory"}
-                                         : analysis::Words{"matmul", "memory", "transfer"});
+    value.AllowOnly(
+        "test", key == "cpu" ? Words{"matmul", "memory"} : Words{"matmul", "memory", "transfer"});
     for (const Yaml& test : value.Entries()) wanted.rates[key + " " + test.Key()] = Rate(test);
   }
   if (!wanted.gpus && wanted.rates.empty())

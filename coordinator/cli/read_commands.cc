@@ -12,8 +12,6 @@
 namespace trainbench::cli {
 namespace {
 
-using Words = std::vector<std::string>;
-
 void PrintBrief(const Invocation& invocation, const Table& table, const Words& columns) {
   invocation.Print(invocation.ForMachines() ? table : table.Select(columns).WithoutEmptyColumns());
 }

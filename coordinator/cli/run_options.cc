@@ -11,8 +11,6 @@
 namespace trainbench::cli {
 namespace {
 
-using Words = std::vector<std::string>;
-
 // Commas inside brackets belong to a value, as in --set widths=[16,32].
 Words SplitList(const std::string& name, const std::string& text) {
   Words words(1);

@@ -16,7 +16,6 @@ namespace trainbench::cli {
 namespace {
 
 using slurm::Purpose;
-using Words = std::vector<std::string>;
 
 constexpr double kPoolSeconds = 3600;
 constexpr uint32_t kPoolIdleSeconds = 600;

@@ -21,7 +21,6 @@ namespace {
 namespace fs = std::filesystem;
 using slurm::JobShape;
 using slurm::Purpose;
-using Words = std::vector<std::string>;
 
 void Say(const std::string& line) { std::cerr << EscapeForTerminal(line, true) + '\n'; }
 

@@ -18,8 +18,6 @@
 namespace trainbench::cli {
 namespace {
 
-using Words = std::vector<std::string>;
-
 // Slow hardware is assumed: a limit that is too long only costs some time in the queue.
 constexpr double kCoreFlops = 10e9;
 constexpr double kMostUsefulCores = 16;

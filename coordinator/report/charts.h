@@ -11,7 +11,7 @@ inline constexpr size_t kMostLines = 8;
 inline constexpr size_t kMostBars = 20;
 
 // "c2: tuned, threads 2" for each.
-analysis::Words CaseNames(const analysis::Records& cases);
+Words CaseNames(const analysis::Records& cases);
 
 Charts SpeedUpCharts(const analysis::Records& cases);
 Charts ScalingCharts(const analysis::Records& cases);

@@ -13,7 +13,7 @@ class Curves {
   Curves(const analysis::Records& cases, const Table& runs);
 
   // Those whose rows the charts need.
-  analysis::Words RunIds() const;
+  Words RunIds() const;
 
   struct Quantity {
     std::string column;
@@ -28,8 +28,8 @@ class Curves {
  private:
   struct Family {
     std::string workload;
-    analysis::Words run_ids;
-    analysis::Words names;
+    Words run_ids;
+    Words names;
     size_t cases = 0;
   };
   std::vector<Family> families_;

@@ -42,7 +42,7 @@ json ToJson(const Chart& chart) {
 
 // The cells read as they do in a terminal.
 json ToJson(const analysis::Section& section) {
-  const analysis::Words heading = Split(section.heading, '\n');
+  const Words heading = Split(section.heading, '\n');
   json rows = json::array();
   for (const Row& row : section.table.rows) {
     json& cells = rows.emplace_back(json::array());
@@ -54,7 +54,7 @@ json ToJson(const analysis::Section& section) {
     }
   }
   return {{"title", heading.front()},
-          {"shared", Join(analysis::Words(heading.begin() + 1, heading.end()), " · ")},
+          {"shared", Join(Words(heading.begin() + 1, heading.end()), " · ")},
           {"columns", section.table.columns},
           {"rows", std::move(rows)}};
 }

@@ -40,17 +40,17 @@ using Charts = std::vector<Chart>;
 struct Part {
   std::string title;
   std::string introduction;
-  analysis::Words sentences;
+  Words sentences;
   Charts charts;
   std::vector<analysis::Section> tables;
-  analysis::Words commands;
+  Words commands;
 };
 
 struct Page {
   std::string title;
   std::string subtitle;
-  analysis::Words findings;
-  analysis::Words warnings;
+  Words findings;
+  Words warnings;
   // Those with nothing to show are left out.
   std::vector<Part> parts;
 };

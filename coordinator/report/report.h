@@ -15,11 +15,11 @@ struct Material {
   Table runs;
   Table environments;
   std::vector<analysis::Section> studies;
-  analysis::Words warnings;
+  Words warnings;
   // That repeat the campaigns.
-  analysis::Words commands;
+  Words commands;
 
-  using RowsOfRuns = std::function<Table(const analysis::Words& run_ids)>;
+  using RowsOfRuns = std::function<Table(const Words& run_ids)>;
   RowsOfRuns loss;
   RowsOfRuns accuracy;
   RowsOfRuns telemetry;

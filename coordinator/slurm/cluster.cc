@@ -14,7 +14,6 @@ namespace trainbench::slurm {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
 
 // A busy controller can take this long, and sbatch retries by itself.
 constexpr double kPatienceSeconds = 180;

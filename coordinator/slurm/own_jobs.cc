@@ -10,7 +10,6 @@ namespace trainbench::slurm {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
 
 std::string Prefix(Purpose purpose) { return purpose == Purpose::kPool ? "pool-" : "campaign-"; }
 

@@ -11,29 +11,18 @@
 namespace trainbench::slurm {
 namespace {
 
-using Words = std::vector<std::string>;
-
-bool IsPlain(const std::string& text) {
-  return !text.empty() && std::ranges::all_of(text, [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("%+,-./:=@_").find(c) != std::string_view::npos;
-  });
-}
-
 std::string Replaced(const std::string& text, char character, std::string_view by) {
   return Join(Split(text, character), by);
 }
 
-std::string ForShell(const std::string& text) {
-  return IsPlain(text) ? text : "'" + Replaced(text, '\'', R"('\'')") + "'";
-}
-
 // sbatch has rules of its own, in which a backslash works everywhere.
 std::string ForDirective(const std::string& text) {
-  return IsPlain(text) ? text : '"' + Replaced(Replaced(text, '\\', R"(\\)"), '"', R"(\")") + '"';
+  return IsPlainWord(text) ? text
+                           : '"' + Replaced(Replaced(text, '\\', R"(\\)"), '"', R"(\")") + '"';
 }
 
 std::string ShellArray(const std::string& name, Words words) {
-  std::ranges::transform(words, words.begin(), ForShell);
+  std::ranges::transform(words, words.begin(), ShellWord);
   return name + "=(" + Join(words, " ") + ")\n";
 }
 
@@ -76,9 +65,9 @@ std::string BatchScript(const JobShape& job, const Paths& paths, Purpose purpose
   for (const std::string& argument : SbatchArguments(job, paths.home)) {
     own += "#SBATCH " + ForDirective(argument) + "\n";
   }
-  own += "export TRAINBENCH_HOME=" + ForShell(paths.home) + "\n";
-  own += "export TRAINBENCH_CACHE=" + ForShell(paths.cache) + "\n";
-  own += "programs=" + ForShell(paths.programs) + "\n";
+  own += "export TRAINBENCH_HOME=" + ShellWord(paths.home) + "\n";
+  own += "export TRAINBENCH_CACHE=" + ShellWord(paths.cache) + "\n";
+  own += "programs=" + ShellWord(paths.programs) + "\n";
   own += ShellArray("modules", job.settings.modules);
   own += ShellArray("coordinator_options", job.settings.coordinator);
   own += ShellArray("agent_options", job.settings.agent);

@@ -12,7 +12,6 @@ namespace trainbench::slurm {
 namespace {
 
 using Nodes = std::vector<Node>;
-using Words = std::vector<std::string>;
 
 // Many sites keep some of a node's memory from jobs, and sinfo does not say how much.
 constexpr double kMemoryShare = 0.9;

@@ -12,7 +12,6 @@ namespace trainbench::slurm {
 namespace {
 
 using catalog::Yaml;
-using Words = std::vector<std::string>;
 
 const Words kLists = {"modules", "sbatch", "agent", "coordinator"};
 const Words kSectionKeys = {"account", "qos",     "constraint", "cpus",  "mem",         "time",

@@ -141,7 +141,7 @@ std::map<Role, const Folder*> SplitsAmong(const Folders& folders) {
   bool has_classes = false;
   for (const Folder* folder : folders) {
     const Role role = RoleOf(folder->Name());
-    const bool exact = Words(folder->Name()).size() == 1;
+    const bool exact = WordsOf(folder->Name()).size() == 1;
     if (role == Role::kUnnamed ||
         (!exact && (folders.size() > kMostSplits || splits.contains(role))))
       continue;

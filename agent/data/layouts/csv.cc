@@ -123,7 +123,7 @@ Opener FindCsv(const Folder& folder) {
   std::vector<fs::path> tables;
   std::vector<fs::path> suspects;
   for (const fs::path& file : DataFiles(folder)) {
-    const std::vector<std::string> words = Words(file.filename().native());
+    const std::vector<std::string> words = WordsOf(file.filename().native());
     if (HoldsPixels(file)) {
       tables.push_back(file);
     } else if (std::ranges::count(words, "csv") + std::ranges::count(words, "tsv") > 0) {

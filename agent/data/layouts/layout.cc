@@ -12,7 +12,7 @@ namespace {
 
 // Equal for "train-images.idx3-ubyte" and "train-images-idx3-ubyte.gz".
 std::vector<std::string> Identity(const fs::path& file) {
-  std::vector<std::string> words = Words(file.filename().native());
+  std::vector<std::string> words = WordsOf(file.filename().native());
   std::erase(words, "gz");
   return words;
 }
@@ -30,7 +30,7 @@ Image Interleaved(const Image& planes) {
 
 }  // namespace
 
-std::vector<std::string> Words(std::string_view name) {
+std::vector<std::string> WordsOf(std::string_view name) {
   std::string text = Lowercase(name);
   std::ranges::replace_if(
       text, [](unsigned char letter) { return std::isalnum(letter) == 0; }, ' ');
@@ -40,7 +40,7 @@ std::vector<std::string> Words(std::string_view name) {
 }
 
 Role RoleOf(std::string_view name) {
-  for (std::string word : Words(name)) {
+  for (std::string word : WordsOf(name)) {
     // As in val2017, trainset and testdata.
     if (word != "t10k") word.erase(word.find_last_not_of("0123456789") + 1);
     if (word.ends_with("set") || word.ends_with("data"))

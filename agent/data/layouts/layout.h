@@ -45,7 +45,7 @@ Opener FindSparseText(const Folder& folder);
 Opener FindCsv(const Folder& folder);
 
 // The lower-case words of a name: "t10k-images.idx3" has t10k, images and idx3.
-std::vector<std::string> Words(std::string_view name);
+std::vector<std::string> WordsOf(std::string_view name);
 Role RoleOf(std::string_view name);
 
 // The files of the folder that may be arrays or archives: not images, and not thousands.

@@ -90,7 +90,7 @@ std::vector<int64_t> ReadLabels(const fs::path& path) {
 }
 
 bool NameHas(const fs::path& file, std::initializer_list<std::string_view> wanted) {
-  const std::vector<std::string> words = Words(file.stem().native());
+  const std::vector<std::string> words = WordsOf(file.stem().native());
   return std::ranges::find_first_of(words, wanted) != words.end();
 }
 

@@ -12,7 +12,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
-using Words = std::vector<std::string>;
 
 TEST(NotationTest, CompressesHostLists) {
   const std::pair<Words, const char*> cases[] = {

@@ -23,6 +23,13 @@ TEST(TextTest, ParsesWholeNumbersOnly) {
   EXPECT_EQ(ParseNumber<int>(""), std::nullopt);
 }
 
+TEST(TextTest, QuotesWhatAShellWouldSplitOrExpand) {
+  EXPECT_EQ(ShellWord("gpu:a100,5%"), "gpu:a100,5%");
+  EXPECT_EQ(ShellWord(""), "''");
+  EXPECT_EQ(ShellWord("$HOME x"), "'$HOME x'");
+  EXPECT_EQ(ShellWord("it's"), R"('it'\''s')");
+}
+
 TEST(TextTest, MendsBrokenUtf8) {
   EXPECT_EQ(ValidUtf8("gr\u00fc\u00df \U0001F600"), "gr\u00fc\u00df \U0001F600");
   EXPECT_EQ(ValidUtf8("a\xFFz\xC3"), "a\uFFFDz\uFFFD");
