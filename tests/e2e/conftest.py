@@ -1,5 +1,6 @@
 import pytest
 
+from tests.e2e.data_support import Data
 from tests.e2e.site import Site
 from tests.e2e.support import gpu_count
 
@@ -14,3 +15,8 @@ def site(tmp_path):
     made = Site(tmp_path)
     yield made
     made.close()
+
+
+@pytest.fixture
+def data(tmp_path):
+    return Data(tmp_path)

@@ -1,22 +1,17 @@
 """Real agents whose workers are paced by the test, so that no verdict depends on this machine."""
 
 import json
-import shlex
-import sys
 from pathlib import Path
 
-from tests.e2e.support import BUILD
+from tests.e2e.support import FAKE_NVML, wrap_python
+
+PACED_WORKER = Path(__file__).with_name("paced_worker.py")
 
 
 class Fleet:
     def __init__(self, site, *coordinator_options):
         self.site = site
-        self.worker = site.folder / "paced"
-        command = shlex.join(
-            [sys.executable, "-IS", str(Path(__file__).with_name("paced_worker.py"))]
-        )
-        self.worker.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        self.worker.chmod(0o755)
+        self.worker = wrap_python(site.folder / "paced", PACED_WORKER)
         self.plans = {}
         site.coordinator(*coordinator_options)
 
@@ -26,7 +21,7 @@ class Fleet:
         env = {"PACED": str(self.plans[name])}
         if nvml:
             env["FAKE_NVML"] = f"{nvml} host={len(self.plans)}"
-            env["LD_LIBRARY_PATH"] = str(BUILD / "tests" / "fake-nvml")
+            env["LD_LIBRARY_PATH"] = str(FAKE_NVML.parent)
         return self.site.agent(name, "--worker", self.worker, env=env)
 
     def pace(self, name, **plan):

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from tests.e2e.support import BIN, wait_for
 
+# One run on one core.
+ONCE = ("--device", "cpu", "--threads", "1", "--repeat", "1")
 # One short run of the smallest workload.
 QUICK = ("fnn", "--device", "cpu", "--threads", "1", "--steps", "5", "--repeat", "1")
 # One that lasts until the test ends it.
@@ -22,6 +24,10 @@ def read_proc(pid, name):
         return Path(f"/proc/{pid}/{name}").read_bytes()
     except OSError:
         return b""
+
+
+def open_read_only(database):
+    return contextlib.closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True, timeout=60))
 
 
 class Site:
@@ -101,8 +107,7 @@ class Site:
 
     def read(self, query, *parameters):
         """Reads the file directly, as a user's script would; cheap enough to poll."""
-        file = f"{(self.home / 'results.db').as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(file, uri=True, timeout=60)) as db:
+        with open_read_only(self.home / "results.db") as db:
             db.row_factory = sqlite3.Row
             return [dict(row) for row in db.execute(query, parameters)]
 

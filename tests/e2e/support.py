@@ -1,8 +1,10 @@
 """Where the programs and outside parts are, and what a missing part means."""
 
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TRAINBENCH_BUILD", ROOT / "build" / "cpu"))
 BIN = BUILD / "bin"
+FAKE_NVML = BUILD / "tests/fake-nvml/libnvidia-ml.so.1"
 SHARED = ROOT.parent / "shared"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
@@ -36,6 +39,19 @@ def gpu_count():
         return 0
     listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
     return listed.stdout.count("UUID: GPU-")
+
+
+def write_program(file, commands):
+    """Makes `file` an executable shell script, and returns it."""
+    file.write_text(f"#!/bin/sh\n{commands}\n")
+    file.chmod(0o755)
+    return file
+
+
+def wrap_python(file, *arguments):
+    """A program that runs a Python script with the standard library alone, to start quickly."""
+    command = shlex.join(map(str, [sys.executable, "-IS", *arguments]))
+    return write_program(file, f'exec {command} "$@"')
 
 
 def wait_for(condition, what, timeout=90):

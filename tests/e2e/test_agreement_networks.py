@@ -11,11 +11,10 @@ import pytest
 import torch
 
 from tests.e2e.support import ROOT
-from tests.e2e.worker import SGD, lower, lower_text, relative_error, train
+from tests.e2e.worker import DEVICES, SGD, lower, lower_text, relative_error, train
 from tests.twins.pairing import arrays, paired_parameters, recorded_batches
 from tests.twins.workloads import TWINS, make_twin
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 BATCH = 2
 BOTH, TUNED = ["stock", "tuned"], ["tuned"]
 # The others are small enough for test_agreement_training.py. Stock builds the same operators as
@@ -29,6 +28,7 @@ CASES = [
     ("paradnn-cnn", {"block": "bottleneck", "blocks": 2, "filters": 4, "image": 230}, BOTH),
     ("paradnn-rnn", {}, BOTH),
     ("paradnn-rnn", {"cell": "gru", "layers": 3, "embed": 20, "length": 7}, BOTH),
+    ("resnet-scratch", {}, TUNED),
     ("resnet18", {"image": 64}, BOTH),
     ("resnet18", {"stem": "cifar"}, TUNED),
     ("resnet50", {"image": 64}, TUNED),

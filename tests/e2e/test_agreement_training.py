@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 import torch
 
-from tests.e2e.worker import SGD, lower, lower_text, prepared_data, relative_error, train
+from tests.e2e.worker import (
+    DEVICES,
+    SGD,
+    gan_noise,
+    lower,
+    lower_text,
+    prepared_data,
+    relative_error,
+    train,
+)
 from tests.twins.pairing import arrays, load_weights, paired_parameters, recorded_batches
 from tests.twins.workloads import make_twin
 
@@ -19,8 +28,7 @@ from tests.twins.workloads import make_twin
 TOLERANCE = 1e-4
 STEPS = 10
 TUNINGS = ["stock", "tuned"]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-NOISE = np.random.default_rng(0).standard_normal((STEPS, 2, 64, 64), np.float32)
+NOISE = gan_noise(STEPS, batch=64)
 
 
 def worker_training(tmp_path, name, settings=None, **run):

@@ -7,9 +7,7 @@ import pytest
 from scipy import stats
 
 from tests.e2e.fleet import Fleet
-from tests.e2e.site import QUICK
-
-ONE_CORE = ("--device", "cpu", "--threads", "1", "--repeat", "1")
+from tests.e2e.site import ONCE, QUICK
 
 
 @pytest.mark.parametrize(("pace", "rounds"), [({"noise": 0.002}, 10), ({"drift": 0.01}, 30)])
@@ -82,7 +80,7 @@ def test_like_repeats_one_case_with_changes(site):
 
 
 def test_explain_asks_for_ceilings_and_then_places_a_run_on_the_roofline(site):
-    (run,) = site.rows("run", "fnn", "--seconds", "0.3", *ONE_CORE)
+    (run,) = site.rows("run", "fnn", "--seconds", "0.3", *ONCE)
     (step,) = site.rows("explain", run["run_id"])
     parts = [step[part] for part in ("input", "forward", "backward", "update")]
     assert min(parts) > 0
@@ -94,7 +92,7 @@ def test_explain_asks_for_ceilings_and_then_places_a_run_on_the_roofline(site):
         assert (
             step["next"] == "trainbench run matmul memory --device cpu --threads 1 --precision fp32"
         )
-    done = site.cli("run", "matmul", "memory", "--steps", "3", *ONE_CORE)
+    done = site.cli("run", "matmul", "memory", "--steps", "3", *ONCE)
     assert "GFLOP/s" in done.stdout
     assert "GB/s" in done.stdout
     matmul, memory = site.rows("results")
@@ -115,7 +113,7 @@ def test_explain_names_a_planted_input_limit(site):
         "input: [3, 512, 512]\nclasses: 2\nobjective: classify\noptimizer: {sgd: {lr: 0.01}}\n"
         "batch: 32\nlayers: [{max_pool: {kernel: 1, stride: 512}}, flatten, {dense: $classes}]\n"
     )
-    site.cli("run", "glance.yaml", "--tuning", "stock", "--steps", "3", *ONE_CORE)
+    site.cli("run", "glance.yaml", "--tuning", "stock", "--steps", "3", *ONCE)
     text = site.cli("explain").stdout
     assert "the limit is input" in text
     assert "--tuning stock,tuned" in text

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.data_support import (
-    Data,
     assert_holds,
     make_splits,
     shape,
@@ -23,11 +22,6 @@ from tests.e2e.data_support import (
 from tests.e2e.support import BIN, wait_for
 
 SPLITS = make_splits()
-
-
-@pytest.fixture
-def data(tmp_path):
-    return Data(tmp_path)
 
 
 def decoded_again(events):

@@ -12,7 +12,6 @@ from PIL import Image, ImageOps
 from scipy.ndimage import zoom
 
 from tests.e2e.data_support import (
-    Data,
     make_splits,
     shape,
     stored,
@@ -33,11 +32,6 @@ FORMATS = [
     ("webp", "RGB", {}),
     ("webp", "RGBA", {"lossless": True}),
 ]
-
-
-@pytest.fixture
-def data(tmp_path):
-    return Data(tmp_path)
 
 
 def encode(kind, mode="RGB", options=None):

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from tests.e2e.data_support import (
-    Data,
     assert_holds,
     csv_rows,
     csv_text,
@@ -30,11 +29,6 @@ from tests.e2e.support import FASHION_MNIST, require_fashion_mnist, shared_data
 
 GREY = make_splits()
 COLOUR = make_splits((32, 32, 3), classes=10, train=20, test=10)
-
-
-@pytest.fixture
-def data(tmp_path):
-    return Data(tmp_path)
 
 
 def kaggle_idx(root):

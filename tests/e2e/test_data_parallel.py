@@ -4,9 +4,8 @@ import os
 
 import pytest
 
+from tests.e2e.site import ONCE
 from tests.e2e.support import wait_for
-
-ONCE = ("--device", "cpu", "--threads", "1", "--repeat", "1")
 
 
 def test_one_global_batch_gives_one_result_on_any_number_of_ranks_and_agents(site):

@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
-from tests.e2e.support import BUILD
+from tests.e2e.support import FAKE_NVML, write_program
 
-NVML = {"TRAINBENCH_NVML": str(BUILD / "tests/fake-nvml/libnvidia-ml.so.1")}
+NVML = {"TRAINBENCH_NVML": str(FAKE_NVML)}
 
 
 def examine(site, *arguments, env=None):
@@ -23,10 +23,8 @@ def examine(site, *arguments, env=None):
 
 def worker_that_says(site, **info):
     version = site.cli("--version").stdout.strip()
-    worker = site.folder / "worker"
-    worker.write_text(f"#!/bin/sh\necho '{json.dumps({'version': version, **info})}'\n")
-    worker.chmod(0o755)
-    return worker
+    answer = json.dumps({"version": version, **info})
+    return write_program(site.folder / "worker", f"echo '{answer}'")
 
 
 def test_a_sound_installation_passes(site):

@@ -7,9 +7,8 @@ import venv
 import pytest
 
 from tests.e2e.frameworks import ENGINES, all_pythons, python_of
-from tests.e2e.support import ROOT, require_fashion_mnist
-
-ONCE = ("--device", "cpu", "--threads", "1", "--repeat", "1")
+from tests.e2e.site import ONCE
+from tests.e2e.support import ROOT, require_fashion_mnist, write_program
 
 TINY = """
 input: {values: 12}
@@ -183,12 +182,9 @@ def test_a_tpu_is_offered_only_through_jax_and_never_replaced_by_the_cpu(site):
     site.agent("plain", "--python", python_of("jax"))
     options = (tiny(site), "--repeat", "1", "--engine", "jax", "--device", "tpu")
     assert "plain has no TPU" in site.cli("run", *options, status=1).stderr
-    claims = site.folder / "claims"
     answer = {"frameworks": {"python": "3", "jax": "0"}, "worker": {"devices": ["tpu"]}}
-    claims.write_text(
-        f"#!/bin/sh\ncase $2 in *probe.py) echo '{json.dumps(answer)}' ;; *) exec \"$@\" ;; esac\n"
-    )
-    claims.chmod(0o755)
+    commands = f"case $2 in *probe.py) echo '{json.dumps(answer)}' ;; *) exec \"$@\" ;; esac"
+    claims = write_program(site.folder / "claims", commands)
     site.agent(
         "claims", "--python", python_of("jax"), "--launcher", claims, env={"JAX_PLATFORMS": "cpu"}
     )

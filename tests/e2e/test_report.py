@@ -9,10 +9,10 @@ import sqlite3
 import pytest
 
 from tests.e2e.fleet import Fleet
+from tests.e2e.site import ONCE
 from tests.e2e.support import require, wait_for
 
 NASTY = "</script><b>"
-ONCE = ("--device", "cpu", "--threads", "1", "--repeat", "1")
 
 
 @contextlib.contextmanager

@@ -8,10 +8,9 @@ import venv
 
 import pytest
 
-from tests.e2e.site import QUICK
+from tests.e2e.site import ONCE, QUICK
 from tests.e2e.support import ROOT
 
-ONCE = ("--device", "cpu", "--threads", "1", "--repeat", "1")
 BRIEF = (*ONCE, "--steps", "5")
 
 # A script without a framework starts at once.

@@ -10,7 +10,7 @@ import pytest
 from tests.e2e.cluster import LOOPBACK, ClusterSite, sandbox
 from tests.e2e.data_support import make_splits, write_idx
 from tests.e2e.site import ENDLESS, QUICK
-from tests.e2e.support import BIN, BUILD, ROOT, wait_for
+from tests.e2e.support import BIN, FAKE_NVML, ROOT, wait_for, write_program
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -64,7 +64,7 @@ def test_two_nodes_train_together(site):
 
 def test_each_gpu_type_gets_a_job_whose_agent_keeps_to_its_allocation(site):
     env = {
-        "TRAINBENCH_NVML": str(BUILD / "tests/fake-nvml/libnvidia-ml.so.1"),
+        "TRAINBENCH_NVML": str(FAKE_NVML),
         "FAKE_NVML": "gpus=2",
         # None of these may reach the jobs.
         "CUDA_VISIBLE_DEVICES": "0,1",
@@ -191,10 +191,8 @@ def test_waiting_says_why_with_one_call_for_all_jobs_and_ends_with_them(site):
     tools = site.folder / "tools"
     tools.mkdir()
     calls = site.folder / "calls"
-    (tools / "squeue").write_text(
-        f'#!/bin/sh\ncut -d" " -f1 /proc/uptime >>"{calls}"\nexec {shutil.which("squeue")} "$@"\n'
-    )
-    (tools / "squeue").chmod(0o755)
+    commands = f'cut -d" " -f1 /proc/uptime >>"{calls}"\nexec {shutil.which("squeue")} "$@"'
+    write_program(tools / "squeue", commands)
     site.configure(poll=30)
     arguments = ("run", *QUICK, "--slurm", "cpu,gpu", "--sbatch=--hold")
     run = site.start("trainbench", *arguments, env={"PATH": f"{tools}:{site.env['PATH']}"})
@@ -253,9 +251,7 @@ def test_a_pool_serves_runs_and_down_drains_only_our_jobs(site):
 
 def test_dry_run_prints_a_script_in_which_text_stays_text(site):
     text = """it's "$(touch made)" `touch made` \\ # ;"""
-    module = site.folder / "module"
-    module.write_text('#!/bin/sh\nprintf "%s\\n" "$@" >loaded\n')
-    module.chmod(0o755)
+    write_program(site.folder / "module", 'printf "%s\\n" "$@" >loaded')
     own = {"modules": ["cuda/12;", "$(touch>made)"], "account": "a b", "agent": ["--tag", text]}
     site.configure(idle=1, partitions={"GPU": own})
     options = (

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from tests.e2e.site import QUICK
-from tests.e2e.support import BUILD, require_fashion_mnist, shared_data
+from tests.e2e.site import ONCE, QUICK
+from tests.e2e.support import FAKE_NVML, require_fashion_mnist, shared_data
 
-ONCE = ("--device", "cpu", "--threads", "1", "--repeat", "1")
 TINY_MODEL = """
 input: [1, 28, 28]
 layers:
@@ -95,7 +94,7 @@ def test_the_largest_batch_is_found_once_and_kept(site):
 
 
 def test_a_gpu_that_cannot_be_used_is_reported(site):
-    site.env["TRAINBENCH_NVML"] = str(BUILD / "tests/fake-nvml/libnvidia-ml.so.1")
+    site.env["TRAINBENCH_NVML"] = str(FAKE_NVML)
     site.env["CUDA_VISIBLE_DEVICES"] = "GPU-00000000-0000-0000-0000-000000000000"
     done = site.cli("run", "fnn", "--steps", "2", "--repeat", "1")
     assert "its GPU cannot be used" in done.stderr

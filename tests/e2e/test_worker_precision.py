@@ -7,6 +7,7 @@ from tests.e2e.worker import (
     DEVICES,
     SGD,
     WEIGHTS,
+    gan_noise,
     lower_text,
     relative_error,
     small,
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.worker_only
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("workload", ["cnn-mnist", "lstm", "gan", "transformer-small"])
 def test_half_precision_is_really_used_and_close(tmp_path, workload, precision, device):
-    noise = np.random.default_rng(0).standard_normal((1, 2, 4, 64), np.float32)
+    noise = gan_noise(1, batch=4)
     run = {"steps": 2, "batch": 4, "limit": 8, "optimizer": SGD, "device": device}
     run |= {"record": WEIGHTS, "given": {"noise": noise}}
     full, half = (train(tmp_path, workload, precision=p, **run) for p in ("ieee", precision))

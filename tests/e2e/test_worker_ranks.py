@@ -10,6 +10,7 @@ from tests.e2e.support import gpu_count
 from tests.e2e.worker import (
     SGD,
     WEIGHTS,
+    gan_noise,
     launch,
     lower,
     lower_text,
@@ -28,7 +29,7 @@ from tests.e2e.worker import (
 pytestmark = pytest.mark.worker_only
 
 TOLERANCE = 1e-4
-NOISE = np.random.default_rng(0).standard_normal((10, 2, 8, 64), np.float32)
+NOISE = gan_noise(10, batch=8)
 # The ranks, with their backend and device.
 GROUPS = [
     (2, "gloo", "cpu"),
@@ -104,7 +105,7 @@ def test_a_slowed_rank_stands_out_by_its_own_compute_time():
     assert slowed > 1.5 * healthy
 
 
-def test_the_largest_batch_is_that_of_the_rank_with_least_memory(tmp_path):
+def test_the_largest_batch_is_that_of_the_rank_with_least_memory():
     run = {"max_batch": True, "steps": 1, "task": "infer", "limit": 20_000}
     model = lower("cnn-mnist")
     specs = [make_spec(model, memory_limit=limit << 20, **run) for limit in (4000, 380)]

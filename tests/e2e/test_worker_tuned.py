@@ -7,6 +7,7 @@ from tests.e2e.worker import (
     DEVICES,
     SGD,
     WEIGHTS,
+    gan_noise,
     lower_text,
     make_spec,
     prepared_data,
@@ -81,7 +82,7 @@ def test_the_cpus_own_kernels_agree_with_aten_on_odd_shapes(tmp_path, layers):
 @pytest.mark.gpu
 @pytest.mark.parametrize("workload", ["cnn-mnist", "rnn", "gan", "transformer-small"])
 def test_a_graph_trains_as_eager_steps_and_the_cpu_do(tmp_path, workload):
-    noise = np.random.default_rng(0).standard_normal((10, 2, 16, 64), np.float32)
+    noise = gan_noise(10, batch=16)
     run = {"batch": 16, "limit": 56, "optimizer": SGD, "precision": "ieee", "record": WEIGHTS}
     run |= {"given": {"noise": noise}}
     cpu = train(tmp_path, workload, **run).updates()

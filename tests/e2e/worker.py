@@ -87,6 +87,11 @@ def random_images(count, shape=(28, 28, 1)):
     )
 
 
+def gan_noise(steps, batch):
+    """The `noise` to give to the bundled GAN."""
+    return np.random.default_rng(0).standard_normal((steps, 2, batch, 64), np.float32)
+
+
 def make_spec(
     workload,
     *,

@@ -3,15 +3,13 @@
 import contextlib
 import json
 import os
-import shlex
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 from tests.e2e.invariants import check_invariants
 from tests.e2e.site import QUICK, Site, read_proc
-from tests.e2e.support import BIN, require, wait_for
+from tests.e2e.support import BIN, require, wait_for, wrap_python
 
 HERE = Path(__file__).parent
 PHASES = ("setup", "rendezvous", "warmup", "measure", "report")
@@ -41,20 +39,12 @@ class Lab(Site):
         for sanitiser in ("ASAN", "UBSAN", "TSAN"):
             name = f"{sanitiser}_OPTIONS"
             self.env[name] = f"{os.environ.get(name, '')}:log_path={folder / 'sanitiser'}"
-        self.stand_in = self.script("stand-in", HERE / "stand_in.py")
-        self.real_worker = self.gated(BIN / "trainbench-worker")
+        self.stand_in = wrap_python(folder / "stand-in", HERE / "stand_in.py")
+        self.real_worker = wrap_python(
+            folder / "gated", HERE / "gate.py", BIN / "trainbench-worker"
+        )
         self.undo = contextlib.ExitStack()
         self.waiting = []
-
-    def script(self, name, *arguments):
-        file = self.folder / name
-        command = shlex.join(map(str, [sys.executable, "-IS", *arguments]))
-        file.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        file.chmod(0o755)
-        return file
-
-    def gated(self, worker):
-        return self.script(f"gated-{worker.parent.name}", HERE / "gate.py", worker)
 
     def start_agent(self, name, *arguments, worker=None, **options):
         worker = ("--worker", worker or self.stand_in)

@@ -4,14 +4,13 @@ import contextlib
 import os
 import shutil
 import signal
-import sqlite3
 from pathlib import Path
 
 import pytest
 
 from tests.e2e.faults.lab import PHASES, SHORT_LEASE, assert_says, call, require_root
 from tests.e2e.faults.network import Relay
-from tests.e2e.site import QUICK
+from tests.e2e.site import QUICK, open_read_only
 from tests.e2e.support import require, wait_for
 
 JOURNALS = ("wal", "rollback")
@@ -237,8 +236,7 @@ def test_readers_beside_the_writer_in_rollback_mode(lab):
     run = lab.run_until("measure")
     wait_for_more_windows(lab)
     assert lab.read("PRAGMA journal_mode") == [{"journal_mode": "delete"}]
-    file = f"{(lab.home / 'results.db').as_uri()}?mode=ro"
-    with contextlib.closing(sqlite3.connect(file, uri=True, timeout=60)) as reader:
+    with open_read_only(lab.home / "results.db") as reader:
         reader.execute("BEGIN")
         before = reader.execute("SELECT count(*) FROM windows").fetchone()
         wait_for((lab.home / "results.db-journal").exists, "the writer to wait for this reader")

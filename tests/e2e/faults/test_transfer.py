@@ -8,7 +8,7 @@ import sqlite3
 import pytest
 
 from tests.e2e.faults.lab import assert_says
-from tests.e2e.site import QUICK
+from tests.e2e.site import QUICK, open_read_only
 from tests.e2e.support import ROOT
 
 VERSIONS = sorted(int(file.name[:3]) for file in ROOT.glob("coordinator/store/schema/[0-9]*.sql"))
@@ -16,12 +16,12 @@ DETAILS = ("windows", "metrics", "ranks", "logs", "telemetry", "epochs")
 
 
 def read(file, query):
-    with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
+    with open_read_only(file) as db:
         return db.execute(query).fetchall()
 
 
 def dump(file):
-    with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
+    with open_read_only(file) as db:
         return list(db.iterdump())
 
 

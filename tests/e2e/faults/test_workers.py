@@ -11,7 +11,7 @@ import pytest
 
 from tests.e2e.faults.lab import PHASES, assert_says, peak_mib, require_root
 from tests.e2e.site import QUICK
-from tests.e2e.support import BIN, BUILD, require, wait_for
+from tests.e2e.support import BIN, BUILD, FAKE_NVML, require, wait_for, write_program
 
 
 def start(lab, *arguments, **options):
@@ -113,8 +113,7 @@ def test_a_run_ends_though_its_worker_survives_the_kill(lab):
 
 def test_preparing_data_cannot_hang_a_run(lab):
     agent = shutil.copy(BIN / "trainbench-agent", lab.folder)
-    (lab.folder / "trainbench-data").write_text("#!/bin/sh\nexec sleep 600\n")
-    (lab.folder / "trainbench-data").chmod(0o755)
+    write_program(lab.folder / "trainbench-data", "exec sleep 600")
     start(lab, "--stuck", "2", prefix=("sh", "-c", f'exec {agent} "$@"'))
     (row,) = lab.ended(lab.run("cnn-mnist", *QUICK[1:], "--data", lab.folder))
     assert row["reason"] == "no_progress"
@@ -122,9 +121,8 @@ def test_preparing_data_cannot_hang_a_run(lab):
 
 
 def test_a_worker_that_freezes_before_its_first_word_is_killed(lab):
-    worker = lab.folder / "freezing"
-    worker.write_text(f'#!/bin/sh\n[ -e plan.json ] && kill -STOP $$\nexec {lab.stand_in} "$@"\n')
-    worker.chmod(0o755)
+    commands = f'[ -e plan.json ] && kill -STOP $$\nexec {lab.stand_in} "$@"'
+    worker = write_program(lab.folder / "freezing", commands)
     start(lab, "--silence", "2", worker=worker)
     lab.plan()
     assert lab.outcomes(lab.run()) == ["no_progress"]
@@ -237,7 +235,7 @@ class Sensors:
         self.set(rapl="90000000", nvml="energy_mj=5000000")
         self.env = {
             "TRAINBENCH_SYSTEM_ROOT": str(root),
-            "TRAINBENCH_NVML": str(BUILD / "tests/fake-nvml/libnvidia-ml.so.1"),
+            "TRAINBENCH_NVML": str(FAKE_NVML),
             "FAKE_NVML_FILE": str(lab.folder / "nvml"),
             "CUDA_VISIBLE_DEVICES": "0",
         }
