@@ -81,6 +81,9 @@ def make_splits(sample=(28, 28), classes=12, train=36, test=12):
     }
 
 
+GREY = make_splits()
+
+
 def samples(images, labels):
     """Labelled images, whatever their order."""
     return sorted(zip(map(int, labels), (image.tobytes() for image in images), strict=True))
@@ -88,6 +91,19 @@ def samples(images, labels):
 
 def stored(prepared, split):
     return np.load(prepared[split]["inputs"]), np.load(prepared[split]["labels"])
+
+
+def sparse_rows(split):
+    """[(labels, {feature: value})]"""
+    part = {name: np.load(path) for name, path in split.items() if name != "samples"}
+    labels = np.split(part["labels"], part["label_offsets"][1:-1])
+    features, values = (
+        np.split(part[k], part["input_offsets"][1:-1]) for k in ("inputs", "values")
+    )
+    return [
+        (own.tolist(), dict(zip(ids.tolist(), numbers.tolist(), strict=True)))
+        for own, ids, numbers in zip(labels, features, values, strict=True)
+    ]
 
 
 def assert_holds(prepared, splits):
@@ -159,4 +175,10 @@ def write_oxford(folder, splits):
     savemat(folder / "imagelabels.mat", {"labels": labels + 1.0}, do_compression=True)
     sets = {"trnid": ids[train:], "valid": ids[:1], "tstid": ids[:train]}
     savemat(folder / "setid.mat", sets, do_compression=True)
+    return folder
+
+
+def write_sparse(folder, train_text, test_text):
+    write(folder / "train.txt", train_text.encode())
+    write(folder / "test.txt", test_text.encode())
     return folder

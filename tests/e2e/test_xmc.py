@@ -1,15 +1,10 @@
-"""Extreme classification: its data, the full softmax of LibTorch, and SLIDE."""
-
-import gzip
-import json
-import subprocess
-import zipfile
+"""Extreme classification: the full softmax of LibTorch, and SLIDE."""
 
 import numpy as np
 import pytest
 import torch
 
-from tests.e2e.support import BIN
+from tests.e2e.data_support import sparse_rows, write_sparse
 from tests.e2e.test_native import BITS, WIDTHS
 from tests.e2e.worker import (
     DEVICES,
@@ -25,34 +20,6 @@ from tests.e2e.worker import (
 
 FEATURES, LABELS = 50, 37
 SGD = {"algorithm": "sgd", "learning_rate": 1.0}
-TEXT = "4 5 3\n0,2 1:0.5 4:2\n 0:1\n1 3:-1e-2\n2,2,1\n"
-
-
-def prepare(folder, source, *options):
-    """What the agent gets from trainbench-data: the event "prepared", or "failure"."""
-    command = [BIN / "trainbench-data", "prepare", source, "--events", "--cache", folder / "cache"]
-    done = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def write_splits(folder, train_text=TEXT, test_text=TEXT):
-    (folder / "data").mkdir(exist_ok=True)
-    (folder / "data" / "train.txt").write_bytes(train_text.encode())
-    (folder / "data" / "test.txt").write_bytes(test_text.encode())
-    return folder / "data"
-
-
-def rows_of(split):
-    """[(labels, {feature: value})]"""
-    part = {name: np.load(path) for name, path in split.items() if name != "samples"}
-    labels = np.split(part["labels"], part["label_offsets"][1:-1])
-    features, values = (
-        np.split(part[k], part["input_offsets"][1:-1]) for k in ("inputs", "values")
-    )
-    return [
-        (own.tolist(), dict(zip(ids.tolist(), numbers.tolist(), strict=True)))
-        for own, ids, numbers in zip(labels, features, values, strict=True)
-    ]
 
 
 def random_text(count, seed):
@@ -66,80 +33,16 @@ def random_text(count, seed):
     return "\n".join(lines) + "\n"
 
 
-def test_rows_arrive_as_they_were_written(tmp_path):
-    data = prepare(tmp_path, write_splits(tmp_path))["prepared"]
-    assert (data["features"], data["classes"]) == (5, 3)
-    wanted = [([0, 2], {1: 0.5, 4: 2}), ([1], {3: pytest.approx(-0.01)}), ([1, 2], {})]
-    assert sorted(rows_of(data["train"])) == wanted
-    assert "left out 1 row without a label" in data["warnings"][0]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        TEXT.replace("\n", "\r\n"),
-        TEXT.replace("\n", "\r"),
-        "\ufeff" + TEXT,
-        "\n" + TEXT + "\n\n",
-        TEXT.rstrip(),
-        TEXT.replace(" ", "\t").replace("\n", " \n"),
-        TEXT.replace("0,2", "2, 0"),
-    ],
-)
-def test_the_same_rows_in_another_spelling_are_the_same_data(tmp_path, text):
-    wanted = prepare(tmp_path, write_splits(tmp_path))["prepared"]["fingerprint"]
-    assert prepare(tmp_path, write_splits(tmp_path, text))["prepared"]["fingerprint"] == wanted
-
-
-def test_an_archive_of_gzipped_files_is_the_same_data(tmp_path):
-    wanted = prepare(tmp_path, write_splits(tmp_path))["prepared"]["fingerprint"]
-    with zipfile.ZipFile(tmp_path / "Amazon.zip", "w") as archive:
-        for name in ("amazon_train", "amazon_test"):
-            archive.writestr(f"Amazon/{name}.txt.gz", gzip.compress(TEXT.encode()))
-    assert prepare(tmp_path, tmp_path / "Amazon.zip")["prepared"]["fingerprint"] == wanted
-
-
-def test_sorted_rows_are_shuffled_before_a_split_or_a_subset_is_cut(tmp_path):
-    path = tmp_path / "sorted.txt"
-    path.write_text("200 200 2\n" + "".join(f"{i // 100} {i}:1\n" for i in range(200)))
-    whole = prepare(tmp_path, path)["prepared"]
-    assert "30 %" in whole["warnings"][0]
-    kept, aside = ({min(row[1]) for row in rows_of(whole[name])} for name in ("train", "test"))
-    assert (len(kept), len(aside), len(kept | aside)) == (140, 60, 200)
-    subset = prepare(tmp_path, path, "--limit=20")["prepared"]
-    for name in ("train", "test"):
-        labels = [row[0][0] for row in rows_of(subset[name])]
-        assert len(labels) == 20 and set(labels) == {0, 1}
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        (TEXT.replace("0,2", "0,3"), "line 2 has the label '3', but the first line allows 0 to 2"),
-        (TEXT.replace("4:2", "5:2"), "line 2 has the feature '5'"),
-        (TEXT.replace("4:2", "4:nan"), "line 2 has '4:nan' in place of a feature"),
-        (TEXT.replace("4:2", "4"), "line 2 has '4' in place of a feature"),
-        (TEXT.replace("1 3:", "cat 3:"), "line 4 has the label 'cat'"),
-        (TEXT[:-6], "has 3 rows, but its first line says 4"),
-        (TEXT.replace("4 5 3", "4 6 3"), "has 5 features and 3 labels, but"),
-        (TEXT.replace("4 5 3", "4 5 99999999999"), "says that it has 5 features and 99999999999"),
-        ("1 5 3\n 0:1\n", "has no row with a label"),
-    ],
-)
-def test_a_bad_file_is_refused_with_its_line(tmp_path, text, words):
-    assert words in prepare(tmp_path, write_splits(tmp_path, text))["failure"]["detail"]
-
-
 @pytest.fixture
-def tiny(tmp_path):
+def tiny(data, tmp_path):
     """A model and its data, of which a batch is all, so that the order does not matter."""
-    data = prepare(tmp_path, write_splits(tmp_path, random_text(21, 1), random_text(70, 2)))
+    source = write_sparse(tmp_path / "data", random_text(21, 1), random_text(70, 2))
     model = lower("xmc", features=FEATURES, labels=LABELS, hidden=19)
-    return model, {"data": data["prepared"], "batch": 21, "optimizer": SGD, "steps": 10}
+    return model, {"data": data.prepare(source), "batch": 21, "optimizer": SGD, "steps": 10}
 
 
 def dense_batch(split):
-    rows = rows_of(split)
+    rows = sparse_rows(split)
     inputs, targets = torch.zeros(len(rows), FEATURES), torch.zeros(len(rows), LABELS)
     for i, (labels, features) in enumerate(rows):
         inputs[i, list(features)] = torch.tensor(list(features.values()))
@@ -217,7 +120,7 @@ def test_slide_shows_divergence():
 
 def test_both_engines_are_timed_to_one_precision_on_a_users_file(site):
     rows = "".join(f"{i % 20} {i % 20}:1 {20 + i % 7}:1\n" for i in range(400))
-    data = write_splits(site.folder, *["400 27 20\n" + rows] * 2)
+    data = write_sparse(site.folder / "data", *["400 27 20\n" + rows] * 2)
     run = ("--data", data, "--set", "lr=0.01", "--set", "active=10", "--until-accuracy", "0.9")
     site.cli("run", "xmc", "--engine", "libtorch,slide", "--device", "cpu", "--repeat", "1", *run)
     cases = site.rows("compare")

@@ -55,6 +55,11 @@ class Lab(Site):
         self.wait_for_log(process, "joined")
         return process
 
+    def serve(self, *arguments, **options):
+        """Starts a coordinator and the agent `a`, and returns the agent."""
+        self.coordinator()
+        return self.agent("a", *arguments, **options)
+
     def apart(self, file=None):
         """Arguments for an agent that shares no home, so that only the network joins the two."""
         return "--home", self.folder / "apart", "--connect", file or self.home / "connection.json"

@@ -41,8 +41,7 @@ def test_a_killed_agent_is_lost_and_its_run_replaced_when_it_rejoins(lab, phase)
 
 
 def test_a_lost_run_is_replaced_twice_and_no_more(lab):
-    lab.coordinator()
-    agent = lab.agent("a")
+    agent = lab.serve()
     lab.plan(hold="measure")
     run = lab.run()
     for _ in range(3):
@@ -53,8 +52,7 @@ def test_a_lost_run_is_replaced_twice_and_no_more(lab):
 
 
 def test_an_agent_that_leaves_costs_its_case_one_run(lab):
-    lab.coordinator()
-    agent = lab.agent("a")
+    agent = lab.serve()
     run = lab.run_until("measure")
     agent.terminate()
     assert agent.wait(60) == 0

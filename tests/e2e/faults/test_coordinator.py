@@ -62,8 +62,7 @@ def test_a_kill_between_commit_and_acknowledgement_doubles_nothing(lab):
 
 
 def test_a_submission_whose_reply_is_lost_is_queued_once(lab):
-    lab.coordinator()
-    lab.agent("a")
+    lab.serve()
     relay = Relay(lab, lambda: lab.read("SELECT 1 FROM campaigns"))
     campaign = lab.submit(*QUICK, "--connect", relay.file)
     assert relay.has_cut.is_set()
@@ -231,8 +230,7 @@ def test_a_full_disk_loses_nothing(lab, journal):
 
 def test_readers_beside_the_writer_in_rollback_mode(lab):
     use_journal(lab, "rollback")
-    lab.coordinator()
-    lab.agent("a")
+    lab.serve()
     run = lab.run_until("measure")
     wait_for_more_windows(lab)
     assert lab.read("PRAGMA journal_mode") == [{"journal_mode": "delete"}]
@@ -249,8 +247,7 @@ def test_readers_beside_the_writer_in_rollback_mode(lab):
 
 
 def test_a_watcher_that_stops_reading_holds_up_nobody_and_catches_up(lab):
-    lab.coordinator()
-    lab.agent("a")
+    lab.serve()
     stopped = lab.run_until("setup", *QUICK[:-1], "20")
     stopped.send_signal(signal.SIGSTOP)
     lab.go_on()

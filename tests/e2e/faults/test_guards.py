@@ -72,8 +72,7 @@ def test_every_call_needs_the_token(lab, channel):
 
 
 def test_the_token_stays_in_two_private_files(lab):
-    lab.coordinator()
-    lab.agent("a")
+    lab.serve()
     run = lab.run_until("measure")
     lab.cli("export", "copy.db")
     token = lab.connection_data()["token"].encode()

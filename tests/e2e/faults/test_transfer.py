@@ -33,8 +33,7 @@ def sample(lab, version=VERSIONS[-1]):
 
 
 def test_exports_made_while_runs_stream_merge_into_the_whole(lab):
-    lab.coordinator()
-    lab.agent("a")
+    lab.serve()
     lab.cli("run", *QUICK)
     run = lab.run_until("measure", *QUICK[:-1], "2")
     lab.wait_for_windows()

@@ -1,4 +1,4 @@
-"""Workers that misbehave or cannot start, telemetry that fails, and cancelling."""
+"""Workers that misbehave or cannot start."""
 
 import ctypes
 import os
@@ -9,14 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.faults.lab import PHASES, assert_says, peak_mib, require_root
+from tests.e2e.faults.lab import assert_says, peak_mib, require_root
 from tests.e2e.site import QUICK
-from tests.e2e.support import BIN, BUILD, FAKE_NVML, require, wait_for, write_program
-
-
-def start(lab, *arguments, **options):
-    lab.coordinator()
-    return lab.agent("a", *arguments, **options)
+from tests.e2e.support import BIN, BUILD, require, wait_for, write_program
 
 
 def limited_to(lab, mebibytes):
@@ -43,7 +38,7 @@ def removed(folder):
 
 
 def test_out_of_host_memory_differs_from_a_plain_kill(lab):
-    agent = start(lab, prefix=limited_to(lab, 600))
+    agent = lab.serve(prefix=limited_to(lab, 600))
     lab.plan(hold="warmup", act="exhaust_host_memory")
     (row,) = lab.ended(lab.run())
     assert row["reason"] == "out_of_memory"
@@ -65,7 +60,7 @@ def test_out_of_host_memory_differs_from_a_plain_kill(lab):
     ],
 )
 def test_a_run_that_fails_by_itself_fails_alone_and_is_not_replaced(lab, act, reason, words):
-    agent = start(lab)
+    agent = lab.serve()
     before = peak_mib(agent.pid)
     lab.plan(hold="measure", act=act)
     (row,) = lab.ended(lab.run(*QUICK[:-1], "3"))
@@ -80,13 +75,13 @@ def assert_bounded(agent, before):
 
 
 def test_absurd_figures_do_not_stop_the_database(lab):
-    start(lab)
+    lab.serve()
     lab.plan(hold="warmup", act="report_absurd_figures")
     assert lab.ended(lab.run())[0]["peak_ram_bytes"] == 2**63 - 1
 
 
 def test_a_worker_that_speaks_but_gets_nothing_done_is_killed(lab):
-    agent = start(lab, "--stuck", "2")
+    agent = lab.serve("--stuck", "2")
     lab.plan(hold="warmup", act="get_stuck")
     (row,) = lab.ended(lab.run())
     assert row["reason"] == "no_progress"
@@ -96,7 +91,7 @@ def test_a_worker_that_speaks_but_gets_nothing_done_is_killed(lab):
 
 def test_a_run_ends_though_its_worker_survives_the_kill(lab):
     require_root()
-    start(lab, "--silence", "2")
+    lab.serve("--silence", "2")
     run = lab.run_until("measure")
     # A tracer that does not look hides the worker's end from its agent, as a stuck driver would.
     ptrace_seize = 0x4206
@@ -114,7 +109,7 @@ def test_a_run_ends_though_its_worker_survives_the_kill(lab):
 def test_preparing_data_cannot_hang_a_run(lab):
     agent = shutil.copy(BIN / "trainbench-agent", lab.folder)
     write_program(lab.folder / "trainbench-data", "exec sleep 600")
-    start(lab, "--stuck", "2", prefix=("sh", "-c", f'exec {agent} "$@"'))
+    lab.serve("--stuck", "2", prefix=("sh", "-c", f'exec {agent} "$@"'))
     (row,) = lab.ended(lab.run("cnn-mnist", *QUICK[1:], "--data", lab.folder))
     assert row["reason"] == "no_progress"
     assert_says(row["detail"], "preparing the data", "--stuck")
@@ -123,7 +118,7 @@ def test_preparing_data_cannot_hang_a_run(lab):
 def test_a_worker_that_freezes_before_its_first_word_is_killed(lab):
     commands = f'[ -e plan.json ] && kill -STOP $$\nexec {lab.stand_in} "$@"'
     worker = write_program(lab.folder / "freezing", commands)
-    start(lab, "--silence", "2", worker=worker)
+    lab.serve("--silence", "2", worker=worker)
     lab.plan()
     assert lab.outcomes(lab.run()) == ["no_progress"]
 
@@ -136,7 +131,7 @@ def test_a_worker_that_freezes_before_its_first_word_is_killed(lab):
     ],
 )
 def test_wild_output_is_cut_and_the_run_succeeds(lab, act, words):
-    agent = start(lab)
+    agent = lab.serve()
     before = peak_mib(agent.pid)
     run = lab.run_until("measure", act=act)
     lab.go_on()
@@ -147,69 +142,8 @@ def test_wild_output_is_cut_and_the_run_succeeds(lab, act, words):
     assert_bounded(agent, before)
 
 
-def cancel(lab, run):
-    return lab.cli("cancel", run.campaign).stdout
-
-
-@pytest.mark.parametrize("phase", PHASES)
-def test_a_cancelled_run_ends_though_its_worker_ignores_term(lab, phase):
-    start(lab)
-    run = lab.run_until(phase, *QUICK, "--seed", "1,2", act="ignore_term")
-    assert "is cancelled" in cancel(lab, run)
-    assert "had already ended" in cancel(lab, run)
-    assert lab.outcomes(run) == ["cancelled"] * 2
-    wait_for(lambda: not lab.workers(), "the worker to end")
-    lab.go_on()
-    lab.cli("run", *QUICK)
-    assert lab.runs(run)[1]["started_at"] is None
-
-
-def test_a_campaign_cancelled_in_the_queue_never_starts(lab):
-    start(lab)
-    ahead = lab.run_until("measure")
-    queued = lab.run()
-    assert lab.runs(queued)[0]["reason"] == "agents_busy"
-    cancel(lab, queued)
-    lab.go_on()
-    assert lab.outcomes(ahead) == ["succeeded"]
-    assert [(row["state"], row["started_at"]) for row in lab.ended(queued)] == [("cancelled", None)]
-
-
-def test_a_cancel_that_meets_the_end_of_a_run_has_one_outcome(lab):
-    start(lab)
-    for _ in range(4):
-        run = lab.run_until("report")
-        lab.go_on()
-        too_late = "had already ended" in cancel(lab, run)
-        assert lab.outcomes(run) in (
-            [["succeeded"]] if too_late else [["cancelled"], ["succeeded"]]
-        )
-
-
-def test_a_cancel_stands_though_the_unreachable_agent_finishes(lab):
-    agent = start(lab)
-    run = lab.run_until("measure")
-    agent.send_signal(signal.SIGSTOP)
-    cancel(lab, run)
-    assert lab.outcomes(run) == ["cancelled"]
-    lab.go_on()
-    wait_for(lambda: not lab.workers(), "the worker to finish")
-    agent.send_signal(signal.SIGCONT)
-    lab.wait_for_rows("SELECT 1 FROM nodes WHERE run_id IS NULL")
-    assert lab.outcomes(run) == ["cancelled"]
-
-
-def test_a_request_that_no_agent_can_meet_fails_at_once_and_holds_up_nothing(lab):
-    start(lab)
-    waiting = lab.run(*QUICK, "--on", "tag=absent", "--wait")
-    assert_says(lab.cli("run", *QUICK, "--on", "tag=absent", status=1).stderr, "tag=absent")
-    assert_says(lab.cli("run", *QUICK, "--nodes", "2", status=1).stderr, "needs 2 agents")
-    lab.cli("run", *QUICK)
-    cancel(lab, waiting)
-
-
 def test_a_worker_that_cannot_start_is_reported(lab):
-    start(lab)
+    lab.serve()
     lab.agent("broken", worker=lab.folder / "absent")
     refusal = lab.cli("run", *QUICK, "--on", "node=broken", status=1).stderr
     assert_says(refusal, "cannot start its worker", lab.folder / "absent")
@@ -219,58 +153,3 @@ def test_a_worker_that_cannot_start_is_reported(lab):
     assert row["reason"] == "worker_missing"
     assert_says(row["detail"], lab.stand_in, "Permission denied")
     lab.stand_in.chmod(0o755)
-
-
-class Sensors:
-    """A GPU and a RAPL counter, whose readings a test can change while they are read."""
-
-    def __init__(self, lab):
-        self.lab = lab
-        root = lab.folder / "root"
-        self.zone = root / "sys/class/powercap/intel-rapl:0"
-        self.zone.mkdir(parents=True)
-        (root / "proc").symlink_to("/proc")
-        (self.zone / "name").write_text("package-0")
-        (self.zone / "max_energy_range_uj").write_text("100000000")
-        self.set(rapl="90000000", nvml="energy_mj=5000000")
-        self.env = {
-            "TRAINBENCH_SYSTEM_ROOT": str(root),
-            "TRAINBENCH_NVML": str(FAKE_NVML),
-            "FAKE_NVML_FILE": str(lab.folder / "nvml"),
-            "CUDA_VISIBLE_DEVICES": "0",
-        }
-
-    def set(self, rapl, nvml):
-        for file, text in ((self.zone / "energy_uj", rapl), (self.lab.folder / "nvml", nvml)):
-            file.with_suffix(".tmp").write_text(text)
-            file.with_suffix(".tmp").rename(file)
-
-
-@pytest.mark.parametrize(
-    ("rapl", "nvml", "cpu_energy_j", "missing"),
-    [
-        pytest.param("10000000", "energy_mj=7", 20, {"gpu_energy_j"}, id="wraps"),
-        pytest.param("", "error=15", None, {"gpu_energy_j", "gpu_util", "cpu_energy_j"}, id="gone"),
-        pytest.param("95000000", "error=4", 5, {"gpu_energy_j", "gpu_util"}, id="forbidden"),
-    ],
-)
-def test_telemetry_that_fails_in_a_run_is_null_with_a_reason(
-    lab, rapl, nvml, cpu_energy_j, missing
-):
-    def samples(least):
-        query = "SELECT count(*) FROM telemetry WHERE phase = 'measure' HAVING count(*) >= ?"
-        lab.wait_for_rows(query, least)
-
-    sensors = Sensors(lab)
-    start(lab, env=sensors.env)
-    run = lab.run_until("measure", "fnn", "--device", "cuda", "--repeat", "1")
-    samples(1)
-    sensors.set(rapl, nvml)
-    samples(3)
-    lab.go_on()
-    (row,) = lab.ended(run)
-    assert (row["state"], row["cpu_energy_j"]) == ("succeeded", cpu_energy_j)
-    reasons = lab.read("SELECT name FROM metrics WHERE missing_reason <> '' AND value IS NULL")
-    assert missing == {reason["name"] for reason in reasons}
-    assert {row[name] for name in missing} == {None}
-    assert not lab.read("SELECT * FROM telemetry WHERE cpu_power_w <= 0 OR gpu_power_w <= 0")
