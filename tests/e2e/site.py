@@ -55,7 +55,7 @@ class Site:
             cwd=cwd or self.folder,
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=1800,  # Only against hangs: one command may train four engines in turn.
             check=False,
         )
         assert status is None or done.returncode == status, done.stdout + done.stderr

@@ -173,7 +173,7 @@ def test_recommend_ranks_for_each_goal_and_writes_sbatch_lines(site):
     [
         (("recommend", "fnn"), "either --epochs or --samples"),
         (("recommend", "fnn", "--epochs", "0"), "--epochs cannot be '0'"),
-        (("recommend", "fnn", "--epochs", "1", "--minimize", "costs"), "cost"),
+        (("recommend", "fnn", "--epochs", "1", "--minimize", "costs"), "did you mean 'cost'"),
         (("recommend", "fnn", "--epochs", "1", "--deadline", "soon"), "12h"),
         (("recommend", "gan", "--epochs", "1"), "trainbench run"),
         (("run", "matmul", "--batch", "8"), "has no batch"),

@@ -72,7 +72,7 @@ def test_no_node_passes_for_lack_of_a_test_or_of_its_like(site):
     checking = site.start("trainbench", "check", "--expect", expected)
     site.wait_for_rows("SELECT * FROM ranks WHERE node = 'gone' AND phase = 'measure'")
     leaver.terminate()
-    assert checking.wait() == 1
+    assert checking.wait(300) == 1
     text = checking.log.read_text()
     assert text.splitlines()[-3:] == ["bad: short", "untested: gone", "--exclude=gone,short"]
     assert "no entry of --expect fits" in text

@@ -50,8 +50,9 @@ def test_decodes_once_but_notices_every_change(data, tmp_path):
 
 def test_a_cache_inside_the_source_is_not_data(data, tmp_path):
     write_idx(tmp_path, SPLITS)
-    data.prepare(tmp_path)
-    assert not decoded_again(data.events(tmp_path))
+    first = data.prepare(tmp_path)
+    events = data.events(tmp_path)
+    assert events[-1] == {"prepared": first} and not decoded_again(events)
 
 
 def blocked_output():

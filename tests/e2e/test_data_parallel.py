@@ -28,6 +28,7 @@ def test_one_global_batch_gives_one_result_on_any_number_of_ranks_and_agents(sit
         assert site.read(slowest, row["run_id"]) == [{"s": pytest.approx(row["train_s"])}]
 
     alone, *together = site.rows("compare")
+    assert len(together) == 3
     for case in together:
         assert case["baseline_case_id"] == alone["case_id"]
         assert case["scaling_efficiency"] == pytest.approx(case["speedup"] / case["ranks"])

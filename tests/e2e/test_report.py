@@ -134,9 +134,12 @@ def multiply(file, run, cases, repeats):
                     copy(f"stored_{table}", "run = 1", run=row)
 
 
-@pytest.mark.parametrize("name", ["results.db", "nowhere/report.html"])
-def test_it_overwrites_nothing_but_a_page(site, name):
+@pytest.mark.parametrize(
+    ("name", "status", "words"),
+    [("results.db", 2, "is no web page"), ("nowhere/report.html", 1, "cannot write")],
+)
+def test_it_overwrites_nothing_but_a_page(site, name, status, words):
     Fleet(site).add("a")
     site.cli("run", "fnn", *ONCE)
-    assert site.cli("report", "-o", site.home / name, status=None).returncode != 0
+    assert words in site.cli("report", "-o", site.home / name, status=status).stderr
     assert len(site.rows("results")) == 1

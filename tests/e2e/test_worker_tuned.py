@@ -27,6 +27,7 @@ def test_streamed_data_trains_the_same_and_records_its_wait(tmp_path, device):
     run = {"data": data, "steps": 14, "record": WEIGHTS, "device": device}
     resident, streamed = (train(tmp_path, "rnn", stream=on, **run) for on in (False, True))
     assert relative_error(streamed.updates(), resident.updates()) == 0
+    assert streamed.all("window") and resident.all("window")
     assert all(0 <= w["input_wait_s"] < w["seconds"] for w in streamed.all("window"))
     assert not any("input_wait_s" in window for window in resident.all("window"))
 

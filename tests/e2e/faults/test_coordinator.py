@@ -93,6 +93,7 @@ def test_an_agent_waits_for_a_late_coordinator(lab):
     lab.wait_for_log(agent, "no coordinator has written")
     lab.coordinator()
     lab.wait_for_log(agent, "joined")
+    assert [row["node"] for row in lab.rows("run", *QUICK)] == ["a"]
 
 
 def test_an_agent_follows_a_coordinator_away_from_a_host_that_went_dark(lab, network):
@@ -214,11 +215,15 @@ def test_a_full_disk_loses_nothing(lab, journal):
     agent = lab.agent("a")
     run = lab.run_until("measure")
     filler = lab.home / "filler"
-    while "cannot store" not in coordinator.log.read_text():
+
+    def fill():
         # A journal that was there while the disk filled gives its space back.
         with contextlib.suppress(OSError), filler.open("ab", buffering=0) as file:
             while True:
                 file.write(bytes(4096))
+        return "cannot store" in coordinator.log.read_text()
+
+    wait_for(fill, "the coordinator to find the disk full")
     assert_says(lab.cli("submit", *QUICK, status=1).stderr, "disk is full", "free some space")
     lab.go_on()
     lab.wait_for_log(agent, "kept in memory only")
@@ -287,6 +292,7 @@ def test_jumps_of_the_wall_clock_change_nothing(lab):
     assert all(3.9 < row["train_s"] < 600 for row in (first, second))
     assert not lab.read("SELECT * FROM windows WHERE seconds NOT BETWEEN 0 AND 600")
     times = lab.read("SELECT elapsed_s AS s FROM telemetry WHERE run_id = ?", first["run_id"])
+    assert times
     assert sorted(row["s"] for row in times) == [row["s"] for row in times if row["s"] < 600]
     progress = lab.cli("watch").stderr
     assert progress.index("stock") < progress.index("tuned")
