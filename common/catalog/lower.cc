@@ -30,12 +30,6 @@ Yaml ParseDescription(const Description& description, const Settings& settings) 
   return root;
 }
 
-std::vector<std::string> KeysIn(const Yaml& map) {
-  std::vector<std::string> keys;
-  std::ranges::transform(map.Entries(), back_inserter(keys), &Yaml::Key);
-  return keys;
-}
-
 // Enough that a step's data is not always in the cache, and few enough to draw in a moment.
 int64_t DefaultTrainSamples(const model::Data& data) {
   const int64_t bytes = model::Elements(data.shape) * (data.kind == DataKind::kImages ? 1 : 4);
@@ -57,7 +51,7 @@ class Lowering {
         root_(ParseDescription(description, settings)),
         parameters_(origin_, root_, settings),
         variables_(parameters_.Declared()),
-        top_(root_, "the description", KeysIn(root_), variables_) {
+        top_(root_, "the description", root_.Keys(), variables_) {
     if (const Yaml* summary = root_.Find("summary"); summary && !summary->IsNull()) {
       model_.summary = Trim(summary->Text());
     }
@@ -105,9 +99,7 @@ class Lowering {
   }
 
   int64_t InputValues() const {
-    double values = 1;
-    for (const int64_t extent : model_.data.shape) values *= static_cast<double>(extent);
-    if (values <= kMaxTensorValues) return static_cast<int64_t>(values);
+    if (!IsTooLarge(model_.data.shape)) return model::Elements(model_.data.shape);
     throw top_.Get("input").Problem(
         "an input of " + ShapeText(model_.data.shape) + " is more than 2^31 values",
         "make it smaller");

@@ -11,6 +11,7 @@ namespace {
 using model::Shape;
 using model::ShapeText;
 
+constexpr size_t kMaxOperators = 10000;
 // Lists of layers may be empty, so a limit on operators alone would not bound the work.
 constexpr size_t kMaxEffort = 100 * kMaxOperators;
 
@@ -21,6 +22,12 @@ InputError TooLong(const Yaml& where) {
 }
 
 }  // namespace
+
+bool IsTooLarge(const Shape& shape) {
+  double values = 1;
+  for (const int64_t extent : shape) values *= static_cast<double>(extent);
+  return values > 0x1p31;
+}
 
 NetworkBuilder::NetworkBuilder(std::string name, std::string prefix, const Yaml* blocks)
     : network_{.name = std::move(name)}, prefix_(std::move(prefix)), blocks_(blocks) {}
@@ -113,8 +120,7 @@ void NetworkBuilder::AddBlock(const Yaml& use, const Variables& variables) {
   const std::string wanted = Evaluate(*name, variables);
   const Yaml* block = blocks_ ? blocks_->Find(wanted) : nullptr;
   if (!block) {
-    std::vector<std::string> known;
-    if (blocks_) std::ranges::transform(blocks_->Entries(), back_inserter(known), &Yaml::Key);
+    const Words known = blocks_ ? blocks_->Keys() : Words();
     throw use.Problem(UnknownNameError("block", wanted, known).what());
   }
   Variables inner = variables;
@@ -187,9 +193,7 @@ InputError NetworkBuilder::Needs(const std::string& what, const std::string& adv
 }
 
 void NetworkBuilder::CheckSize(const Shape& shape) const {
-  double values = 1;
-  for (const int64_t extent : shape) values *= static_cast<double>(extent);
-  if (values > kMaxTensorValues) {
+  if (IsTooLarge(shape)) {
     throw Problem("has a tensor of " + ShapeText(shape) + ", which is more than 2^31 values",
                   "make it smaller");
   }

@@ -9,8 +9,8 @@
 
 namespace trainbench::catalog {
 
-inline constexpr size_t kMaxOperators = 10000;
-inline constexpr double kMaxTensorValues = 0x1p31;
+// Whether it has more than 2^31 values. Safe for shapes whose count would overflow.
+bool IsTooLarge(const model::Shape& shape);
 
 // Turns a description's lists of layers into one network's operators. Throws InputError.
 class NetworkBuilder {

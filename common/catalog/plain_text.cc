@@ -3,6 +3,7 @@
 #include <iconv.h>
 
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
 #include <utility>
 
 #include "common/core/text.h"
@@ -23,15 +24,6 @@ std::string FromUtf16(std::string bytes) {
   return in_left == 0 ? text.substr(0, text.size() - out_left) : bytes;
 }
 
-std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
-  std::string replaced;
-  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
-    replaced.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  return replaced.append(text);
-}
-
 }  // namespace
 
 std::string PlainText(std::string_view bytes) {
@@ -39,7 +31,7 @@ std::string PlainText(std::string_view bytes) {
   std::string text = ValidUtf8(utf16 ? FromUtf16(std::string(bytes)) : std::string(bytes));
   constexpr std::array<std::pair<const char*, const char*>, 4> kReplacements = {
       {{"\uFEFF", ""}, {"\r\n", "\n"}, {"\r", "\n"}, {"\u00A0", " "}}};
-  for (const auto& [from, to] : kReplacements) text = ReplaceAll(text, from, to);
+  for (const auto& [from, to] : kReplacements) boost::replace_all(text, from, to);
   std::vector<std::string> lines = Split(text, '\n');
   for (std::string& line : lines) line.erase(line.find_last_not_of(" \t") + 1);
   return Join(lines, "\n");

@@ -232,6 +232,12 @@ const std::vector<Yaml>& Yaml::Entries() const {
   return content_->children;
 }
 
+std::vector<std::string> Yaml::Keys() const {
+  std::vector<std::string> keys;
+  std::ranges::transform(Entries(), std::back_inserter(keys), &Yaml::key_);
+  return keys;
+}
+
 const Yaml* Yaml::Find(std::string_view key) const {
   const auto found = std::ranges::find(Entries(), key, &Yaml::key_);
   return found == Entries().end() ? nullptr : &*found;

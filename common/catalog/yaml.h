@@ -39,6 +39,7 @@ class Yaml {
   const std::string& Text() const;
   const std::vector<Yaml>& Items() const;
   const std::vector<Yaml>& Entries() const;  // In the file's order; see Key().
+  std::vector<std::string> Keys() const;
   const Yaml* Find(std::string_view key) const;
 
   // Throws "unknown KIND 'key'", suggesting the nearest, for any other key of this map.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iomanip>
 
 #include "common/core/error.h"
 #include "common/core/text.h"
@@ -11,14 +12,9 @@
 namespace trainbench::slurm {
 namespace {
 
-std::string Replaced(const std::string& text, char character, std::string_view by) {
-  return Join(Split(text, character), by);
-}
-
 // sbatch has rules of its own, in which a backslash works everywhere.
 std::string ForDirective(const std::string& text) {
-  return IsPlainWord(text) ? text
-                           : '"' + Replaced(Replaced(text, '\\', R"(\\)"), '"', R"(\")") + '"';
+  return IsPlainWord(text) ? text : Concat(std::quoted(text));
 }
 
 std::string ShellArray(const std::string& name, Words words) {
@@ -37,7 +33,7 @@ Words SbatchArguments(const JobShape& job, const std::filesystem::path& home) {
   const JobSettings& settings = job.settings;
   Words arguments = {"--partition=" + job.partition, Concat("--nodes=", job.nodes),
                      "--time=" + FormatMinutes(*settings.minutes),
-                     "--output=" + Replaced(folder, '%', "%%") + "/%j.log"};
+                     "--output=" + Join(Split(folder, '%'), "%%") + "/%j.log"};
   // sbatch refuses two ways of asking for one thing, so the user's way stands alone.
   const auto add_unless = [&](const Words& rivals, const std::string& argument) {
     const auto is_rival = [&](const std::string& own) {
