@@ -1,11 +1,13 @@
 #include "coordinator/scheduler/first_fit.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 #include <unordered_map>
 
 #include "common/rpc/json.h"
+#include "coordinator/scheduler/obstacle.h"
 #include "coordinator/scheduler/planner.h"
-#include "coordinator/scheduler/python.h"
 #include "coordinator/scheduler/targets.h"
 
 namespace trainbench::scheduler {
@@ -69,12 +71,8 @@ Candidates FindCandidates(const Case& wanted, const AgentList& agents, double no
 }  // namespace
 
 std::string NeedKey(const Case& wanted) {
-  std::string key = PythonNeed(wanted.spec) + wanted.spec.device() + ' ' + wanted.spec.engine();
-  for (const auto number : {wanted.spec.nodes(), wanted.spec.ranks_per_node(),
-                            static_cast<uint32_t>(ExpectedSeconds(wanted))}) {
-    key += ' ' + std::to_string(number);
-  }
-  return key + ' ' + MessageKey(wanted.target);
+  return absl::StrCat(ObstacleKey(wanted.spec), " ", static_cast<uint32_t>(ExpectedSeconds(wanted)),
+                      " ", MessageKey(wanted.target));
 }
 
 Plan PlanFirstFit(const std::vector<const Case*>& queue, const AgentList& agents, double now) {

@@ -6,13 +6,15 @@
 #include "common/core/text.h"
 #include "common/rpc/json.h"
 #include "coordinator/analysis/rounds.h"
-#include "coordinator/scheduler/python.h"
+#include "coordinator/scheduler/obstacle.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/scheduler/targets.h"
 
 namespace trainbench::scheduler {
 namespace {
 
+// A run that is lost to the infrastructure is replaced at most so often.
+constexpr uint32_t kMostReplacements = 2;
 // For starting the worker, warming up and testing.
 constexpr double kOverheadSeconds = 20;
 
@@ -22,10 +24,8 @@ std::string CaseKey(const v1::RunSpec& spec, const v1::Target& target) {
 }
 
 // All that ChooseTargets reads of a setting.
-std::string NeedKey(const Setting& setting) {
-  const v1::RunSpec& spec = setting.spec;
-  return Concat(PythonNeed(spec), spec.device(), ' ', spec.engine(), ' ', spec.nodes(), ' ',
-                spec.ranks_per_node(), ' ', spec.ceiling().kind(), ' ', setting.each, setting.on);
+std::string ChoiceKey(const Setting& setting) {
+  return Concat(ObstacleKey(setting.spec), ' ', setting.each, setting.on);
 }
 
 std::string Backend(const v1::RunSpec& spec) {
@@ -65,16 +65,13 @@ bool IsOptional(const Setting& setting, const Campaign& campaign) {
          !std::ranges::all_of(campaign.settings, is_transfer);
 }
 
-bool Pending(const Job& job) { return !job.arrived && !job.ended; }
-
 // Marks the jobs whose nodes are all there, and returns the agents that the campaign may use.
 AgentList AgentsOfJobs(const AgentList& agents, std::vector<Job>& jobs) {
   AgentList own;
   for (Job& job : jobs) {
     const size_t before = own.size();
-    std::ranges::copy_if(agents, std::back_inserter(own), [&](const Agent* agent) {
-      return agent->hello.allocation().job_id() == job.slurm.id();
-    });
+    std::ranges::copy_if(agents, std::back_inserter(own),
+                         [&](const Agent* agent) { return agent->JobId() == job.slurm.id(); });
     if (own.size() - before >= std::max(1U, job.slurm.nodes())) job.arrived = true;
   }
   return own;
@@ -98,8 +95,7 @@ std::optional<v1::Failure> Shortfall(const Job& job, const Setting& setting, Age
       std::ranges::any_of(choices, is_its)) {
     return std::nullopt;
   }
-  std::erase_if(agents,
-                [&](const Agent* agent) { return agent->hello.allocation().job_id() != id; });
+  std::erase_if(agents, [&](const Agent* agent) { return agent->JobId() != id; });
   const std::string why = WhyUnmet(setting, agents);
   return FailureOf("no_agent", Concat("in Slurm job ", id, ", ", why.substr(0, why.rfind("; ")),
                                       "; run `trainbench doctor` in such a job"));
@@ -114,7 +110,7 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
   std::ranges::copy_if(all_agents, std::back_inserter(agents), &Agent::connected);
   if (by_job) agents = AgentsOfJobs(agents, growth.jobs);
   const bool more_may_come =
-      by_job ? std::ranges::any_of(growth.jobs, Pending)
+      by_job ? std::ranges::any_of(growth.jobs, &Job::Pending)
              : campaign.request.wait() || std::ranges::any_of(all_agents, &Agent::awaited);
 
   std::unordered_set<std::string> known;
@@ -128,7 +124,7 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
   std::map<std::string, std::vector<Choice>> choices;
   for (size_t i = 0; i < campaign.settings.size(); ++i) {
     const Setting& setting = campaign.settings[i];
-    const auto [entry, is_new] = choices.try_emplace(NeedKey(setting));
+    const auto [entry, is_new] = choices.try_emplace(ChoiceKey(setting));
     if (is_new) entry->second = ChooseTargets(setting, agents, by_job);
     for (const Choice& choice : entry->second) {
       v1::RunSpec spec = Resolve(setting, choice);
@@ -202,7 +198,7 @@ bool IsComplete(const Campaign& campaign) {
   };
   return std::ranges::none_of(campaign.lanes, busy) &&
          std::ranges::all_of(campaign.cases, &Case::closed) &&
-         std::ranges::none_of(campaign.jobs, Pending) &&
+         std::ranges::none_of(campaign.jobs, &Job::Pending) &&
          std::find(campaign.placed.begin(), campaign.placed.end(), false) == campaign.placed.end();
 }
 

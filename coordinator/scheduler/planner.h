@@ -9,9 +9,6 @@
 // How a campaign grows: which cases it gains, and which runs come next.
 namespace trainbench::scheduler {
 
-// A run that is lost to the infrastructure is replaced at most so often.
-inline constexpr uint32_t kMostReplacements = 2;
-
 struct NewCase {
   v1::RunSpec spec;
   v1::Target target;

@@ -166,35 +166,4 @@ void MakeFrameworkRuns(std::vector<Setting>& settings, const v1::Sweep& sweep,
   }
 }
 
-std::string PythonObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
-  if (spec.has_script() && !LiesUnder(spec.script().path(), hello.script_directories())) {
-    return Concat("may not run scripts in ",
-                  std::filesystem::path(spec.script().path()).parent_path().string(),
-                  " (start it with --allow-scripts)");
-  }
-  // What another interpreter has shows only when it runs.
-  if (spec.python().empty() && !hello.frameworks().contains("python")) {
-    return "has no Python 3.9 or later (name one with --python)";
-  }
-  if (spec.python().empty() && !spec.has_script() && !hello.frameworks().contains(spec.engine())) {
-    return "lacks the framework " + spec.engine() + " (install it, or name a --python that has it)";
-  }
-  if (spec.device() == "tpu") {
-    if (!spec.has_script() && spec.engine() != "jax") return "uses TPUs only through JAX";
-    if (std::ranges::count(hello.worker().devices(), "tpu") == 0) return "has no TPU";
-  }
-  if (spec.device() != "cuda") return "";
-  const v1::Node& node = hello.node();
-  if (!node.gpu_problem().empty()) return "cannot use its GPU: " + node.gpu_problem();
-  if (node.gpus().empty()) return "has no GPU";
-  if (static_cast<uint32_t>(node.gpus_size()) < spec.ranks_per_node()) {
-    return Concat("has fewer GPUs than the ", spec.ranks_per_node(), " ranks, which need one each");
-  }
-  return "";
-}
-
-std::string PythonNeed(const v1::RunSpec& spec) {
-  return spec.script().path() + '\n' + spec.python() + '\n';
-}
-
 }  // namespace trainbench::scheduler

@@ -22,10 +22,4 @@ void MakeScripts(std::vector<Setting>& settings, const v1::Sweep& sweep,
 void MakeFrameworkRuns(std::vector<Setting>& settings, const v1::Sweep& sweep,
                        const model::Model& model);
 
-// Why the agent cannot take this run in Python, as words that follow its name; empty if it can.
-std::string PythonObstacle(const v1::Hello& hello, const v1::RunSpec& spec);
-
-// What PythonObstacle reads of a spec, beyond its engine, device and ranks.
-std::string PythonNeed(const v1::RunSpec& spec);
-
 }  // namespace trainbench::scheduler

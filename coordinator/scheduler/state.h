@@ -27,6 +27,9 @@ struct Agent {
   bool wanted = false;
   double heard_at = 0;
   std::optional<double> ends_at;
+
+  // Empty outside Slurm.
+  const std::string& JobId() const { return hello.allocation().job_id(); }
 };
 
 // In the order of their names.
@@ -87,6 +90,8 @@ struct Job {
   bool arrived = false;  // All of its nodes have been seen.
   bool ended = false;
   std::string detail;
+
+  bool Pending() const { return !arrived && !ended; }
 };
 
 struct Campaign {
@@ -126,6 +131,8 @@ struct ActiveRun {
   uint64_t planned_steps = 0;
   // When a rank first reported only the echo of another's failure.
   std::optional<double> echo_at;
+
+  const Seat& SeatOfRank(uint32_t rank) const { return seats[rank / spec.ranks_per_node()]; }
 };
 
 struct State {

@@ -1,20 +1,16 @@
 #include "coordinator/scheduler/targets.h"
 
+#include <absl/algorithm/container.h>
+
 #include <algorithm>
 #include <span>
 
 #include "common/core/error.h"
-#include "common/core/python.h"
 #include "common/core/text.h"
-#include "coordinator/scheduler/python.h"
+#include "coordinator/scheduler/obstacle.h"
 
 namespace trainbench::scheduler {
 namespace {
-
-template <typename Range>
-bool Has(const Range& range, const std::string& value) {
-  return std::find(range.begin(), range.end(), value) != range.end();
-}
 
 struct Selector {
   explicit Selector(const std::string& text)
@@ -25,10 +21,11 @@ struct Selector {
     const v1::Hello& hello = agent.hello;
     if (key == "node") {
       const std::vector<std::string> names = Split(value, '+');
-      return Has(names, hello.name()) || Has(names, NodeName(hello));
+      return absl::c_linear_search(names, hello.name()) ||
+             absl::c_linear_search(names, NodeName(hello));
     }
     if (key == "partition") return hello.allocation().partition() == value;
-    if (key == "tag") return Has(hello.tags(), value);
+    if (key == "tag") return absl::c_linear_search(hello.tags(), value);
     if (key != "gpu") return true;
     // Ranks take the GPUs in order, so a later one of another model would not be measured.
     return !hello.node().gpus().empty() &&
@@ -44,7 +41,7 @@ std::vector<AgentList> GroupAlike(const AgentList& agents, bool by_job) {
   std::vector<AgentList> groups;
   std::map<std::string, size_t> index;
   for (const Agent* agent : agents) {
-    const std::string key = agent->kind + '\n' + (by_job ? agent->hello.allocation().job_id() : "");
+    const std::string key = agent->kind + '\n' + (by_job ? agent->JobId() : "");
     const auto [entry, added] = index.emplace(key, groups.size());
     if (added) groups.emplace_back();
     groups[entry->second].push_back(agent);
@@ -64,10 +61,8 @@ Choice ChoiceOf(std::span<const Agent* const> team, const Selector& selector,
   if (std::ranges::all_of(team, [&](const Agent* agent) { return agent->kind == first.kind; })) {
     choice.target.set_hardware_kind(first.kind);
   }
-  const std::string& job_id = first.hello.allocation().job_id();
-  const auto in_job = [&](const Agent* agent) {
-    return agent->hello.allocation().job_id() == job_id;
-  };
+  const std::string& job_id = first.JobId();
+  const auto in_job = [&](const Agent* agent) { return agent->JobId() == job_id; };
   if (by_job && std::ranges::all_of(team, in_job)) choice.target.set_job_id(job_id);
   if (selector.key == "partition") choice.target.set_partition(selector.value);
   if (selector.key == "tag") choice.target.set_tag(selector.value);
@@ -87,7 +82,7 @@ std::string HardwareKind(const v1::Node& node) {
 
 void CheckSelector(const std::string& selector, uint32_t nodes) {
   const auto [key, value] = Selector(selector);
-  if (!Has(std::vector<std::string>{"node", "partition", "gpu", "tag"}, key) || value.empty()) {
+  if (!absl::c_linear_search(Words{"node", "partition", "gpu", "tag"}, key) || value.empty()) {
     throw InputError("--on cannot be '" + selector + "'",
                      "give each, node=NAME, partition=NAME, gpu=MODEL or tag=NAME");
   }
@@ -104,33 +99,10 @@ bool Fits(const Agent& agent, const v1::Target& target) {
   };
   return allows(target.hardware_kind(), agent.kind) &&
          allows(target.partition(), hello.allocation().partition()) &&
-         allows(target.job_id(), hello.allocation().job_id()) &&
-         (target.tag().empty() || Has(hello.tags(), target.tag())) &&
-         (target.agent_names().empty() || Has(target.agent_names(), hello.name()));
-}
-
-std::string Obstacle(const Agent& agent, const v1::RunSpec& spec) {
-  const v1::Hello& hello = agent.hello;
-  if (RunsInPython(spec)) return PythonObstacle(hello, spec);
-  if (spec.device() == "tpu") return "uses TPUs only through JAX";
-  if (!hello.worker_problem().empty()) return "cannot start its worker: " + hello.worker_problem();
-  if (!Has(hello.worker().engines(), spec.engine())) return "lacks the engine " + spec.engine();
-  if (spec.device() == "cpu" && spec.ceiling().kind() == "transfer") return "has no GPU";
-  if (spec.device() != "cuda" && spec.ceiling().kind() != "transfer") return "";
-  const uint32_t gpus = hello.node().gpus_size();
-  if (!hello.node().gpu_problem().empty()) {
-    return "cannot use its GPU: " + hello.node().gpu_problem();
-  }
-  if (gpus == 0) return "has no GPU";
-  if (!Has(hello.worker().devices(), "cuda")) {
-    return "cannot use its GPU: " + hello.worker().cuda_problem();
-  }
-  if (gpus < spec.ranks_per_node()) {
-    return Concat("has ", gpus, gpus == 1 ? " GPU" : " GPUs", " for ", spec.ranks_per_node(),
-                  " ranks, which need one each");
-  }
-  if (RankCount(spec) > 1 && !Has(hello.worker().backends(), "nccl")) return "lacks NCCL";
-  return "";
+         allows(target.job_id(), agent.JobId()) &&
+         (target.tag().empty() || absl::c_linear_search(hello.tags(), target.tag())) &&
+         (target.agent_names().empty() ||
+          absl::c_linear_search(target.agent_names(), hello.name()));
 }
 
 std::vector<Choice> ChooseTargets(const Setting& setting, const AgentList& agents, bool by_job) {

@@ -16,9 +16,6 @@ void CheckSelector(const std::string& selector, uint32_t nodes);
 
 bool Fits(const Agent& agent, const v1::Target& target);
 
-// Why the agent cannot hold its share of such a run, or nothing.
-std::string Obstacle(const Agent& agent, const v1::RunSpec& spec);
-
 struct Choice {
   v1::Target target;
   std::string device;

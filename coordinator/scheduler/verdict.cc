@@ -6,7 +6,7 @@ namespace trainbench::scheduler {
 namespace {
 
 std::string Who(const ActiveRun& run, uint32_t rank) {
-  return Concat("rank ", rank, " on ", run.seats[rank / run.spec.ranks_per_node()].node);
+  return Concat("rank ", rank, " on ", run.SeatOfRank(rank).node);
 }
 
 Verdict FailureOf(const ActiveRun& run, uint32_t rank) {

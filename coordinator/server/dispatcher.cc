@@ -244,15 +244,18 @@ void Dispatcher::Schedule(const AgentList& agents, double now) {
     chosen.empty() ? Wait(*ready[i].first, *ready[i].second, reason, now)
                    : Start(*ready[i].first, *ready[i].second, chosen, now);
   }
+  MarkWanted(plan);
+}
 
-  // An agent also stays for runs that are behind others in their lane, and for its job's campaign
-  // while that waits for the job's other nodes.
+// An agent also stays for runs that are behind others in their lane, and for its job's campaign
+// while that waits for the job's other nodes.
+void Dispatcher::MarkWanted(const scheduler::Plan& plan) {
   std::set<std::string> needed_jobs;
   std::erase_if(with_jobs_, [&](const auto& id) { return !state_.campaigns.contains(id); });
   for (const std::string& id : with_jobs_) {
     const Campaign& campaign = state_.campaigns.at(id);
     for (const scheduler::Job& job : campaign.jobs) {
-      if (!job.arrived && !job.ended) needed_jobs.insert(job.slurm.id());
+      if (job.Pending()) needed_jobs.insert(job.slurm.id());
     }
     for (const auto& [key, lane] : campaign.lanes) {
       const std::string& job_id = campaign.cases[lane.cases.front()].target.job_id();
@@ -260,8 +263,7 @@ void Dispatcher::Schedule(const AgentList& agents, double now) {
     }
   }
   for (auto& [id, agent] : state_.agents) {
-    const bool wanted =
-        plan.wanted.contains(&agent) || needed_jobs.contains(agent.hello.allocation().job_id());
+    const bool wanted = plan.wanted.contains(&agent) || needed_jobs.contains(agent.JobId());
     if (std::exchange(agent.wanted, wanted) != wanted) changes_.agents.insert(id);
   }
 }
@@ -327,13 +329,13 @@ void Dispatcher::Conclude(ActiveRun& run, const Verdict& verdict, double now) {
   if (std::exchange(run.final, true)) return;
   Campaign& campaign = state_.campaigns.at(run.campaign_id);
   Case& of = campaign.cases[run.run.case_index];
+  Lane& lane = campaign.lanes.at(MessageKey(of.target));
   if (verdict.state == "succeeded") {
-    of.rates[campaign.lanes.at(MessageKey(of.target)).rounds] = store_.SaveResult(run, of.id);
+    of.rates[lane.rounds] = store_.SaveResult(run, of.id);
     if (run.spec.model().max_batch()) of.found_batch = run.started_batch;
     if (run.started_at) of.last_duration_s = now - *run.started_at;
   }
   EndRun(campaign, run.run, verdict);
-  Lane& lane = campaign.lanes.at(MessageKey(of.target));
   lane.running = false;
   ready_.Update(campaign, lane);
   for (const scheduler::Seat& seat : run.seats) changes_.agents.insert(seat.incarnation);

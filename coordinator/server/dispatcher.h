@@ -96,6 +96,7 @@ class Dispatcher {
   void AddRounds(scheduler::Campaign& campaign);
   scheduler::Run QueueRun(scheduler::Campaign& campaign, size_t case_index, uint32_t round);
   void Schedule(const scheduler::AgentList& agents, double now);
+  void MarkWanted(const scheduler::Plan& plan);
   void Start(scheduler::Campaign& campaign, scheduler::Lane& lane,
              const scheduler::AgentList& agents, double now);
   void Wait(scheduler::Campaign& campaign, scheduler::Lane& lane, scheduler::WaitReason reason,

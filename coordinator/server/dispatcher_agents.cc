@@ -122,12 +122,10 @@ void Dispatcher::Receive(const std::string& incarnation, const auto& events, dou
   if (agent.last_sequence != before) store_.SetLastSequence(incarnation, agent.last_sequence);
   changes_.agents.insert(incarnation);
   if (!goodbye) return;
-  const std::string job_id = agent.hello.allocation().job_id();
+  const std::string job_id = agent.JobId();
   Remove(incarnation, "left",
          {"failed", "interrupted", "the agent " + agent.hello.name() + " left"}, now);
-  const auto of_job = [&](const auto& other) {
-    return other.second.hello.allocation().job_id() == job_id;
-  };
+  const auto of_job = [&](const auto& other) { return other.second.JobId() == job_id; };
   if (!job_id.empty() && !goodbye->interrupted() && std::ranges::none_of(state_.agents, of_job)) {
     MarkJobEnded(job_id, "its agents left");
   }
@@ -293,7 +291,7 @@ void Dispatcher::EndJob(const v1::JobEnded& ended, double now) {
   MarkJobEnded(ended.job_id(), ended.detail());
   std::vector<std::string> of_job;
   for (const auto& [id, agent] : state_.agents) {
-    if (!ended.job_id().empty() && agent.hello.allocation().job_id() == ended.job_id()) {
+    if (!ended.job_id().empty() && agent.JobId() == ended.job_id()) {
       of_job.push_back(id);
     }
   }

@@ -35,6 +35,10 @@ SQLite::Database Open(const std::filesystem::path& file) {
 
 }  // namespace
 
+SQLite::Database OpenForReading(const std::filesystem::path& file) {
+  return {file.string(), SQLite::OPEN_READONLY, kBusyTimeoutMs};
+}
+
 int CheckedVersion(SQLite::Database& connection, const char* advice_if_foreign) {
   const auto foreign = [&] {
     return Error(connection.getFilename() + " is not a trainbench database", advice_if_foreign);

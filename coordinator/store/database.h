@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <unordered_map>
 
 namespace trainbench::store {
@@ -38,6 +39,19 @@ class Database {
     SQLite::Statement& statement = Prepare(sql, values...);
     while (statement.executeStep()) visit(statement);
     statement.reset();
+  }
+
+  // What get(statement) makes of the one row, if there is one.
+  template <typename Get, typename... Values>
+  auto Find(const char* sql, Get get, const Values&... values) {
+    std::optional<std::invoke_result_t<Get, SQLite::Statement&>> found;
+    Read(sql, [&](SQLite::Statement& row) { found = get(row); }, values...);
+    return found;
+  }
+
+  template <typename... Values>
+  bool Exists(const char* sql, const Values&... values) {
+    return Find(sql, [](SQLite::Statement&) { return true; }, values...).has_value();
   }
 
   int64_t LastRow() const { return connection_.getLastInsertRowid(); }
@@ -81,6 +95,9 @@ class Database {
   SQLite::Database connection_;
   std::unordered_map<const char*, std::unique_ptr<SQLite::Statement>> statements_;
 };
+
+// A connection of its own, which waits for a writer. Throws SQLite::Exception.
+SQLite::Database OpenForReading(const std::filesystem::path& file);
 
 // The schema version of an open file; 0 for an empty one. Throws Error if it is foreign or newer.
 int CheckedVersion(SQLite::Database& connection,

@@ -67,7 +67,7 @@ InputError NotAllowed() {
 }  // namespace
 
 Table RunQuery(const std::filesystem::path& file, const Query& query, const QueryLimits& limits) {
-  SQLite::Database connection(file.string(), SQLite::OPEN_READONLY, /*aBusyTimeoutMs=*/20'000);
+  SQLite::Database connection = OpenForReading(file);
   CheckedVersion(connection);
   sqlite3* handle = connection.getHandle();
   sqlite3_limit(handle, SQLITE_LIMIT_LENGTH, kMostRowBytes);

@@ -138,7 +138,7 @@ void Store::StartRun(const scheduler::ActiveRun& run) {
   }
   for (uint32_t rank = 0; rank < scheduler::RankCount(run.spec); ++rank) {
     db_->Write("INSERT INTO stored_ranks (run, rank, incarnation, phase) VALUES (?, ?, ?, 'data')",
-               row, rank, run.seats[rank / run.spec.ranks_per_node()].incarnation);
+               row, rank, run.SeatOfRank(rank).incarnation);
   }
 }
 

@@ -79,6 +79,8 @@ class Store {
                     std::optional<double> value, const std::string& unit,
                     const std::string& missing_reason);
   void AddWarning(int64_t run, const std::string& warning);
+  void WarnOfStraggler(const scheduler::ActiveRun& run);
+  void RenewInterval(const std::string& case_id);
 
   std::unique_ptr<Database> db_;
 };

@@ -128,40 +128,32 @@ State Store::Load() {
 }
 
 std::optional<Store::CampaignSummary> Store::FindCampaign(const std::string& id) {
-  std::optional<CampaignSummary> found;
-  db_->Read(
+  return db_->Find(
       "SELECT state, (SELECT count(*) FROM stored_runs JOIN stored_cases USING (case_id) "
       "WHERE campaign_id = ?1) AS runs FROM stored_campaigns WHERE campaign_id = ?1",
-      [&](Row& row) {
-        found = CampaignSummary{Text(row, "state"), static_cast<uint64_t>(Number(row, "runs"))};
+      [](Row& row) {
+        return CampaignSummary{Text(row, "state"), static_cast<uint64_t>(Number(row, "runs"))};
       },
       id);
-  return found;
 }
 
 std::optional<v1::CampaignRequest> Store::FindRequest(const std::string& id) {
-  std::optional<v1::CampaignRequest> found;
-  db_->Read(
+  return db_->Find(
       "SELECT request FROM stored_campaigns WHERE campaign_id = ?",
-      [&](Row& row) { found = Parsed<v1::CampaignRequest>(row, "request"); }, id);
-  return found;
+      [](Row& row) { return Parsed<v1::CampaignRequest>(row, "request"); }, id);
 }
 
 std::optional<uint64_t> Store::LastSequence(const std::string& incarnation) {
-  std::optional<uint64_t> sequence;
-  db_->Read(
+  return db_->Find(
       "SELECT last_sequence FROM stored_agents WHERE incarnation = ?",
-      [&](Row& row) { sequence = Number(row, "last_sequence"); }, incarnation);
-  return sequence;
+      [](Row& row) -> uint64_t { return Number(row, "last_sequence"); }, incarnation);
 }
 
 std::optional<int64_t> Store::FindRun(const std::string& run_id, const std::string& incarnation) {
-  std::optional<int64_t> found;
-  db_->Read(
+  return db_->Find(
       "SELECT id FROM stored_runs JOIN stored_seats ON run = id "
       "WHERE run_id = ? AND incarnation = ?",
-      [&](Row& row) { found = Number(row, "id"); }, run_id, incarnation);
-  return found;
+      [](Row& row) { return Number(row, "id"); }, run_id, incarnation);
 }
 
 }  // namespace trainbench::store

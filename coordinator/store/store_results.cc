@@ -168,26 +168,33 @@ double Store::SaveResult(const scheduler::ActiveRun& run, const std::string& cas
 #undef LONGEST
 #undef EACH
 
-  std::vector<double> values;
-  const auto collect = [&](SQLite::Statement& found) { values.push_back(found.getColumn(0)); };
+  WarnOfStraggler(run);
+  RenewInterval(case_id);
+  return rate;
+}
+
+void Store::WarnOfStraggler(const scheduler::ActiveRun& run) {
+  std::vector<double> seconds;
   db_->Read(
       "SELECT value FROM stored_metrics WHERE run = ? AND name = 'compute_step_s' AND value > 0 "
       "ORDER BY rank",
-      collect, row);
-  if (const auto slow = analysis::FindStraggler(values);
-      slow && values.size() == run.ended.size()) {
-    AddWarning(row, Concat("rank ", slow->rank, " on ",
-                           run.seats[slow->rank / run.spec.ranks_per_node()].node,
-                           " is a straggler: it computes a step in ", FormatNumber(slow->slowdown),
-                           " times the others' time, and they wait for it; look for other load or "
-                           "throttling there"));
-  }
+      [&](SQLite::Statement& row) { seconds.push_back(row.getColumn(0)); }, run.run.row);
+  const auto slow = analysis::FindStraggler(seconds);
+  if (!slow || seconds.size() != run.ended.size()) return;
+  AddWarning(run.run.row,
+             Concat("rank ", slow->rank, " on ", run.SeatOfRank(slow->rank).node,
+                    " is a straggler: it computes a step in ", FormatNumber(slow->slowdown),
+                    " times the others' time, and they wait for it; look for other load or "
+                    "throttling there"));
+}
 
-  values.clear();
-  db_->Read("SELECT samples / train_s FROM stored_runs WHERE case_id = ? AND samples / train_s > 0",
-            collect, case_id);
-  if (values.empty()) return rate;
-  const analysis::LogSample sample = analysis::SummariseLogs(values);
+void Store::RenewInterval(const std::string& case_id) {
+  std::vector<double> rates;
+  db_->Read(
+      "SELECT samples / train_s FROM stored_runs WHERE case_id = ? AND samples / train_s > 0",
+      [&](SQLite::Statement& row) { rates.push_back(row.getColumn(0)); }, case_id);
+  if (rates.empty()) return;
+  const analysis::LogSample sample = analysis::SummariseLogs(rates);
   const auto [level, interval] = analysis::Level(sample);
   db_->Write(
       "UPDATE stored_cases SET samples_per_s = ?2, samples_per_s_low = ?3, "
@@ -195,7 +202,6 @@ double Store::SaveResult(const scheduler::ActiveRun& run, const std::string& cas
       case_id, level, interval ? Value(interval->low) : std::nullopt,
       interval ? Value(interval->high) : std::nullopt,
       interval ? Value(sample.deviation) : std::nullopt);
-  return rate;
 }
 
 }  // namespace trainbench::store

@@ -4,6 +4,7 @@
 #include "common/core/text.h"
 #include "common/rpc/json.h"
 #include "coordinator/scheduler/first_fit.h"
+#include "coordinator/scheduler/obstacle.h"
 #include "coordinator/scheduler/planner.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/scheduler/targets.h"
@@ -68,6 +69,36 @@ TEST(PlanCasesTest, ChoosesTargets) {
                                    added.failure ? added.failure->reason() : "")));
     }
     EXPECT_EQ(got, c.want);
+  }
+}
+
+TEST(ObstacleTest, AsksOfTheWorkerOnlyWhatRunsInIt) {
+  Agent agent = MakeAgent("a", 4, 2);
+  agent.hello.mutable_worker()->clear_backends();
+  (*agent.hello.mutable_frameworks())["python"];
+  (*agent.hello.mutable_frameworks())["pytorch"];
+  const struct {
+    const char* engine;
+    const char* device;
+    uint32_t ranks;
+    const char* want;
+  } cases[] = {
+      {"libtorch", "cpu", 4, ""},
+      {"libtorch", "cuda", 1, ""},
+      {"libtorch", "cuda", 2, "lacks NCCL"},
+      {"pytorch", "cuda", 2, ""},
+      {"libtorch", "cuda", 4, "has 2 GPUs for 4 ranks, which need one each"},
+      {"pytorch", "cuda", 4, "has 2 GPUs for 4 ranks, which need one each"},
+      {"native", "cpu", 1, "lacks the engine native"},
+      {"libtorch", "tpu", 1, "uses TPUs only through JAX"},
+  };
+  for (const auto& c : cases) {
+    v1::RunSpec spec;
+    spec.set_engine(c.engine);
+    spec.set_device(c.device);
+    spec.set_nodes(1);
+    spec.set_ranks_per_node(c.ranks);
+    EXPECT_EQ(Obstacle(agent, spec), c.want) << ObstacleKey(spec);
   }
 }
 

@@ -1,0 +1,76 @@
+#include "coordinator/scheduler/obstacle.h"
+
+#include <absl/algorithm/container.h>
+#include <absl/strings/str_cat.h>
+
+#include "common/core/python.h"
+#include "common/core/text.h"
+
+namespace trainbench::scheduler {
+namespace {
+
+bool IsTransfer(const v1::RunSpec& spec) { return spec.ceiling().kind() == "transfer"; }
+
+std::string PythonObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
+  if (spec.has_script() && !LiesUnder(spec.script().path(), hello.script_directories())) {
+    return Concat("may not run scripts in ",
+                  std::filesystem::path(spec.script().path()).parent_path().string(),
+                  " (start it with --allow-scripts)");
+  }
+  // What another interpreter has shows only when it runs.
+  if (spec.python().empty() && !hello.frameworks().contains("python")) {
+    return "has no Python 3.9 or later (name one with --python)";
+  }
+  if (spec.python().empty() && !spec.has_script() && !hello.frameworks().contains(spec.engine())) {
+    return "lacks the framework " + spec.engine() + " (install it, or name a --python that has it)";
+  }
+  if (spec.device() != "tpu") return "";
+  if (!spec.has_script() && spec.engine() != "jax") return "uses TPUs only through JAX";
+  return absl::c_linear_search(hello.worker().devices(), "tpu") ? "" : "has no TPU";
+}
+
+std::string WorkerObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
+  if (spec.device() == "tpu") return "uses TPUs only through JAX";
+  if (!hello.worker_problem().empty()) return "cannot start its worker: " + hello.worker_problem();
+  if (!absl::c_linear_search(hello.worker().engines(), spec.engine())) {
+    return "lacks the engine " + spec.engine();
+  }
+  return spec.device() == "cpu" && IsTransfer(spec) ? "has no GPU" : "";
+}
+
+std::string GpuObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
+  const v1::Node& node = hello.node();
+  const v1::WorkerInfo& worker = hello.worker();
+  const bool in_worker = !RunsInPython(spec);
+  const uint32_t gpus = node.gpus_size();
+  if (!node.gpu_problem().empty()) return "cannot use its GPU: " + node.gpu_problem();
+  if (gpus == 0) return "has no GPU";
+  if (in_worker && !absl::c_linear_search(worker.devices(), "cuda")) {
+    return "cannot use its GPU: " + worker.cuda_problem();
+  }
+  if (gpus < spec.ranks_per_node()) {
+    return Concat("has ", gpus, gpus == 1 ? " GPU" : " GPUs", " for ", spec.ranks_per_node(),
+                  " ranks, which need one each");
+  }
+  if (in_worker && RankCount(spec) > 1 && !absl::c_linear_search(worker.backends(), "nccl")) {
+    return "lacks NCCL";
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string Obstacle(const Agent& agent, const v1::RunSpec& spec) {
+  std::string obstacle =
+      RunsInPython(spec) ? PythonObstacle(agent.hello, spec) : WorkerObstacle(agent.hello, spec);
+  if (!obstacle.empty()) return obstacle;
+  return spec.device() == "cuda" || IsTransfer(spec) ? GpuObstacle(agent.hello, spec) : "";
+}
+
+std::string ObstacleKey(const v1::RunSpec& spec) {
+  return absl::StrCat(spec.script().path(), "\n", spec.python(), "\n", spec.device(), " ",
+                      spec.engine(), " ", spec.nodes(), " ", spec.ranks_per_node(),
+                      IsTransfer(spec) ? " transfer" : "");
+}
+
+}  // namespace trainbench::scheduler
