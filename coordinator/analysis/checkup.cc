@@ -14,24 +14,17 @@ namespace {
 // matmul, memory and arithmetic; on a GPU also transfer.
 constexpr size_t kCpuTests = 3, kGpuTests = 4;
 
-const Words kSubject = {"node",     "test",    "device",     "device_uuid",
-                        "hardware", "threads", "device_name"};
-
-Row SubjectOf(const Record& reading) {
-  Row subject;
-  for (const std::string& column : kSubject) subject.push_back(reading[column]);
-  return subject;
-}
-
-std::map<Row, std::vector<double>> BySubject(const Records& readings) {
-  std::map<Row, std::vector<double>> values;
-  for (const Record& reading : readings)
-    values[SubjectOf(reading)].push_back(reading.Number("value"));
+std::map<Subject, std::vector<double>> BySubject(const Records& readings) {
+  std::map<Subject, std::vector<double>> values;
+  for (const Record& of : readings) {
+    const Subject subject{{of.Text("node"), of.Text("test"), of.Text("device")},
+                          of["device_uuid"],
+                          of["threads"],
+                          of.Text("hardware"),
+                          of.Text("device_name")};
+    values[subject].push_back(of.Number("value"));
+  }
   return values;
-}
-
-Errand ErrandOf(const Row& subject) {
-  return {TextOf(subject[0]), TextOf(subject[1]), TextOf(subject[2])};
 }
 
 bool Fits(const Record& node, const Expectation& wanted) {
@@ -46,10 +39,6 @@ bool IsMishap(const Record& of_case) {
              of_case.Text("reason")) > 0;
 }
 
-Records Unfinished(const Table& cases) {
-  return Where(RecordsOf(cases), [](const Record& of) { return of.Text("state") != "succeeded"; });
-}
-
 }  // namespace
 
 Checkup::Checkup(Table nodes, std::vector<Expectation> expectations, const Thresholds& thresholds)
@@ -61,8 +50,7 @@ Checkup::Checkup(Table nodes, std::vector<Expectation> expectations, const Thres
 
 void Checkup::Add(const std::string& node, const std::string& test, const Cell& device,
                   const std::string& verdict, const std::string& detail) {
-  findings_.rows.push_back(
-      {node, test, device, {}, {}, {}, {}, verdict, detail.empty() ? Cell() : detail});
+  findings_.rows.push_back({node, test, device, {}, {}, {}, {}, verdict, TextOrNull(detail)});
 }
 
 void Checkup::AddUntested(const std::string& node, const std::string& why) {
@@ -116,7 +104,7 @@ void Checkup::CheckArithmetic(const Records& runs) {
 
 void Checkup::AddProbes(const std::string& campaign, const Table& readings) {
   const Records all = RecordsOf(readings);
-  std::map<Row, std::optional<double>> history;
+  std::map<Subject, std::optional<double>> history;
   for (const Records& earlier : GroupBy(all, {"campaign_id"})) {
     if (earlier.front().Text("campaign_id") == campaign) continue;
     for (const auto& [subject, values] : BySubject(earlier)) {
@@ -125,10 +113,10 @@ void Checkup::AddProbes(const std::string& campaign, const Table& readings) {
     }
   }
   for (auto& [subject, values] : BySubject(Where(all, "campaign_id", campaign))) {
-    const auto [nodes, test, device] = ErrandOf(subject);
+    const auto& [nodes, test, device] = subject.errand;
     // A GPU's own speed does not depend on its node, which may have lost another GPU.
     const bool by_model = device == "cuda" && (test == "matmul" || test == "memory");
-    Probe probe{Join(Words{test, device, TextOf(subject[by_model ? 6 : 4])}, "\n"),
+    Probe probe{Join(Words{test, device, by_model ? subject.device_name : subject.hardware}, "\n"),
                 std::move(values), history[subject]};
     for (const Expectation& wanted : ExpectationsOf(nodes)) {
       const auto rate = wanted.rates.find(test == "allreduce" ? "link" : device + " " + test);
@@ -149,7 +137,7 @@ void Checkup::AddSuite(const std::string& campaign, const Table& cases, const Ta
   for (const Records& of_test : GroupBy(good, {"case_id"})) {
     if (const auto cause = Throttling(of_test)) throttling_[of_test.front().Text("node")] = *cause;
   }
-  for (const Record& of : Unfinished(cases)) {
+  for (const Record& of : Unfinished(RecordsOf(cases))) {
     if (of["node"] == Cell()) continue;
     Add(of.Text("node"), of.Text("workload"), of["device"], IsMishap(of) ? "untested" : "failed",
         of.Text("detail"));
@@ -188,9 +176,9 @@ std::vector<Errand> Checkup::Links(const std::set<std::string>& available) const
 void Checkup::AddLinks(const std::string& campaign, const std::vector<Errand>& links,
                        const Table& cases, const Table& readings) {
   AddProbes(campaign, readings);
-  const Records unfinished = Unfinished(cases);
+  const Records unfinished = Unfinished(RecordsOf(cases));
   for (const Errand& link : links) {
-    if (std::ranges::count(subjects_, link, ErrandOf) > 0) continue;
+    if (std::ranges::count(subjects_, link, &Subject::errand) > 0) continue;
     const Words ends = Split(link.nodes, '+');
     const Records causes = Where(unfinished, [&](const Record& of) {
       return std::ranges::count(ends, of.Text("node")) > 0 && !IsMishap(of);
@@ -204,8 +192,8 @@ std::set<Errand> Checkup::Suspects() const {
   const std::vector<Screening> screenings = Screen(probes_, thresholds_);
   std::set<Errand> errands;
   for (size_t i = 0; i < probes_.size(); ++i) {
-    if (screenings[i].IsSuspect()) errands.insert(ErrandOf(subjects_[i]));
-    if (screenings[i].healthy) errands.insert(ErrandOf(subjects_[*screenings[i].healthy]));
+    if (screenings[i].IsSuspect()) errands.insert(subjects_[i].errand);
+    if (screenings[i].healthy) errands.insert(subjects_[*screenings[i].healthy].errand);
   }
   return errands;
 }
@@ -214,7 +202,8 @@ void Checkup::Conclude(const std::string& campaign, const Table& readings) {
   auto further = BySubject(Where(RecordsOf(readings), "campaign_id", campaign));
   const std::vector<Screening> screenings = Screen(probes_, thresholds_);
   for (size_t i = 0; i < probes_.size(); ++i) {
-    const Row& subject = subjects_[i];
+    const Subject& subject = subjects_[i];
+    const auto& [nodes, test, device] = subject.errand;
     const Screening& screening = screenings[i];
     const std::vector<double>& again = further[subject];
     std::string verdict = screening.IsSuspect() ? "untested" : "ok";
@@ -237,14 +226,13 @@ void Checkup::Conclude(const std::string& campaign, const Table& readings) {
                          : screening.below_history || (!screening.has_peers && probe.history)
                              ? *probe.history
                              : screening.usual;
-    const auto throttled = throttling_.find(TextOf(subject[0]));
-    if (throttled != throttling_.end() && subject[1] == Cell("matmul") &&
-        subject[2] == Cell("cuda"))
+    const auto throttled = throttling_.find(nodes);
+    if (throttled != throttling_.end() && test == "matmul" && device == "cuda")
       details.push_back(throttled->second);
-    findings_.rows.push_back({subject[0], subject[1], subject[2], subject[3],
-                              Level(SummariseLogs(probes_[i].values)).value / 1e9, usual / 1e9,
-                              subject[1] == Cell("matmul") ? "GFLOP/s" : "GB/s", verdict,
-                              details.empty() ? Cell() : Join(details, "; ")});
+    findings_.rows.push_back({nodes, test, device, subject.device_uuid,
+                              Level(SummariseLogs(probe.values)).value / 1e9, usual / 1e9,
+                              test == "matmul" ? "GFLOP/s" : "GB/s", verdict,
+                              TextOrNull(Join(details, "; "))});
   }
   std::ranges::stable_sort(findings_.rows, {}, [](const Row& row) {
     return std::pair(TextOf(row[0]).find('+') != std::string::npos, row[0]);
@@ -257,8 +245,10 @@ std::set<std::string> Checkup::Bad() const {
   std::map<std::string, int> bad_links;
   for (const Record& of : RecordsOf(findings_)) {
     if (std::ranges::count(Words{"slow", "wrong", "failed"}, of.Text("verdict")) == 0) continue;
-    if (of.Text("test") != "allreduce") bad.insert(of.Text("node"));
-    if (of.Text("test") != "allreduce") continue;
+    if (of.Text("test") != "allreduce") {
+      bad.insert(of.Text("node"));
+      continue;
+    }
     for (const std::string& end : links.emplace_back(Split(of.Text("node"), '+'))) ++bad_links[end];
   }
   // An end that is bad already, or has another bad link, explains a link. Otherwise both may.

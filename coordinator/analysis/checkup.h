@@ -29,6 +29,17 @@ struct Errand {
   auto operator<=>(const Errand&) const = default;
 };
 
+// What a probe measures.
+struct Subject {
+  Errand errand;
+  Cell device_uuid;
+  Cell threads;
+  std::string hardware;
+  std::string device_name;
+
+  auto operator<=>(const Subject&) const = default;
+};
+
 class Checkup {
  public:
   // `nodes` has a row of the view `nodes` for each that should be checked and has an agent.
@@ -66,8 +77,7 @@ class Checkup {
   Table nodes_;
   std::vector<Expectation> expectations_;
   Thresholds thresholds_;
-  // What each probe measures: node, test, device, device_uuid, hardware, threads, device_name.
-  std::vector<Row> subjects_;
+  std::vector<Subject> subjects_;  // One for each probe.
   std::vector<Probe> probes_;
   std::map<std::string, std::string> throttling_;
   Table findings_;

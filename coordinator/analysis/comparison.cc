@@ -10,11 +10,11 @@
 namespace trainbench::analysis {
 namespace {
 
-const std::vector<std::string> kRankingColumns = {
+const Words kRankingColumns = {
     "baseline_case_id", "speedup",         "speedup_low", "speedup_high",    "time_saved",
     "time_saved_low",   "time_saved_high", "verdict",     "interval_method", "scaling_efficiency"};
-const std::vector<std::string> kMetricColumns = {"exposed_communication", "latency_p50",
-                                                 "latency_p99", "time_to_accuracy"};
+const Words kMetricColumns = {"exposed_communication", "latency_p50", "latency_p99",
+                              "time_to_accuracy"};
 
 // One row, read and written by column name.
 class CaseRow {
@@ -26,6 +26,7 @@ class CaseRow {
   std::string Id() const { return TextOf((*this)["case_id"]); }
 
   LogSample Sample() const { return SampleOf({*table_, *row_}); }
+  double Units() const { return analysis::Units({*table_, *row_}); }
   bool SeeksAccuracy() const { return TextOf((*this)["length"]).starts_with("until"); }
 
   // Equal for rivals. SLIDE's samples are less work, and compare only by what they achieve.
@@ -33,11 +34,6 @@ class CaseRow {
     const bool samples_labels = TextOf((*this)["engine"]) == "slide";
     return {(*this)["work_hash"],
             SeeksAccuracy() ? (*this)["length"] : Cell(int64_t{samples_labels})};
-  }
-
-  // What more of the hardware means: GPUs, or on a CPU, cores.
-  double Units() const {
-    return Number("ranks") * (TextOf((*this)["device"]) == "cpu" ? Number("threads") : 1);
   }
 
  private:
@@ -48,9 +44,7 @@ class CaseRow {
 // How fast each case is: by its throughput, or where it seeks an accuracy, by its time to that.
 class Speeds {
  public:
-  explicit Speeds(const Table& runs) {
-    for (const Record& run : RecordsOf(runs)) runs_[run.Text("case_id")].push_back(run);
-  }
+  explicit Speeds(const Table& runs) : runs_(IndexBy(RecordsOf(runs), "case_id")) {}
 
   bool IsKnown(const CaseRow& row) { return !row.SeeksAccuracy() || !ByRound(row).empty(); }
 
@@ -84,7 +78,7 @@ class Speeds {
     return SummariseLogs(rates);
   }
 
-  std::map<std::string, Records> runs_;
+  std::map<Cell, Records> runs_;
 };
 
 void SetAgainst(const CaseRow& row, const CaseRow& baseline, Speeds& speeds) {

@@ -24,8 +24,6 @@ constexpr double kQueueingShare = 0.7;
 constexpr double kIdleShare = 0.15;
 constexpr double kShortStepSeconds = 0.005;
 
-const Words kParts = {"input", "forward", "backward", "update", "communication"};
-
 struct Verdict {
   std::string limit;
   std::string evidence;
@@ -51,7 +49,7 @@ class Step {
 
   Row ToRow() const {
     Row row{run_["case_id"], std::ssize(runs_), seconds_};
-    for (const std::string& part : kParts) row.push_back(CellOf(Share(part)));
+    for (const std::string& part : kStepParts) row.push_back(CellOf(Share(part)));
     for (const Value value : {flops_per_s_, peaks_.flops_per_s, ComputeUse(),
                               Over(flops_per_s_, bytes_per_s_), peaks_.bytes_per_s, MemoryUse()}) {
       row.push_back(CellOf(value));
@@ -78,7 +76,7 @@ class Step {
     if (waiting_) left -= shares_["input"] = std::min(*waiting_, left);
     std::map<std::string, double> phases;
     double sum = 0;
-    for (const std::string& part : kParts) {
+    for (const std::string& part : kStepParts) {
       const Value seconds = Figure("phase_" + part + "_s");
       if (seconds && !shares_.contains(part)) sum += phases[part] = *seconds;
     }
@@ -232,8 +230,7 @@ Table Explain(const Table& runs, const Table& figures, const Table& ceilings) {
                    "communication", "flops_per_s", "peak_flops_per_s", "flops_utilisation",
                    "flops_per_byte", "peak_bytes_per_s", "memory_utilisation", "limit", "evidence",
                    "next"}};
-  std::map<Cell, Records> by_run;
-  for (const Record& figure : RecordsOf(figures)) by_run[figure["run_id"]].push_back(figure);
+  std::map<Cell, Records> by_run = IndexBy(RecordsOf(figures), "run_id");
   const Records peaks = RecordsOf(ceilings);
   const auto trains = [](const Record& run) {
     return run.Number("samples") > 0 && run.Number("steps") > 0 &&
@@ -249,23 +246,22 @@ Table Explain(const Table& runs, const Table& figures, const Table& ceilings) {
 }
 
 std::vector<Section> PresentExplanations(const Table& explained, const Table& cases) {
-  std::map<Cell, Record> by_case;
-  for (const Record& step : RecordsOf(explained)) by_case.emplace(step["case_id"], step);
+  const std::map<Cell, Records> by_case = IndexBy(RecordsOf(explained), "case_id");
   const auto has_one = [&](const Record& of) { return by_case.contains(of["case_id"]); };
   std::vector<Section> sections;
   for (const Records& family : GroupBy(Where(RecordsOf(cases), has_one), {"workload"})) {
     Table& table = sections.emplace_back(SettingsOf(family)).table;
     table.columns.emplace_back("step");
-    table.columns.insert(table.columns.end(), kParts.begin(), kParts.end());
+    table.columns.insert(table.columns.end(), kStepParts.begin(), kStepParts.end());
     table.columns.insert(table.columns.end(), {"GFLOP/s", "of peak", "limit"});
     for (size_t i = 0; i < family.size(); ++i) {
-      const Record& step = by_case.at(family[i]["case_id"]);
+      const Record& step = by_case.at(family[i]["case_id"]).front();
       const auto percent = [&](const std::string& column) {
         return step.Find(column) ? Cell(PercentText(step.Number(column))) : Cell();
       };
       Row& row = table.rows[i];
       row.emplace_back(DurationText(step.Number("step_s")));
-      for (const std::string& part : kParts) row.push_back(percent(part));
+      for (const std::string& part : kStepParts) row.push_back(percent(part));
       row.insert(row.end(), {CellOf(Over(step.Find("flops_per_s"), 1e9)),
                              percent("flops_utilisation"), step["limit"]});
     }

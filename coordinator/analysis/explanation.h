@@ -6,6 +6,8 @@
 // Where the time of a step goes, and what limits it.
 namespace trainbench::analysis {
 
+inline const Words kStepParts = {"input", "forward", "backward", "update", "communication"};
+
 // A row for each case that has good `runs` of a model or a script:
 //
 //   case_id, runs, step_s

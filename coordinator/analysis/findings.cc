@@ -29,15 +29,12 @@ Estimate SpeedUp(const Record& of) {
   return estimate;
 }
 
-std::string Named(const Record& of, const std::string& label) {
-  return ShortCaseId(of.Text("case_id")) + " (" + label + ")";
-}
-
 // Sets the fastest against the baseline, or if that is the fastest, the second against it.
 std::string Fastest(Records rivals, const std::string& work) {
   std::ranges::stable_sort(rivals, std::greater(), Speed);
   const Words labels = Labels(rivals);
-  const auto name = [&](size_t i) { return Named(rivals[i], labels[i]); };
+  const CaseIds ids(rivals);
+  const auto name = [&](size_t i) { return ids.Of(rivals[i]) + " (" + labels[i] + ")"; };
   const size_t baseline =
       std::ranges::find(rivals, Cell("baseline"), [](const Record& of) { return of["verdict"]; }) -
       rivals.begin();
@@ -48,9 +45,9 @@ std::string Fastest(Records rivals, const std::string& work) {
                        RateText(rivals[baseline]));
   }
   std::string start = fmt::format("{}: {} is fastest, at {}", work, name(0), RateText(rivals[0]));
-  const auto lead = Ratio(SampleOf(rivals[0]), SampleOf(rivals[1])).interval;
+  const auto lead = RateRatio(rivals[0], rivals[1]).interval;
   if (baseline > 1 && !rivals[0].Find("time_to_accuracy") && lead && lead->low <= 1)
-    start += " (but not clearly ahead of " + ShortCaseId(rivals[1].Text("case_id")) + ")";
+    start += " (but not clearly ahead of " + ids.Of(rivals[1]) + ")";
   return baseline == 0
              ? fmt::format("{}; {} is {} as fast.", start, name(1), TimesText(SpeedUp(rivals[1])))
              : fmt::format("{}, which is {} as fast as {}.", start, TimesText(SpeedUp(rivals[0])),
@@ -77,9 +74,8 @@ Words OfWorks(const Records& measured, const Table& explained) {
                                                        best.Text("hardware")));
     const Records step = Where(RecordsOf(explained), "case_id", best["case_id"]);
     if (!step.empty() && step.front().Text("limit") != "unknown") {
-      findings.back() +=
-          fmt::format(" The limit of {} is {}: {}.", ShortCaseId(best.Text("case_id")),
-                      step.front().Text("limit"), step.front().Text("evidence"));
+      findings.back() += fmt::format(" The limit of {} is {}: {}.", CaseIds(rivals).Of(best),
+                                     step.front().Text("limit"), step.front().Text("evidence"));
     }
     if (findings.size() == kMostOfOneSort) break;
   }
@@ -92,8 +88,7 @@ Words OfTuning(const Records& measured) {
     std::vector<Estimate> gains;
     for (const Records& pair : AlikeBut(family, {"tuning"})) {
       const Records stock = Where(pair, "tuning", "stock"), tuned = Where(pair, "tuning", "tuned");
-      if (!stock.empty() && !tuned.empty())
-        gains.push_back(Ratio(SampleOf(tuned[0]), SampleOf(stock[0])));
+      if (!stock.empty() && !tuned.empty()) gains.push_back(RateRatio(tuned[0], stock[0]));
     }
     if (gains.empty()) continue;
     const auto [least, most] = std::ranges::minmax(gains, {}, &Estimate::value);
@@ -114,8 +109,7 @@ Words OfScaling(const Records& measured) {
     const Record of =
         std::ranges::max(family, {}, [](const Record& r) { return r.Number("ranks"); });
     findings.push_back(fmt::format("{} on {} ranks ({}) scales with an efficiency of {}.",
-                                   of.Text("workload"), of.Text("ranks"),
-                                   ShortCaseId(of.Text("case_id")),
+                                   of.Text("workload"), of.Text("ranks"), CaseIds(measured).Of(of),
                                    PercentText(of.Number("scaling_efficiency"))));
   }
   return findings;
@@ -124,16 +118,14 @@ Words OfScaling(const Records& measured) {
 }  // namespace
 
 Words Findings(const Table& compared, const Table& explained) {
-  const Records cases = RecordsOf(compared);
-  const Records measured = Where(cases, [](const Record& of) { return Rate(of) > 0; });
+  const Records cases = RecordsOf(compared), measured = Measured(cases);
   Words findings;
   for (Words sort : {OfWorks(measured, explained), OfTuning(measured), OfScaling(measured),
                      SweepFindings(compared)}) {
     sort.resize(std::min(sort.size(), kMostOfOneSort));
     std::ranges::move(sort, std::back_inserter(findings));
   }
-  const Records unfinished =
-      Where(cases, [](const Record& of) { return of.Text("state") != "succeeded"; });
+  const Records unfinished = Unfinished(cases);
   if (!unfinished.empty()) {
     findings.push_back(fmt::format("{} of {} cases {} not fully measured.", unfinished.size(),
                                    cases.size(), unfinished.size() == 1 ? "is" : "are"));
@@ -143,19 +135,17 @@ Words Findings(const Table& compared, const Table& explained) {
 
 std::map<std::string, std::string> GpusWithoutGain(const Records& cases) {
   std::map<std::string, std::string> sentences;
-  const Records measured = Where(cases, [](const Record& of) { return Rate(of) > 0; });
-  for (const Records& rivals : GroupBy(measured, {"work_hash", "global_batch", "tuning"})) {
-    const Records cpus = Where(Where(rivals, "device", "cpu"),
-                               [](const Record& of) { return of.Text("engine") != "slide"; });
-    if (cpus.empty()) continue;
-    const Record cpu = std::ranges::max(cpus, {}, Rate);
-    for (const Record& gpu : Where(rivals, "device", "cuda")) {
-      const Estimate ratio = Ratio(SampleOf(gpu), SampleOf(cpu));
-      if ((ratio.interval ? ratio.interval->low : ratio.value) > 1 || ratio.value > 1.25) continue;
-      sentences[gpu.Text("case_id")] =
-          fmt::format("That is why the {} is no faster than the CPU of {}: {} as fast.",
-                      gpu.Text("device_name"), ShortCaseId(cpu.Text("case_id")), TimesText(ratio));
-    }
+  const Records measured = Measured(cases);
+  const CpuRivals rivals(measured);
+  const CaseIds ids(cases);
+  for (const Record& gpu : Where(measured, OnGpu)) {
+    const Record* cpu = rivals.Of(gpu);
+    if (cpu == nullptr) continue;
+    const Estimate ratio = RateRatio(gpu, *cpu);
+    if (ratio.IsAbove(1) || ratio.value > 1.25) continue;
+    sentences[gpu.Text("case_id")] =
+        fmt::format("That is why the {} is no faster than the CPU of {}: {} as fast.",
+                    gpu.Text("device_name"), ids.Of(*cpu), TimesText(ratio));
   }
   return sentences;
 }

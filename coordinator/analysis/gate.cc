@@ -34,10 +34,9 @@ std::map<Row, Pool> PoolsOf(const GateSide& side) {
   std::map<Row, Pool> pools;
   std::map<Cell, Pool*> by_case;
   for (const Record& of : RecordsOf(side.cases)) {
-    Row key;
-    for (const std::string& column : kIdentity) key.push_back(of[column]);
-    by_case[of["case_id"]] = &pools[key];
-    pools[key].cases.push_back(of);
+    Pool& pool = pools[of.Cells(kIdentity)];
+    pool.cases.push_back(of);
+    by_case[of["case_id"]] = &pool;
   }
   for (const Record& run : RecordsOf(side.runs)) {
     const auto pool = by_case.find(run["case_id"]);

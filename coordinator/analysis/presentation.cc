@@ -28,17 +28,14 @@ class Columns {
     Add(label, [&](const Record& of) { return of[column]; });
   }
 
-  // With the interval, if the column has one.
-  void AddFigure(const std::string& label, const std::string& column, bool has_interval,
-                 const std::function<std::string(double)>& show, const std::string& unit = "") {
-    Add(label, [&](const Record& of) -> Cell {
-      const auto value = of.Find(column);
-      if (!value) return {};
-      const auto low = has_interval ? of.Find(column + "_low") : std::nullopt;
-      if (!low) return show(*value) + unit;
-      return fmt::format("{}{} ({} to {})", show(*value), unit, show(*low),
-                         show(of.Number(column + "_high")));
-    });
+  void AddFigure(const std::string& label, const std::string& column, std::string (*show)(double)) {
+    Add(label,
+        [&](const Record& of) { return of.Find(column) ? Cell(show(of.Number(column))) : Cell(); });
+  }
+
+  void AddEstimate(const std::string& label, const std::string& column,
+                   const std::function<std::string(double)>& show, const std::string& unit = "") {
+    Add(label, [&](const Record& of) { return WithInterval(of, column, show, unit); });
   }
 
  private:
@@ -46,30 +43,29 @@ class Columns {
   Table& table_;
 };
 
-std::string Percent(double fraction) { return fmt::format("{:.1f}", 100 * fraction); }
-std::string Milliseconds(double seconds) { return FormatNumber(1000 * seconds); }
+std::string Percent(double fraction) { return fmt::format("{:.1f} %", 100 * fraction); }
+std::string Milliseconds(double seconds) { return FormatNumber(1000 * seconds) + " ms"; }
 
-Section Measured(const Records& cases, bool ranked) {
+Section Throughputs(const Records& cases, bool ranked) {
   Section section = SettingsOf(cases);
   Columns columns(cases, section);
   const RateUnit unit = UnitOf(cases.front().Text("workload"));
   columns.Copy("runs", "runs");
-  columns.AddFigure(unit.name + " (95 %)", "samples_per_s", true,
-                    [&](double rate) { return FormatNumber(rate * unit.scale); });
+  columns.AddEstimate(unit.name + " (95 %)", "samples_per_s",
+                      [&](double rate) { return FormatNumber(rate * unit.scale); });
   if (ranked) {
     const bool paired = !Where(cases, "interval_method", "paired").empty();
     const bool seeks = cases.front().Text("length").starts_with("until");
-    columns.AddFigure(Concat("speed-up", seeks ? " to accuracy" : "", paired ? " (paired)" : ""),
-                      "speedup", true, [](double v) { return fmt::format("{:.2f}", v); });
-    columns.AddFigure(
-        "time saved", "time_saved", true, [](double v) { return fmt::format("{:.0f}", 100 * v); },
-        " %");
+    columns.AddEstimate(Concat("speed-up", seeks ? " to accuracy" : "", paired ? " (paired)" : ""),
+                        "speedup", [](double v) { return fmt::format("{:.2f}", v); });
+    columns.AddEstimate(
+        "time saved", "time_saved", [](double v) { return fmt::format("{:.0f}", 100 * v); }, " %");
     columns.Copy("verdict", "verdict");
   }
-  columns.AddFigure("scaling", "scaling_efficiency", false, Percent, " %");
-  columns.AddFigure("communication", "exposed_communication", false, Percent, " %");
-  columns.AddFigure("p50", "latency_p50", false, Milliseconds, " ms");
-  columns.AddFigure("p99", "latency_p99", false, Milliseconds, " ms");
+  columns.AddFigure("scaling", "scaling_efficiency", Percent);
+  columns.AddFigure("communication", "exposed_communication", Percent);
+  columns.AddFigure("p50", "latency_p50", Milliseconds);
+  columns.AddFigure("p99", "latency_p99", Milliseconds);
   const auto length_is = [&](const Record& of, std::string_view word) {
     return of.Text("length").find(word) != std::string::npos;
   };
@@ -113,10 +109,8 @@ Section SettingsOf(const Records& cases) {
   Section section;
   section.table.rows.resize(cases.size());
   Columns columns(cases, section);
-  const bool one_campaign = AllEqual(cases, "campaign_id");
-  columns.Add("case", [&](const Record& of) {
-    return one_campaign ? ShortCaseId(of.Text("case_id")) : of.Text("case_id");
-  });
+  const CaseIds ids(cases);
+  columns.Add("case", [&](const Record& of) { return ids.Of(of); });
   // The work; how it ran; where.
   std::vector<Words> lines(1);
   for (const SettingColumn& setting : SettingColumns(cases)) {
@@ -156,17 +150,16 @@ std::vector<Section> Present(const Table& compared, const Table& metrics) {
     if (figures.contains(work.front()["case_id"])) {
       sections.push_back(Collective(work, figures));
     } else if (work.size() > 1) {
-      sections.push_back(Measured(work, /*ranked=*/true));
+      sections.push_back(Throughputs(work, /*ranked=*/true));
     } else {
       unrivalled.push_back(work.front());
     }
   }
   // A sweep over a family would otherwise be a table for each model.
   for (const Records& family : GroupBy(unrivalled, {"workload"})) {
-    sections.push_back(Measured(family, /*ranked=*/false));
+    sections.push_back(Throughputs(family, /*ranked=*/false));
   }
-  const Records unfinished =
-      Where(cases, [](const Record& of) { return of.Text("state") != "succeeded"; });
+  const Records unfinished = Unfinished(cases);
   if (!unfinished.empty()) {
     Section& section = sections.emplace_back(SettingsOf(unfinished));
     section.heading.insert(0, "Not fully measured: ");

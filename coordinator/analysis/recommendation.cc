@@ -21,8 +21,6 @@ const Words kAdded = {"contest",    "place",       "why_not", "job_samples", "ti
 constexpr double kTimeMargin = 1.2;
 constexpr double kMemoryMargin = 1.25;
 
-bool OnGpu(const Record& of) { return of.Text("device") == "cuda"; }
-
 // What one case would take for the job.
 struct Offer {
   Record of;
@@ -136,39 +134,28 @@ void Rank(std::vector<Offer> offers, const Job& job, int64_t contest, const Word
       if (!worse)
         offer.next = "trainbench run --like " + offer.of.Text("campaign_id") + " --repeat auto";
     }
-    Row& row = table.rows.emplace_back();
-    for (const std::string& column : columns) row.push_back(offer.of[column]);
+    Row& row = table.rows.emplace_back(offer.of.Cells(columns));
     row.insert(row.end(), {contest, ranked ? Cell(static_cast<int64_t>(i + 1)) : Cell(),
-                           ranked ? Cell() : Cell(offer.why_not), offer.samples});
+                           TextOrNull(offer.why_not), offer.samples});
     Append(row, offer.time);
     Append(row, offer.value);
     row.insert(row.end(), {unit, verdict, ranked && i == 0 ? Cell(SbatchLines(offer)) : Cell(),
-                           offer.next.empty() ? Cell() : Cell(offer.next)});
+                           TextOrNull(offer.next)});
   }
-}
-
-Cell WithInterval(const Record& of, const std::string& column, std::string (*show)(double)) {
-  if (!of.Find(column)) return {};
-  if (!of.Find(column + "_low")) return show(of.Number(column));
-  return fmt::format("{} ({} to {})", show(of.Number(column)), show(of.Number(column + "_low")),
-                     show(of.Number(column + "_high")));
 }
 
 }  // namespace
 
 Table Recommend(const Table& cases, const std::string& workload, const Table& runs,
                 const Table& metrics, const Job& job) {
-  std::map<Cell, Records> runs_of;
-  for (const Record& run : RecordsOf(runs)) runs_of[run["case_id"]].push_back(run);
+  std::map<Cell, Records> runs_of = IndexBy(RecordsOf(runs), "case_id");
   std::map<Cell, double> epoch_samples;
   for (const Record& metric : Where(RecordsOf(metrics), "name", "epoch_samples")) {
     epoch_samples[metric["case_id"]] = metric.Number("value");
   }
   Table table{cases.columns};
   table.columns.insert(table.columns.end(), kAdded.begin(), kAdded.end());
-  const Records measured = Where(RecordsOf(cases), [&](const Record& of) {
-    return of.Text("workload") == workload && of.Number("samples_per_s") > 0;
-  });
+  const Records measured = Measured(Where(RecordsOf(cases), "workload", workload));
   int64_t number = 0;
   for (const Records& rivals : GroupBy(measured, {"work_hash", "tuning", "global_batch"})) {
     std::vector<Offer> offers;
@@ -219,21 +206,20 @@ Section ScalingTable(const Record& winner, const Records& recommended) {
            same(of, "engine") && same(of, "tuning") && same(of, "precision") &&
            (same(of, "global_batch") || same(of, "batch_per_rank"));
   });
-  const auto units = [](const Record& of) {
-    return of.Number("ranks") * (OnGpu(of) ? 1 : of.Number("threads"));
-  };
-  std::ranges::stable_sort(family, {}, units);
-  const std::string noun = OnGpu(winner) ? "GPU" : "core";
+  std::ranges::stable_sort(family, {}, Units);
+  const std::string noun = OnGpu(winner)                    ? "GPU"
+                           : winner.Text("device") == "cpu" ? "core"
+                                                            : "device";
   Section section{"Scaling on " + EscapeForTerminal(winner.Text("hardware")),
-                  {{"nodes", "ranks", noun + "s", "global batch", "time", "speed-up", "efficiency",
+                  {{"nodes", "ranks", noun + "s", "global batch", "time", "speed-up", "scaling",
                     noun + " hours"}}};
-  if (units(family.front()) == units(family.back())) return section;
+  if (Units(family.front()) == Units(family.back())) return section;
   for (const Record& of : family) {
     const double speedup = family.front().Number("time_s") / of.Number("time_s");
-    section.table.rows.push_back({of["node_count"], of["ranks"], units(of), of["global_batch"],
+    section.table.rows.push_back({of["node_count"], of["ranks"], Units(of), of["global_batch"],
                                   DurationText(of.Number("time_s")), fmt::format("{:.2f}", speedup),
-                                  PercentText(speedup * units(family.front()) / units(of)),
-                                  units(of) * of.Number("time_s") / 3600});
+                                  PercentText(speedup * Units(family.front()) / Units(of)),
+                                  Units(of) * of.Number("time_s") / 3600});
   }
   return section;
 }

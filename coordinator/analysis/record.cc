@@ -6,6 +6,12 @@
 
 namespace trainbench::analysis {
 
+Row Record::Cells(const Words& columns) const {
+  Row cells;
+  for (const std::string& column : columns) cells.push_back((*this)[column]);
+  return cells;
+}
+
 Records RecordsOf(const Table& table) {
   Records records;
   records.reserve(table.rows.size());
@@ -21,13 +27,17 @@ std::vector<Records> GroupBy(const Records& records, const Words& columns) {
   std::vector<Records> groups;
   std::map<Row, size_t> index;
   for (const Record& record : records) {
-    Row key;
-    for (const std::string& column : columns) key.push_back(record[column]);
-    const auto [entry, is_new] = index.emplace(std::move(key), groups.size());
+    const auto [entry, is_new] = index.emplace(record.Cells(columns), groups.size());
     if (is_new) groups.emplace_back();
     groups[entry->second].push_back(record);
   }
   return groups;
+}
+
+std::map<Cell, Records> IndexBy(const Records& records, std::string_view column) {
+  std::map<Cell, Records> index;
+  for (const Record& record : records) index[record[column]].push_back(record);
+  return index;
 }
 
 bool AllEqual(const Records& records, std::string_view column) {
@@ -50,5 +60,7 @@ std::optional<double> Mean(const Records& records, std::string_view column) {
 }
 
 Cell CellOf(const std::optional<double>& number) { return number ? Cell(*number) : Cell(); }
+
+Cell TextOrNull(const std::string& text) { return text.empty() ? Cell() : Cell(text); }
 
 }  // namespace trainbench::analysis

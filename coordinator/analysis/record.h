@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +21,7 @@ class Record {
   std::optional<double> Find(std::string_view column) const { return NumberOf((*this)[column]); }
   // 0 for NULL.
   double Number(std::string_view column) const { return Find(column).value_or(0); }
+  Row Cells(const Words& columns) const;
 
  private:
   const Table* table_;
@@ -40,6 +42,9 @@ Records Where(const Records& records, std::string_view column, const Cell& value
 // Those that agree in all these columns, in the order in which each group first appears.
 std::vector<Records> GroupBy(const Records& records, const Words& columns);
 
+// The same groups, to be looked up by their value in one column.
+std::map<Cell, Records> IndexBy(const Records& records, std::string_view column);
+
 bool AllEqual(const Records& records, std::string_view column);
 
 // Leaves out NULL.
@@ -47,5 +52,6 @@ std::vector<double> Numbers(const Records& records, std::string_view column);
 std::optional<double> Mean(const Records& records, std::string_view column);
 
 Cell CellOf(const std::optional<double>& number);
+Cell TextOrNull(const std::string& text);
 
 }  // namespace trainbench::analysis

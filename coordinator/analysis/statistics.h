@@ -15,6 +15,9 @@ struct Estimate {
   double value = 0;
   // 95 %; there is none from a single run.
   std::optional<Interval> interval;
+
+  // By its whole interval, if it has one.
+  bool IsAbove(double bound) const { return (interval ? interval->low : value) > bound; }
 };
 
 // Throughputs vary by factors, so their statistics are those of their logarithms.

@@ -13,16 +13,6 @@
 namespace trainbench::analysis {
 namespace {
 
-Records Measured(const Records& cases) {
-  return Where(cases, [](const Record& of) { return Rate(of) > 0; });
-}
-Estimate Against(const Record& of, const Record& other) {
-  return Ratio(SampleOf(of), SampleOf(other));
-}
-bool IsClearlyAbove(const Estimate& ratio) {
-  return (ratio.interval ? ratio.interval->low : ratio.value) > 1;
-}
-
 Words ColumnsOf(const Axis& axis) {
   if (axis.name == "batch") return {"batch_per_rank", "global_batch"};
   return {axis.name == "threads" ? "threads" : "settings"};
@@ -44,12 +34,11 @@ void AddBest(const Records& cases, const Axis& axis, Words& findings) {
   for (size_t i = 0; i < lines.size(); ++i) {
     const Records& line = lines[i];
     const Record best = std::ranges::max(line, {}, Rate);
-
     std::string text = fmt::format("{}: the best {} is {:g}, at {}", names[i],
                                    axis.name == "batch" ? "batch" : "thread count", *axis.Of(best),
                                    RateText(best.Text("workload"), Rate(best)));
     const Record& enough = *std::ranges::find_if(
-        line, [&](const Record& of) { return !IsClearlyAbove(Against(best, of)); });
+        line, [&](const Record& of) { return !RateRatio(best, of).IsAbove(1); });
     if (axis.Of(enough) != axis.Of(best)) {
       text += fmt::format(", but {:g} is not clearly slower", *axis.Of(enough));
     }
@@ -61,32 +50,24 @@ void AddBest(const Records& cases, const Axis& axis, Words& findings) {
 std::string Crossing(const std::vector<std::pair<Record, Record>>& pairs, const Axis& axis,
                      const std::string& who, const std::string& whom) {
   size_t from = pairs.size();
-  while (from > 0 && IsClearlyAbove(Against(pairs[from - 1].first, pairs[from - 1].second))) --from;
+  while (from > 0 && RateRatio(pairs[from - 1].first, pairs[from - 1].second).IsAbove(1)) --from;
   const auto& [own, rival] = pairs[std::min(from, pairs.size() - 1)];
   const char* form =
       from == pairs.size() ? "{} is not clearly ahead of {} at the largest {}, {:g}: {} as fast."
       : from == 0          ? "{} is ahead of {} from the smallest {}, {:g}, where it is {} as fast."
                            : "{} overtakes {} at {} {:g}, where it is {} as fast.";
   return fmt::format(fmt::runtime(form), who, whom, axis.name, *axis.Of(own),
-                     TimesText(Against(own, rival)));
+                     TimesText(RateRatio(own, rival)));
 }
 
-// Each GPU case stands against the fastest CPU case with the same work, batch and tuning.
 void AddGpuCrossings(const Records& cases, const Axis& axis, Words& findings) {
-  const auto key = [](const Record& of) {
-    return Row{of["work_hash"], of["global_batch"], of["tuning"]};
-  };
-  std::map<Row, Record> fastest;
-  for (const Record& of : Where(cases, "device", "cpu")) {
-    Record& known = fastest.emplace(key(of), of).first->second;
-    if (Rate(of) > Rate(known)) known = of;
-  }
+  const CpuRivals rivals(cases);
   const std::vector<Records> lines = Lines(Where(cases, "device", "cuda"), {axis});
   const Words names = Names(lines);
   for (size_t i = 0; i < lines.size(); ++i) {
     std::vector<std::pair<Record, Record>> pairs;
     for (const Record& of : lines[i]) {
-      if (fastest.contains(key(of))) pairs.emplace_back(of, fastest.at(key(of)));
+      if (const Record* cpu = rivals.Of(of)) pairs.emplace_back(of, *cpu);
     }
     if (pairs.size() < 2) continue;
     findings.push_back(
@@ -101,14 +82,9 @@ void AddSparseCrossings(const Records& cases, const Axis& axis, Words& findings)
   for (size_t i = 0; i < lines.size(); ++i) {
     const Record& first = lines[i].front();
     if (axis.Of(first) != 0 || first.Text("task") != "infer") continue;
-    const Record dense = std::ranges::max(
-        Where(cases,
-              [&](const Record& of) {
-                return std::ranges::all_of(
-                    Words{"work_hash", "hardware", "device", "threads", "global_batch"},
-                    [&](const std::string& column) { return of[column] == first[column]; });
-              }),
-        {}, Rate);
+    const Words same = {"work_hash", "hardware", "device", "threads", "global_batch"};
+    const auto is_rival = [&](const Record& of) { return of.Cells(same) == first.Cells(same); };
+    const Record dense = std::ranges::max(Where(cases, is_rival), {}, Rate);
     std::vector<std::pair<Record, Record>> pairs;
     for (size_t j = 1; j < lines[i].size(); ++j) pairs.emplace_back(lines[i][j], dense);
     findings.push_back(names[i] + ": " +
@@ -127,11 +103,10 @@ void AddLargest(const Records& cases, Words& findings) {
     });
     findings.push_back(
         fmt::format("{} on {} ({}): the largest model that fitted has {} parameters, at batch {} "
-                    "({}); {} of {} "
-                    "cases ran out of memory.",
+                    "({}); {} of {} cases ran out of memory.",
                     largest.Text("workload"), largest.Text("device"), largest.Text("hardware"),
                     FormatNumber(largest.Number("param_count")), largest.Text("batch_per_rank"),
-                    ShortCaseId(largest.Text("case_id")), too_large, place.size()));
+                    CaseIds(cases).Of(largest), too_large, place.size()));
   }
 }
 

@@ -62,10 +62,9 @@ Warning Throttled(const Records& runs) {
 std::map<std::string, std::string> TooManyThreads(const Records& cases) {
   std::map<std::string, std::string> warnings;
   for (const Records& sweep : AlikeBut(cases, {"threads"})) {
-    const Record best =
-        std::ranges::max(sweep, {}, [](const Record& of) { return of.Number("samples_per_s"); });
+    const Record best = std::ranges::max(sweep, {}, Rate);
     for (const Record& of : sweep) {
-      const auto [ratio, interval] = Ratio(SampleOf(of), SampleOf(best));
+      const auto [ratio, interval] = RateRatio(of, best);
       if (of.Number("threads") <= best.Number("threads") || !interval || interval->high >= 1) {
         continue;
       }
@@ -94,21 +93,20 @@ std::optional<std::string> Throttling(const Records& runs) {
 }
 
 Words Warnings(const Table& cases, const Table& runs) {
-  const auto has_rate = [](const Record& of) { return of.Number("samples_per_s") > 0; };
-  const Records measured = Where(RecordsOf(cases), has_rate);
-  const bool one_campaign = AllEqual(measured, "campaign_id");
+  const Records measured = Measured(RecordsOf(cases));
+  const CaseIds ids(measured);
   Words warnings;
   const auto add = [&](const std::map<std::string, std::string>& by_case) {
     size_t count = 0;
     for (const auto& [id, text] : by_case) {
       if (++count > kMostListed) break;
-      warnings.push_back((one_campaign ? ShortCaseId(id) : id) + ": " + text);
+      warnings.push_back(ids.Of(id) + ": " + text);
     }
     if (count > kMostListed) {
       warnings.back() += Concat(" (and likewise ", by_case.size() - kMostListed, " more)");
     }
   };
-  const std::vector<Records> by_case = GroupBy(Where(RecordsOf(runs), has_rate), {"case_id"});
+  const std::vector<Records> by_case = GroupBy(Measured(RecordsOf(runs)), {"case_id"});
   for (const auto find : {Throttled, OtherLoad, Drift, Outlier}) {
     std::map<std::string, std::string> found;
     for (const Records& of_case : by_case) {

@@ -3,10 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
-#include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "common/core/text.h"
 
@@ -40,6 +37,13 @@ const std::vector<SettingColumn> kSettings = {
     {"framework_version", "version", "{}"},
 };
 
+const std::map<std::string, std::string> kHeadings = {
+    {"campaign_id", "campaign"},    {"job_id", "job"},
+    {"macs", "multiply-adds"},      {"macs_per_sample", "multiply-adds"},
+    {"param_count", "parameters"},  {"run_id", "run"},
+    {"samples_per_s", "samples/s"}, {"train_s", "seconds"},
+};
+
 bool Repeats(const Records& cases, std::string_view column, std::string_view other) {
   return std::ranges::all_of(cases, [&](const Record& of) { return of[column] == of[other]; });
 }
@@ -54,14 +58,21 @@ bool Follows(const Records& cases, const std::string& column, const Words& by) {
 
 Cell SettingColumn::Readable(const Record& of) const {
   if (std::string_view(column) != "settings") return of[column];
-  Words pairs;
-  for (const auto& [key, value] : ParametersOf(of)) pairs.push_back(key + "=" + value);
-  return pairs.empty() ? Cell() : Cell(Join(pairs, " "));
+  return TextOrNull(ParametersText(ParametersOf(of)));
 }
 
 std::string SettingColumn::Phrase(const Record& of) const {
   const std::string value = TextOf(Readable(of));
   return value.empty() || value == usual ? "" : fmt::format(fmt::runtime(phrase), value);
+}
+
+std::string Heading(std::string column) {
+  const auto setting =
+      std::ranges::find_if(kSettings, [&](const SettingColumn& s) { return column == s.column; });
+  if (setting != kSettings.end()) return setting->label;
+  if (kHeadings.contains(column)) return kHeadings.at(column);
+  std::ranges::replace(column, '_', ' ');
+  return column;
 }
 
 std::vector<SettingColumn> SettingColumns(const Records& cases) {
@@ -124,14 +135,10 @@ std::vector<Records> AlikeBut(const Records& cases, const Words& columns) {
   return groups;
 }
 
-std::map<std::string, std::string> ParametersOf(const Record& of) {
-  std::map<std::string, std::string> parameters;
-  const auto parsed = nlohmann::json::parse(of.Text("settings"), nullptr, false);
-  if (!parsed.is_object()) return parameters;
-  for (const auto& [key, value] : parsed.items()) {
-    parameters[key] = value.is_string() ? value.get<std::string>() : value.dump();
-  }
-  return parameters;
+std::string ParametersText(const std::map<std::string, std::string>& parameters) {
+  Words pairs;
+  for (const auto& [key, value] : parameters) pairs.push_back(Concat(key, '=', value));
+  return Join(pairs, " ");
 }
 
 std::string ShortCaseId(const std::string& case_id) {
@@ -149,9 +156,17 @@ std::string RateText(const std::string& workload, double samples_per_s) {
   return FormatNumber(samples_per_s * unit.scale) + " " + unit.name;
 }
 
-LogSample SampleOf(const Record& of_case) {
-  return {static_cast<int64_t>(of_case.Number("runs")), std::log(of_case.Number("samples_per_s")),
-          of_case.Number("log_deviation")};
+Cell WithInterval(const Record& of, const std::string& column,
+                  const std::function<std::string(double)>& show, const std::string& unit) {
+  const auto value = of.Find(column), low = of.Find(column + "_low");
+  if (!value) return {};
+  if (!low) return show(*value) + unit;
+  return fmt::format("{}{} ({} to {})", show(*value), unit, show(*low),
+                     show(of.Number(column + "_high")));
+}
+
+std::string Counted(size_t count, const std::string& noun) {
+  return FormatNumber(count) + " " + noun + (count == 1 ? "" : "s");
 }
 
 std::string TimesText(const Estimate& ratio) {

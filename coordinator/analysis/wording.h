@@ -1,11 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
-#include "coordinator/analysis/record.h"
-#include "coordinator/analysis/statistics.h"
+#include "coordinator/analysis/cases.h"
 
 // How cases, their settings and their figures are named for people.
 namespace trainbench::analysis {
@@ -23,6 +23,9 @@ struct SettingColumn {
   std::string Phrase(const Record& of) const;
 };
 
+// What tables for people call a column of a view: "samples/s" for samples_per_s.
+std::string Heading(std::string column);
+
 // Without those that only repeat another in these cases.
 std::vector<SettingColumn> SettingColumns(const Records& cases);
 
@@ -39,11 +42,23 @@ std::string Again(const Record& of, const std::string& options);
 // alike, unless that would put two cases with the same values into a group.
 std::vector<Records> AlikeBut(const Records& cases, const Words& columns);
 
-// A case's --set values.
-std::map<std::string, std::string> ParametersOf(const Record& of);
+// "depth=4 width=16".
+std::string ParametersText(const std::map<std::string, std::string>& parameters);
 
 // "c2" for "0123abcd-c2".
 std::string ShortCaseId(const std::string& case_id);
+
+// Shortens the ids of cases, unless they are of several campaigns, each of which has its "c2".
+class CaseIds {
+ public:
+  explicit CaseIds(const Records& cases) : one_campaign_(AllEqual(cases, "campaign_id")) {}
+
+  std::string Of(const std::string& id) const { return one_campaign_ ? ShortCaseId(id) : id; }
+  std::string Of(const Record& of_case) const { return Of(of_case.Text("case_id")); }
+
+ private:
+  bool one_campaign_;
+};
 
 // What samples_per_s is shown as: a ceiling's samples are millions of operations or bytes.
 struct RateUnit {
@@ -53,11 +68,11 @@ struct RateUnit {
 RateUnit UnitOf(const std::string& workload);
 std::string RateText(const std::string& workload, double samples_per_s);
 
-// Of a case or a run; 0 if it has none.
-inline double Rate(const Record& of) { return of.Number("samples_per_s"); }
-// A case's throughput, as a statistic.
-LogSample SampleOf(const Record& of_case);
-
+// "12 % (10 to 14)", from a column with its _low and _high. NULL if it has no value.
+Cell WithInterval(const Record& of, const std::string& column,
+                  const std::function<std::string(double)>& show, const std::string& unit = "");
+// "1 run", "1,200 runs".
+std::string Counted(size_t count, const std::string& noun);
 // "1.52 times (1.41 to 1.63)", or from a single run "about 1.52 times".
 std::string TimesText(const Estimate& ratio);
 // "37 %".

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "common/core/text.h"
+#include "coordinator/analysis/explanation.h"
 #include "coordinator/analysis/sweeps.h"
 #include "coordinator/analysis/wording.h"
 
@@ -108,17 +109,11 @@ void AddHeatMaps(const Records& family, const Axis& x, const Axis& y, Charts& ch
   }
 }
 
-std::map<Cell, Record> ByCase(const Table& explained) {
-  std::map<Cell, Record> steps;
-  for (const Record& step : RecordsOf(explained)) steps.emplace(step["case_id"], step);
-  return steps;
-}
-
-Records Having(const Records& cases, const std::map<Cell, Record>& steps, const Words& columns) {
+Records Having(const Records& cases, const std::map<Cell, Records>& steps, const Words& columns) {
   return Where(cases, [&](const Record& of) {
     const auto step = steps.find(of["case_id"]);
     return step != steps.end() && std::ranges::all_of(columns, [&](const std::string& column) {
-             return step->second.Find(column).has_value();
+             return step->second.front().Find(column).has_value();
            });
   });
 }
@@ -127,11 +122,8 @@ Records Having(const Records& cases, const std::map<Cell, Record>& steps, const 
 
 Words CaseNames(const Records& cases) {
   Words names = Labels(cases);
-  const bool one_campaign = AllEqual(cases, "campaign_id");
-  for (size_t i = 0; i < cases.size(); ++i) {
-    const std::string id = cases[i].Text("case_id");
-    names[i] = (one_campaign ? ShortCaseId(id) : id) + ": " + names[i];
-  }
+  const CaseIds ids(cases);
+  for (size_t i = 0; i < cases.size(); ++i) names[i] = ids.Of(cases[i]) + ": " + names[i];
   return names;
 }
 
@@ -140,9 +132,10 @@ Charts SpeedUpCharts(const Records& cases) {
   const auto is_ranked = [](const Record& of) { return of.Find("speedup").has_value(); };
   for (Records rivals : GroupBy(Where(cases, is_ranked), {"baseline_case_id"})) {
     if (rivals.size() < 2) continue;
-    Chart& chart = charts.emplace_back(Chart{
-        "bars", WorkName(rivals),
-        "speed-up over " + ShortCaseId(rivals.front().Text("baseline_case_id")) + " (times)"});
+    Chart& chart = charts.emplace_back(
+        Chart{"bars", WorkName(rivals),
+              "speed-up over " + CaseIds(rivals).Of(rivals.front().Text("baseline_case_id")) +
+                  " (times)"});
     std::ranges::stable_sort(rivals, std::greater(),
                              [](const Record& of) { return of.Number("speedup"); });
     Limit(rivals, kMostBars, "fastest", chart);
@@ -179,16 +172,11 @@ Charts ScalingCharts(const Records& cases) {
       for (const Record& of : lines[i]) AddRate(series, of["ranks"], of);
     }
     if (lines.empty()) continue;
-    // Ranks on a CPU may only divide the same cores.
-    const Record& first = lines.front().front();
-    const auto units = [](const Record& of) {
-      return of.Number("ranks") * (of.Text("device") == "cpu" ? of.Number("threads") : 1);
-    };
-    const double each = *NumberOf(chart.series.front().y.front()) / units(first);
+    const double each = *NumberOf(chart.series.front().y.front()) / Units(lines.front().front());
     Series ideal{.name = "perfect scaling", .is_guide = true};
     for (const Record& of : lines.front()) {
       ideal.x.push_back(of["ranks"]);
-      ideal.y.emplace_back(each * units(of));
+      ideal.y.emplace_back(each * Units(of));
     }
     chart.series.push_back(ideal);
     chart.log_x = true;
@@ -236,17 +224,17 @@ Charts SweepCharts(const Records& cases) {
 }
 
 Charts StepCharts(const Records& cases, const Table& explained) {
-  const std::map<Cell, Record> steps = ByCase(explained);
+  const std::map<Cell, Records> steps = IndexBy(RecordsOf(explained), "case_id");
   Charts charts;
   for (Records family : GroupBy(Having(cases, steps, {"forward"}), {"workload"})) {
     Chart& chart = charts.emplace_back(
         Chart{"stacks", family.front().Text("workload"), "time of a step (ms)"});
     Limit(family, kMostBars, "first", chart);
     const Words names = CaseNames(family);
-    for (const char* part : {"input", "forward", "backward", "update", "communication"}) {
+    for (const std::string& part : kStepParts) {
       Series series{.name = part, .y = Row(names.begin(), names.end())};
       for (const Record& of : family) {
-        const Record& step = steps.at(of["case_id"]);
+        const Record& step = steps.at(of["case_id"]).front();
         series.x.emplace_back(1e3 * step.Number("step_s") * step.Number(part));
       }
       if (!Having(family, steps, {part}).empty()) chart.series.push_back(series);
@@ -256,11 +244,11 @@ Charts StepCharts(const Records& cases, const Table& explained) {
 }
 
 Charts RooflineCharts(const Records& cases, const Table& explained) {
-  const std::map<Cell, Record> steps = ByCase(explained);
+  const std::map<Cell, Records> steps = IndexBy(RecordsOf(explained), "case_id");
   std::map<std::pair<double, double>, Records> by_roof;
   for (const Record& of :
        Having(cases, steps, {"flops_per_byte", "peak_flops_per_s", "peak_bytes_per_s"})) {
-    const Record& step = steps.at(of["case_id"]);
+    const Record& step = steps.at(of["case_id"]).front();
     by_roof[{step.Number("peak_flops_per_s") / 1e9, step.Number("peak_bytes_per_s") / 1e9}]
         .push_back(of);
   }
@@ -283,7 +271,7 @@ Charts RooflineCharts(const Records& cases, const Table& explained) {
     for (size_t i = 0; i < under.size(); ++i) {
       if (few || i == 0)
         chart.series.push_back({.name = few ? names[i] : "cases", .is_loose = true});
-      const Record& step = steps.at(under[i]["case_id"]);
+      const Record& step = steps.at(under[i]["case_id"]).front();
       chart.series.back().x.push_back(step["flops_per_byte"]);
       chart.series.back().y.emplace_back(step.Number("flops_per_s") / 1e9);
       least = std::min(least, step.Number("flops_per_byte"));

@@ -32,8 +32,7 @@ Words Curves::RunIds() const {
 
 Charts Curves::Draw(const Table& rows, const std::vector<Quantity>& quantities,
                     const std::string& x_title) const {
-  std::map<std::string, Records> by_run;
-  for (const Record& row : RecordsOf(rows)) by_run[row.Text("run_id")].push_back(row);
+  std::map<Cell, Records> by_run = IndexBy(RecordsOf(rows), "run_id");
   Charts charts;
   for (const Family& family : families_) {
     for (const auto& [column, name, unit, scale] : quantities) {

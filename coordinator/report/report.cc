@@ -31,10 +31,6 @@ Words Shortened(Words sentences) {
   return sentences;
 }
 
-std::string Counted(size_t count, const std::string& noun) {
-  return FormatNumber(count) + " " + noun + (count == 1 ? "" : "s");
-}
-
 void AddTitles(const Material& material, Page& page) {
   const Records campaigns = RecordsOf(material.campaigns), cases = RecordsOf(material.compared);
   Words names, workloads;
@@ -61,17 +57,16 @@ void AddTitles(const Material& material, Page& page) {
 
 Part Failures(const Records& cases, std::vector<Section>& tables) {
   Part part{.title = "Failures"};
-  const Records unfinished =
-      Where(cases, [](const Record& of) { return of.Text("state") != "succeeded"; });
+  const Records unfinished = Unfinished(cases);
   if (unfinished.empty()) return part;
   part.tables.push_back(std::move(tables.back()));
   tables.pop_back();
+  const CaseIds ids(unfinished);
   for (const Records& alike : GroupBy(unfinished, {"detail"})) {
     if (alike[0]["detail"] == Cell()) continue;
     part.sentences.push_back(
-        Concat(ShortCaseId(alike[0].Text("case_id")),
-               alike.size() > 1 ? Concat(" and ", alike.size() - 1, " more") : "", ": ",
-               alike[0].Text("detail")));
+        Concat(ids.Of(alike[0]), alike.size() > 1 ? Concat(" and ", alike.size() - 1, " more") : "",
+               ": ", alike[0].Text("detail")));
   }
   part.sentences = Shortened(part.sentences);
   return part;
@@ -94,8 +89,7 @@ Part Environment(const Material& material) {
 
 Page ComposePage(const Material& material) {
   const Records cases = RecordsOf(material.compared);
-  const Records measured =
-      Where(cases, [](const Record& of) { return of.Number("samples_per_s") > 0; });
+  const Records measured = Measured(cases);
   Page page{.findings = Findings(material.compared, material.explained),
             .warnings = Shortened(material.warnings)};
   if (page.findings.empty())

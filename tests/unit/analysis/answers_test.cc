@@ -10,6 +10,7 @@
 #include "coordinator/analysis/recommendation.h"
 #include "coordinator/analysis/sweeps.h"
 #include "coordinator/analysis/warnings.h"
+#include "coordinator/analysis/wording.h"
 
 namespace trainbench::analysis {
 namespace {
@@ -169,6 +170,31 @@ TEST(SweepTest, FindsBestBatchCrossingAndLargestModel) {
           "gan (cuda): the best batch is 512, at 4,020 samples/s.",
           HasSubstr("the T4 overtakes the CPU at batch 512, where it is 4.00 times"),
           HasSubstr("has 1,234 parameters, at batch 512")));
+}
+
+TEST(SweepTest, SlideIsNoRivalOfAGpu) {
+  std::vector<Fields> rows;
+  for (const double batch : {8.0, 64.0}) {
+    for (Fields fields : {Fields{{"engine", "slide"}, {"samples_per_s", 9000.0}},
+                          Fields{{"engine", "libtorch"}, {"samples_per_s", 100.0}},
+                          Fields{{"device", "cuda"}, {"samples_per_s", 1000.0}}}) {
+      fields.insert({{"batch_per_rank", batch}, {"global_batch", batch}});
+      rows.push_back(fields);
+    }
+  }
+  EXPECT_THAT(SweepFindings(Rows(rows)), Contains(HasSubstr("is ahead of the CPU")));
+}
+
+TEST(FindingsTest, NamesCasesOfSeveralCampaignsInFull) {
+  const Table cases = Rows({{{"device", "cuda"}, {"samples_per_s", 100.0}},
+                            {{"campaign_id", "y"}, {"case_id", "y-c1"}, {"samples_per_s", 100.0}}});
+  EXPECT_THAT(GpusWithoutGain(RecordsOf(cases)).at("x-c1"), HasSubstr("the CPU of y-c1"));
+}
+
+TEST(WordingTest, HeadingsAreThoseOfAComparison) {
+  EXPECT_EQ(Heading("samples_per_s"), "samples/s");
+  EXPECT_EQ(Heading("node_count"), "nodes");
+  EXPECT_EQ(Heading("test_accuracy"), "test accuracy");
 }
 
 TEST(WarningsTest, WarnsOnlyWithCause) {
