@@ -4,6 +4,7 @@
 
 #include "common/core/error.h"
 #include "common/core/text.h"
+#include "coordinator/analysis/wording.h"
 #include "coordinator/cli/campaign_file.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/scheduler/builtins.h"
@@ -12,11 +13,7 @@
 namespace trainbench::cli {
 namespace {
 
-std::string SettingsText(const catalog::Settings& settings) {
-  std::vector<std::string> parts;
-  for (const auto& [key, value] : settings) parts.push_back(key + "=" + value);
-  return Join(parts, " ");
-}
+using analysis::ParametersText;
 
 int List(const Invocation& invocation) {
   Table table{{"workload", "param_count", "macs_per_sample", "batch", "summary"}};
@@ -40,10 +37,15 @@ int Show(const Invocation& invocation, const std::string& target) {
   if (studies::IsStudy(target))
     throw InputError(target + " is a study",
                      "see its cases with `trainbench run " + target + " --dry-run`");
+  Table table{{"network", "name", "layer", "shape", "param_count", "macs"}};
+  const bool as_source = invocation.format == "yaml" || invocation.format == "model";
   if (scheduler::IsBuiltIn(target)) {
-    const std::string parameters = SettingsText(scheduler::BuiltInParameters(target));
-    std::cout << target << " has no layers."
-              << (parameters.empty() ? "" : " Parameters for --set: ") << parameters << '\n';
+    const bool for_machines = !as_source && invocation.ForMachines();
+    if (for_machines) invocation.Print(table);
+    const std::string parameters = ParametersText(scheduler::BuiltInParameters(target));
+    (for_machines ? std::cerr : std::cout)
+        << target << " has no layers." << (parameters.empty() ? "" : " Parameters for --set: ")
+        << parameters << '\n';
     return 0;
   }
   const catalog::Description description = FindDescription(target);
@@ -54,24 +56,23 @@ int Show(const Invocation& invocation, const std::string& target) {
     settings[key] = list.values(0);
   }
   const model::Model model = catalog::Lower(description, settings);
-  if (invocation.format == "yaml" || invocation.format == "model") {
+  if (as_source) {
     std::cout << (invocation.format == "yaml" ? description.yaml : model::ToJson(model) + '\n');
     return 0;
   }
-  Table table{{"network", "name", "layer", "shape", "param_count", "macs"}};
   for (const model::LayerRow& row : model::LayerRows(model)) {
     table.rows.push_back({model.networks.size() > 1 ? row.network : Cell(), row.name, row.type,
                           model::ShapeText(row.shape), row.parameters, row.macs});
   }
   if (invocation.ForMachines()) return invocation.Print(table), 0;
   std::cout << EscapeForTerminal(target + ": " + model.summary) << "\n\n";
-  invocation.Print(table.WithoutEmptyColumns());
+  invocation.Print(table);
   std::cout << '\n'
             << FormatNumber(model::ParameterCount(model)) << " parameters, "
             << FormatNumber(model::MacsPerSample(model, "train"))
             << " forward multiply-adds for each sample, batch " << model.batch << '\n';
   if (const catalog::Settings defaults = catalog::Parameters(description); !defaults.empty()) {
-    std::cout << "Parameters for --set: " << EscapeForTerminal(SettingsText(defaults)) << '\n';
+    std::cout << "Parameters for --set: " << EscapeForTerminal(ParametersText(defaults)) << '\n';
   }
   return 0;
 }
@@ -87,7 +88,7 @@ void DeclareCatalogCommands(Options app, Invocation& invocation) {
   Options show = invocation.Command(app, "show", "Print a workload's layers and counts",
                                     [&invocation, target] { return Show(invocation, *target); });
   show.Text("workload", "NAME|FILE", *target, "A workload, or a description of your own", true);
-  show.List("--set", "KEY=VALUE", invocation.words, "A parameter of the workload");
+  show.List("--set", "KEY=VALUE", invocation.words, "A parameter of the workload; may be repeated");
   show.Text("--format", "FORMAT", invocation.format,
             "table (default), json, csv or markdown; yaml for the description; model for the "
             "operator list");

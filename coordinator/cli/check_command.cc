@@ -8,6 +8,7 @@
 #include "common/core/text.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/expectations.h"
+#include "coordinator/cli/output.h"
 #include "coordinator/cli/progress.h"
 #include "coordinator/cli/quantities.h"
 #include "coordinator/cli/run_options.h"
@@ -36,8 +37,6 @@ struct CheckArguments {
   // Agents wait between the campaigns; the later ones take up to three times the first.
   SlurmOptions slurm{.each_node = true, .work_factor = 4, .default_idle_s = 60};
 };
-
-void Say(const std::string& line) { std::cerr << EscapeForTerminal(line) + '\n'; }
 
 class Check {
  public:
@@ -73,7 +72,7 @@ class Check {
     const std::string trial =
         suspects.empty() || interrupted_ ? "" : Repeat("check of suspects", kFurtherRuns, suspects);
     checkup.Conclude(trial, client_.Query(store::Readings()));
-    Release();
+    for (const std::string& id : campaigns_) ReleaseJobs(client_, id);
     return Print(checkup);
   }
 
@@ -127,10 +126,15 @@ class Check {
     request.mutable_sweeps()->Add(sweeps.begin(), sweeps.end());
     request = scheduler::Completed(request);
     Words gone;
-    const std::set<std::string> up =
-        on_slurm_ && !nodes.empty() ? NodesUp() : std::set<std::string>();
-    for (const std::string& node : on_slurm_ ? nodes : up) {
-      up.contains(node) ? void(*request.add_jobs() = jobs_.at(node)) : gone.push_back(node);
+    if (on_slurm_ && !nodes.empty()) {
+      const std::set<std::string> up = NodesUp();
+      for (const std::string& node : nodes) {
+        if (up.contains(node)) {
+          *request.add_jobs() = jobs_.at(node);
+        } else {
+          gone.push_back(node);
+        }
+      }
     }
     if (!on_slurm_) {
       SubmitWithoutJobs(client_, request);
@@ -178,8 +182,7 @@ class Check {
           std::ranges::max(of_node, {}, [](const Record& a) { return a["joined_at"]; });
       if (latest.Text("state") == "left" && !took_part.contains(latest.Text("agent"))) continue;
       known.insert(latest.Text("node"));
-      Row& row = nodes.rows.emplace_back();
-      for (const std::string& column : agents.columns) row.push_back(latest[column]);
+      nodes.rows.push_back(latest.Cells(agents.columns));
     }
     if (heating_s_ > 0 && std::ranges::none_of(RecordsOf(nodes), [](const Record& of) {
           return of.Number("gpu_count") > 0;
@@ -206,24 +209,20 @@ class Check {
   std::set<std::string> AskedFor() const {
     if (!on_slurm_) return {named_.begin(), named_.end()};
     const Words listed = slurm_.nodelist.empty() ? Words() : slurm::ExpandHostList(slurm_.nodelist);
-    const Words partitions = Split(Join(slurm_.partitions, ","), ',');
+    const Words partitions = slurm_.PartitionNames();
     std::set<std::string> nodes;
     for (const slurm::Node& node : slurm::ReadNodes()) {
       const auto names_it = [&](const std::string& word) {
-        const Words parts = Split(Trim(word), ':');
+        const Words parts = Split(word, ':');
         return parts[0] == node.partition && (parts.size() == 1 || node.gpus.contains(parts[1]));
       };
       if ((listed.empty() || std::ranges::count(listed, node.name) > 0) &&
-          (slurm_.partitions.empty() || std::ranges::any_of(partitions, names_it))) {
+          (partitions.empty() || std::ranges::any_of(partitions, names_it))) {
         nodes.insert(node.name);
       }
     }
     for (const auto& [node, job] : jobs_) nodes.insert(node);
     return nodes;
-  }
-
-  void Release() {
-    for (const std::string& id : campaigns_) ReleaseJobs(client_, id);
   }
 
   int Print(const Checkup& checkup) const {
@@ -235,9 +234,8 @@ class Check {
       hidden =
           std::erase_if(shown.rows, [&](const Row& row) { return row[verdict] == Cell("ok"); });
     }
-    if (invocation_.ForMachines() || !shown.rows.empty())
-      invocation_.Print(invocation_.ForMachines() ? shown : shown.WithoutEmptyColumns());
-    std::ostream& out = invocation_.ForMachines() ? std::cerr : std::cout << '\n';
+    if (invocation_.ForMachines() || !shown.rows.empty()) invocation_.Print(shown);
+    std::ostream& out = invocation_.BelowTable();
     if (hidden > 0) out << hidden << " tests are ok and not shown; --format csv has all.\n";
     const std::set<std::string> bad = checkup.Bad(), untested = checkup.Untested();
     const auto list = [&](const char* label, const Words& nodes) {
@@ -271,15 +269,13 @@ class Check {
 
 void DeclareCheck(Options app, Invocation& invocation) {
   const auto arguments = std::make_shared<CheckArguments>();
-  Options check = invocation.TableCommand(app, "check", "Find slow or wrong nodes, GPUs and links",
-                                          [&invocation, arguments] {
-                                            invocation.Format();
-                                            return Check(invocation, *arguments).Run();
-                                          });
+  Options check = invocation.TableCommand(
+      app, "check", "Find slow or wrong nodes, GPUs and links",
+      [&invocation, arguments] { return Check(invocation, *arguments).Run(); });
   check.Text("--expect", "FILE", arguments->expect, "GPU counts and rates that nodes should reach");
   check.Text("--duration", "TIME", arguments->duration,
              "Load all GPUs this long in each run, to heat them");
-  check.Text("--seconds", "S", arguments->seconds, "Length of each test (default: 1)");
+  check.Text("--seconds", "TIME", arguments->seconds, "Length of each test (default: 1)");
   check.Text("--suspect", "PERCENT", arguments->suspect,
              "So far below its kind is a suspect (default: 10%)");
   check.Text("--mads", "N", arguments->mads, "And so many scaled MADs (default: 3.5)");

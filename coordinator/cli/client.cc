@@ -13,6 +13,8 @@
 #include "coordinator/server/inbox.h"
 #include "coordinator/server/local_context.h"
 #include "coordinator/store/database.h"
+#include "coordinator/store/queries.h"
+#include "coordinator/store/transfer.h"
 
 namespace trainbench::cli {
 namespace {
@@ -196,6 +198,44 @@ void Client::Watch(const std::string& campaign_id,
     Reach([&](Remote& remote) { remote.Watch(campaign_id, update); }, alone);
     if (stored && update(*stored)) SleepSeconds(1);
   }
+}
+
+void Client::Export(const fs::path& file) {
+  if (fs::exists(fs::symlink_status(file))) {
+    throw InputError(file.string() + " exists", "remove it, or choose another name");
+  }
+  Query(store::FindCampaigns(""));  // It says when there is nothing to export.
+  store::ScratchFile copy(fs::absolute(file).parent_path());
+  const auto direct = [&] {
+    copy.Clear();
+    store::Snapshot(store::ResultsFile(home_), copy);
+  };
+  const auto alone = [&] {
+    ChangeAlone([](server::Dispatcher&) {});
+    direct();
+  };
+  IsReadOnly() ? direct() : Reach([&](Remote& remote) { remote.Export(copy); }, alone);
+  copy.MoveTo(file);
+}
+
+std::string Client::Import(const fs::path& file, const std::string& site) {
+  if (!fs::is_regular_file(file)) {
+    throw InputError("there is no file " + file.string(), "make one with `trainbench export`");
+  }
+  const store::ScratchFile copy(fs::temp_directory_path());
+  try {
+    store::Snapshot(file, copy);
+  } catch (const Error& error) {
+    throw InputError(error.what(), "");
+  }
+  store::PrepareImport(copy, site);
+  store::Store::Merged merged;
+  const auto live = [&](Remote& remote) {
+    std::tie(merged.added, merged.known) = remote.Import(copy, site);
+  };
+  Reach(live, [&] { ChangeAlone([&](auto& to) { merged = to.Import(copy.Path(), site); }); });
+  return Concat("imported ", merged.added, merged.added == 1 ? " run; " : " runs; ", merged.known,
+                merged.known == 1 ? " was" : " were", " here already");
 }
 
 }  // namespace trainbench::cli

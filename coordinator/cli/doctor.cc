@@ -9,6 +9,7 @@
 #include "common/core/text.h"
 #include "common/core/version.h"
 #include "common/rpc/json.h"
+#include "coordinator/analysis/record.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/remote.h"
 #include "coordinator/server/home_lock.h"
@@ -55,7 +56,7 @@ class Doctor {
   }
 
   void Add(const char* status, const std::string& finding, const std::string& remedy = "") {
-    findings_.rows.push_back({current_, status, finding, remedy.empty() ? Cell() : Cell(remedy)});
+    findings_.rows.push_back({current_, status, finding, analysis::TextOrNull(remedy)});
   }
 
   void CheckWorker() {
@@ -96,8 +97,7 @@ class Doctor {
     if (!node.gpu_problem().empty()) {
       Add("problem", "a GPU cannot be used: " + node.gpu_problem(),
           "install NVIDIA's driver or restart after its update, until nvidia-smi lists the GPU, "
-          "and "
-          "check CUDA_VISIBLE_DEVICES");
+          "and check CUDA_VISIBLE_DEVICES");
     }
   }
 
@@ -165,8 +165,7 @@ class Doctor {
     } catch (const Unreachable& error) {
       Add("problem", error.what(),
           "check that it runs and that no firewall closes its port. It must --advertise a name "
-          "that "
-          "resolves here; after any change, copy connection.json again");
+          "that resolves here; after any change, copy connection.json again");
     }
     if ((fs::status(file).permissions() & (fs::perms::group_read | fs::perms::others_read)) !=
         fs::perms::none) {
@@ -259,7 +258,7 @@ void DeclareDoctor(Options app, Invocation& invocation) {
   Options doctor =
       invocation.TableCommand(app, "doctor", "Test this installation, and say how to mend it",
                               [&invocation, worker] { return Examine(invocation, *worker); });
-  doctor.Text("--cache", "DIR", invocation.place.cache, "Where decoded data is kept");
+  invocation.TakeCache(doctor);
   doctor.Text("--worker", "FILE", *worker, "Another build of trainbench-worker");
   doctor.Examples({"trainbench doctor", "srun --partition gpu --gres gpu:1 trainbench doctor",
                    "trainbench doctor --connect connection.json"});

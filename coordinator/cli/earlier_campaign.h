@@ -16,7 +16,7 @@ v1::CampaignRequest RequestLike(Client& client, const std::string& word, const C
 // "PARTITION" or "PARTITION:GPU_TYPE" for each of its jobs, as --slurm takes them.
 std::vector<std::string> PartitionsOf(const v1::CampaignRequest& request);
 
-// A command for each sweep of a stored request, which works in any home.
-std::vector<std::string> CommandsOf(const std::string& request_json);
+// From the column `request` of store::Requests. Throws Error if it is damaged.
+v1::CampaignRequest StoredRequest(const std::string& json);
 
 }  // namespace trainbench::cli

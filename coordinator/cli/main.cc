@@ -11,28 +11,6 @@
 #include "coordinator/cli/slurm_watch.h"
 
 namespace trainbench::cli {
-
-Options Invocation::Command(Options app, const std::string& name, const std::string& summary,
-                            std::function<int()> run) {
-  Options command = app.Command(name, summary, [this, run = std::move(run)] { action = run; });
-  command.Text("--home", "DIR", place.home, "Where results are kept (default: TRAINBENCH_HOME)");
-  command.Text("--connect", "FILE", place.connect, "A copy of a coordinator's connection.json");
-  return command;
-}
-
-Options Invocation::TableCommand(Options app, const std::string& name, const std::string& summary,
-                                 std::function<int()> run) {
-  Options command = Command(app, name, summary, std::move(run));
-  command.Text("--format", "FORMAT", format, "table (default), json, csv or markdown");
-  return command;
-}
-
-bool Invocation::ForMachines() const {
-  return Format() == TableFormat::kJson || Format() == TableFormat::kCsv;
-}
-
-void Invocation::Print(const Table& table) const { std::cout << Render(table, Format()); }
-
 namespace {
 
 // The data program has the decoders, and so the whole of `trainbench data`.
@@ -45,11 +23,13 @@ int ExecuteDataProgram(char** argv) {
 }
 
 void Declare(Options app, Invocation& invocation) {
-  app.Text("--home", "DIR", invocation.place.home, "As on each command");
-  app.Text("--connect", "FILE", invocation.place.connect, "As on each command");
+  invocation.TakePlace(app);
   DeclareRunCommands(app, invocation);
   DeclareReadCommands(app, invocation);
-  DeclareAnswerCommands(app, invocation);
+  DeclareCompare(app, invocation);
+  DeclareExplain(app, invocation);
+  DeclareRecommend(app, invocation);
+  DeclareReport(app, invocation);
   DeclareCheck(app, invocation);
   DeclareTransferCommands(app, invocation);
   DeclareCatalogCommands(app, invocation);
@@ -81,7 +61,7 @@ int main(int argc, char** argv) {
   }
   Invocation invocation;
   // The parser must not see a script's arguments. They follow the targets, from "--" on.
-  std::vector<std::string> for_script;
+  trainbench::Words for_script;
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
   const auto submits = [](std::string_view word) { return word == "run" || word == "submit"; };
   if (dashes != argv + argc && std::any_of(argv, dashes, submits)) {

@@ -20,6 +20,7 @@ namespace trainbench::cli {
 namespace {
 
 using analysis::RateText;
+using analysis::Record;
 
 volatile std::sig_atomic_t interrupted = 0;
 
@@ -31,20 +32,20 @@ void CatchInterrupt() {
   sigaction(SIGINT, &action, nullptr);
 }
 
-std::string EndedLine(const Table& runs, const Row& run) {
-  const auto text = [&](const char* column) { return TextOf(runs.At(run, column)); };
-  std::string line = text("workload");
-  if (!text("node").empty()) {
-    line += fmt::format(" on {} ({}, threads {}", text("node"), text("device"), text("threads"));
-    if (text("ranks") != "1") line += ", " + text("ranks") + " ranks";
-    if (!text("tuning").empty()) line += ", " + text("tuning");
+std::string EndedLine(const Record& run) {
+  std::string line = run.Text("workload");
+  if (!run.Text("node").empty()) {
+    line += fmt::format(" on {} ({}, threads {}", run.Text("node"), run.Text("device"),
+                        run.Text("threads"));
+    if (run.Text("ranks") != "1") line += ", " + run.Text("ranks") + " ranks";
+    if (!run.Text("tuning").empty()) line += ", " + run.Text("tuning");
     line += ")";
   }
-  if (const auto rate = NumberOf(runs.At(run, "samples_per_s"))) {
-    return line + ": " + RateText(text("workload"), *rate);
+  if (const auto rate = run.Find("samples_per_s")) {
+    return line + ": " + RateText(run.Text("workload"), *rate);
   }
-  line += ": " + text("state");
-  return text("state") == "failed" ? line + " (" + text("reason") + ")" : line;
+  line += ": " + run.Text("state");
+  return run.Text("state") == "failed" ? line + " (" + run.Text("reason") + ")" : line;
 }
 
 std::string BarLine(const v1::WatchResponse& progress) {
@@ -116,12 +117,11 @@ bool Follow(Client& client, const std::string& campaign_id) {
   client.Watch(campaign_id, [&](const v1::WatchResponse& progress) {
     if (progress.ended_runs() > shown) {
       const Table runs = client.Query(store::EndedRuns(campaign_id, shown));
-      for (const Row& run : runs.rows) {
+      for (const Record& run : analysis::RecordsOf(runs)) {
         ++shown;
-        if (TextOf(runs.At(run, "state")) == "cancelled") continue;
+        if (run.Text("state") == "cancelled") continue;
         display.Line(fmt::format("[{}/{}] {}", shown,
-                                 std::max<size_t>(shown, progress.planned_runs()),
-                                 EndedLine(runs, run)));
+                                 std::max<size_t>(shown, progress.planned_runs()), EndedLine(run)));
       }
     }
     ended = progress.state() != "open";

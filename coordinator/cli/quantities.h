@@ -1,9 +1,14 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 // Numbers as people type them. `what` names the option or key, for the InputError that each throws.
 namespace trainbench::cli {
+
+// A whole number. `other` is a word that the option also takes, for the error to mention.
+uint32_t ParseCount(const std::string& what, const std::string& text, uint32_t least = 1,
+                    const std::string& other = "");
 
 // Above 0: "90", "1.5e6", "115M", "2.6 T". The prefixes are decimal.
 double ParseAmount(const std::string& what, const std::string& text);
@@ -13,5 +18,8 @@ double ParseSeconds(const std::string& what, const std::string& text);
 
 // "5%" as 0.05, from 0 to below 1. A bare number is refused, since it could mean either.
 double ParseShare(const std::string& what, const std::string& text);
+
+// Above 0 and up to 1: "0.88", "88%".
+double ParseAccuracy(const std::string& what, const std::string& text);
 
 }  // namespace trainbench::cli

@@ -1,30 +1,23 @@
 // status, logs, agents, results and sql.
-#include <algorithm>
 #include <iostream>
 #include <memory>
 
-#include "common/core/error.h"
 #include "common/core/text.h"
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/slurm_jobs.h"
+#include "coordinator/cli/output.h"
 #include "coordinator/store/queries.h"
 
 namespace trainbench::cli {
 namespace {
 
-void PrintBrief(const Invocation& invocation, const Table& table, const Words& columns) {
-  invocation.Print(invocation.ForMachines() ? table : table.Select(columns).WithoutEmptyColumns());
-}
-
 int Status(const Invocation& invocation) {
   constexpr int kLatest = 10;
   Client client(invocation.place);
   if (invocation.words.empty()) {
-    const Table campaigns = client.Query(store::CampaignOverview(invocation.all ? -1 : kLatest));
-    PrintBrief(invocation, campaigns, campaigns.columns);
+    invocation.Print(client.Query(store::CampaignOverview(invocation.all ? -1 : kLatest)));
   } else {
-    PrintBrief(
-        invocation, client.Query(store::Results(ChosenCampaigns(invocation, client))),
+    invocation.Print(
+        client.Query(store::Results(invocation.Campaigns(client))),
         {"run_id", "workload", "node", "device", "threads", "repeat", "state", "reason", "detail"});
   }
   if (!client.Live()) std::cerr << "no coordinator is running\n";
@@ -39,7 +32,7 @@ int Logs(const Invocation& invocation, const std::string& word) {
   for (const Row& run : runs.rows) {
     const std::string id = TextOf(runs.At(run, "run_id"));
     const auto print = [&](const std::string& source, const std::string& text) {
-      std::cout << id << source << ": " << EscapeForTerminal(text, /*multiline=*/true) << '\n';
+      Say(std::cout, Concat(id, source, ": ", text));
       any = true;
     };
     if (runs.At(run, "started_at") != Cell()) {
@@ -61,57 +54,28 @@ int Agents(const Invocation& invocation) {
     Cell& state = agent[agents.Index("state")];
     if (!client.Live() && TextOf(state) == "up") state = "unknown";
   }
-  PrintBrief(invocation, agents,
-             {"agent", "state", "run_id", "host", "hardware", "partition", "job_id", "tags",
-              "driver_version", "framework_version", "frameworks", "problem"});
+  invocation.Print(agents,
+                   {"agent", "state", "run_id", "host", "hardware", "partition", "job_id", "tags",
+                    "driver_version", "framework_version", "frameworks", "problem"});
   return 0;
 }
 
 int Results(const Invocation& invocation) {
   Client client(invocation.place);
-  PrintBrief(
-      invocation, client.Query(store::Results(ChosenCampaigns(invocation, client))),
+  invocation.Print(
+      client.Query(store::Results(invocation.Campaigns(client))),
       {"run_id", "workload", "data", "node", "device", "tuning", "precision", "threads", "ranks",
        "global_batch", "state", "reason", "samples_per_s", "train_s", "test_accuracy"});
   return 0;
 }
 
 int Sql(const Invocation& invocation, const std::string& sql) {
-  invocation.Format();
-  invocation.Print(Client(invocation.place).Query({sql}));
+  // The columns are the user's own, so they stay as they are.
+  std::cout << Render(Client(invocation.place).Query({sql}), invocation.Format());
   return 0;
 }
 
 }  // namespace
-
-Words ChosenCampaigns(const Invocation& invocation, Client& client) {
-  invocation.Format();
-  if (invocation.all && !invocation.words.empty()) {
-    throw InputError("--all excludes naming campaigns", "leave one of them out");
-  }
-  Words ids;
-  if (invocation.all) return ids;
-  for (const std::string& word : invocation.words.empty() ? Words{""} : invocation.words) {
-    const std::string id = FindCampaign(client, word);
-    if (std::ranges::count(ids, id) == 0) ids.push_back(id);
-  }
-  return ids;
-}
-
-void TakeCampaigns(Options command, Invocation& invocation) {
-  command.List("campaign", "CAMPAIGN", invocation.words,
-               "Ids, their starts, or names (default: the latest)");
-  command.Flag("--all", invocation.all, "Every campaign");
-}
-
-std::string FindCampaign(Client& client, const std::string& word) {
-  const Table found = client.Query(store::FindCampaigns(word));
-  if (found.rows.size() == 1) return TextOf(found.rows[0][0]);
-  if (word.empty()) throw InputError("there is no campaign yet", "start with `trainbench run`");
-  throw InputError(
-      (found.rows.empty() ? "no campaign matches '" : "several campaigns match '") + word + "'",
-      "see `trainbench status`");
-}
 
 void DeclareReadCommands(Options app, Invocation& invocation) {
   const auto word = std::make_shared<std::string>();
@@ -136,7 +100,7 @@ void DeclareReadCommands(Options app, Invocation& invocation) {
   Options results =
       invocation.TableCommand(app, "results", "List runs; JSON and CSV have every column",
                               [&invocation] { return Results(invocation); });
-  TakeCampaigns(results, invocation);
+  invocation.TakeCampaigns(results);
   results.Examples({"trainbench results --all --format csv > results.csv"});
 
   Options sql = invocation.TableCommand(app, "sql", "Query the results; nothing can be changed",

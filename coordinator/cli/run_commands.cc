@@ -6,9 +6,13 @@
 #include "common/core/error.h"
 #include "common/core/files.h"
 #include "common/core/text.h"
+#include "common/rpc/connection.h"
+#include "coordinator/analysis/wording.h"
+#include "coordinator/cli/answers.h"
 #include "coordinator/cli/campaign_file.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/earlier_campaign.h"
+#include "coordinator/cli/output.h"
 #include "coordinator/cli/progress.h"
 #include "coordinator/cli/scripts.h"
 #include "coordinator/cli/slurm_jobs.h"
@@ -19,6 +23,8 @@
 
 namespace trainbench::cli {
 namespace {
+
+using namespace analysis;
 
 struct RunArguments {
   Choices values;
@@ -41,20 +47,17 @@ Table SettingsTable(const std::vector<scheduler::Setting>& settings, const Cell&
   Table table{{"workload", "set", "data", "limit", "task", "on", "device", "engine", "tuning",
                "precision", "threads", "nodes", "ranks", "global_batch", "length", "seed",
                "repeat"}};
-  const auto text = [](const std::string& value) { return value.empty() ? Cell() : Cell(value); };
   for (const auto& [spec, on, each, per_gpu, fixed_batch] : settings) {
-    std::vector<std::string> set;
-    for (const auto& [key, value] : spec.settings()) set.push_back(key + "=" + value);
-    std::ranges::sort(set);
+    const std::map<std::string, std::string> set(spec.settings().begin(), spec.settings().end());
     const v1::ModelWork& work = spec.model();
     const auto number = [](int64_t value, const Cell& zero) { return value == 0 ? zero : value; };
     table.rows.push_back(
-        {spec.workload(), text(Join(set, " ")), text(work.data().source()),
-         number(work.data().limit(), {}), text(work.task()),
-         text(std::string(Trim((each ? "each " : "") + on))),
-         spec.device().empty() ? "all" : spec.device(), text(spec.engine()), text(spec.tuning()),
-         text(spec.precision()), number(spec.threads(), "all"), int64_t{spec.nodes()},
-         per_gpu ? Cell("all") : int64_t{scheduler::RankCount(spec)},
+        {spec.workload(), TextOrNull(ParametersText(set)), TextOrNull(work.data().source()),
+         number(work.data().limit(), {}), TextOrNull(work.task()),
+         TextOrNull(std::string(Trim((each ? "each " : "") + on))),
+         spec.device().empty() ? "all" : spec.device(), TextOrNull(spec.engine()),
+         TextOrNull(spec.tuning()), TextOrNull(spec.precision()), number(spec.threads(), "all"),
+         int64_t{spec.nodes()}, per_gpu ? Cell("all") : int64_t{scheduler::RankCount(spec)},
          work.max_batch() ? "max" : number(work.global_batch() + spec.script().global_batch(), {}),
          store::LengthText(spec.length()), number(spec.seed(), int64_t{0}), repeat});
   }
@@ -64,7 +67,7 @@ Table SettingsTable(const std::vector<scheduler::Setting>& settings, const Cell&
 // Agents of a running coordinator may see files that this machine does not.
 void CheckLocalData(const Invocation& invocation, const v1::CampaignRequest& request) {
   if (!invocation.place.connect.empty() ||
-      std::filesystem::exists(HomeDirectory(invocation.place.home) / "connection.json")) {
+      std::filesystem::exists(ConnectionFile(HomeDirectory(invocation.place.home)))) {
     return;
   }
   for (const v1::Sweep& sweep : request.sweeps()) {
@@ -80,28 +83,24 @@ void CheckLocalData(const Invocation& invocation, const v1::CampaignRequest& req
 
 void WarnOfUnusableGpus(Client& client, const std::string& campaign_id) {
   const Table cases = client.Query(store::Cases({campaign_id}));
-  const auto names_it = [&](const Row& row) {
-    return TextOf(cases.At(row, "reason")) == "no_agent";
-  };
-  if (std::ranges::any_of(cases.rows, names_it)) return;
+  if (!Where(RecordsOf(cases), "reason", "no_agent").empty()) return;  // Its failure says so.
   const Table agents = client.Query(store::Agents(false));
-  for (const Row& agent : agents.rows) {
-    const std::string problem = TextOf(agents.At(agent, "problem"));
-    if (problem.empty() || TextOf(agents.At(agent, "state")) != "up") continue;
-    std::cerr << EscapeForTerminal("warning: " + TextOf(agents.At(agent, "agent")) + ": " + problem)
-              << '\n';
+  for (const Record& agent : Where(RecordsOf(agents), "state", "up")) {
+    const std::string problem = agent.Text("problem");
+    if (!problem.empty())
+      Say("warning: " + agent.Text("agent") + ": " + EscapeForTerminal(problem));
   }
 }
 
 int ExitStatus(Client& client, const std::string& campaign_id) {
   const Table cases = client.Query(store::Cases({campaign_id}));
-  const auto is_result = [&](const Row& row) {
-    return TextOf(cases.At(row, "state")) == "succeeded" ||
-           (cases.rows.size() > 1 && TextOf(cases.At(row, "reason")) == "out_of_memory");
+  const auto is_result = [&](const Record& of) {
+    return of.Text("state") == "succeeded" ||
+           (cases.rows.size() > 1 && of.Text("reason") == "out_of_memory");
   };
   const bool cancelled = !client.Query(store::IfCancelled(campaign_id)).rows.empty();
   if (cancelled) std::cerr << "trainbench: campaign " << campaign_id << " was cancelled\n";
-  return !cancelled && std::ranges::all_of(cases.rows, is_result) ? 0 : 1;
+  return !cancelled && std::ranges::all_of(RecordsOf(cases), is_result) ? 0 : 1;
 }
 
 int PrintOutcome(const Invocation& invocation, Client& client, const std::string& campaign_id) {
@@ -111,14 +110,14 @@ int PrintOutcome(const Invocation& invocation, Client& client, const std::string
     invocation.Print(client.Query(store::Results({campaign_id})));
     PrintProblems(client, {campaign_id});
   } else {
-    PrintComparison(client, {campaign_id}, invocation.Format());
+    PrintComparison(invocation, client, {campaign_id});
   }
   return ExitStatus(client, campaign_id);
 }
 
 v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& arguments) {
   const auto dashes = std::ranges::find(invocation.words, "--");
-  const std::vector<std::string> targets(invocation.words.begin(), dashes);
+  const Words targets(invocation.words.begin(), dashes);
   if (arguments.like.empty() == targets.empty()) {
     throw InputError("name either what to run or --like CAMPAIGN",
                      "see `trainbench list` for the workloads");
@@ -143,7 +142,6 @@ v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& argume
 }
 
 int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
-  invocation.Format();
   v1::CampaignRequest request = RequestOf(invocation, arguments);
   request.set_id(RandomHex(12));
   request = scheduler::Completed(request);
@@ -154,9 +152,8 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
     return 0;
   }
   if (arguments.dry_run) {
-    const Table table =
-        SettingsTable(settings, request.auto_repeat() ? Cell("auto") : int64_t{request.repeat()});
-    invocation.Print(invocation.ForMachines() ? table : table.WithoutEmptyColumns());
+    invocation.Print(
+        SettingsTable(settings, request.auto_repeat() ? Cell("auto") : int64_t{request.repeat()}));
     return 0;
   }
   if (!on_slurm) CheckLocalData(invocation, request);
@@ -178,7 +175,6 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
 }
 
 int Watch(const Invocation& invocation, const std::string& word) {
-  invocation.Format();
   Client client(invocation.place);
   const std::string id = FindCampaign(client, word);
   if (Follow(client, id)) return PrintOutcome(invocation, client, id);
@@ -188,9 +184,7 @@ int Watch(const Invocation& invocation, const std::string& word) {
 
 int Cancel(const Invocation& invocation) {
   Client client(invocation.place);
-  for (const std::string& word :
-       invocation.words.empty() ? std::vector<std::string>{""} : invocation.words) {
-    const std::string id = FindCampaign(client, word);
+  for (const std::string& id : invocation.Campaigns(client)) {
     const bool cancelled = client.Cancel(id);
     ReleaseJobs(client, id);
     std::cout << "campaign " << id << (cancelled ? " is cancelled\n" : " had already ended\n");
@@ -206,7 +200,7 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
   });
   command.List("target", "TARGET", invocation.words,
                "Workloads, descriptions of models, Python scripts, or campaign files");
-  command.Text("--like", "CAMPAIGN", arguments->like,
+  command.Text("--like", "CAMPAIGN|CASE", arguments->like,
                "Instead, repeat a campaign or a case; other options change it");
   for (const RunOption& option : RunOptions()) {
     const std::string flag = Concat("--", option.name);
@@ -216,8 +210,8 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
   }
   arguments->slurm.Declare(command);
   command.Flag("--dry-run", arguments->dry_run,
-               "List the cases, or with --slurm the batch scripts");
-  command.Text("--cache", "DIR", invocation.place.cache, "Where a local agent keeps decoded data");
+               "Print the cases, or with --slurm the batch scripts, and submit nothing");
+  invocation.TakeCache(command);
   const std::string start = "trainbench " + name;
   command.Examples({"Lists such as --threads 1,2 are crossed.",
                     start + " cnn-mnist --data fashion-mnist --epochs 1 --threads 1,2",
@@ -243,7 +237,8 @@ void DeclareRunCommands(Options app, Invocation& invocation) {
 
   Options cancel = invocation.Command(app, "cancel", "End campaigns; finished runs are kept",
                                       [&invocation] { return Cancel(invocation); });
-  cancel.List("campaign", "CAMPAIGN", invocation.words, "Default: the latest");
+  cancel.List("campaign", "CAMPAIGN", invocation.words,
+              "Ids, their starts, or names (default: the latest)");
   cancel.Examples({"trainbench cancel 3f9a"});
 }
 

@@ -1,12 +1,12 @@
 #include "coordinator/cli/run_options.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "common/core/error.h"
 #include "common/core/random.h"
 #include "common/core/text.h"
+#include "coordinator/cli/quantities.h"
 
 namespace trainbench::cli {
 namespace {
@@ -47,23 +47,12 @@ std::string Single(const Choices& choices, const std::string& name) {
   return words.empty() ? "" : ValidUtf8(words.front());
 }
 
-template <typename Number = uint32_t>
-Number Positive(const std::string& name, const std::string& word, const char* other = "") {
-  const auto number = ParseNumber<Number>(word);
-  if (!number || !(*number > 0) || !std::isfinite(*number)) {
-    throw InputError(
-        "--" + name + " cannot be '" + word + "'",
-        Concat("give a ", std::is_integral_v<Number> ? "whole " : "", "number above 0", other));
-  }
-  return *number;
-}
-
 void AddLengths(const Choices& choices, v1::Sweep& sweep) {
   for (const std::string& word : List(choices, "seconds")) {
-    sweep.add_lengths()->set_seconds(Positive<double>("seconds", word));
+    sweep.add_lengths()->set_seconds(ParseSeconds("--seconds", word));
   }
   for (const std::string& word : List(choices, "steps")) {
-    sweep.add_lengths()->set_steps(Positive("steps", word));
+    sweep.add_lengths()->set_steps(ParseCount("--steps", word));
   }
   const Words epochs = List(choices, "epochs");
   const Words accuracies = List(choices, "until-accuracy");
@@ -78,9 +67,8 @@ void AddLengths(const Choices& choices, v1::Sweep& sweep) {
   for (const std::string& count : epochs.empty() ? Words{""} : epochs) {
     for (const std::string& accuracy : accuracies.empty() ? Words{""} : accuracies) {
       v1::Length& length = *sweep.add_lengths();
-      if (!count.empty()) length.set_epochs(Positive("epochs", count));
-      if (!accuracy.empty())
-        length.set_until_accuracy(Positive<double>("until-accuracy", accuracy));
+      if (!count.empty()) length.set_epochs(ParseCount("--epochs", count));
+      if (!accuracy.empty()) length.set_until_accuracy(ParseAccuracy("--until-accuracy", accuracy));
     }
   }
 }
@@ -93,10 +81,10 @@ void AddBatches(const Choices& choices, v1::Sweep& sweep) {
   for (const std::string& word : List(choices, "batch")) {
     v1::Batch& batch = *sweep.add_batches();
     Lowercase(word) == "max" ? batch.set_max(true)
-                             : batch.set_per_rank(Positive("batch", word, ", or max"));
+                             : batch.set_per_rank(ParseCount("--batch", word, 1, "max"));
   }
   for (const std::string& word : List(choices, "global-batch")) {
-    sweep.add_batches()->set_global(Positive("global-batch", word));
+    sweep.add_batches()->set_global(ParseCount("--global-batch", word));
   }
 }
 
@@ -131,10 +119,11 @@ const std::vector<RunOption>& RunOptions() {
       {"on", "SELECTOR",
        "each, node=A (or A+B), partition=P, gpu=MODEL or tag=T "
        "(default: one agent of each hardware kind)"},
-      {"seconds", "S", "Length of the measured part (default: 3 seconds)"},
+      {"seconds", "TIME", "Length of the measured part, such as 10 or 2m (default: 3)"},
       {"steps", "N", "Or so many steps"},
       {"epochs", "N", "Or so many epochs"},
-      {"until-accuracy", "A", "Or until this test accuracy, within --epochs (default: 50)"},
+      {"until-accuracy", "A",
+       "Or until this test accuracy, such as 88%, within --epochs (default: 50)"},
       {"repeat", "N|auto",
        "Runs of each case (default: 3); auto goes on until intervals are within 2 %", true},
       {"threads", "N|all", "For each rank (default: all that are allowed)"},
@@ -148,7 +137,7 @@ const std::vector<RunOption>& RunOptions() {
       {"nodes", "N", "Agents that train together (default: 1)"},
       {"ranks-per-node", "N|all", "Processes on each (default: 1); all is one for each GPU"},
       {"no-graph", nullptr, "Do not capture tuned CUDA steps as a graph"},
-      {"set", "KEY=VALUE", "A parameter of the workload; see `trainbench show`"},
+      {"set", "KEY=VALUE", "A parameter of the workload; may be repeated. See `trainbench show`"},
       {"seed", "N", "Of weights, data order and synthetic data (default: 0)"},
       {"sample", "N|all", "Run only a seeded sample of the grid of --set values and batches"},
       {"quick", nullptr, "The small, offline form of a study", true},
@@ -190,17 +179,19 @@ v1::Sweep SweepOf(const Choices& choices) {
   for (const std::string& word : List(choices, "tuning")) sweep.add_tunings(Lowercase(word));
   for (const std::string& word : List(choices, "engine")) sweep.add_engines(Lowercase(word));
   for (const std::string& word : List(choices, "task")) sweep.add_tasks(Lowercase(word));
-  for (const std::string& word : List(choices, "limit")) sweep.add_limits(Positive("limit", word));
-  for (const std::string& word : List(choices, "nodes")) sweep.add_nodes(Positive("nodes", word));
+  for (const std::string& word : List(choices, "limit"))
+    sweep.add_limits(ParseCount("--limit", word));
+  for (const std::string& word : List(choices, "nodes"))
+    sweep.add_nodes(ParseCount("--nodes", word));
   for (const std::string& word : List(choices, "ranks-per-node")) {
     sweep.add_ranks_per_node(
-        Lowercase(word) == "all" ? 0 : Positive("ranks-per-node", word, ", or all"));
+        Lowercase(word) == "all" ? 0 : ParseCount("--ranks-per-node", word, 1, "all"));
   }
   for (const std::string& word : List(choices, "threads")) {
-    sweep.add_threads(Lowercase(word) == "all" ? 0 : Positive("threads", word, ", or all"));
+    sweep.add_threads(Lowercase(word) == "all" ? 0 : ParseCount("--threads", word, 1, "all"));
   }
   for (const std::string& word : List(choices, "seed")) {
-    sweep.add_seeds(word == "0" ? 0 : Positive("seed", word, ", or 0"));
+    sweep.add_seeds(ParseCount("--seed", word, 0));
   }
   AddLengths(choices, sweep);
   AddBatches(choices, sweep);
@@ -216,7 +207,7 @@ std::vector<v1::Sweep> SampledSweeps(const Choices& choices) {
   const v1::Sweep whole = SweepOf(choices);
   const std::string word = Lowercase(Single(choices, "sample"));
   if (word.empty() || word == "all") return {whole};
-  const uint32_t wanted = Positive("sample", word, ", or all");
+  const uint32_t wanted = ParseCount("--sample", word, 1, "all");
   const std::map<std::string, v1::Values> lists(whole.settings().begin(), whole.settings().end());
   double points = std::max(1, whole.batches_size());
   for (const auto& [key, list] : lists) points *= list.values_size();
@@ -245,7 +236,7 @@ void SetCampaignOptions(const Choices& choices, v1::CampaignRequest& request) {
   if (choices.contains("repeat")) {
     const std::string word = Single(choices, "repeat");
     request.set_auto_repeat(Lowercase(word) == "auto");
-    if (!request.auto_repeat()) request.set_repeat(Positive("repeat", word, ", or auto"));
+    if (!request.auto_repeat()) request.set_repeat(ParseCount("--repeat", word, 1, "auto"));
   }
   request.set_name(Single(choices, "name"));
   request.set_wait(Single(choices, "wait") == "true");

@@ -6,7 +6,9 @@
 #include "common/core/error.h"
 #include "common/core/process.h"
 #include "common/core/text.h"
+#include "coordinator/analysis/record.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/quantities.h"
 #include "coordinator/cli/slurm_jobs.h"
 #include "coordinator/cli/slurm_watch.h"
 #include "coordinator/slurm/own_jobs.h"
@@ -15,6 +17,7 @@
 namespace trainbench::cli {
 namespace {
 
+using analysis::TextOrNull;
 using slurm::Purpose;
 
 constexpr double kPoolSeconds = 3600;
@@ -28,15 +31,6 @@ struct Arguments {
   bool now = false;
 };
 
-Cell TextOrNull(const std::string& text) { return text.empty() ? Cell() : Cell(text); }
-
-uint32_t Count(const std::string& option, const std::string& text, uint32_t least) {
-  const auto number = ParseNumber<uint32_t>(text);
-  if (number >= least) return *number;
-  throw InputError(option + " cannot be '" + text + "'",
-                   Concat("give a whole number from ", least));
-}
-
 // The column of the rows that belong to the job, joined.
 std::string OfJob(const Table& table, const std::string& job_id, const char* column) {
   Words found;
@@ -46,19 +40,14 @@ std::string OfJob(const Table& table, const std::string& job_id, const char* col
   return Join(found, ",");
 }
 
-void RequireOwnHome(const Invocation& invocation) {
-  if (invocation.place.connect.empty()) return;
-  throw InputError("Slurm jobs belong to a home, and --connect names none", "give --home instead");
-}
-
 int Up(const Invocation& invocation, const Arguments& arguments) {
-  invocation.Format();
-  slurm::Needs needs{.nodes = Count("--nodes", arguments.nodes, 1),
+  slurm::Needs needs{.nodes = ParseCount("--nodes", arguments.nodes),
                      .gpus = 1,
                      .seconds = [](uint32_t, uint32_t) { return kPoolSeconds; }};
   if (!arguments.gpus.empty()) {
-    needs.gpus =
-        arguments.gpus == "all" ? slurm::kAll : Count("--gpus-per-node", arguments.gpus, 0);
+    needs.gpus = Lowercase(arguments.gpus) == "all"
+                     ? slurm::kAll
+                     : ParseCount("--gpus-per-node", arguments.gpus, 0, "all");
     needs.only_gpus = needs.gpus > 0;
   }
   const auto shapes = PlanJobs(invocation.place, arguments.options, needs);
@@ -71,13 +60,12 @@ int Up(const Invocation& invocation, const Arguments& arguments) {
     table.rows.push_back(
         {job.id(), job.partition(), TextOrNull(job.gpu_type()), int64_t{job.nodes()}});
   }
-  invocation.Print(invocation.ForMachines() ? table : table.WithoutEmptyColumns());
+  invocation.Print(table);
   return 0;
 }
 
 int Status(const Invocation& invocation) {
-  invocation.Format();
-  RequireOwnHome(invocation);
+  RequireOwnHome(invocation.place);
   Client client(invocation.place);
   const auto& home = client.Home();
   const bool used = std::filesystem::is_directory(home);
@@ -102,13 +90,10 @@ int Status(const Invocation& invocation) {
                           TextOrNull(OfJob(agents, id, "runs")),
                           TextOrNull(purpose ? slurm::LogFile(home, id).string() : "")});
   }
-  if (invocation.ForMachines()) {
-    invocation.Print(table);
-  } else if (table.rows.empty()) {
+  if (table.rows.empty() && !invocation.ForMachines()) {
     std::cerr << "this home has no jobs in the queue\n";
   } else {
-    invocation.Print(
-        table.Select({table.columns.begin(), table.columns.end() - 1}).WithoutEmptyColumns());
+    invocation.Print(table, {table.columns.begin(), table.columns.end() - 1});
   }
   return 0;
 }
@@ -132,7 +117,7 @@ void Drain(Client& client, const slurm::Queue& jobs) {
 }
 
 int Down(const Invocation& invocation, const Arguments& arguments) {
-  RequireOwnHome(invocation);
+  RequireOwnHome(invocation.place);
   Client client(invocation.place);
   const Words& named = invocation.words;
   slurm::Queue jobs = slurm::ReadQueue();
@@ -172,7 +157,7 @@ void DeclareSlurmCommands(Options app, Invocation& invocation) {
   up.Text("--gpus-per-node", "N|all", arguments->gpus, "Default: 1 where there are any");
   arguments->options.DeclareShape(up);
   up.Flag("--dry-run", arguments->dry_run, "Print the batch scripts, and submit nothing");
-  up.Text("--cache", "DIR", invocation.place.cache, "Where the agents keep decoded data");
+  invocation.TakeCache(up);
   up.Examples(
       {"trainbench slurm up --partition gpu:a100 --nodes 2 --gpus-per-node 4 --time 2:00:00"});
 

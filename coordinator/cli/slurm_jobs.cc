@@ -1,13 +1,18 @@
 #include "coordinator/cli/slurm_jobs.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <iostream>
+#include <cmath>
 #include <set>
 
 #include "common/core/error.h"
 #include "common/core/files.h"
 #include "common/core/text.h"
 #include "common/rpc/connection.h"
+#include "coordinator/analysis/wording.h"
+#include "coordinator/cli/output.h"
+#include "coordinator/cli/quantities.h"
 #include "coordinator/cli/scripts.h"
 #include "coordinator/cli/slurm_needs.h"
 #include "coordinator/cli/slurm_watch.h"
@@ -19,10 +24,11 @@ namespace trainbench::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using analysis::Counted;
+using analysis::Record;
+using analysis::RecordsOf;
 using slurm::JobShape;
 using slurm::Purpose;
-
-void Say(const std::string& line) { std::cerr << EscapeForTerminal(line, true) + '\n'; }
 
 slurm::Paths PathsOf(const Place& place) {
   return {SiblingProgram("").parent_path(), HomeDirectory(place.home), CacheDirectory(place.cache)};
@@ -31,12 +37,12 @@ slurm::Paths PathsOf(const Place& place) {
 slurm::JobSettings ChosenSettings(const SlurmOptions& options) {
   slurm::JobSettings chosen;
   try {
-    for (const auto& [key, text] : {std::pair{"cpus", options.cpus},
-                                    {"mem", options.mem},
-                                    {"time", options.time},
-                                    {"idle", options.idle}}) {
+    for (const auto& [key, text] :
+         {std::pair{"cpus", options.cpus}, {"mem", options.mem}, {"time", options.time}}) {
       if (!text.empty()) chosen.Set(key, text);
     }
+    if (!options.idle.empty())
+      chosen.Set("idle", fmt::format("{:.0f}", std::ceil(ParseSeconds("idle", options.idle))));
     for (const std::string& text : options.sbatch) chosen.Set("sbatch", text);
   } catch (const InputError& error) {
     throw InputError(Concat("--", error.what()), "");
@@ -64,13 +70,10 @@ v1::SlurmJob JobOf(const std::string& id, const std::string& partition, const st
 
 std::string Describe(const JobShape& shape) {
   const slurm::JobSettings& settings = shape.settings;
-  const auto some = [](uint32_t n, const char* noun) {
-    return Concat(n, ' ', noun, n == 1 ? "" : "s");
-  };
-  Words parts = {some(*settings.cpus, "CPU")};
-  if (shape.gpus > 0) parts.push_back(some(shape.gpus, "GPU"));
+  Words parts = {Counted(*settings.cpus, "CPU")};
+  if (shape.gpus > 0) parts.push_back(Counted(shape.gpus, "GPU"));
   if (settings.memory_mib > 0U) parts.push_back(FormatBytes(*settings.memory_mib << 20));
-  return Concat(shape.Label(), ": ", some(shape.nodes, "node"), " with ", Join(parts, ", "),
+  return Concat(shape.Label(), ": ", Counted(shape.nodes, "node"), " with ", Join(parts, ", "),
                 ", for up to ", slurm::FormatMinutes(*settings.minutes));
 }
 
@@ -139,8 +142,8 @@ void SlurmOptions::Declare(Options command) {
 void SlurmOptions::DeclareShape(Options command) {
   command.Text("--cpus", "N", cpus, "On each node of a job (default: its GPUs' share, or all)");
   command.Text("--mem", "SIZE", mem, "On each node of a job, such as 32G (default: its share)");
-  command.Text("--time", "TIME", time, "A job's limit, in minutes or such as 1:30:00");
-  command.Text("--idle", "SECONDS", idle, "Time without work after which a job ends");
+  command.Text("--time", "TIME", time, "A job's limit, such as 2h or 1:30:00; a number is minutes");
+  command.Text("--idle", "TIME", idle, "A job ends after so long without work, such as 90s or 5m");
   command.List("--sbatch", "ARG", sbatch,
                "For sbatch, as in --sbatch=--exclusive; may be repeated");
 }
@@ -152,18 +155,26 @@ bool SlurmOptions::Given() const {
                    "add --slurm PARTITION; a run itself has --threads and --seconds");
 }
 
+Words SlurmOptions::PartitionNames() const {
+  Words names;
+  for (const std::string& text : partitions) {
+    for (const std::string& word : Split(text, ',')) names.emplace_back(Trim(word));
+  }
+  return names;
+}
+
+void RequireOwnHome(const Place& place) {
+  if (place.connect.empty()) return;
+  throw InputError("Slurm jobs meet in the home, and cannot use --connect",
+                   "give a --home that the compute nodes share");
+}
+
 std::vector<JobShape> PlanJobs(const Place& place, const SlurmOptions& options,
                                const slurm::Needs& needs) {
-  if (!place.connect.empty()) {
-    throw InputError("Slurm jobs meet in the home, and cannot use --connect",
-                     "give a --home that the compute nodes share");
-  }
+  RequireOwnHome(place);
   const slurm::JobSettings chosen = ChosenSettings(options);
   const slurm::SiteFile site = slurm::ReadSiteFile(HomeDirectory(place.home));
-  Words partitions;
-  for (const std::string& text : options.partitions) {
-    for (const std::string& word : Split(text, ',')) partitions.emplace_back(Trim(word));
-  }
+  const Words partitions = options.PartitionNames();
   const std::vector<slurm::Node> cluster = slurm::ReadNodes();
   const Words names = options.nodelist.empty() ? Words() : slurm::ExpandHostList(options.nodelist);
   slurm::Shapes shapes = options.each_node
@@ -243,9 +254,9 @@ void ReleaseJobs(Client& client, const std::string& campaign_id) {
     std::set<std::string> unused;
     const Table own = client.Query(store::JobsOf(campaign_id));
     if (own.rows.empty()) return;
-    for (const Row& row : own.rows) unused.insert(TextOf(own.At(row, "job_id")));
+    for (const Record& job : RecordsOf(own)) unused.insert(job.Text("job_id"));
     const Table open = client.Query(store::OpenJobs());
-    for (const Row& row : open.rows) unused.erase(TextOf(open.At(row, "job_id")));
+    for (const Record& job : RecordsOf(open)) unused.erase(job.Text("job_id"));
     slurm::Queue jobs = slurm::ReadQueue();
     slurm::RemoveOldScripts(client.Home(), jobs);
     std::erase_if(jobs, [&](const auto& entry) {
@@ -261,15 +272,14 @@ void ReleaseJobs(Client& client, const std::string& campaign_id) {
 
 void PrintUnmeasured(Client& client, const std::string& campaign_id) {
   const Table jobs = client.Query(store::JobsOf(campaign_id));
-  for (const Row& row : jobs.rows) {
-    const auto text = [&](const char* column) { return TextOf(jobs.At(row, column)); };
-    const std::string where = JobShape{text("partition"), text("gpu_type")}.Label();
-    const std::string job = "Slurm job " + text("job_id");
-    if (text("state") == "pending") {
+  for (const Record& of : RecordsOf(jobs)) {
+    const std::string where = JobShape{of.Text("partition"), of.Text("gpu_type")}.Label();
+    const std::string job = "Slurm job " + of.Text("job_id");
+    if (of.Text("state") == "pending") {
       Say("not measured: " + where + ", since " + job + " has not joined");
-    } else if (!text("problem").empty()) {
-      Say("warning: " + where + " (" + job + "): " + text("problem"));
-    } else if (!text("gpu_type").empty() && text("gpus") == "0") {
+    } else if (!of.Text("problem").empty()) {
+      Say("warning: " + where + " (" + job + "): " + of.Text("problem"));
+    } else if (!of.Text("gpu_type").empty() && of.Text("gpus") == "0") {
       Say("not measured: the GPUs of " + where + ", since " + job +
           " found none; run `trainbench doctor` in such a job");
     }

@@ -41,7 +41,12 @@ struct SlurmOptions {
 
   // Whether jobs are asked for. Throws InputError if they are only shaped.
   bool Given() const;
+  // `partitions`, split at commas.
+  std::vector<std::string> PartitionNames() const;
 };
+
+// Throws InputError for --connect.
+void RequireOwnHome(const Place& place);
 
 struct SubmittedJob {
   v1::SlurmJob job;

@@ -97,7 +97,9 @@ void Fetch(const std::string& name, const std::string& mirror, const std::string
                   .descriptors = {{STDERR_FILENO, STDERR_FILENO}},
                   .parent_death_signal = SIGTERM};
   if (!mirror.empty()) command.arguments.push_back("--mirror=" + mirror);
-  if (!Reap(Spawn(command)).Good()) throw InputError("nothing was queued, for lack of " + name, "");
+  if (!Reap(Spawn(command)).Good())
+    throw InputError("nothing was queued, for lack of " + name,
+                     "fetch it with `trainbench data fetch`, or give --mirror");
 }
 
 void CheckSource(const std::string& source, const Words& options) {

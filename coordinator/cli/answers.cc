@@ -1,0 +1,88 @@
+#include "coordinator/cli/answers.h"
+
+#include <algorithm>
+#include <iostream>
+#include <set>
+
+#include "coordinator/analysis/comparison.h"
+#include "coordinator/analysis/explanation.h"
+#include "coordinator/analysis/warnings.h"
+#include "coordinator/cli/output.h"
+#include "coordinator/cli/slurm_jobs.h"
+#include "coordinator/store/evidence.h"
+#include "coordinator/studies/claims.h"
+#include "coordinator/studies/studies.h"
+
+namespace trainbench::cli {
+namespace {
+
+using namespace analysis;
+
+void PrintProblemsOf(Client& client, const Words& campaigns, const Table& cases,
+                     const Table& runs) {
+  std::cout.flush();
+  for (const std::string& warning : AllWarnings(client, campaigns, cases, runs))
+    Say("warning: " + warning);
+  for (const Records& alike : GroupBy(RecordsOf(cases), {"state", "detail"})) {
+    const std::string state = alike[0].Text("state"), detail = alike[0].Text("detail");
+    if (state == "failed") Say("trainbench: " + detail);
+    if (state == "succeeded" && !detail.empty()) Say("note: " + detail);
+  }
+  for (const std::string& id : campaigns) PrintUnmeasured(client, id);
+}
+
+}  // namespace
+
+Words AllWarnings(Client& client, const Words& campaigns, const Table& cases, const Table& runs) {
+  Words warnings;
+  std::set<std::string> known;
+  for (const Row& row : client.Query(store::Warnings(campaigns)).rows) {
+    for (const std::string& warning : Split(TextOf(row[0]), '\n')) {
+      if (known.insert(warning).second) warnings.push_back(warning);
+    }
+  }
+  std::ranges::move(Warnings(cases, runs), std::back_inserter(warnings));
+  return warnings;
+}
+
+Table Explained(Client& client, const Words& campaigns, const Table& runs) {
+  return Explain(runs, client.Query(store::RankFigures(campaigns)),
+                 client.Query(store::Ceilings()));
+}
+
+std::vector<Section> StudySections(Client& client, const Words& campaigns, const Table& runs) {
+  std::vector<Section> sections;
+  const Table found = client.Query(store::Studies(campaigns));
+  for (const Record& campaign : RecordsOf(found)) {
+    if (!studies::IsStudy(campaign.Text("study"))) continue;  // From a later release.
+    const Table cases = client.Query(store::CaseFacts({campaign.Text("campaign_id")}));
+    const auto [figures, claims] =
+        studies::Repeat(campaign.Text("study"), campaign.Number("quick") != 0, RecordsOf(cases),
+                        Where(RecordsOf(runs), "campaign_id", campaign["campaign_id"]));
+    sections.insert(sections.end(), {figures, claims});
+  }
+  return sections;
+}
+
+void PrintComparison(const Invocation& invocation, Client& client, const Words& campaigns,
+                     const std::string& baseline) {
+  const Table cases = client.Query(store::Cases(campaigns));
+  const Table metrics = client.Query(store::CaseMetrics(campaigns));
+  const Table runs = client.Query(store::GoodRuns(campaigns));
+  const Table compared = Compare(cases, metrics, runs, baseline);
+  if (invocation.ForMachines()) {
+    invocation.Print(compared);
+  } else {
+    std::vector<Section> sections = Present(compared, metrics);
+    std::ranges::move(StudySections(client, campaigns, runs), std::back_inserter(sections));
+    PrintSections(sections, invocation.Format());
+  }
+  PrintProblemsOf(client, campaigns, cases, runs);
+}
+
+void PrintProblems(Client& client, const Words& campaigns) {
+  PrintProblemsOf(client, campaigns, client.Query(store::Cases(campaigns)),
+                  client.Query(store::GoodRuns(campaigns)));
+}
+
+}  // namespace trainbench::cli
