@@ -13,8 +13,6 @@
 namespace trainbench::agent {
 namespace {
 
-constexpr const char* kLoopback = "127.0.0.1";
-
 std::string TextOf(const sockaddr* address) {
   std::array<char, INET_ADDRSTRLEN> text{};
   inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(address)->sin_addr, text.data(),

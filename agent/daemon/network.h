@@ -8,6 +8,8 @@
 // The IPv4 address at which the other ranks of a run reach this node's.
 namespace trainbench::agent {
 
+inline constexpr const char* kLoopback = "127.0.0.1";
+
 // Throws InputError, listing the interfaces that there are.
 std::string AddressOfInterface(const std::string& name);
 

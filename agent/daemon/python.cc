@@ -1,7 +1,6 @@
 #include "agent/daemon/python.h"
 
 #include <iomanip>
-#include <set>
 
 #include "common/core/digest.h"
 #include "common/core/error.h"
@@ -144,32 +143,13 @@ void AdmitPython(const PythonSettings& python, v1::RunSpec& run) {
   }
 }
 
-std::string ScriptHash(const v1::ScriptWork& script) {
-  Sha256 hash;
-  hash.Add("script, version 1\n").Add(script.content_hash());
-  for (const std::string& argument : script.arguments()) {
-    hash.Add(Concat('\n', argument.size(), ':', argument));
-  }
-  return hash.Hex();
-}
-
-bool FirstRankComputes(const v1::RunSpec& run) { return run.engine() == "tensorflow"; }
-
-void PoolCores(std::vector<telemetry::Placement>& placements) {
-  std::set<uint32_t> all;
-  for (const telemetry::Placement& place : placements)
-    all.insert(place.cpus.begin(), place.cpus.end());
-  for (telemetry::Placement& place : placements) place.cpus.assign(all.begin(), all.end());
-}
-
 void UsePython(const Site& site, const v1::RunSpec& run, Command& command) {
   command.arguments = PythonCommand(site.settings.python, run.python(), "trainbench_launch.py");
   if (run.device() != "cuda") return;
   // As under torchrun, each rank sees the GPUs of all, and picks its own by LOCAL_RANK.
   Words gpus;
-  for (const telemetry::Placement& place :
-       telemetry::PlaceRanks(site.hello.node(), run.ranks_per_node(), run.threads(), true)) {
-    gpus.push_back(place.gpu_uuid);
+  for (uint32_t rank = 0; rank < run.ranks_per_node(); ++rank) {
+    gpus.push_back(site.hello.node().gpus(rank).uuid());
   }
   command.environment["CUDA_VISIBLE_DEVICES"] = Join(gpus, ",");
 }

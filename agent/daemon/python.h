@@ -1,9 +1,6 @@
 #pragma once
 
-#include <vector>
-
 #include "agent/daemon/site.h"
-#include "agent/telemetry/placement.h"
 #include "common/core/process.h"
 #include "common/rpc/program.h"
 
@@ -20,14 +17,7 @@ v1::Hello FindPython(PythonSettings& python);
 // the interpreter, or if the script is not the one that was submitted.
 void AdmitPython(const PythonSettings& python, v1::RunSpec& run);
 
-std::string ScriptHash(const v1::ScriptWork& script);
-
-// With TensorFlow the node's first rank computes for all of them, so it gets all their cores, and
-// it is that process whose use they report.
-bool FirstRankComputes(const v1::RunSpec& run);
-void PoolCores(std::vector<telemetry::Placement>& placements);
-
-// Turns the command for a worker into that for a rank in Python.
+// Turns the command for a worker into that for a rank in Python. The ranks must have been placed.
 void UsePython(const Site& site, const v1::RunSpec& run, Command& command);
 
 }  // namespace trainbench::agent

@@ -49,15 +49,10 @@ Rank::Rank(const Site& site, v1::WorkerSpec spec, const telemetry::Placement& pl
     command.descriptors[kListenDescriptor] = listener;
     spec.mutable_rendezvous()->set_listen_descriptor(kListenDescriptor);
   }
-  const auto log = [this](const std::string& line) {
-    v1::RunEvent event;
-    event.set_log(line);
-    Report(std::move(event));
-  };
   child_ = std::make_unique<Child>(
       site.loop, command, kEventDescriptor, MessageToJson(spec) + '\n',
       Child::Callbacks{.event = [this](std::string_view line) { OnEvent(line); },
-                       .log = log,
+                       .log = [this](const std::string& line) { Report(LogEvent(line)); },
                        .exit = [this](const Exit& exit) { OnExit(exit); }});
   const bool first_of_node = rank_ % spec.run().ranks_per_node() == 0;
   site.loop.Offload([meter = meter_, system = site.system, pid = computer != 0 ? computer : Pid(),
@@ -72,7 +67,7 @@ void Rank::Report(v1::RunEvent event) {
 }
 
 void Rank::Stop(const v1::Failure& why) {
-  if (outcome_.outcome_case() == v1::RankEnded::OUTCOME_NOT_SET) *outcome_.mutable_failure() = why;
+  if (!HasOutcome()) *outcome_.mutable_failure() = why;
   child_->Kill();
   AwaitEnd();
 }
@@ -92,7 +87,7 @@ void Rank::ReportEnd() {
 }
 
 void Rank::OnEvent(std::string_view line) {
-  if (outcome_.outcome_case() != v1::RankEnded::OUTCOME_NOT_SET) return;
+  if (HasOutcome()) return;
   v1::RunEvent relayed;
   v1::WorkerEvent& event = *relayed.mutable_worker();
   if (!JsonToMessage(line, event)) {
@@ -132,29 +127,30 @@ void Rank::OnEvent(std::string_view line) {
   Report(std::move(relayed));
 }
 
-void Rank::Tick() {
+void Rank::StopIfStalled() {
   const Settings& settings = site_.settings;
-  event_allowance_ = std::min(kMostEventBurstBytes, event_allowance_ + kEventBytesPerSecond);
+  const auto stop = [this](const auto&... why) {
+    Stop(MakeFailure("no_progress", Concat("no progress: ", why...)));
+  };
   // Loading LibTorch from a cold network filesystem can take minutes, before the first word.
   // In Python, an import, a load or a compilation can hold the interpreter's lock for as long.
   const bool must_speak = has_spoken_ && (!in_python_ || outcome_.phase() == "measure");
   if ((must_speak || child_->Stopped()) && ++silent_ticks_ > std::max(2.0, settings.silence_s)) {
-    Stop(MakeFailure("no_progress",
-                     Concat("no progress: the worker was silent for ", settings.silence_s,
-                            " s, and was killed; check that "
-                            "node, or raise its agent's --silence")));
-  } else if (++stuck_ticks_ > settings.stuck_s) {
-    if (in_python_ && outcome_.phase() == "setup") {
-      Stop(MakeFailure(
-          "no_progress",
-          Concat("no progress: Python did not reach a loop over trainbench.steps in ",
-                 settings.stuck_s, " s; check that there is one, or raise its agent's --stuck")));
-    }
-    Stop(MakeFailure("no_progress",
-                     Concat("no progress: the worker got nothing done in ", settings.stuck_s,
-                            " s, and was killed; use a smaller "
-                            "batch, or raise its agent's --stuck")));
+    return stop("the worker was silent for ", settings.silence_s,
+                " s, and was killed; check that node, or raise its agent's --silence");
   }
+  if (++stuck_ticks_ <= settings.stuck_s) return;
+  if (in_python_ && outcome_.phase() == "setup") {
+    return stop("Python did not reach a loop over trainbench.steps in ", settings.stuck_s,
+                " s; check that there is one, or raise its agent's --stuck");
+  }
+  stop("the worker got nothing done in ", settings.stuck_s,
+       " s, and was killed; use a smaller batch, or raise its agent's --stuck");
+}
+
+void Rank::Tick() {
+  event_allowance_ = std::min(kMostEventBurstBytes, event_allowance_ + kEventBytesPerSecond);
+  StopIfStalled();
   site_.loop.Offload([this, meter = meter_, &loop = site_.loop] {
     v1::RunEvent event;
     *event.mutable_telemetry() = (*meter)->Sample();
@@ -182,9 +178,7 @@ v1::Failure Rank::Autopsy(const Exit& exit) const {
 void Rank::OnExit(const Exit& exit) {
   ticker_.reset();
   grace_.reset();
-  if (outcome_.outcome_case() == v1::RankEnded::OUTCOME_NOT_SET) {
-    *outcome_.mutable_failure() = Autopsy(exit);
-  }
+  if (!HasOutcome()) *outcome_.mutable_failure() = Autopsy(exit);
   AwaitEnd();
   site_.loop.Offload([this, meter = meter_, &loop = site_.loop] {
     loop.Post([this, usage = (*meter)->Finish()] {

@@ -30,8 +30,10 @@ class Rank {
  private:
   static constexpr int64_t kMostEventBurstBytes = 4 << 20;
 
+  bool HasOutcome() const { return outcome_.outcome_case() != v1::RankEnded::OUTCOME_NOT_SET; }
   void OnEvent(std::string_view line);
   void Tick();
+  void StopIfStalled();
   void OnExit(const Exit& exit);
   void AwaitEnd();
   void ReportEnd();

@@ -1,6 +1,5 @@
 #include "agent/daemon/resolve.h"
 
-#include "agent/daemon/python.h"
 #include "common/catalog/catalog.h"
 #include "common/core/digest.h"
 #include "common/core/text.h"
@@ -33,6 +32,26 @@ void ResolveModel(const std::optional<v1::PreparedData>& data, Resolved& resolve
                                   model::MacsPerSample(model, work.task()));
   }
   resolved.spec.mutable_run()->mutable_model()->clear_description();
+}
+
+std::string ScriptHash(const v1::ScriptWork& script) {
+  Sha256 hash;
+  hash.Add("script, version 1\n").Add(script.content_hash());
+  for (const std::string& argument : script.arguments()) {
+    hash.Add(Concat('\n', argument.size(), ':', argument));
+  }
+  return hash.Hex();
+}
+
+std::string CeilingHash(const v1::CeilingWork& ceiling) {
+  return Sha256().Add(Concat(R"({"ceiling":")", ceiling.kind(), R"(","version":1})")).Hex();
+}
+
+std::string CollectiveHash(const v1::CollectiveWork& work) {
+  return Sha256()
+      .Add(Concat(R"({"bytes":[)", Join(work.message_bytes(), ","), R"(],"collective":")",
+                  work.operation(), R"(","version":1})"))
+      .Hex();
 }
 
 }  // namespace
@@ -68,16 +87,10 @@ Resolved Resolve(const v1::RunSpec& run, const std::optional<v1::PreparedData>& 
   } else if (run.has_script()) {
     resolved.prepared.set_work_hash(ScriptHash(run.script()));
   } else if (run.has_ceiling()) {
-    resolved.prepared.set_work_hash(
-        Sha256().Add(Concat(R"({"ceiling":")", run.ceiling().kind(), R"(","version":1})")).Hex());
+    resolved.prepared.set_work_hash(CeilingHash(run.ceiling()));
     if (run.ceiling().kind() == "matmul") resolved.prepared.set_flops_per_sample(1'000'000);
   } else {
-    const v1::CollectiveWork& work = run.collective();
-    resolved.prepared.set_work_hash(
-        Sha256()
-            .Add(Concat(R"({"bytes":[)", Join(work.message_bytes(), ","), R"(],"collective":")",
-                        work.operation(), R"(","version":1})"))
-            .Hex());
+    resolved.prepared.set_work_hash(CollectiveHash(run.collective()));
   }
   resolved.spec.set_work_hash(resolved.prepared.work_hash());
   return resolved;

@@ -60,4 +60,10 @@ inline v1::Failure MakeFailure(const std::string& reason, const std::string& det
   return failure;
 }
 
+inline v1::RunEvent LogEvent(const std::string& line) {
+  v1::RunEvent event;
+  event.set_log(line);
+  return event;
+}
+
 }  // namespace trainbench::agent

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <set>
 #include <utility>
 
 #include "agent/daemon/python.h"
@@ -12,6 +13,21 @@
 #include "common/rpc/json.h"
 
 namespace trainbench::agent {
+namespace {
+
+// With TensorFlow the node's first rank computes for all of them, so it gets all their cores, and
+// it is that process whose use they report.
+bool FirstRankComputes(const v1::RunSpec& run) { return run.engine() == "tensorflow"; }
+
+void PoolCores(std::vector<telemetry::Placement>& placements) {
+  std::set<uint32_t> all;
+  for (const telemetry::Placement& place : placements) {
+    all.insert(place.cpus.begin(), place.cpus.end());
+  }
+  for (telemetry::Placement& place : placements) place.cpus.assign(all.begin(), all.end());
+}
+
+}  // namespace
 
 Supervisor::Supervisor(const Site& site, v1::Assignment assignment, std::string coordinator,
                        Emit emit)
@@ -41,15 +57,10 @@ void Supervisor::Report(v1::RunEvent event) {
 void Supervisor::PrepareData() {
   const auto command = DataCommand(assignment_.spec(), site_.settings.cache);
   if (!command) return Prepare();
-  const auto log = [this](const std::string& line) {
-    v1::RunEvent event;
-    event.set_log(line);
-    Report(std::move(event));
-  };
   data_program_ = std::make_unique<Child>(
       site_.loop, *command, STDOUT_FILENO, "",
       Child::Callbacks{.event = [this](std::string_view line) { OnDataEvent(line); },
-                       .log = log,
+                       .log = [this](const std::string& line) { Report(LogEvent(line)); },
                        .exit = [this](const Exit& exit) { OnDataExit(exit); }});
   ++live_processes_;
   data_ticker_ = site_.loop.Every(1, [this] {
@@ -84,11 +95,21 @@ void Supervisor::OnDataExit(const Exit& exit) {
 
 void Supervisor::Prepare() {
   const v1::RunSpec& run = assignment_.spec();
-  const v1::Node& node = site_.hello.node();
   auto [spec, prepared] = Resolve(run, data_);
   prepared.set_data_s(MonotonicSeconds() - started_at_);
-  spec.set_memory_limit_bytes(node.memory_bytes() / run.ranks_per_node());
+  spec.set_memory_limit_bytes(site_.hello.node().memory_bytes() / run.ranks_per_node());
+  Place(prepared);
+  if (run.nodes() * run.ranks_per_node() > 1) ArrangeRendezvous(spec, prepared);
+  spec_ = std::move(spec);
+  v1::RunEvent event;
+  *event.mutable_prepared() = prepared;
+  Report(std::move(event));
+  if (run.nodes() == 1) Launch(prepared.store_host(), prepared.store_port());
+}
 
+void Supervisor::Place(v1::Prepared& prepared) {
+  const v1::RunSpec& run = assignment_.spec();
+  const v1::Node& node = site_.hello.node();
   placements_ =
       telemetry::PlaceRanks(node, run.ranks_per_node(), run.threads(), run.device() == "cuda");
   if (FirstRankComputes(run)) PoolCores(placements_);
@@ -107,26 +128,22 @@ void Supervisor::Prepare() {
     prepared.add_warnings(Concat(threads, " threads share ", node.cpus_size(),
                                  " cores, which slows them; lower --threads or --ranks-per-node"));
   }
+}
 
-  if (run.nodes() * run.ranks_per_node() > 1) {
-    const std::string& interface = site_.settings.interface;
-    const std::string address = !interface.empty() ? AddressOfInterface(interface)
-                                : run.nodes() == 1
-                                    ? "127.0.0.1"
-                                    : AddressTowards(coordinator_, assignment_.one_host());
-    spec.mutable_rendezvous()->set_own_address(address);
-    spec.mutable_rendezvous()->set_timeout_s(site_.settings.collective_timeout_s);
-    if (assignment_.first_rank() == 0) {
-      store_ = Listen(address);
-      prepared.set_store_host(address);
-      prepared.set_store_port(store_.port);
-    }
-  }
-  spec_ = std::move(spec);
-  v1::RunEvent event;
-  *event.mutable_prepared() = prepared;
-  Report(std::move(event));
-  if (run.nodes() == 1) Launch(prepared.store_host(), prepared.store_port());
+std::string Supervisor::OwnAddress() const {
+  if (!site_.settings.interface.empty()) return AddressOfInterface(site_.settings.interface);
+  if (assignment_.spec().nodes() == 1) return kLoopback;
+  return AddressTowards(coordinator_, assignment_.one_host());
+}
+
+void Supervisor::ArrangeRendezvous(v1::WorkerSpec& spec, v1::Prepared& prepared) {
+  const std::string address = OwnAddress();
+  spec.mutable_rendezvous()->set_own_address(address);
+  spec.mutable_rendezvous()->set_timeout_s(site_.settings.collective_timeout_s);
+  if (assignment_.first_rank() != 0) return;
+  store_ = Listen(address);
+  prepared.set_store_host(address);
+  prepared.set_store_port(store_.port);
 }
 
 void Supervisor::Launch(const std::string& store_host, uint32_t store_port) {

@@ -30,6 +30,9 @@ class Supervisor {
   void OnDataEvent(std::string_view line);
   void OnDataExit(const Exit& exit);
   void Prepare();
+  void Place(v1::Prepared& prepared);
+  std::string OwnAddress() const;
+  void ArrangeRendezvous(v1::WorkerSpec& spec, v1::Prepared& prepared);
   // Runs the step, and stops the run if it throws.
   void Attempt(const char* reason, const std::function<void()>& step);
   void ReleaseIfDone();
