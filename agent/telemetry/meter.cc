@@ -10,8 +10,8 @@ namespace {
 
 constexpr const char* kMeasure = "measure";
 
-// CPU time comes in ticks of 10 ms. NVML's energy moves every 0.1 s, and its utilisation lags 0.3
-// s.
+// CPU time comes in ticks of 10 ms. NVML's energy moves every 0.1 s, and its utilisation lags
+// by 0.3 s.
 constexpr double kShortestCpuSeconds = 0.2;
 constexpr double kShortestLoadSeconds = 0.5;
 constexpr double kShortestGpuSeconds = 1;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "agent/telemetry/kernel_files.h"
 #include "agent/telemetry/nvml.h"
 #include "common/core/error.h"
 #include "common/core/files.h"

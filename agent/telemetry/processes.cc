@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/telemetry/system.h"
+#include "agent/telemetry/kernel_files.h"
 #include "common/core/files.h"
 #include "common/core/text.h"
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "agent/telemetry/system.h"
+#include "agent/telemetry/kernel_files.h"
 
 namespace trainbench::telemetry {
 
