@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <iostream>
+#include <map>
 
 #include "agent/data/json.h"
 #include "agent/data/named.h"
@@ -17,19 +18,18 @@
 namespace trainbench::data {
 namespace {
 
-// Shows progress on stderr: on one line of a terminal, which it wipes in the end, and else in
-// lines.
+// Shows progress on stderr: on one line of a terminal, which it wipes in the end, or else in lines.
 class Console {
  public:
   ~Console() { Wipe(); }
 
   Progress& Reporter() { return progress_; }
 
+ private:
   void Wipe() {
     if (std::exchange(dirty_, false)) std::cerr << "\r\x1b[K";
   }
 
- private:
   void Show(const std::string& text) {
     Wipe();
     dirty_ = isatty(STDERR_FILENO) != 0 && !Environment("NO_COLOR");

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <map>
 #include <numeric>
+#include <span>
 #include <thread>
 
 #include "agent/data/files/bytes.h"

@@ -5,6 +5,7 @@
 #include <array>
 #include <exception>
 
+#include "agent/data/files/inflater.h"
 #include "common/core/digest.h"
 #include "common/core/error.h"
 #include "common/core/text.h"

@@ -162,8 +162,8 @@ Prepared Prepare(const Request& request, const Cache& cache, Progress& progress)
   }
   if (request.only_check) return prepared;
   if (request.store) cache.Store(prepared, scratch.Folder());
-  if (!request.recipe.shape &&
-      prepared.features == 0) {  // A run asks for the shape by its numbers.
+  // A run asks for the shape by its numbers.
+  if (!request.recipe.shape && prepared.features == 0) {
     Recipe shaped = request.recipe;
     shaped.shape = prepared.shape;
     cache.Record(KeyOf(origin, shaped), prepared);

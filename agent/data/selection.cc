@@ -12,16 +12,12 @@ namespace {
 
 constexpr size_t kTrainingPercent = 70;
 
-// Training comes first. A validation split serves only where there is no test split.
 std::vector<const Part*> PartsInUse(const Dataset& dataset) {
-  const auto find = [&](Role role) -> const Part* {
-    const auto found = dataset.parts.find(role);
-    return found == dataset.parts.end() || found->second.labels.empty() ? nullptr : &found->second;
+  const auto has = [&](Role role) {
+    return dataset.parts.contains(role) && !dataset.parts.at(role).labels.empty();
   };
-  std::vector<const Part*> parts = {
-      find(Role::kTrain) ? find(Role::kTrain) : find(Role::kUnnamed),
-      find(Role::kTest) ? find(Role::kTest) : find(Role::kValidation)};
-  std::erase(parts, nullptr);
+  std::vector<const Part*> parts;
+  for (const Role role : RolesInUse(has)) parts.push_back(&dataset.parts.at(role));
   return parts;
 }
 
@@ -45,6 +41,13 @@ void AddSamples(const Part& part, const std::vector<int64_t>& classes, size_t co
 }
 
 }  // namespace
+
+std::vector<Role> RolesInUse(const std::function<bool(Role)>& has) {
+  std::vector<Role> roles = {has(Role::kTrain) ? Role::kTrain : Role::kUnnamed,
+                             has(Role::kTest) ? Role::kTest : Role::kValidation};
+  std::erase_if(roles, std::not_fn(has));
+  return roles;
+}
 
 size_t TrainingShare(size_t count) { return (count * kTrainingPercent + 50) / 100; }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,10 @@ struct Selection {
   std::vector<std::string> class_names;
   std::vector<std::string> warnings;
 };
+
+// Of the roles that a source has, the one to train on, then the one to test on; either may be
+// lacking. A validation split serves only where there is no test split.
+std::vector<Role> RolesInUse(const std::function<bool(Role)>& has);
 
 // Where a source has one split, so many of its samples train, and the rest test.
 size_t TrainingShare(size_t count);

@@ -1,6 +1,7 @@
 #include "agent/data/sparse.h"
 
 #include <algorithm>
+#include <span>
 
 #include "agent/data/layouts/npy.h"
 #include "agent/data/layouts/sparse_text.h"
@@ -12,17 +13,6 @@
 
 namespace trainbench::data {
 namespace {
-
-// Training comes first. A validation split serves only where there is no test split.
-std::vector<fs::path> FilesInUse(const std::map<Role, fs::path>& files) {
-  std::vector<fs::path> used;
-  for (const auto& [first, second] :
-       {std::pair(Role::kTrain, Role::kUnnamed), {Role::kTest, Role::kValidation}}) {
-    const auto found = files.contains(first) ? files.find(first) : files.find(second);
-    if (found != files.end()) used.push_back(found->second);
-  }
-  return used;
-}
 
 class Writer {
  public:
@@ -78,7 +68,9 @@ class Writer {
 
 Prepared DecodeSparse(const Dataset& dataset, const Recipe& recipe, const fs::path& folder,
                       Progress& progress) {
-  const std::vector<fs::path> files = FilesInUse(dataset.sparse_files);
+  const auto has = [&](Role role) { return dataset.sparse_files.contains(role); };
+  std::vector<fs::path> files;
+  for (const Role role : RolesInUse(has)) files.push_back(dataset.sparse_files.at(role));
   if (recipe.shape) {
     throw InputError(files[0].string() + " holds sparse samples, not images",
                      "use it with the workload xmc");

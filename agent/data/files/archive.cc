@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "agent/data/files/inflater.h"
 #include "agent/data/files/listing.h"
 #include "common/core/error.h"
 #include "common/core/text.h"
@@ -16,7 +17,6 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr size_t kBlockBytes = 1 << 16;
-constexpr uint64_t kMostEntries = 20'000'000;
 
 class Unpacker {
  public:
@@ -73,7 +73,7 @@ class Unpacker {
     const char* detail = archive_error_string(reader_.get());
     throw InputError(Concat(path_.string(), " is cut off or damaged (",
                             Trim(detail ? detail : "no detail"), ")"),
-                     "copy or download it again");
+                     kDamageAdvice);
   }
 
   // Empty for a stray file.

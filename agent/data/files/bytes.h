@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "agent/data/files/file.h"
 #include "common/core/error.h"
 
 namespace trainbench::data {
@@ -18,8 +19,7 @@ class Malformed : public std::runtime_error {
 
 // Runs `parse`, turning Malformed into an InputError that names the file.
 template <typename Parse>
-auto Parsing(const std::string& file, const Parse& parse,
-             const char* advice = "copy or download it again") {
+auto Parsing(const std::string& file, const Parse& parse, const char* advice = kDamageAdvice) {
   try {
     return parse();
   } catch (const Malformed& error) {

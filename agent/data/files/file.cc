@@ -4,11 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
-#include <cstring>
-
-#include "common/core/error.h"
 #include "common/core/text.h"
 
 namespace trainbench::data {
@@ -16,13 +12,12 @@ namespace {
 
 constexpr const char* kSpaceAdvice =
     "free some with `trainbench data clean`, or point --cache at a larger disk";
-constexpr size_t kChunkBytes = 1 << 16;
+
+}  // namespace
 
 InputError UnreadableError(const fs::path& path) {
   return {SystemError("read " + path.string()).what(), "check the path and its permissions"};
 }
-
-}  // namespace
 
 File File::Open(const fs::path& path) {
   Descriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -49,7 +44,7 @@ std::string File::Read(uint64_t offset, uint64_t count) const {
     const ssize_t step =
         TEMP_FAILURE_RETRY(pread(descriptor_.Get(), &bytes[done], count - done, offset + done));
     if (step < 0) throw UnreadableError(path_);
-    if (step == 0) throw InputError(path_.string() + " is cut off", "copy or download it again");
+    if (step == 0) throw InputError(path_.string() + " is cut off", kDamageAdvice);
     done += step;
   }
   return bytes;
@@ -82,37 +77,6 @@ std::shared_ptr<const char> File::Map() const {
   return {static_cast<const char*>(start), [=](const char*) { munmap(start, size); }};
 }
 
-Inflater::Inflater(const fs::path& path) : path_(path), buffer_(kChunkBytes, '\0') {
-  gzFile file = gzopen(path.c_str(), "rbe");
-  if (file == nullptr) throw UnreadableError(path);
-  gzbuffer(file, kChunkBytes / 2);
-  file_.reset(file, gzclose);
-}
-
-bool Inflater::Gzipped() const { return gzdirect(static_cast<gzFile>(file_.get())) == 0; }
-
-std::string_view Inflater::Next() {
-  const auto file = static_cast<gzFile>(file_.get());
-  // zlib reports a cut along with the last bytes, and forgets it at the next read.
-  if (status_ == Z_OK) {
-    const int count = gzread(file, buffer_.data(), buffer_.size());
-    gzerror(file, &status_);
-    if (count > 0) RefuseBomb(path_, gzoffset(file), gztell(file));
-    if (count > 0 || status_ == Z_OK) return {buffer_.data(), static_cast<size_t>(count)};
-  }
-  if (status_ == Z_ERRNO) throw UnreadableError(path_);
-  throw InputError(path_.string() + (status_ == Z_BUF_ERROR ? " is cut off" : " is damaged"),
-                   "copy or download it again");
-}
-
-std::string Head(const fs::path& path) {
-  try {
-    return std::string(Inflater(path).Next());
-  } catch (const InputError&) {
-    return "";
-  }
-}
-
 void RequireSpace(const fs::path& folder, uint64_t bytes, const std::string& purpose) {
   std::error_code unknown;
   const uint64_t free = fs::space(folder, unknown).available;
@@ -120,16 +84,6 @@ void RequireSpace(const fs::path& folder, uint64_t bytes, const std::string& pur
   throw Error(Concat(purpose, " needs ", FormatBytes(bytes), " of space, but the cache's disk has ",
                      FormatBytes(free)),
               kSpaceAdvice);
-}
-
-void RefuseBomb(const fs::path& path, uint64_t packed, uint64_t unpacked) {
-  constexpr uint64_t kMostGrowth = 200;
-  constexpr uint64_t kAlwaysAllowed = 256 << 20;
-  if (unpacked > kAlwaysAllowed && unpacked / kMostGrowth > packed) {
-    throw InputError(
-        Concat(path.string(), " unpacks to more than ", kMostGrowth, " times its size"),
-        "if you trust it, unpack it yourself and name the result");
-  }
 }
 
 }  // namespace trainbench::data

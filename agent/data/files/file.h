@@ -3,15 +3,20 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 
+#include "common/core/error.h"
 #include "common/core/files.h"
 
 namespace trainbench::data {
 
 namespace fs = std::filesystem;
+
+inline constexpr const char* kDamageAdvice = "copy or download it again";
+
+// With the cause that errno gives.
+InputError UnreadableError(const fs::path& path);
 
 // A file read and written at given offsets, by any number of threads. Failures throw Error.
 class File {
@@ -39,29 +44,7 @@ class File {
   fs::path path_;
 };
 
-// Reads a file from front to back, unpacking it if it is gzipped.
-class Inflater {
- public:
-  explicit Inflater(const fs::path& path);
-
-  bool Gzipped() const;
-  // Empty at the end; valid until the next call. Throws InputError if the file is damaged.
-  std::string_view Next();
-
- private:
-  fs::path path_;
-  std::shared_ptr<void> file_;
-  std::string buffer_;
-  int status_ = 0;
-};
-
-// Up to 64 KiB from the start of the file's unpacked content, or nothing if it cannot be read.
-std::string Head(const fs::path& path);
-
 // Throws Error unless the disk of `folder` has room for `bytes`.
 void RequireSpace(const fs::path& folder, uint64_t bytes, const std::string& purpose);
-
-// Throws InputError if `unpacked` bytes are more than data of the size `packed` can hold.
-void RefuseBomb(const fs::path& path, uint64_t packed, uint64_t unpacked);
 
 }  // namespace trainbench::data

@@ -14,7 +14,6 @@ namespace trainbench::data {
 namespace {
 
 constexpr size_t kMostDepth = 32;
-constexpr size_t kMostEntries = 20'000'000;
 
 class Lister {
  public:

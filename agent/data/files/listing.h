@@ -9,6 +9,9 @@
 
 namespace trainbench::data {
 
+// In a source, whether it is a folder or an archive.
+inline constexpr size_t kMostEntries = 20'000'000;
+
 // A folder's visible content, in natural order. Hidden files and what macOS, Windows and Jupyter
 // leave behind are not in it.
 struct Folder {

@@ -1,7 +1,9 @@
 #include "agent/data/files/scratch.h"
 
+#include <boost/algorithm/string/replace.hpp>
 #include <chrono>
 
+#include "agent/data/files/inflater.h"
 #include "agent/data/files/lock.h"
 #include "common/core/text.h"
 
@@ -57,11 +59,7 @@ fs::path Scratch::Gunzipped(const fs::path& path) {
 }
 
 std::string Scratch::Explain(std::string message) const {
-  for (const auto& [path, origin] : origins_) {
-    for (size_t at = 0; (at = message.find(path, at)) != std::string::npos; at += origin.size()) {
-      message.replace(at, path.size(), origin);
-    }
-  }
+  for (const auto& [path, origin] : origins_) boost::replace_all(message, path, origin);
   return message;
 }
 

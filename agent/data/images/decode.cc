@@ -6,6 +6,7 @@
 #include <array>
 
 #include "agent/data/files/bytes.h"
+#include "agent/data/files/inflater.h"
 #include "agent/data/images/codecs.h"
 #include "common/core/text.h"
 

@@ -1,9 +1,10 @@
 #include <algorithm>
 
 #include "agent/data/files/bytes.h"
-#include "agent/data/layouts/layout.h"
+#include "agent/data/files/inflater.h"
 #include "agent/data/layouts/npy.h"
 #include "agent/data/layouts/pickle.h"
+#include "agent/data/layouts/records.h"
 #include "common/core/text.h"
 
 namespace trainbench::data {

@@ -5,8 +5,7 @@
 
 #include "agent/data/files/bytes.h"
 #include "agent/data/layouts/csv_rows.h"
-#include "agent/data/layouts/layout.h"
-#include "agent/data/layouts/npy.h"
+#include "agent/data/layouts/records.h"
 #include "common/core/text.h"
 
 namespace trainbench::data {

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "agent/data/files/bytes.h"
 #include "common/core/text.h"
 
 namespace trainbench::data {
 namespace {
+
+using namespace std::string_view_literals;
 
 constexpr size_t kMostLineBytes = 16 << 20;
 constexpr uint64_t kMostTitleLines = 100;
@@ -23,7 +24,8 @@ char SeparatorOf(std::string_view line) {
 
 std::string_view Bare(std::string_view cell) {
   constexpr std::string_view kPadding = " \t\"'\xc2\xa0";
-  if (!cell.empty() && cell.front() > '\'' && cell.back() > '\'') return cell;
+  const auto plain = [](unsigned char letter) { return letter > '\'' && letter < 0x80; };
+  if (!cell.empty() && plain(cell.front()) && plain(cell.back())) return cell;
   cell.remove_prefix(std::min(cell.find_first_not_of(kPadding), cell.size()));
   return cell.substr(0, cell.find_last_not_of(kPadding) + 1);
 }
@@ -48,8 +50,9 @@ std::optional<double> CsvNumber(std::string_view cell) {
   return ParseNumber<double>(text);
 }
 
-CsvRows::CsvRows(const fs::path& path) : in_(path) {
-  while (line_number_ < kMostTitleLines && ReadLine()) {
+// What matters is ASCII, so UTF-16 needs only its zero bytes dropped. DOS ends a file with 0x1a.
+CsvRows::CsvRows(const fs::path& path) : lines_(path, kMostLineBytes, {'\0', '\x1a'}) {
+  while (LineNumber() < kMostTitleLines && ReadLine()) {
     // np.savetxt writes its header as a comment.
     const bool comment = line_.starts_with("# ");
     if (comment) line_.erase(0, 1);
@@ -72,24 +75,11 @@ CsvRows::CsvRows(const fs::path& path) : in_(path) {
 }
 
 bool CsvRows::ReadLine() {
-  line_.clear();
-  bool ended = false;
-  while (!ended && !(unread_.empty() && (unread_ = in_.Next()).empty())) {
-    const char letter = unread_.front();
-    unread_.remove_prefix(1);
-    // What matters is ASCII, so UTF-16 needs only its zero bytes dropped.
-    if (letter == '\0' || letter == '\x1a') continue;
-    if (std::exchange(after_return_, letter == '\r') && letter == '\n') continue;
-    ended = letter == '\n' || letter == '\r';
-    if (!ended) line_ += letter;
-    if (line_.size() > kMostLineBytes)
-      throw Malformed("has a line above the limit of " + FormatBytes(kMostLineBytes));
-  }
-  for (const std::string_view mark : {"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"}) {
+  if (!lines_.Read(line_)) return false;
+  for (const std::string_view mark : {kUtf8Mark, "\xff\xfe"sv, "\xfe\xff"sv}) {
     if (line_.starts_with(mark)) line_.erase(0, mark.size());
   }
-  ++line_number_;
-  return ended || !line_.empty();
+  return true;
 }
 
 void CsvRows::SplitLine() {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agent/data/files/file.h"
+#include "agent/data/files/lines.h"
 
 namespace trainbench::data {
 
@@ -21,7 +21,7 @@ class CsvRows {
   const std::vector<std::string>& Header() const { return header_; }
   // Without quotes, padding or empty cells at the end. Empty after the last row.
   const std::vector<std::string_view>& Cells() const { return cells_; }
-  uint64_t LineNumber() const { return line_number_; }
+  uint64_t LineNumber() const { return lines_.Number(); }
   void Next();
 
  private:
@@ -29,10 +29,7 @@ class CsvRows {
   void SplitLine();
   bool IsHeader() const;
 
-  Inflater in_;
-  std::string_view unread_;
-  bool after_return_ = false;
-  uint64_t line_number_ = 0;
+  Lines lines_;
   std::string line_;
   char separator_ = ',';
   std::vector<std::string> header_;

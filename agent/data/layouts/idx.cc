@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "agent/data/files/bytes.h"
-#include "agent/data/layouts/layout.h"
+#include "agent/data/files/inflater.h"
+#include "agent/data/layouts/records.h"
 #include "common/core/text.h"
 
 namespace trainbench::data {
@@ -70,10 +71,7 @@ Opener FindIdx(const Folder& folder) {
   }
   if (images.empty() && labels.empty()) return nullptr;
   return [=](Scratch& scratch, Progress&) {
-    return PairFiles(
-        "IDX", images, labels,
-        [&](const fs::path& file) { return ReadImages(scratch.Gunzipped(file)); },
-        [&](const fs::path& file) { return ReadLabels(scratch.Gunzipped(file)); });
+    return PairFiles({"IDX", ReadImages, ReadLabels}, images, labels, scratch);
   };
 }
 

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -54,26 +53,5 @@ std::vector<fs::path> DataFiles(const Folder& folder);
 // The file of each role. A plain file wins over its gzipped copy; different files for one role
 // throw InputError.
 std::map<Role, fs::path> FilesByRole(const std::vector<fs::path>& files);
-
-// Images of one shape at regular distances in a file.
-struct Records {
-  fs::path path;
-  uint64_t offset = 0;
-  uint64_t stride = 0;
-  uint64_t count = 0;
-  Shape shape;
-  // Channel after channel, not pixel after pixel.
-  bool planar = false;
-};
-
-// The records of all the files in turn. Throws InputError if a file is too short for them, or if
-// they are not as many as the labels.
-Part RecordPart(const std::vector<Records>& files, std::vector<int64_t> labels);
-
-// Pairs each role's images with its labels, where those are in separate files.
-Dataset PairFiles(const std::string& layout, const std::vector<fs::path>& images,
-                  const std::vector<fs::path>& labels,
-                  const std::function<Records(const fs::path&)>& read_images,
-                  const std::function<std::vector<int64_t>(const fs::path&)>& read_labels);
 
 }  // namespace trainbench::data

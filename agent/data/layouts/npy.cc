@@ -5,7 +5,8 @@
 #include <cmath>
 
 #include "agent/data/files/bytes.h"
-#include "agent/data/layouts/layout.h"
+#include "agent/data/files/inflater.h"
+#include "agent/data/layouts/records.h"
 #include "common/core/text.h"
 
 namespace trainbench::data {
@@ -130,12 +131,6 @@ std::vector<int64_t> WholeNumbers(std::string_view bytes, std::string_view type)
   return values;
 }
 
-std::optional<int64_t> SquareSide(int64_t pixels) {
-  if (pixels < 4) return std::nullopt;
-  const int64_t side = std::llround(std::sqrt(pixels));
-  return side * side == pixels ? std::optional(side) : std::nullopt;
-}
-
 Opener FindNpy(const Folder& folder) {
   std::vector<fs::path> images;
   std::vector<fs::path> labels;
@@ -149,10 +144,7 @@ Opener FindNpy(const Folder& folder) {
   }
   if (images.empty()) return nullptr;
   return [=](Scratch& scratch, Progress&) {
-    return PairFiles(
-        "NumPy", images, labels,
-        [&](const fs::path& file) { return ReadImages(scratch.Gunzipped(file)); },
-        [&](const fs::path& file) { return ReadLabels(scratch.Gunzipped(file)); });
+    return PairFiles({"NumPy", ReadImages, ReadLabels}, images, labels, scratch);
   };
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,8 +14,5 @@ std::string NpyHeader(std::string_view type, const std::vector<int64_t>& shape);
 
 // The values of an array of a NumPy type such as "<i8". Throws Malformed unless they are whole.
 std::vector<int64_t> WholeNumbers(std::string_view bytes, std::string_view type);
-
-// The side of a square image of so many pixels.
-std::optional<int64_t> SquareSide(int64_t pixels);
 
 }  // namespace trainbench::data

@@ -154,12 +154,12 @@ class Pickle::Machine {
 
   void Combine(uint8_t opcode) {
     switch (opcode) {
-      case 0x80:
+      case 0x80:  // PROTO
         in_.Take(1);
-        break;  // PROTO
-      case 0x95:
+        break;
+      case 0x95:  // FRAME
         in_.Take(8);
-        break;  // FRAME
+        break;
       case '(':
         marks_.push_back(stack_.size());
         break;
@@ -171,10 +171,10 @@ class Pickle::Machine {
       case 0x87:  // TUPLE1 to TUPLE3
         Push({.kind = Kind::kSequence, .items = Pop(opcode - 0x84)});
         break;
-      case 'a':
-      case 'b':
+      case 'a':  // APPEND
+      case 'b':  // BUILD
         Append(Pop(1));
-        break;  // APPEND, BUILD
+        break;
       case 's':
         Append(Pop(2));
         break;
@@ -182,9 +182,9 @@ class Pickle::Machine {
       case 'u':
         Append(PopToMark());
         break;
-      case 0x93:
+      case 0x93:  // STACK_GLOBAL
         Push({.kind = Kind::kName, .bytes = Pop(2)[1]->bytes});
-        break;  // STACK_GLOBAL
+        break;
       case 'R':
         Call();
         break;

@@ -1,8 +1,10 @@
 #include "agent/data/layouts/recognise.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 
 #include "agent/data/files/archive.h"
+#include "agent/data/files/inflater.h"
 #include "agent/data/images/decode.h"
 #include "common/core/error.h"
 #include "common/core/text.h"
@@ -78,11 +80,6 @@ void Expand(const Folder& folder, const fs::path& copy, Scratch& scratch, Progre
   for (const fs::path& archive : archives) UnpackInto(archive, copy, scratch, progress);
 }
 
-std::string Replaced(std::string text, std::string_view from, std::string_view to) {
-  const size_t at = text.find(from);
-  return at == std::string::npos ? text : text.replace(at, from.size(), to);
-}
-
 }  // namespace
 
 Listing ListSource(const fs::path& path, const fs::path& excluded, Progress& progress) {
@@ -96,7 +93,8 @@ Listing ListSource(const fs::path& path, const fs::path& excluded, Progress& pro
   }
   // A file of IDX images brings its labels.
   std::vector<std::string> names = {path.filename()};
-  const std::string labels = Replaced(Replaced(names[0], "images", "labels"), "idx3", "idx1");
+  std::string labels = boost::replace_first_copy(names[0], "images", "labels");
+  boost::replace_first(labels, "idx3", "idx1");
   if (labels != names[0] && !IsArchive(path) &&
       fs::is_regular_file(path.parent_path() / labels, error))
     names.push_back(labels);

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "agent/data/files/bytes.h"
+#include "agent/data/files/lines.h"
 #include "agent/data/layouts/layout.h"
 #include "common/core/error.h"
 #include "common/core/text.h"
@@ -12,9 +14,15 @@
 namespace trainbench::data {
 namespace {
 
-constexpr std::string_view kBlanks = " \t", kLineEnds = "\r\n", kByteOrderMark = "\xEF\xBB\xBF";
+constexpr std::string_view kBlanks = " \t", kLineEnds = "\r\n";
 constexpr size_t kLongestLine = 1 << 28;
 constexpr int64_t kMostIds = 1 << 24;  // As for a layer's units.
+constexpr const char* kRowAdvice =
+    "a row is 'LABEL,LABEL FEATURE:VALUE FEATURE:VALUE', with numbers from 0";
+
+std::string_view WithoutMark(std::string_view text) {
+  return text.substr(text.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0);
+}
 
 // Takes the next word off `text`; empty at its end.
 std::string_view NextWord(std::string_view& text, std::string_view separators = kBlanks) {
@@ -37,8 +45,7 @@ std::optional<Header> ParseHeader(std::string_view line) {
 
 bool IsSparseText(const fs::path& path) {
   const std::string head = Head(path);
-  std::string_view text = head;
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::string_view text = WithoutMark(head);
   std::string_view line;
   while (!text.empty() && Trim(line).empty()) line = NextWord(text, kLineEnds);
   // The repository's files of features alone have two counts, and a table of numbers no colon.
@@ -47,28 +54,26 @@ bool IsSparseText(const fs::path& path) {
 
 class Reader {
  public:
-  explicit Reader(const fs::path& path) : path_(path) {}
+  explicit Reader(const fs::path& path) : path_(path), lines_(path, kLongestLine) {}
 
-  // A line may end in a later piece.
-  void Add(std::string_view piece) {
-    while (!piece.empty()) {
-      if (std::exchange(after_return_, false) && piece.starts_with('\n')) piece.remove_prefix(1);
-      const auto end = std::ranges::find_if(piece, [](char c) { return c == '\n' || c == '\r'; });
-      line_.append(piece.begin(), end);
-      if (line_.size() > kLongestLine) throw Problem("is longer than 256 MiB");
-      if (end == piece.end()) return;
-      after_return_ = *end == '\r';
-      piece = {end + 1, piece.end()};
-      EndLine();
+  SparseRows Read(Progress& progress) && {
+    int64_t blank_lines = 0;
+    for (std::string text; lines_.Read(text);) {
+      const std::string_view line = lines_.Number() == 1 ? WithoutMark(text) : text;
+      if (Trim(line).empty()) {
+        ++blank_lines;
+      } else if (declared_rows_ < 0) {
+        ReadHeader(line);
+      } else {
+        ReadRow(line);
+      }
+      if (lines_.Number() % 1000 == 0) {
+        progress.Report(
+            [&] { return Concat("read ", Rows(), " rows of ", path_.filename().string()); });
+      }
     }
-  }
-
-  int64_t Rows() const { return rows_.Count() + rows_.unlabelled; }
-
-  SparseRows Finish() && {
-    if (!line_.empty()) EndLine();
     // A row with neither labels nor features is a blank line.
-    if (Rows() > declared_rows_ || Rows() + blank_lines_ < declared_rows_) {
+    if (Rows() > declared_rows_ || Rows() + blank_lines < declared_rows_) {
       throw InputError(Concat(path_.string(), " has ", Rows(), " rows, but its first line says ",
                               declared_rows_),
                        "copy it again if it is cut off, or correct that line");
@@ -77,22 +82,10 @@ class Reader {
   }
 
  private:
-  InputError Problem(const std::string& cause) const {
-    return {Concat(path_.string(), ", line ", line_number_, " ", cause),
-            "a row is 'LABEL,LABEL FEATURE:VALUE FEATURE:VALUE', with numbers from 0"};
-  }
+  int64_t Rows() const { return rows_.Count() + rows_.unlabelled; }
 
-  void EndLine() {
-    std::string_view line = line_;
-    if (line_number_ == 1 && line.starts_with(kByteOrderMark))
-      line.remove_prefix(kByteOrderMark.size());
-    if (Trim(line).empty()) {
-      ++blank_lines_;
-    } else {
-      declared_rows_ < 0 ? ReadHeader(line) : ReadRow(line);
-    }
-    line_.clear();
-    ++line_number_;
+  InputError Problem(const std::string& cause) const {
+    return {Concat(path_.string(), ", line ", lines_.Number(), " ", cause), kRowAdvice};
   }
 
   void ReadHeader(std::string_view line) {
@@ -145,11 +138,8 @@ class Reader {
   }
 
   const fs::path& path_;
-  std::string line_;
-  int64_t line_number_ = 1;
-  bool after_return_ = false;
+  Lines lines_;
   int64_t declared_rows_ = -1;
-  int64_t blank_lines_ = 0;
   SparseRows rows_;
 };
 
@@ -167,14 +157,7 @@ void SparseRows::Append(const SparseRows& other, int64_t row) {
 }
 
 SparseRows ReadSparseText(const fs::path& path, Progress& progress) {
-  Inflater in(path);
-  Reader reader(path);
-  for (std::string_view piece; !(piece = in.Next()).empty();) {
-    reader.Add(piece);
-    progress.Report(
-        [&] { return Concat("read ", reader.Rows(), " rows of ", path.filename().string()); });
-  }
-  return std::move(reader).Finish();
+  return Parsing(path, [&] { return Reader(path).Read(progress); }, kRowAdvice);
 }
 
 Opener FindSparseText(const Folder& folder) {

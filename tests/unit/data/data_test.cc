@@ -3,9 +3,11 @@
 
 #include <fstream>
 #include <numeric>
+#include <span>
 
 #include "agent/data/decoding.h"
 #include "agent/data/files/bytes.h"
+#include "agent/data/files/lines.h"
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/npy.h"
 #include "agent/data/layouts/recognise.h"
@@ -101,6 +103,35 @@ TEST(ListingTest, OrdersNumbersByValue) {
   std::vector<std::string> names = {"b", "a10", "a2", "a02", "a", "10", "9x"};
   std::ranges::sort(names, NaturalLess);
   EXPECT_THAT(names, testing::ElementsAre("9x", "10", "a", "a02", "a2", "a10", "b"));
+}
+
+TEST(LinesTest, EndsLinesInEveryWay) {
+  const std::string chunk((1 << 16) - 1, 'x');  // With one more byte, as much as is read at once.
+  const struct {
+    const char* name;
+    std::string bytes;
+    Words want;
+  } cases[] = {
+      {"empty", "", {}},
+      {"mixed ends", "a\nb\r\nc\rd", {"a", "b", "c", "d"}},
+      {"blank lines", "\n\r\n\r\ra\r\n", {"", "", "", "", "a"}},
+      {"ignored bytes inside an end", "a\0\r\0\n\0b\0\r\0\n\0"s, {"a", "b"}},
+      {"an end across two reads", chunk + "\r\na", {chunk, "a"}},
+      {"a line across two reads", chunk + "yz\na", {chunk + "yz", "a"}},
+  };
+  const fs::path file = testing::TempDir() + "lines-" + RandomHex(8);
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.name);
+    WriteFileAtomically(file, c.bytes);
+    Lines lines(file, 1 << 20, "\0"s);
+    Words got;
+    for (std::string line; lines.Read(line);) got.push_back(line);
+    EXPECT_EQ(got, c.want);
+    EXPECT_EQ(lines.Number(), c.want.size());
+  }
+  std::string line;
+  EXPECT_THROW(Lines(file, 100).Read(line), Malformed);
+  fs::remove(file);
 }
 
 // Cuts the bytes off, or changes, drops or repeats some. It favours the two ends, where the
