@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
+from trainbench._announce import OwnGpuForTensorFlow, announce
 from trainbench._events import Events, Message, connect, explain
-from trainbench._ranks import Group, OwnGpuForTensorFlow, announce
+from trainbench._ranks import Group
 
 
 def prepare_environment(run: Message) -> None:

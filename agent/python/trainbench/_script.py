@@ -7,40 +7,19 @@ import os
 import re
 import runpy
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from time import perf_counter
-from typing import Any, Union
+from typing import Any
 
 import trainbench
 from trainbench import _frameworks
 from trainbench._events import Events, Failure, Message
 from trainbench._ranks import Group
+from trainbench._samples import Samples, count_samples
 from trainbench._timer import Timer
-
-Samples = Union[int, Callable[[Any], int], None]
 
 # Telemetry leaves out a longer stay outside the loop. Announcing each one would slow short passes.
 LONG_GAP_S = 0.05
-COUNT_THEM = "write trainbench.steps(loader, samples=...) with a number, or a function of the batch"
-
-
-def rows_of(batch: Any) -> int | None:
-    """The length of the first array in the batch."""
-    if isinstance(batch, (list, tuple)):
-        if batch and isinstance(batch, list) and isinstance(batch[0], (str, bytes)):
-            return len(batch)
-        parts: Iterable[Any] = batch
-    elif isinstance(batch, Mapping):
-        parts = batch.values()
-    elif type(batch).__name__ == "PerReplica":  # Of a TensorFlow strategy.
-        return sum(rows_of(part) or 0 for part in batch.values)
-    else:
-        shape: Any = getattr(batch, "shape", ())
-        return int(shape[0]) if len(shape) > 0 else None
-    for part in parts:
-        if (rows := rows_of(part)) is not None:
-            return rows
-    return None
 
 
 class TimedLoader:
@@ -179,7 +158,9 @@ class Script:
         try:
             for batch in loader:
                 waited_s = self._lost_since(asked_at)
-                self.begin_step(self._count(batch, loader, samples))
+                self.begin_step(
+                    count_samples(batch, loader, samples, first=self._largest_batch == 0)
+                )
                 yield batch
                 timer.waited(waited_s)
                 self.end_step()
@@ -187,7 +168,7 @@ class Script:
         except GeneratorExit:
             # The script left the loop, in a step that it may not have done.
             timer.pause(less_s=perf_counter() - asked_at)
-            self.leave_pass()
+            self._leave_pass()
             self._left_early = True
             raise
         finally:
@@ -199,25 +180,6 @@ class Script:
         """Waiting for the loader costs nothing while the device still has work."""
         waited_s = perf_counter() - asked_at
         return 0 if _frameworks.busy(self._latest_loss) else waited_s
-
-    def _count(self, batch: Any, loader: Any, samples: Samples) -> int:
-        if samples is not None:
-            return int(samples(batch) if callable(samples) else samples)
-        rows = rows_of(batch)
-        if rows is None:
-            kind = type(batch).__name__
-            raise Failure("unsupported", f"cannot count the samples in a {kind}; {COUNT_THEM}")
-        # The first array may be one image of a list, or have its time steps first.
-        stated = getattr(loader, "batch_size", None) if self._largest_batch == 0 else None
-        if isinstance(stated, int) and rows != stated:
-            data = getattr(loader, "sampler", None)
-            if not (hasattr(data, "__len__") and len(data) == rows):  # type: ignore[arg-type]
-                raise Failure(
-                    "unsupported",
-                    f"the loader's batch size is {stated}, but the first array of a batch has "
-                    f"{rows} rows; {COUNT_THEM}",
-                )
-        return rows
 
     def begin_pass(self) -> None:
         if self._events.ended:  # The script caught the SystemExit.
@@ -259,7 +221,7 @@ class Script:
     def end_pass(self) -> None:
         self.timer.pause()
         self._close_epoch()
-        self.leave_pass()
+        self._leave_pass()
 
     def _close_epoch(self) -> None:
         timer = self.timer
@@ -270,7 +232,7 @@ class Script:
             if timer.enough:
                 self._finish()
 
-    def leave_pass(self) -> None:
+    def _leave_pass(self) -> None:
         self._in_pass = False
         self._announced_gap = self.timer.measuring and self._gap_s > LONG_GAP_S
         if self._announced_gap:

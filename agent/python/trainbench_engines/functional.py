@@ -7,57 +7,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainbench._events import Failure, Message
 from trainbench_engines.job import Batch, Job
+from trainbench_engines.primitives import Carry, Primitives
 from trainbench_engines.seeded import Array, initial_weights
 from trainbench_engines.synthetic import UNSCORED
 
-Carry = tuple[Array, ...]
 CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
-
-
-@dataclass(frozen=True)
-class Primitives:
-    """A framework's own functions. Those without a comment are called as NumPy's are."""
-
-    # relu, leaky_relu, gelu, tanh and sigmoid.
-    activations: dict[str, Callable[..., Array]]
-    # (x, the name of a type)
-    cast: Callable[[Array, str], Array]
-    # (x, weight [units, in])
-    linear: Callable[[Array, Array], Array]
-    # (x, weight [height, width, in, out], stride, pad)
-    conv: Callable[[Array, Array, int, int], Array]
-    # (x, kernel, stride, pad)
-    max_pool: Callable[[Array, int, int, int], Array]
-    # (x, kernel, stride)
-    avg_pool: Callable[[Array, int, int], Array]
-    # (x, rate, a number that differs for each layer, replica and step)
-    dropout: Callable[[Array, float, Array], Array]
-    # (table, tokens)
-    embed: Callable[[Array, Array], Array]
-    # (logits, labels): a loss for each label.
-    cross_entropy: Callable[[Array, Array], Array]
-    # (step, carry, sequence): the first part of each carry, stacked.
-    scan: Callable[[Callable[[Carry, Array], Carry], Carry, Array], Array]
-    # (x): its rows.
-    unstack: Callable[[Array], Sequence[Array]]
-    argmax: Callable[..., Array]
-    concatenate: Callable[..., Array]
-    maximum: Callable[..., Array]
-    mean: Callable[..., Array]
-    reshape: Callable[..., Array]
-    split: Callable[..., Sequence[Array]]
-    sqrt: Callable[..., Array]
-    stack: Callable[..., Array]
-    sum: Callable[..., Array]
-    transpose: Callable[..., Array]
-    zeros: Callable[..., Array]
 
 
 class State(NamedTuple):

@@ -11,16 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from trainbench_engines.engine import Engine, Tally, unusable_device
-from trainbench_engines.functional import (
-    Carry,
-    Forward,
-    Primitives,
-    State,
-    descend,
-    in_model_layout,
-    initial_state,
-)
+from trainbench_engines.functional import Forward, State, descend, in_model_layout, initial_state
 from trainbench_engines.job import Batch, Job
+from trainbench_engines.primitives import Carry, Primitives, like_numpy
 from trainbench_engines.seeded import Array
 
 
@@ -76,17 +69,7 @@ def primitives(job: Job) -> Primitives:
         cross_entropy=cross_entropy,
         scan=scan,
         unstack=list,
-        argmax=jnp.argmax,
-        concatenate=jnp.concatenate,
-        maximum=jnp.maximum,
-        mean=jnp.mean,
-        reshape=jnp.reshape,
-        split=jnp.split,
-        sqrt=jnp.sqrt,
-        stack=jnp.stack,
-        sum=jnp.sum,
-        transpose=jnp.transpose,
-        zeros=jnp.zeros,
+        **like_numpy(jnp),
     )
 
 

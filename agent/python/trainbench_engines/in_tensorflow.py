@@ -14,15 +14,9 @@ import tensorflow as tf
 from trainbench import _frameworks
 from trainbench._events import Failure
 from trainbench_engines.engine import Engine, Tally, unusable_device
-from trainbench_engines.functional import (
-    Forward,
-    Primitives,
-    State,
-    descend,
-    in_model_layout,
-    initial_state,
-)
+from trainbench_engines.functional import Forward, State, descend, in_model_layout, initial_state
 from trainbench_engines.job import Batch, Job
+from trainbench_engines.primitives import Primitives, like_numpy
 from trainbench_engines.seeded import Array
 
 
@@ -62,17 +56,7 @@ def primitives(job: Job) -> Primitives:
         cross_entropy=lambda x, labels: tf.nn.sparse_softmax_cross_entropy_with_logits(labels, x),
         scan=lambda step, start, sequence: tf.scan(step, sequence, start)[0],
         unstack=tf.unstack,
-        argmax=tf.argmax,
-        concatenate=tf.concat,
-        maximum=tf.maximum,
-        mean=tf.reduce_mean,
-        reshape=tf.reshape,
-        split=tf.split,
-        sqrt=tf.sqrt,
-        stack=tf.stack,
-        sum=tf.reduce_sum,
-        transpose=tf.transpose,
-        zeros=tf.zeros,
+        **like_numpy(tf, concatenate="concat", mean="reduce_mean", sum="reduce_sum"),
     )
 
 
