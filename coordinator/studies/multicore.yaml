@@ -11,6 +11,9 @@ original:
     - {workload: cnn-scratch, task: infer, engine: [libtorch, native], batch: 1, epochs: 1}
     - {workload: cnn-scratch, task: infer, engine: [libtorch, native], batch: 1, epochs: 1,
        device: cpu, threads: 1}
+    - {workload: resnet-scratch, task: infer, epochs: 1}
+    - {workload: resnet-scratch, task: infer, epochs: 1, device: cpu, threads: 1}
+    - {workload: resnet-scratch, task: infer, epochs: 1, engine: native, tuning: tuned}
 quick:
   data: synthetic
   tuning: [stock, tuned]
@@ -23,6 +26,8 @@ quick:
     - {workload: cnn-scratch, task: infer, engine: [libtorch, native], batch: 1}
     - {workload: cnn-scratch, task: infer, engine: [libtorch, native], batch: 1, device: cpu,
        threads: 1}
+    - {workload: resnet-scratch, task: infer, tuning: stock, limit: 16}
+    - {workload: resnet-scratch, task: infer, tuning: stock, limit: 16, device: cpu, threads: 1}
 published:
   - {what: "cnn-cifar, batch 1", hardware: "Core i7, 1 core", seconds: 894, samples: 500000, accuracy: 0.577, length: 10 epochs,
      case: {workload: cnn-cifar, data: cifar10, device: cpu, threads: 1, global_batch: 1}}
@@ -54,6 +59,16 @@ published:
      case: {workload: cnn-scratch, data: cifar10, engine: native, device: cpu, threads: most}}
   - {what: "cnn-scratch (its notebook shows 6,591 s)", hardware: "T4", seconds: 21.6, samples: 50000, length: 1 epoch,
      case: {workload: cnn-scratch, data: cifar10, engine: native, device: cuda}}
+  - {what: "resnet-scratch", hardware: "Core i7, 1 core", seconds: 12960, samples: 50000, length: 1 epoch,
+     case: {workload: resnet-scratch, data: cifar10, device: cpu, threads: 1}}
+  - {what: "resnet-scratch", hardware: "Core i7, all cores", seconds: 6540, samples: 50000, length: 1 epoch,
+     case: {workload: resnet-scratch, data: cifar10, device: cpu, threads: most}}
+  - {what: "resnet-scratch", hardware: "Apple M2, 1 core", seconds: 6000, samples: 50000, length: 1 epoch,
+     case: {workload: resnet-scratch, data: cifar10, device: cpu, threads: 1}}
+  - {what: "resnet-scratch", hardware: "Apple M2, all cores", seconds: 7200, samples: 50000, length: 1 epoch,
+     case: {workload: resnet-scratch, data: cifar10, device: cpu, threads: most}}
+  - {what: "resnet-scratch less a block (its notebook shows 964 s)", hardware: "T4", seconds: 48, samples: 50000, length: 1 epoch,
+     case: {workload: resnet-scratch, data: cifar10, device: cuda}}
 claims:
   - says: A GPU trains the CNN faster than a CPU
     of: {workload: cnn-cifar, device: cuda}
@@ -77,6 +92,16 @@ claims:
     needs: a CPU with several cores
   - says: A GPU runs the scratch CNN faster than a CPU
     of: {workload: cnn-scratch, engine: native, device: cuda}
+    over: {device: cpu}
+    above: 1
+    needs: a GPU and a CPU
+  - says: All cores run the scratch ResNet faster than one, as on the Core i7
+    of: {workload: resnet-scratch, device: cpu, threads: most}
+    over: {threads: 1}
+    above: 1
+    needs: a CPU with several cores
+  - says: A GPU runs the scratch ResNet faster than a CPU
+    of: {workload: resnet-scratch, device: cuda}
     over: {device: cpu}
     above: 1
     needs: a GPU and a CPU

@@ -102,6 +102,17 @@ def resnet18(stem="imagenet", **settings):
     return twin
 
 
+def resnet_scratch():
+    network = resnet18("cifar").networks[0]
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.BatchNorm2d):
+                setattr(parent, name, nn.Identity())
+            elif isinstance(child, nn.Conv2d):
+                child.bias = nn.Parameter(child.weight.new_zeros(child.out_channels))
+    return Twin(network, sample=(3, 32, 32), batch=1, optimizer=SGD)
+
+
 def vit_b16(image=224, **settings):
     return reference("vit_b_16", SLOW_ADAM, image=image, image_size=image, **settings)
 
@@ -121,6 +132,7 @@ TWINS = {
     "paradnn-cnn": paradnn_cnn,
     "paradnn-fc": paradnn_fc,
     "paradnn-rnn": paradnn_rnn,
+    "resnet-scratch": resnet_scratch,
     "resnet18": resnet18,
     "resnet50": partial(reference, "resnet50", MOMENTUM),
     "rnn": partial(row_reader, "basic"),

@@ -40,6 +40,7 @@ TEST(WorkloadsTest, CountsEqualThoseOfPyTorch) {
       {"resnet18", {{"classes", "10"}, {"image", "32"}}, 11'181'642, 37'016'576},
       {"resnet18", {{"classes", "10"}}, 11'181'642, 1'813'566'464},
       {"resnet18", {{"stem", "cifar"}}, 11'173'962, 555'422'720},
+      {"resnet-scratch", {}, 11'169'162, 555'422'720},
       {"paradnn-fc",
        {{"layers", "4"}, {"nodes", "32"}, {"input", "2000"}, {"output", "200"}},
        73'800,
