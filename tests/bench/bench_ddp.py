@@ -13,9 +13,11 @@ import tempfile
 from functools import partial
 
 from tests.bench.ratios import check, paired_ratio, take_turns
-from tests.e2e.support import BIN, ROOT
+from tests.bench.runs import rate_of, turns
+from tests.e2e.support import ROOT
 
 SECONDS = 1
+OPTIONS = ("--ranks-per-node", 2, "--seconds", SECONDS)
 WORKLOADS: dict[str, dict[str, int]] = {"cnn-cifar": {}, "resnet18": {"image": 32, "classes": 10}}
 
 
@@ -35,14 +37,6 @@ def rival_rate(ranks: list[subprocess.Popen[str]], seconds: float | None = SECON
     return float(answers[0])
 
 
-def trainbench_rate(workload: str, home: str) -> float:
-    command = [str(BIN / "trainbench"), "run", workload, "--device", "cpu", "--ranks-per-node", "2"]
-    command += ["--seconds", str(SECONDS), "--repeat", "1", "--format", "json", "--home", home]
-    command += [f"--set={key}={value}" for key, value in WORKLOADS[workload].items()]
-    rows = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-    return float(json.loads(rows)[0]["samples_per_s"])
-
-
 def compare(workload: str, cores: list[int], folder: str) -> bool:
     half = len(cores) // 2
     with contextlib.ExitStack() as stack:
@@ -55,10 +49,12 @@ def compare(workload: str, cores: list[int], folder: str) -> bool:
         rival_rate(ranks, seconds=None)  # Until they are warm.
         rivals = {
             "DistributedDataParallel": partial(rival_rate, ranks),
-            "trainbench": partial(trainbench_rate, workload, f"{folder}/home"),
+            "trainbench": partial(
+                rate_of, f"{folder}/home", workload, WORKLOADS[workload], *OPTIONS
+            ),
         }
-        rates = take_turns(rivals, int(os.environ.get("BENCH_PAIRS", "10")))
-    means = (f"{name} {statistics.geometric_mean(turns):,.0f}" for name, turns in rates.items())
+        rates = take_turns(rivals, turns(10))
+    means = (f"{name} {statistics.geometric_mean(own):,.0f}" for name, own in rates.items())
     print(f"{workload}, samples/s: {', '.join(means)}")
     ratio = paired_ratio(rates["trainbench"], rates["DistributedDataParallel"])
     return bool(check(f"  {workload} against DistributedDataParallel", ratio, at_least=1))

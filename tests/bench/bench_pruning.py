@@ -8,15 +8,14 @@ import tempfile
 from functools import partial
 
 from tests.bench.ratios import check, paired_ratio, take_turns
-from tests.bench.runs import run_once, turns
+from tests.bench.runs import rate_of, turns
 
 NETWORK = {"layers": 2, "nodes": 4096, "input": 4096, "output": 4096}
 
 
 def rate(home: str, engine: str, sparsity: float) -> float:
     options = ("--engine", engine, "--task", "infer", "--batch", 64, "--limit", 1024)
-    row = run_once(home, "paradnn-fc", NETWORK | {"sparsity": sparsity}, *options, "--seconds", 1)
-    return float(row["samples_per_s"])
+    return rate_of(home, "paradnn-fc", NETWORK | {"sparsity": sparsity}, *options, "--seconds", 1)
 
 
 def run() -> bool:

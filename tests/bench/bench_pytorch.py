@@ -6,7 +6,6 @@ turns (10). On a GPU, TRAINBENCH_PYTHON must name a Python whose PyTorch has CUD
 
 import contextlib
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -14,8 +13,10 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 
+from tests.bench.ceiling import ceiling_flops, share
 from tests.bench.ratios import across, check, paired_ratio, take_turns
-from tests.e2e.support import BIN, ROOT, gpu_count
+from tests.bench.runs import chosen, rate_of, turns
+from tests.e2e.support import ROOT, gpu_count
 
 SECONDS = 1
 SMALL = ["fnn", "cnn-mnist", "rnn", "gan"]
@@ -44,32 +45,28 @@ class PyTorchRival(subprocess.Popen[str]):
         return self.answer()
 
 
-def trainbench_rate(workload: str, device: str, threads: int, home: str) -> float:
-    command = [str(BIN / "trainbench"), "run", workload, "--device", device, "--home", home]
-    command += ["--threads", str(threads), "--seconds", str(SECONDS), "--repeat", "1"]
-    for key, value in SETTINGS.get(workload, {}).items():
-        command += ["--set", f"{key}={value}"]
-    done = subprocess.run([*command, "--format", "json"], capture_output=True, text=True)
-    if done.returncode != 0:
-        raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
-    return float(json.loads(done.stdout)[0]["samples_per_s"])
-
-
 def measure(workload: str, device: str, home: str) -> Rates:
     styles = (
         ["plain"] * (workload in SMALL) + ["tuned", "compiled"] + ["graph"] * (device == "cuda")
     )
+    settings = SETTINGS.get(workload, {})
     with contextlib.ExitStack() as stack:
         rivals: dict[str, Callable[[], float]] = {}
         for style in styles:
             rival = stack.enter_context(PyTorchRival(workload, style, device))
             threads = int(rival.answer())
             rivals[style] = rival.samples_per_second
-        rivals["trainbench"] = partial(trainbench_rate, workload, device, threads, home)
-        rates = take_turns(rivals, int(os.environ.get("BENCH_PAIRS", "10")))
-    means = {name: statistics.geometric_mean(turns) for name, turns in rates.items()}
+        options = ("--threads", threads, "--seconds", SECONDS)
+        rivals["trainbench"] = partial(rate_of, home, workload, settings, *options, device=device)
+        if device == "cpu":
+            rivals["matmul"] = partial(ceiling_flops, home, threads)
+        rates = take_turns(rivals, turns(10))
+    ceilings = rates.pop("matmul", None)
+    means = {name: statistics.geometric_mean(own) for name, own in rates.items()}
     listed = ", ".join(f"{name} {mean:,.0f}" for name, mean in means.items())
     print(f"\n{workload} on {device}, {threads} threads, samples/s: {listed}")
+    if ceilings:
+        print(f"  {share(workload, settings, rates['trainbench'], ceilings)}")
     # Chosen by the mean: the better of each turn would be better than either really is.
     rates["better"] = rates[max("tuned", "compiled", key=means.__getitem__)]
     return rates
@@ -107,13 +104,6 @@ def compare_on(device: str, workloads: list[str], home: str) -> bool:
         means = {rival: across([measured[w][rival] for w in SMALL]) for rival in measured["fnn"]}
         met &= judge("geometric mean", means, {"plain": 2, "better": 1.25})
     return met
-
-
-def chosen(variable: str, known: list[str]) -> list[str]:
-    names = os.environ[variable].split(",") if os.environ.get(variable) else known
-    if unknown := set(names) - set(known):
-        sys.exit(f"{variable} names {min(unknown)}; use some of {', '.join(known)}")
-    return names
 
 
 def pytorch_has_cuda() -> bool:

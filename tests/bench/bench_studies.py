@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench.bench_pytorch import chosen
+from tests.bench.runs import chosen
 from tests.e2e.site import Site
 from tests.e2e.support import ROOT
 

@@ -1,8 +1,9 @@
-"""Single runs of trainbench on the CPU, for benchmarks that compare engines."""
+"""Single runs of trainbench for benchmarks, and the variables that shorten those."""
 
 import json
 import os
 import subprocess
+import sys
 from typing import Any
 
 from tests.e2e.support import BIN
@@ -10,6 +11,13 @@ from tests.e2e.support import BIN
 
 def turns(default: int) -> int:
     return int(os.environ.get("BENCH_PAIRS", default))
+
+
+def chosen(variable: str, known: list[str]) -> list[str]:
+    names = os.environ[variable].split(",") if os.environ.get(variable) else known
+    if unknown := set(names) - set(known):
+        sys.exit(f"{variable} names {min(unknown)}; use some of {', '.join(known)}")
+    return names
 
 
 def rows(home: str, *arguments: object) -> Any:
@@ -20,11 +28,19 @@ def rows(home: str, *arguments: object) -> Any:
     return json.loads(done.stdout)
 
 
-def run_once(home: str, workload: str, settings: dict[str, Any], *options: object) -> Any:
+def run_once(
+    home: str, workload: str, settings: dict[str, Any], *options: object, device: str = "cpu"
+) -> Any:
     """The run's row of `results`."""
     sets = [f"--set={key}={value}" for key, value in settings.items()]
-    (row,) = rows(home, "run", workload, "--device", "cpu", "--repeat", 1, *sets, *options)
+    (row,) = rows(home, "run", workload, "--device", device, "--repeat", 1, *sets, *options)
     return row
+
+
+def rate_of(
+    home: str, workload: str, settings: dict[str, Any], *options: object, device: str = "cpu"
+) -> float:
+    return float(run_once(home, workload, settings, *options, device=device)["samples_per_s"])
 
 
 def metric(home: str, row: Any, name: str) -> float | None:

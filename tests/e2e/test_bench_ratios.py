@@ -3,6 +3,7 @@ import math
 
 import pytest
 
+from tests.bench.ceiling import needed_flops
 from tests.bench.ratios import Ratio, across, check, paired_ratio, take_turns
 
 
@@ -32,3 +33,18 @@ def test_a_missed_target_says_so(capsys):
     assert check("speed", Ratio(1.3, 1.2, 1.4), at_least=1.25)
     assert not check("time", Ratio(1.3, 1.2, 1.4), at_most=1.25)
     assert "time: 1.30 (1.20-1.40), target at most 1.25: MISSED" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("workload", "macs"),
+    [
+        ("fnn", 2 * 512_000 + 3 * 5_120),
+        ("transformer-small", 3 * 3_538_944),
+        ("rnn", 3 * 1_477_888 - 28 * 28 * 128),
+        # Along a side of n pixels, 3n - 2 taps fall inside.
+        ("cnn-mnist", 2 * 16 * 82**2 + 3 * (16 * 32 * 40**2 + 1568 * 128 + 1280)),
+        ("gan", 4 * 282_624 - 64 * 256 + 8 * 266_496 - 2 * 784 * 256),
+    ],
+)
+def test_a_share_of_the_ceiling_counts_only_the_arithmetic_that_is_needed(workload, macs):
+    assert needed_flops(workload, {}) == 2 * macs
