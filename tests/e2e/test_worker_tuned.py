@@ -1,5 +1,7 @@
 """What only the tuned path does: fused kernels, graphs and streaming."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -53,31 +55,86 @@ def test_a_nan_survives_every_fused_kernel_and_is_divergence(tmp_path, workload,
     assert "the loss stopped being finite" in rank.failure["detail"]
 
 
-@pytest.mark.parametrize(
-    "layers",
-    [
+BLOCK, SMALL = "pooling in one kernel", "as matrix products"
+ODD_SHAPES = {
+    "block": (
+        BLOCK,
         "{conv: {filters: 16, kernel: 4, pad: 2}}, relu, max_pool, {conv: 48}, relu, max_pool",
+    ),
+    "wide padding": (
+        BLOCK,
         "{conv: {filters: 16, kernel: 1}}, relu, max_pool,"
         " {conv: {filters: 16, pad: 3}}, relu, max_pool",
+    ),
+    "two panels": (
+        BLOCK,
+        "{conv: {filters: 32, pad: 1}}, relu, max_pool,"
+        " {conv: {filters: 32, kernel: 2, pad: 1}}, relu, max_pool",
+    ),
+    "few channels": (BLOCK, "{conv: 5}, tanh, {conv: 16}, relu, max_pool"),
+    "products": (
+        SMALL,
         "{conv: {filters: 5, stride: 2}}, {conv: {filters: 7, stride: 2, pad: 1}},"
         " {conv: {filters: 3, kernel: 1}}",
+    ),
+    "mostly padding": (
+        SMALL,
+        "{conv: {filters: 5, stride: 5}}, {conv: {filters: 7, kernel: 4, stride: 3, pad: 2}},"
+        " tanh, {conv: {filters: 6, pad: 1, stride: 2, bias: false}}, {conv: {filters: 3, pad: 3}}",
+    ),
+    "recurrence": (
+        "recurrence",
         "{reshape: [13, 33]}, {dense: 9}, {recurrent: {units: 48, layers: 2}}",
-        "{reshape: [1, -1]}, {recurrent: 16}",
-    ],
-    ids=["block", "wide padding", "products", "recurrence", "one step"],
+    ),
+    "one step": ("recurrence", "{reshape: [1, -1]}, {recurrent: 16}"),
+    "attention": ("attention", "{reshape: [13, 33]}, {dense: 96}, relu, {attention: 2}"),
+    "causal attention": (
+        "attention",
+        "{reshape: [39, 11]}, {dense: 48}, {attention: {heads: 3, causal: true}}",
+    ),
+    "largest head": (
+        "attention",
+        "flatten, {dense: 128}, {reshape: [64, 2]}, {dense: 64}, {attention: 1}",
+    ),
+}
+FLAGS = Path("/proc/cpuinfo").read_text().split()
+
+
+@pytest.mark.parametrize(
+    "vectors", ["avx2"] * ("avx2" in FLAGS) + ["avx512"] * ("avx512vl" in FLAGS)
 )
-def test_the_cpus_own_kernels_agree_with_aten_on_odd_shapes(tmp_path, layers):
+@pytest.mark.parametrize("shape", ODD_SHAPES)
+def test_the_cpus_own_kernels_agree_with_aten_on_odd_shapes(tmp_path, monkeypatch, shape, vectors):
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", vectors)
+    fusion, layers = ODD_SHAPES[shape]
     model = lower_text(
         "{input: {image: [3, 13, 11], samples: 32}, optimizer: {sgd: 0.05}, batch: 19,"
         f" layers: [{layers}, flatten, {{dense: $classes}}]}}"
     )
     run = {"steps": 2, "limit": 20, "record": [*WEIGHTS, "gradients"]}
     tuned = train(tmp_path, model, threads=2, **run)
+    assert fusion in " ".join(tuned.started["optimisations"])
     stock = train(tmp_path, model, tuning="stock", **run)
     assert relative_error(tuned.updates(), stock.updates()) < 1e-4
     gradients = tuned.tensors("gradients")
     for name, wanted in stock.tensors("gradients").items():
         assert np.linalg.norm(gradients[name] - wanted) <= 1e-4 * np.linalg.norm(wanted), name
+
+
+@pytest.mark.parametrize("scale", [300, np.nan])
+def test_attention_takes_scores_far_apart_and_passes_on_a_nan(tmp_path, scale):
+    model = lower_text(
+        "{input: [5, 16], optimizer: {sgd: 0.05}, batch: 4,"
+        " layers: [{attention: {heads: 1, causal: true}}, flatten, {dense: $classes}]}"
+    )
+    inputs = np.random.default_rng(0).standard_normal((4, 5, 16), np.float32)
+    inputs[1, :, 3] *= scale
+    run = {"task": "infer", "steps": 1, "given": {"inputs": inputs}, "record": ["outputs"]}
+    tuned, stock = (
+        train(tmp_path, model, tuning=tuning, **run).tensors("outputs")[0]
+        for tuning in ("tuned", "stock")
+    )
+    np.testing.assert_allclose(tuned, stock, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.gpu

@@ -3,17 +3,26 @@ find_package(Torch 2.10 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 trainbench_library(libtorch
-  SOURCES ceilings.cc collectives.cc cpu_functions.cc cpu_kernels.cc device.cc engine.cc feed.cc framework.cc
+  SOURCES ceilings.cc collectives.cc device.cc engine.cc feed.cc framework.cc
           fusions.cc layers.cc learner.cc network.cc objective.cc optimiser.cc precision.cc ranks.cc
           records.cc sparse_engine.cc stock_optimiser.cc tensors.cc
+          cpu/convolutions.cc cpu/processor.cc cpu/sequences.cc cpu/small_convolutions.cc
   LINK trainbench_worker)
 target_link_libraries(trainbench_libtorch PRIVATE ${TORCH_LIBRARIES} OpenMP::OpenMP_CXX)
 target_compile_definitions(trainbench_libtorch PRIVATE USE_C10D_GLOO USE_DISTRIBUTED
                            AT_PER_OPERATOR_HEADERS)
 
-set_source_files_properties(cpu_functions.cc cpu_kernels.cc PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(cpu/small_convolutions.cc PROPERTIES COMPILE_OPTIONS -O3)
+foreach(bits 256 512)
+  trainbench_library(kernels${bits} SOURCES cpu/kernels.cc)
+  target_compile_definitions(trainbench_kernels${bits} PRIVATE TRAINBENCH_BITS=${bits}
+                             TRAINBENCH_KERNELS=kKernels${bits})
+  target_compile_options(trainbench_kernels${bits} PRIVATE -O3 -ffp-contract=fast)
+  target_link_libraries(trainbench_libtorch PRIVATE trainbench_kernels${bits})
+endforeach()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  set_property(SOURCE cpu_kernels.cc APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -ffp-contract=fast)
+  target_compile_options(trainbench_kernels256 PRIVATE -mavx2 -mfma)
+  target_compile_options(trainbench_kernels512 PRIVATE -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma)
 endif()
 
 # c10d's headers include Gloo's, which neither conda nor the wheels ship.

@@ -7,7 +7,7 @@
 #include <ATen/ops/mm.h>
 #include <ATen/ops/randn.h>
 
-#include "agent/worker/engines/libtorch/cpu_functions.h"
+#include "agent/worker/engines/libtorch/cpu/processor.h"
 #include "agent/worker/engines/libtorch/precision.h"
 #include "common/core/text.h"
 

@@ -1,7 +1,7 @@
 #include "agent/worker/engines/libtorch/fusions.h"
 
-#include "agent/worker/engines/libtorch/cpu_functions.h"
-#include "agent/worker/engines/libtorch/cpu_kernels.h"
+#include "agent/worker/engines/libtorch/cpu/functions.h"
+#include "agent/worker/engines/libtorch/cpu/processor.h"
 #include "agent/worker/operators.h"
 
 namespace trainbench::worker::libtorch {
@@ -32,6 +32,8 @@ class Chain {
     return options_.weights.device().is_cpu() && options_.weights.dtype() == at::kFloat &&
            !options_.low_type;
   }
+  const model::Shape& InputShape() const { return network_.operators[(*this)[0].inputs[0]].shape; }
+  bool Drops() const { return options_.dropout; }
   Tensors State(int at) const { return state_(first_ + at); }
   Layer Eager(int at) const { return MakeLayer((*this)[at], State(at), options_); }
 
@@ -52,7 +54,7 @@ Layer ThenReluInPlace(Layer layer) {
 std::optional<Fusion> ConvBlockOnCpu(const Chain& chain) {
   const auto* conv = chain.At<model::Conv>(0);
   const auto* pool = chain.At<model::MaxPool>(2);
-  if (!conv || !chain.ReluAt(1) || !pool || !chain.OnCpuInFloat() || !HasCpuKernels()) return {};
+  if (!conv || !chain.ReluAt(1) || !pool || !chain.OnCpuInFloat() || !BestKernels()) return {};
   const Tensors state = chain.State(0);
   if (conv->stride != 1 || !conv->bias || conv->filters % kTileWidth != 0 ||
       state[0].size(1) > kMostBlockChannels || pool->kernel != 2 || pool->stride != 2 ||
@@ -71,8 +73,11 @@ std::optional<Fusion> SmallConvOnCpu(const Chain& chain) {
   const Tensors state = chain.State(0);
   const int64_t most = BlasLagsBehind() ? kMostSlowProductPixels : kMostProductPixels;
   if (chain[0].shape[1] * chain[0].shape[2] > most) return std::nullopt;
-  const Layer layer = [state, op = *conv](const Tensors& in, bool /*training*/) {
-    return ConvAsProduct(in[0], state[0], op.bias ? std::optional(state[1]) : std::nullopt, op);
+  const bool mostly_padding =
+      2 * chain.InputShape()[1] * chain.InputShape()[2] < conv->kernel * conv->kernel;
+  const auto compute = mostly_padding ? ConvByPixels : ConvAsProduct;
+  const Layer layer = [state, compute, op = *conv](const Tensors& in, bool /*training*/) {
+    return compute(in[0], state[0], op.bias ? std::optional(state[1]) : std::nullopt, op);
   };
   return Fusion{layer, 1, "convolutions of small images as matrix products"};
 }
@@ -80,13 +85,27 @@ std::optional<Fusion> SmallConvOnCpu(const Chain& chain) {
 std::optional<Fusion> TanhRecurrenceOnCpu(const Chain& chain) {
   const auto* op = chain.At<model::Recurrent>(0);
   if (!op || op->cell != model::Cell::kTanh || op->units % kTileWidth != 0 ||
-      op->units > kMostRecurrentUnits || !chain.OnCpuInFloat() || !HasCpuKernels()) {
+      op->units > kMostRecurrentUnits || !chain.OnCpuInFloat() || !BestKernels()) {
     return std::nullopt;
   }
   const Layer layer = [state = chain.State(0)](const Tensors& in, bool /*training*/) {
     return FusedTanhRecurrence(in[0], state);
   };
   return Fusion{layer, 1, "recurrence in one kernel"};
+}
+
+std::optional<Fusion> SmallAttentionOnCpu(const Chain& chain) {
+  const auto* op = chain.At<model::Attention>(0);
+  if (!op || chain[0].inputs.size() > 1 || (op->dropout > 0 && chain.Drops()) ||
+      !chain.OnCpuInFloat() || !BestKernels()) {
+    return std::nullopt;
+  }
+  const int64_t steps = chain[0].shape[0], width = chain[0].shape[1] / op->heads;
+  if (width % kTileWidth != 0 || width > kLargestHead || steps > kLargestHead) return std::nullopt;
+  const Layer layer = [state = chain.State(0), op = *op](const Tensors& in, bool /*training*/) {
+    return FusedSelfAttention(in[0], state, op);
+  };
+  return Fusion{layer, 1, "attention in one kernel"};
 }
 
 // The maximum commutes with ReLU, which then has a fraction of the values to do.
@@ -98,10 +117,16 @@ std::optional<Fusion> PoolBeforeRelu(const Chain& chain) {
 // Only after operators whose output is a tensor of its own, which their gradient does not need.
 std::optional<Fusion> ReluInPlace(const Chain& chain) {
   const bool overwritable = chain.At<model::Conv>(0) || chain.At<model::BatchNorm>(0) ||
-                            chain.At<model::Add>(0) ||
-                            (chain.At<model::Dense>(0) && chain[0].shape.size() == 1);
+                            chain.At<model::Add>(0) || chain.At<model::Dense>(0);
   if (!overwritable || !chain.ReluAt(1) || chain.At<model::MaxPool>(2)) return std::nullopt;
-  return Fusion{ThenReluInPlace(chain.Eager(0)), 2, "ReLU in place"};
+  Layer layer = ThenReluInPlace(chain.Eager(0));
+  if (chain.At<model::Dense>(0) && chain[0].shape.size() > 1) {
+    // Given sequences it would return a view, and autograd copies what is changed through one.
+    layer = [layer, steps = chain[0].shape[0]](const Tensors& in, bool training) {
+      return layer({in[0].flatten(0, 1)}, training).unflatten(0, {-1, steps});
+    };
+  }
+  return Fusion{layer, 2, "ReLU in place"};
 }
 
 }  // namespace
@@ -109,8 +134,8 @@ std::optional<Fusion> ReluInPlace(const Chain& chain) {
 std::optional<Fusion> Fuse(const model::Network& network, int first, const StateOf& state,
                            const LayerOptions& options) {
   const Chain chain(network, first, state, options);
-  for (const auto rule :
-       {ConvBlockOnCpu, SmallConvOnCpu, TanhRecurrenceOnCpu, PoolBeforeRelu, ReluInPlace}) {
+  for (const auto rule : {ConvBlockOnCpu, SmallConvOnCpu, TanhRecurrenceOnCpu, SmallAttentionOnCpu,
+                          PoolBeforeRelu, ReluInPlace}) {
     if (auto fusion = rule(chain)) return fusion;
   }
   return std::nullopt;

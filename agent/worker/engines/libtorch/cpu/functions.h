@@ -1,16 +1,11 @@
-// Differentiable float functions for shapes on which ATen leaves most of a CPU idle.
+// Differentiable float functions for shapes on which ATen leaves most of a CPU idle. Those
+// named Fused need BestKernels().
 #pragma once
 
 #include "agent/worker/engines/libtorch/tensors.h"
 #include "common/model/model.h"
 
 namespace trainbench::worker::libtorch {
-
-// Whether this processor can run the kernels behind FusedConvBlock and FusedTanhRecurrence.
-bool HasCpuKernels();
-
-// Whether oneDNN multiplies matrices much faster than the BLAS: MKL leaves AMD's AVX-512 unused.
-bool BlasLagsBehind();
 
 // A convolution of stride 1 with a bias, ReLU and a 2x2 max pool, whose intermediate results never
 // reach memory. The filters are a multiple of kTileWidth.
@@ -21,9 +16,20 @@ Tensor FusedConvBlock(const Tensor& images, const Tensor& weight, const Tensor& 
 // units are a multiple of kTileWidth.
 Tensor FusedTanhRecurrence(const Tensor& sequences, const Tensors& weights);
 
+// torch.nn.MultiheadAttention without dropout, whose heads are read from and written to their
+// places among the others. Their width is a multiple of kTileWidth, and neither it nor the steps
+// exceed kLargestHead.
+Tensor FusedSelfAttention(const Tensor& sequences, const Tensors& weights,
+                          const model::Attention& attention);
+
 // A convolution as one matrix product over all windows of the batch. oneDNN copies the weights into
 // a layout of its own in every call, which on small images costs as much as the arithmetic.
 Tensor ConvAsProduct(const Tensor& images, const Tensor& weight, const std::optional<Tensor>& bias,
                      const model::Conv& conv);
+
+// A convolution as products for each pixel of the result, which leave out the padding. On the
+// smallest images that is most of each window.
+Tensor ConvByPixels(const Tensor& images, const Tensor& weight, const std::optional<Tensor>& bias,
+                    const model::Conv& conv);
 
 }  // namespace trainbench::worker::libtorch

@@ -1,0 +1,118 @@
+#include <ATen/Parallel.h>
+#include <ATen/ops/linear.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <cmath>
+
+#include "agent/worker/engines/libtorch/cpu/functions.h"
+#include "agent/worker/engines/libtorch/cpu/processor.h"
+
+namespace trainbench::worker::libtorch {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::Function;
+
+// Whole rows of a matrix would share a few sets of the cache, and push each other out.
+Tensor InStrips(const Tensor& matrix) {
+  return matrix.unflatten(1, {-1, kTileWidth}).transpose(0, 1).contiguous();
+}
+
+// Calls work(sequences, offset) on each thread's part of a [steps, batch, units] tensor.
+template <typename Work>
+void ForSequences(const Tensor& like, Work work) {
+  const int64_t batch = like.size(1), units = like.size(2);
+  at::parallel_for(0, batch, 4, [&](int64_t first, int64_t end) {
+    work(Sequences{like.size(0), batch * units, end - first, units}, first * units);
+  });
+}
+
+// Calls work(head, offset in the projections, offset in the result) for each head of each sequence.
+template <typename Work>
+void ForHeads(const Tensor& projections, int64_t heads, bool causal, Work work) {
+  const int64_t steps = projections.size(1), pitch = projections.size(2) / 3, width = pitch / heads;
+  const Head head{steps, width, pitch, 1 / std::sqrt(static_cast<float>(width)), causal};
+  at::parallel_for(0, projections.size(0) * heads, 1, [&](int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; ++i) {
+      const int64_t sequence = i / heads * steps * pitch, column = i % heads * width;
+      work(head, 3 * sequence + column, sequence + column);
+    }
+  });
+}
+
+// NOLINTBEGIN(readability-identifier-naming, performance-unnecessary-value-param): autograd's form.
+
+struct RecurrenceFunction : Function<RecurrenceFunction> {
+  static Tensor forward(AutogradContext* context, const Tensor& inputs, const Tensor& weight) {
+    const Tensor transposed = InStrips(weight.t()), states = inputs.new_empty(inputs.sizes());
+    ForSequences(states, [&](const Sequences& part, int64_t at) {
+      BestKernels()->recur_tanh(part, inputs.data_ptr<float>() + at, transposed.data_ptr<float>(),
+                                states.data_ptr<float>() + at);
+    });
+    context->save_for_backward({states, weight});
+    return states;
+  }
+
+  static Tensors backward(AutogradContext* context, Tensors gradients) {
+    const Tensors saved = context->get_saved_variables();
+    const Tensor &states = saved[0], weight = InStrips(saved[1]);
+    const Tensor given = gradients[0].contiguous(), for_inputs = states.new_empty(states.sizes());
+    ForSequences(states, [&](const Sequences& part, int64_t at) {
+      BestKernels()->recur_tanh_backward(part, states.data_ptr<float>() + at,
+                                         given.data_ptr<float>() + at, weight.data_ptr<float>(),
+                                         for_inputs.data_ptr<float>() + at);
+    });
+    return {for_inputs,
+            for_inputs.slice(0, 1).flatten(0, 1).t().mm(states.slice(0, 0, -1).flatten(0, 1))};
+  }
+};
+
+struct AttentionFunction : Function<AttentionFunction> {
+  static Tensor forward(AutogradContext* context, const Tensor& projections, int64_t heads,
+                        bool causal) {
+    const Tensor mixed =
+        projections.new_empty({projections.size(0), projections.size(1), projections.size(2) / 3});
+    ForHeads(projections, heads, causal, [&](const Head& head, int64_t in, int64_t out) {
+      BestKernels()->attend(head, projections.data_ptr<float>() + in,
+                            mixed.data_ptr<float>() + out);
+    });
+    context->save_for_backward({projections});
+    context->saved_data = {{"heads", heads}, {"causal", causal}};
+    return mixed;
+  }
+
+  static Tensors backward(AutogradContext* context, Tensors gradients) {
+    const Tensor projections = context->get_saved_variables()[0], given = gradients[0].contiguous();
+    const Tensor found = projections.new_empty(projections.sizes());
+    auto& saved = context->saved_data;
+    ForHeads(projections, saved["heads"].toInt(), saved["causal"].toBool(),
+             [&](const Head& head, int64_t in, int64_t out) {
+               BestKernels()->attend_backward(head, projections.data_ptr<float>() + in,
+                                              given.data_ptr<float>() + out,
+                                              found.data_ptr<float>() + in);
+             });
+    return {found, {}, {}};
+  }
+};
+
+// NOLINTEND(readability-identifier-naming, performance-unnecessary-value-param)
+
+}  // namespace
+
+Tensor FusedTanhRecurrence(const Tensor& sequences, const Tensors& weights) {
+  Tensor states = sequences.transpose(0, 1).contiguous();
+  for (auto layer = weights.begin(); layer != weights.end(); layer += 4) {
+    const Tensor inputs = at::linear(states, layer[0], layer[2].add(layer[3]));
+    states = RecurrenceFunction::apply(inputs.contiguous(), layer[1]);
+  }
+  return states.transpose(0, 1);
+}
+
+Tensor FusedSelfAttention(const Tensor& sequences, const Tensors& weights,
+                          const model::Attention& attention) {
+  const Tensor projections = at::linear(sequences, weights[0], weights[1]).contiguous();
+  return at::linear(AttentionFunction::apply(projections, attention.heads, attention.causal),
+                    weights[2], weights[3]);
+}
+
+}  // namespace trainbench::worker::libtorch
