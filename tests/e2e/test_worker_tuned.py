@@ -87,6 +87,10 @@ ODD_SHAPES = {
         "{reshape: [13, 33]}, {dense: 9}, {recurrent: {units: 48, layers: 2}}",
     ),
     "one step": ("recurrence", "{reshape: [1, -1]}, {recurrent: 16}"),
+    "dense": (
+        "small dense",
+        "{reshape: [39, 11]}, {dense: 16}, {dense: 80}, relu, {residual: [{dense: 80}]}",
+    ),
     "attention": ("attention", "{reshape: [13, 33]}, {dense: 96}, relu, {attention: 2}"),
     "causal attention": (
         "attention",

@@ -94,6 +94,19 @@ std::optional<Fusion> TanhRecurrenceOnCpu(const Chain& chain) {
   return Fusion{layer, 1, "recurrence in one kernel"};
 }
 
+std::optional<Fusion> SmallDenseOnCpu(const Chain& chain) {
+  const auto* op = chain.At<model::Dense>(0);
+  if (!op || !op->bias || chain[0].shape.size() != 2 || !chain.OnCpuInFloat() || !BestKernels() ||
+      !FitsDenseKernel(chain.State(0)[0])) {
+    return std::nullopt;
+  }
+  const bool relu = chain.ReluAt(1);
+  const Layer layer = [state = chain.State(0), relu](const Tensors& in, bool /*training*/) {
+    return FusedDense(in[0], state[0], state[1], relu);
+  };
+  return Fusion{layer, relu ? 2 : 1, "small dense layers of sequences in one kernel"};
+}
+
 std::optional<Fusion> SmallAttentionOnCpu(const Chain& chain) {
   const auto* op = chain.At<model::Attention>(0);
   if (!op || chain[0].inputs.size() > 1 || (op->dropout > 0 && chain.Drops()) ||
@@ -134,8 +147,8 @@ std::optional<Fusion> ReluInPlace(const Chain& chain) {
 std::optional<Fusion> Fuse(const model::Network& network, int first, const StateOf& state,
                            const LayerOptions& options) {
   const Chain chain(network, first, state, options);
-  for (const auto rule : {ConvBlockOnCpu, SmallConvOnCpu, TanhRecurrenceOnCpu, SmallAttentionOnCpu,
-                          PoolBeforeRelu, ReluInPlace}) {
+  for (const auto rule : {ConvBlockOnCpu, SmallConvOnCpu, TanhRecurrenceOnCpu, SmallDenseOnCpu,
+                          SmallAttentionOnCpu, PoolBeforeRelu, ReluInPlace}) {
     if (auto fusion = rule(chain)) return fusion;
   }
   return std::nullopt;

@@ -15,13 +15,6 @@ inline int64_t Span(const Head& head) {
   return (head.steps + kTileWidth - 1) / kTileWidth * kTileWidth;
 }
 
-[[gnu::noinline]] inline void Product(int64_t rows, int64_t columns, int64_t depth, LeftFactor left,
-                                      RightFactor right, float* result, int64_t pitch) {
-  Multiply(rows, columns, depth, left, right, [=](int64_t row, int64_t column, Floats sums) {
-    Store(result + row * pitch + column, sums);
-  });
-}
-
 // dots[i, j] = scale * (row i of the projection `first`) . (row j of `second`).
 inline void Dots(const Head& head, const float* first, const float* second, int64_t second_pitch,
                  Square& dots) {

@@ -10,8 +10,19 @@ template <int Rows, int Vectors>
 [[gnu::always_inline]] inline void AddTaps(const ConvBlock& block, const float* image,
                                            const int64_t* corners, const float* weights,
                                            Tile<Rows, Vectors>& tile) {
-  for (int64_t tap = 0; tap < block.taps; ++tap) {
-    tile.Add(image + block.tap_offsets[tap], corners, weights + tap * block.filters);
+  constexpr int64_t kRun = 8;
+  if (block.channels % kRun != 0) {
+    const Cursors<Rows> windows(image, corners);
+    for (int64_t tap = 0; tap < block.taps; ++tap) {
+      tile.Add(windows, block.tap_offsets[tap], weights + tap * block.filters);
+    }
+    return;
+  }
+  // Neighbouring taps are at constant distances, which take fewer instructions than an index.
+  for (int64_t tap = 0; tap < block.taps; tap += kRun) {
+    const Cursors<Rows> run(image + block.tap_offsets[tap], corners);
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kRun; ++i, weights += block.filters) tile.Add(run, i, weights);
   }
 }
 
@@ -115,14 +126,13 @@ inline void AddWeightGradient(const ConvBlock& block, const float* image, const 
     const int64_t bottom = top + band < block.out_height ? top + band : block.out_height;
     InPanels(filters, [&]<int Vectors>(int64_t filter) {
       InTiles(block.taps, [&]<int Rows>(int64_t tap) {
-        int64_t offsets[Rows];
-        for (int r = 0; r < Rows; ++r) offsets[r] = block.tap_offsets[tap + r];
+        const Cursors<Rows> taps(image, block.tap_offsets + tap);
         Tile<Rows, Vectors> tile;
         for (int64_t y = top; y < bottom; ++y) {
-          const float* in = image + y * block.width * channels;
           const float* out = gradient + y * width * filters + filter;
-          for (int64_t x = 0; x < width; ++x)
-            tile.Add(in + x * channels, offsets, out + x * filters);
+          const int64_t first = y * block.width * channels, end = first + width * channels;
+          for (int64_t at = first; at != end; at += channels, out += filters)
+            tile.Add(taps, at, out);
         }
         tile.ForEach([&](int r, int64_t at, Floats sums) {
           float* to = weight_gradient + (tap + r) * filters + filter + at;

@@ -11,6 +11,11 @@ namespace trainbench::worker::libtorch {
 // reach memory. The filters are a multiple of kTileWidth.
 Tensor FusedConvBlock(const Tensor& images, const Tensor& weight, const Tensor& bias, int64_t pad);
 
+// A dense layer on each step, and ReLU if asked. Each thread takes its rows through the whole pass,
+// where ATen would divide each of a handful of small operators anew.
+Tensor FusedDense(const Tensor& sequences, const Tensor& weight, const Tensor& bias, bool relu);
+bool FitsDenseKernel(const Tensor& weight);
+
 // torch.nn.RNN with `weights` as model::Recurrent lists them. Each thread takes its sequences
 // through all steps, and whatever does not depend on the step before is one large product. The
 // units are a multiple of kTileWidth.

@@ -3,6 +3,7 @@
 // for everyone.
 #include "agent/worker/engines/libtorch/cpu/attention-inl.h"
 #include "agent/worker/engines/libtorch/cpu/convolution-inl.h"
+#include "agent/worker/engines/libtorch/cpu/dense-inl.h"
 #include "agent/worker/engines/libtorch/cpu/recurrence-inl.h"
 
 namespace trainbench::worker::libtorch {
@@ -11,6 +12,8 @@ const CpuKernels TRAINBENCH_KERNELS = {.convolve = Convolve,
                                        .conv_relu_pool = ConvReluPool,
                                        .unpool = Unpool,
                                        .add_weight_gradient = AddWeightGradient,
+                                       .dense = Dense,
+                                       .dense_backward = DenseBackward,
                                        .recur_tanh = RecurTanh,
                                        .recur_tanh_backward = RecurTanhBackward,
                                        .attend = Attend,

@@ -6,7 +6,7 @@
 
 namespace trainbench::worker::libtorch {
 
-// Filters, units and the widths of heads come in multiples of this.
+// Filters, units, inputs of dense layers and the widths of heads come in multiples of this.
 inline constexpr int64_t kTileWidth = 16;
 // The most steps and width of a head, whose attention weights then stay in the fastest cache.
 inline constexpr int64_t kLargestHead = 64;
@@ -21,6 +21,26 @@ struct ConvBlock {
   int64_t out_width;
   int64_t taps;
   const int64_t* tap_offsets;  // Where each tap reads, from the first value of its window.
+};
+
+// Some rows of a dense layer's input.
+struct DenseRows {
+  int64_t count;
+  int64_t inputs;
+  int64_t units;
+  bool relu;
+};
+
+// What their backward pass reads and writes.
+struct DenseArrays {
+  const float* inputs;
+  const float* weights;  // [units, inputs].
+  const float* outputs;  // Only ReLU reads them.
+  const float* output_gradient;
+  float* room;             // As large as the outputs.
+  float* input_gradient;   // Optional.
+  float* weight_gradient;  // This and the next are added to.
+  float* bias_gradient;
 };
 
 // Some sequences of a batch that is stored as [steps, batch, units].
@@ -52,6 +72,11 @@ struct CpuKernels {
                  float* gradient, float* bias_gradient);
   void (*add_weight_gradient)(const ConvBlock& block, const float* image, const float* gradient,
                               float* weight_gradient);
+
+  // `strips` is [inputs, units], in strips of kTileWidth columns.
+  void (*dense)(const DenseRows& dense, const float* inputs, const float* strips, const float* bias,
+                float* outputs);
+  void (*dense_backward)(const DenseRows& dense, const DenseArrays& arrays);
 
   // states[t] = tanh(inputs[t] + states[t - 1] * weights), from a zero state. The weights are in
   // strips of kTileWidth columns.

@@ -2,6 +2,7 @@
 #include <ATen/ops/linear.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "agent/worker/engines/libtorch/cpu/functions.h"
@@ -41,6 +42,59 @@ void ForHeads(const Tensor& projections, int64_t heads, bool causal, Work work) 
 }
 
 // NOLINTBEGIN(readability-identifier-naming, performance-unnecessary-value-param): autograd's form.
+
+// On a matrix with a row for each step of each sequence.
+struct DenseFunction : Function<DenseFunction> {
+  // Rows that stay in the cache through all three products. No thread takes fewer, since each has
+  // its own copy of the weights' gradient.
+  static constexpr int64_t kRows = 64;
+
+  static Tensor forward(AutogradContext* context, const Tensor& inputs, const Tensor& weight,
+                        const Tensor& bias, bool relu) {
+    const int64_t units = weight.size(0), width = weight.size(1);
+    const Tensor strips = InStrips(weight.t()), outputs = inputs.new_empty({inputs.size(0), units});
+    at::parallel_for(0, inputs.size(0), kRows, [&](int64_t first, int64_t end) {
+      for (int64_t row = first; row < end; row += kRows) {
+        BestKernels()->dense({std::min(kRows, end - row), width, units, relu},
+                             inputs.data_ptr<float>() + row * width, strips.data_ptr<float>(),
+                             bias.data_ptr<float>(), outputs.data_ptr<float>() + row * units);
+      }
+    });
+    context->save_for_backward({inputs, weight, relu ? outputs : Tensor()});
+    return outputs;
+  }
+
+  static Tensors backward(AutogradContext* context, Tensors gradients) {
+    const Tensors saved = context->get_saved_variables();
+    const Tensor &inputs = saved[0], &weight = saved[1], given = gradients[0].contiguous();
+    const int64_t rows = inputs.size(0), units = weight.size(0), width = weight.size(1);
+    const int64_t parts = std::clamp<int64_t>(rows / kRows, 1, at::get_num_threads());
+    const Tensor for_inputs =
+        context->needs_input_grad(0) ? inputs.new_empty(inputs.sizes()) : Tensor();
+    // Each part has the gradients of the weights and of the bias.
+    const int64_t size = (width + 1) * units;
+    const Tensor sums = inputs.new_empty({parts, size}),
+                 room = inputs.new_empty({parts, kRows, units});
+    const auto from = [](const Tensor& all, int64_t row) {
+      return all.defined() ? all.data_ptr<float>() + row * all.stride(0) : nullptr;
+    };
+    at::parallel_for(0, parts, 1, [&](int64_t part, int64_t last) {
+      for (; part < last; ++part) {
+        float* const own = from(sums, part);
+        std::fill_n(own, size, 0.0F);
+        const int64_t end = rows * (part + 1) / parts;
+        for (int64_t row = rows * part / parts; row < end; row += kRows) {
+          BestKernels()->dense_backward(
+              {std::min(kRows, end - row), width, units, saved[2].defined()},
+              {from(inputs, row), from(weight, 0), from(saved[2], row), from(given, row),
+               from(room, part), from(for_inputs, row), own, own + width * units});
+        }
+      }
+    });
+    const Tensor sum = sums.sum(0);
+    return {for_inputs, sum.slice(0, 0, -units).view({units, width}), sum.slice(0, -units), {}};
+  }
+};
 
 struct RecurrenceFunction : Function<RecurrenceFunction> {
   static Tensor forward(AutogradContext* context, const Tensor& inputs, const Tensor& weight) {
@@ -97,12 +151,28 @@ struct AttentionFunction : Function<AttentionFunction> {
 
 // NOLINTEND(readability-identifier-naming, performance-unnecessary-value-param)
 
+Tensor Linear(const Tensor& sequences, const Tensor& weight, const Tensor& bias) {
+  return FitsDenseKernel(weight) ? FusedDense(sequences, weight, bias, /*relu=*/false)
+                                 : at::linear(sequences, weight, bias);
+}
+
 }  // namespace
+
+Tensor FusedDense(const Tensor& sequences, const Tensor& weight, const Tensor& bias, bool relu) {
+  return DenseFunction::apply(sequences.flatten(0, 1).contiguous(), weight, bias, relu)
+      .unflatten(0, {sequences.size(0), sequences.size(1)});
+}
+
+bool FitsDenseKernel(const Tensor& weight) {
+  constexpr int64_t kMostWeights = 1 << 15;  // With their gradient, they stay in a core's cache.
+  return weight.size(0) % kTileWidth == 0 && weight.size(1) % kTileWidth == 0 &&
+         weight.numel() <= kMostWeights;
+}
 
 Tensor FusedTanhRecurrence(const Tensor& sequences, const Tensors& weights) {
   Tensor states = sequences.transpose(0, 1).contiguous();
   for (auto layer = weights.begin(); layer != weights.end(); layer += 4) {
-    const Tensor inputs = at::linear(states, layer[0], layer[2].add(layer[3]));
+    const Tensor inputs = Linear(states, layer[0], layer[2].add(layer[3]));
     states = RecurrenceFunction::apply(inputs.contiguous(), layer[1]);
   }
   return states.transpose(0, 1);
@@ -110,9 +180,9 @@ Tensor FusedTanhRecurrence(const Tensor& sequences, const Tensors& weights) {
 
 Tensor FusedSelfAttention(const Tensor& sequences, const Tensors& weights,
                           const model::Attention& attention) {
-  const Tensor projections = at::linear(sequences, weights[0], weights[1]).contiguous();
-  return at::linear(AttentionFunction::apply(projections, attention.heads, attention.causal),
-                    weights[2], weights[3]);
+  const Tensor projections = Linear(sequences, weights[0], weights[1]).contiguous();
+  return Linear(AttentionFunction::apply(projections, attention.heads, attention.causal),
+                weights[2], weights[3]);
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -42,13 +42,26 @@ struct Exponential {
   Floats excess;
 };
 
+// Where each row of a left factor is read.
+template <int Rows>
+struct Cursors {
+  [[gnu::always_inline]] Cursors(const float* base, const int64_t* offsets) {
+#pragma GCC unroll 9
+    for (int r = 0; r < Rows; ++r) {
+      rows[r] = base + offsets[r];
+      asm("" : "+r"(rows[r]));  // Or GCC works each address out again before every product.
+    }
+  }
+
+  const float* rows[Rows];
+};
+
 template <int Rows, int Vectors>
 struct Tile {
   Floats sums[Rows][Vectors] = {};
 
-  // Adds the outer product of a column, scattered at `offsets` from `column`, and a row whose
-  // vectors are `gap` apart.
-  [[gnu::always_inline]] void Add(const float* column, const int64_t* offsets, const float* row,
+  // Adds the outer product of a column and a row whose vectors are `gap` apart.
+  [[gnu::always_inline]] void Add(const Cursors<Rows>& left, int64_t column, const float* row,
                                   int64_t gap = kLanes) {
     Floats right[Vectors];
 #pragma GCC unroll 2
@@ -56,7 +69,7 @@ struct Tile {
 #pragma GCC unroll 9
     for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 2
-      for (int v = 0; v < Vectors; ++v) sums[r][v] += column[offsets[r]] * right[v];
+      for (int v = 0; v < Vectors; ++v) sums[r][v] += left.rows[r][column] * right[v];
     }
   }
 
@@ -121,13 +134,21 @@ void Multiply(int64_t rows, int64_t columns, int64_t depth, LeftFactor left, Rig
     InTiles(rows, [&]<int Rows>(int64_t first) {
       int64_t offsets[Rows];
       for (int r = 0; r < Rows; ++r) offsets[r] = (first + r) * left.row;
+      const Cursors<Rows> cursors(left.values, offsets);
       Tile<Rows, Vectors> tile;
-      for (int64_t k = 0; k < depth; ++k) {
-        tile.Add(left.values + k * left.step, offsets, panel + k * right.step,
-                 kWide ? right.strip : kLanes);
+      const float* row = panel;
+      for (int64_t at = 0; at != depth * left.step; at += left.step, row += right.step) {
+        tile.Add(cursors, at, row, kWide ? right.strip : kLanes);
       }
       tile.ForEach([&](int r, int64_t at, Floats sums) { finish(first + r, column + at, sums); });
     });
+  });
+}
+
+[[gnu::noinline]] inline void Product(int64_t rows, int64_t columns, int64_t depth, LeftFactor left,
+                                      RightFactor right, float* result, int64_t pitch) {
+  Multiply(rows, columns, depth, left, right, [=](int64_t row, int64_t column, Floats sums) {
+    Store(result + row * pitch + column, sums);
   });
 }
 
