@@ -1,0 +1,77 @@
+"""trainbench and PyTorch twins of its workloads take turns, once for all benchmarks that ask."""
+
+import contextlib
+import functools
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+
+from tests.bench.ceiling import ceiling_flops, share
+from tests.bench.ratios import take_turns
+from tests.bench.runs import rate_of, turns
+from tests.e2e.support import ROOT
+
+SECONDS = 1
+SMALL = ["fnn", "cnn-mnist", "rnn", "gan"]
+WORKLOADS = [*SMALL, "cnn-cifar", "cnn-224", "resnet18", "lstm", "transformer-small"]
+NATIVE = ["fnn", "cnn-mnist", "rnn", "cnn-cifar", "resnet18"]
+SETTINGS = {"resnet18": {"image": 32, "classes": 10}}
+
+# Samples per second, by rival and turn.
+Rates = dict[str, list[float]]
+
+
+class PyTorchRival(subprocess.Popen[str]):
+    def __init__(self, workload: str, style: str, device: str) -> None:
+        arguments = [workload, json.dumps(SETTINGS.get(workload, {})), style, device]
+        command = [sys.executable, "-m", "tests.bench.pytorch_rival", *arguments]
+        pipe = subprocess.PIPE
+        super().__init__(command, stdin=pipe, stdout=pipe, text=True, bufsize=1, cwd=ROOT)
+
+    def answer(self) -> float:
+        assert self.stdout
+        if line := self.stdout.readline():
+            return float(line)
+        raise RuntimeError(f"{self.args!r} ended with status {self.wait()}; its error is above")
+
+    def samples_per_second(self) -> float:
+        print(SECONDS, file=self.stdin)
+        return self.answer()
+
+
+@functools.cache
+def measure(workload: str, device: str) -> Rates:
+    """Also has "better", of tuned and compiled, and on a CPU the "ceiling" in FLOP/s."""
+    styles = (
+        ["plain"] * (workload in SMALL) + ["tuned", "compiled"] + ["graph"] * (device == "cuda")
+    )
+    engines = ["libtorch"] + ["native"] * (workload in NATIVE and device == "cpu")
+    with contextlib.ExitStack() as stack:
+        home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        rivals: dict[str, Callable[[], float]] = {}
+        for style in styles:
+            rival = stack.enter_context(PyTorchRival(workload, style, device))
+            threads = int(rival.answer())
+            rivals[style] = rival.samples_per_second
+        run = partial(rate_of, home, workload, SETTINGS.get(workload, {}), device=device)
+        for engine in engines:
+            options = ("--engine", engine, "--threads", threads, "--seconds", SECONDS)
+            rivals[engine] = partial(run, *options)
+        if device == "cpu":
+            rivals["ceiling"] = partial(ceiling_flops, home, threads)
+        rates = take_turns(rivals, turns(10))
+    # Chosen by the mean: the better of each turn would be better than either really is.
+    return rates | {"better": max(rates["tuned"], rates["compiled"], key=statistics.geometric_mean)}
+
+
+def describe(workload: str, device: str, engine: str) -> None:
+    rates = measure(workload, device)
+    names = [name for name in (engine, "plain", "tuned", "compiled", "graph") if name in rates]
+    listed = ", ".join(f"{name} {statistics.geometric_mean(rates[name]):,.0f}" for name in names)
+    print(f"\n{workload} on {device}, samples/s: {listed}")
+    if "ceiling" in rates:
+        print(f"  {share(workload, SETTINGS.get(workload, {}), rates[engine], rates['ceiling'])}")
