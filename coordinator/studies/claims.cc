@@ -57,7 +57,9 @@ Records Select(Records cases, const Selector& selector) {
 }
 
 Table Figures(const Yaml& study, const Records& cases) {
-  const Records measured = Where(cases, [](const Record& of) { return Rate(of) > 0; });
+  // --set makes another model, or another way to train it, than the published one.
+  const Records measured =
+      Where(cases, [](const Record& of) { return Rate(of) > 0 && ParametersOf(of).empty(); });
   Table table{{"what", "published on", "published", "samples/s", "seconds", "accuracy", "case here",
                "samples/s here", "seconds here", "accuracy here"}};
   for (const Yaml& entry : study.Find("published")->Items()) {

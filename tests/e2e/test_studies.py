@@ -46,6 +46,22 @@ def test_published_figures_stand_beside_stock_runs_and_claims_are_judged(site):
     assert "did not hold" in page
 
 
+def test_a_changed_model_does_not_stand_beside_the_published_one(site):
+    Fleet(site).add("cpu")
+    run = ("run", "four-datasets", "--quick", "--repeat", "1")
+    assert "samples/s here" in site.cli(*run).stdout
+    assert "samples/s here" not in site.cli(*run, "--set", "image=64").stdout
+
+
+def test_the_scratch_networks_find_their_published_figures(site):
+    Fleet(site).add("gpu", nvml="gpus=1")
+    text = site.cli("run", "multicore", "--quick", "--repeat", "1").stdout
+    rows = table_rows(text.split("Published figures")[1].split("The claims of")[0])
+    beside = [row[4] for row in rows if re.match(r"\w+-scratch", row[0])]
+    assert len(beside) == 10
+    assert all(re.fullmatch(r"c\d+", case) for case in beside)
+
+
 def test_data_replaces_only_a_studys_images(site):
     rows = site.rows("run", "singh", "--data", "fashion-mnist", "--dry-run")
     assert {(row["workload"] == "fnn", row["data"]) for row in rows} == {
