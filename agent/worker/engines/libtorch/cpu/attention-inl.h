@@ -39,7 +39,8 @@ inline void FindWeights(const Head& head, const float* projections, Square& weig
     Floats largest = Load(column), sum = {};
     for (int32_t key = 1; key < head.steps; ++key) {
       const Floats score = Load(column + key * span);
-      largest = (key <= last_key) & (score > largest) ? score : largest;
+      const Ints wins = (key <= last_key) & (score > largest);
+      largest = wins ? score : largest;
     }
     for (int32_t key = 0; key < head.steps; ++key) {
       const Floats gap = Load(column + key * span) - largest;
