@@ -19,14 +19,14 @@ void AddCommonOptions(CLI::App& app, Options& options) {
          "--cache", options.cache,
          "Where downloads and decoded data go (default: TRAINBENCH_CACHE, or the XDG cache)")
       ->type_name("DIR");
-  app.add_option("--format", options.format, "table, json, csv or markdown");
+  app.add_option("--format", options.format, "table (default), json, csv or markdown");
   app.add_option("--home")->group("");  // Like every trainbench command; data does not live there.
 }
 
 CLI::App& AddCommand(CLI::App& app, Options& options, const char* name, void (*run)(const Options&),
                      const char* summary, const std::string& examples) {
   CLI::App& command = *app.add_subcommand(name, summary);
-  command.footer("Examples:\n" + examples)->callback([&options, run] { run(options); });
+  command.footer("EXAMPLES:\n" + examples)->callback([&options, run] { run(options); });
   AddCommonOptions(command, options);
   return command;
 }
@@ -115,7 +115,7 @@ int Main(int argc, char** argv) {
   app.require_subcommand(1);
   AddCommands(app, options);
   app.footer(
-      "Examples:\n  trainbench data fetch cifar10\n  trainbench data prepare cifar10 --for "
+      "EXAMPLES:\n  trainbench data fetch cifar10\n  trainbench data prepare cifar10 --for "
       "cnn-cifar\n  trainbench data show ~/photos");
   try {
     try {

@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "common/core/error.h"
+#include "common/core/quantities.h"
 #include "common/core/table.h"
 #include "common/core/text.h"
 #include "common/core/version.h"
@@ -76,7 +77,8 @@ void Options::List(const std::string& name, const std::string& type,
 
 void Options::Seconds(const std::string& name, double& value, const std::string& help) {
   app_->add_option(name, value, help)
-      ->type_name("SECONDS")
+      ->type_name("TIME")
+      ->transform([name](const std::string& text) { return TextOf(ParseSeconds(name, text)); })
       ->check(CLI::Range(1e-3, 1e9).description(""))
       ->capture_default_str();
 }

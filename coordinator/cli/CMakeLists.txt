@@ -16,7 +16,6 @@ trainbench_program(
           main.cc
           output.cc
           progress.cc
-          quantities.cc
           read_commands.cc
           recommend_command.cc
           remote.cc

@@ -5,12 +5,12 @@
 
 #include "common/core/error.h"
 #include "common/core/files.h"
+#include "common/core/quantities.h"
 #include "common/core/text.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/expectations.h"
 #include "coordinator/cli/output.h"
 #include "coordinator/cli/progress.h"
-#include "coordinator/cli/quantities.h"
 #include "coordinator/cli/run_options.h"
 #include "coordinator/cli/slurm_jobs.h"
 #include "coordinator/scheduler/settings.h"

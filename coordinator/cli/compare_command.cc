@@ -1,12 +1,12 @@
 #include <memory>
 
 #include "common/core/error.h"
+#include "common/core/quantities.h"
 #include "coordinator/analysis/gate.h"
 #include "coordinator/analysis/wording.h"
 #include "coordinator/cli/answers.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/output.h"
-#include "coordinator/cli/quantities.h"
 #include "coordinator/store/evidence.h"
 
 namespace trainbench::cli {

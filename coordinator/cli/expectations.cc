@@ -1,8 +1,8 @@
 #include "coordinator/cli/expectations.h"
 
 #include "common/catalog/yaml.h"
+#include "common/core/quantities.h"
 #include "common/core/text.h"
-#include "coordinator/cli/quantities.h"
 
 namespace trainbench::cli {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "common/core/error.h"
 #include "common/core/files.h"
+#include "common/core/quantities.h"
 #include "coordinator/analysis/recommendation.h"
 #include "coordinator/analysis/wording.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/output.h"
-#include "coordinator/cli/quantities.h"
 #include "coordinator/slurm/site_file.h"
 #include "coordinator/store/evidence.h"
 

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "common/core/error.h"
+#include "common/core/quantities.h"
 #include "common/core/random.h"
 #include "common/core/text.h"
-#include "coordinator/cli/quantities.h"
 
 namespace trainbench::cli {
 namespace {

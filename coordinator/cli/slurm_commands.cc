@@ -5,10 +5,10 @@
 
 #include "common/core/error.h"
 #include "common/core/process.h"
+#include "common/core/quantities.h"
 #include "common/core/text.h"
 #include "coordinator/analysis/record.h"
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/quantities.h"
 #include "coordinator/cli/slurm_jobs.h"
 #include "coordinator/cli/slurm_watch.h"
 #include "coordinator/slurm/own_jobs.h"

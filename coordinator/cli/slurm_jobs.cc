@@ -12,7 +12,6 @@
 #include "common/rpc/connection.h"
 #include "coordinator/analysis/wording.h"
 #include "coordinator/cli/output.h"
-#include "coordinator/cli/quantities.h"
 #include "coordinator/cli/scripts.h"
 #include "coordinator/cli/slurm_needs.h"
 #include "coordinator/cli/slurm_watch.h"
@@ -37,12 +36,12 @@ slurm::Paths PathsOf(const Place& place) {
 slurm::JobSettings ChosenSettings(const SlurmOptions& options) {
   slurm::JobSettings chosen;
   try {
-    for (const auto& [key, text] :
-         {std::pair{"cpus", options.cpus}, {"mem", options.mem}, {"time", options.time}}) {
+    for (const auto& [key, text] : {std::pair{"cpus", options.cpus},
+                                    {"mem", options.mem},
+                                    {"time", options.time},
+                                    {"idle", options.idle}}) {
       if (!text.empty()) chosen.Set(key, text);
     }
-    if (!options.idle.empty())
-      chosen.Set("idle", fmt::format("{:.0f}", std::ceil(ParseSeconds("idle", options.idle))));
     for (const std::string& text : options.sbatch) chosen.Set("sbatch", text);
   } catch (const InputError& error) {
     throw InputError(Concat("--", error.what()), "");

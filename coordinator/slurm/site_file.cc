@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
 #include "common/catalog/options.h"
 #include "common/catalog/yaml.h"
+#include "common/core/quantities.h"
 #include "common/core/text.h"
 #include "coordinator/slurm/notation.h"
 
@@ -25,8 +27,11 @@ Value Checked(const std::optional<Value>& value, const std::string& key, const s
 }
 
 uint32_t Count(const std::string& key, const std::string& text) {
-  const auto number = ParseNumber<uint32_t>(Trim(text));
-  return Checked(number == 0U ? std::nullopt : number, key, text, "give a whole number above 0");
+  return ParseCount(key, std::string(Trim(text)));
+}
+
+uint32_t WholeSeconds(const std::string& key, const std::string& text) {
+  return static_cast<uint32_t>(std::min(std::ceil(ParseSeconds(key, text)), 1e9));
 }
 
 // With these, jobs or their logs would not be where they are looked for.
@@ -109,7 +114,7 @@ void JobSettings::Set(const std::string& key, const std::string& text) {
   if (key == "qos") qos = text;
   if (key == "constraint") constraint = text;
   if (key == "cpus") cpus = Count(key, text);
-  if (key == "idle") idle_s = Count(key, text);
+  if (key == "idle") idle_s = WholeSeconds(key, text);
   if (key == "mem") {
     memory_mib = Checked(ParseMebibytes(text), key, text, "give a size such as 32G, or 0 for all");
   }

@@ -117,12 +117,13 @@ qos: normal
 modules: gcc/13 python
 price: {core_hour: 0.01}
 partitions:
-  GPU: {qos: fast, modules: [cuda], time: 1:30:00, price: {gpu_hour: 2}}
+  GPU: {qos: fast, modules: [cuda], time: 1:30:00, idle: 5m, price: {gpu_hour: 2}}
   cpu:
 )");
   const JobSettings gpu = site.SettingsOf("Gpu");
   EXPECT_EQ(Concat(site.currency, ' ', gpu.account, ' ', gpu.qos, ' ', *gpu.minutes),
             "EUR lab fast 90");
+  EXPECT_EQ(gpu.idle_s, 300);
   EXPECT_THAT(gpu.modules, ElementsAre("gcc/13", "python", "cuda"));
   EXPECT_EQ(site.PriceOf("gpu")->gpu_hour, 2);
   EXPECT_EQ(site.PriceOf("gpu")->core_hour, std::nullopt);

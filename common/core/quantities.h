@@ -4,7 +4,7 @@
 #include <string>
 
 // Numbers as people type them. `what` names the option or key, for the InputError that each throws.
-namespace trainbench::cli {
+namespace trainbench {
 
 // A whole number. `other` is a word that the option also takes, for the error to mention.
 uint32_t ParseCount(const std::string& what, const std::string& text, uint32_t least = 1,
@@ -22,4 +22,4 @@ double ParseShare(const std::string& what, const std::string& text);
 // Above 0 and up to 1: "0.88", "88%".
 double ParseAccuracy(const std::string& what, const std::string& text);
 
-}  // namespace trainbench::cli
+}  // namespace trainbench

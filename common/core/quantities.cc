@@ -1,4 +1,4 @@
-#include "coordinator/cli/quantities.h"
+#include "common/core/quantities.h"
 
 #include <cmath>
 #include <map>
@@ -6,7 +6,7 @@
 #include "common/core/error.h"
 #include "common/core/text.h"
 
-namespace trainbench::cli {
+namespace trainbench {
 namespace {
 
 // The number times the size of its unit; negative if either is wrong.
@@ -61,4 +61,4 @@ double ParseAccuracy(const std::string& what, const std::string& text) {
   throw Refusal(what, text, "a fraction or a percentage, such as 0.88 or 88%");
 }
 
-}  // namespace trainbench::cli
+}  // namespace trainbench
