@@ -134,7 +134,8 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
     }
     for (size_t j = 0; j < growth.jobs.size(); ++j) {
       const Job& job = growth.jobs[j];
-      if (job.arrived && !campaign.jobs[j].arrived) {
+      const bool exempt = IsOptional(setting, campaign) && job.slurm.gpu_type().empty();
+      if (job.arrived && !campaign.jobs[j].arrived && !exempt) {
         if (const auto failure = Shortfall(job, setting, agents, entry->second)) {
           add({setting.spec, TargetOf(job), failure});
           growth.placed[i] = true;

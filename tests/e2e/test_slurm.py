@@ -353,4 +353,5 @@ def test_check_gives_each_node_a_job_and_lists_a_drained_one(site):
     verdicts = {(row["node"], row["verdict"]) for row in json.loads(done.stdout)}
     assert verdicts == {("n1", "ok"), ("n2", "ok"), ("n1+n2", "ok"), ("g1", "untested")}
     assert done.stderr.splitlines()[-1] == "--exclude=g1"
+    assert "transfer" not in done.stderr  # These jobs asked for no GPU.
     assert site.queue() == []
