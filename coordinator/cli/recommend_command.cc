@@ -79,10 +79,21 @@ void PrintContest(const Records& contest, const Records& all, const Job& job, Ta
   if (!next.empty()) Say(std::cout, "\nMeasure next: " + Join(next, "\nMeasure next: "));
 }
 
+// The only workload of those campaigns.
+std::string SoleWorkload(const Invocation& invocation, Client& client) {
+  const Table cases = client.Query(store::CaseFacts(invocation.Campaigns(client)));
+  std::set<std::string> names;
+  for (const Record& of : RecordsOf(cases)) names.insert(of.Text("workload"));
+  if (names.size() == 1) return *names.begin();
+  if (names.empty()) throw InputError("nothing has been measured", "start with `trainbench run`");
+  throw InputError("several workloads were measured", "name one of " + Join(names, ", "));
+}
+
 int PrintRecommendation(const Invocation& invocation, const JobArguments& arguments) {
   const Job job = JobOf(arguments, slurm::ReadSiteFile(HomeDirectory(invocation.place.home)));
   Client client(invocation.place);
-  const std::string& workload = arguments.workload;
+  const std::string workload =
+      arguments.workload.empty() ? SoleWorkload(invocation, client) : arguments.workload;
   const Table latest = client.Query(store::LatestWith(workload));
   const bool chosen = invocation.all || !invocation.words.empty();
   const InputError unmeasured(
@@ -118,7 +129,8 @@ void DeclareRecommend(Options app, Invocation& invocation) {
   Options recommend =
       invocation.TableCommand(app, "recommend", "Rank the measured settings for a job",
                               [&invocation, job] { return PrintRecommendation(invocation, *job); });
-  recommend.Text("workload", "WORKLOAD", job->workload, "As results name it", /*required=*/true);
+  recommend.Text("workload", "WORKLOAD", job->workload,
+                 "As results name it (default: that of the latest campaign)");
   invocation.TakeCampaigns(recommend);
   recommend.Text("--minimize", "GOAL", job->goal, "time (default), gpu-hours, energy or cost");
   recommend.Text("--epochs", "N", job->epochs, "The job's size, in epochs of the measured data");

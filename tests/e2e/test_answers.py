@@ -165,7 +165,9 @@ def test_recommend_ranks_for_each_goal_and_writes_sbatch_lines(site):
     best = ranking("--minimize", "cost")[0]
     assert (best["device"], best["ranks"], best["unit"]) == ("cpu", 1, "EUR")
     assert best["value"] == pytest.approx(0.05 * best["time_s"] / 3600)
-    assert "GPU hours" in site.cli("recommend", "fnn", "--samples", "1.5M").stdout
+    assert "GPU hours" in site.cli("recommend", "--samples", "1.5M").stdout
+    site.cli("run", "fnn", "gan", "--repeat", "1")
+    assert "name one of fnn, gan" in site.cli("recommend", "--epochs", "1", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,8 @@ def test_a_pytorch_script_is_reported_as_it_times_itself(site):
     assert row["train_s"] >= 3 and row["warmup_s"] > 0 and 0.5 < row["train_accuracy"] <= 1
     assert (row["workload"], row["global_batch"], row["warnings"]) == ("train.py", 128, None)
     assert row["framework_version"].startswith("PyTorch 2.")
+    (job,) = site.rows("recommend", "--epochs", "90")
+    assert job["time_s"] == pytest.approx(90 * 1000 / row["samples_per_s"])
     unknown = ("data", "engine", "tuning", "precision", "seed", "param_count", "flops_per_sample")
     assert [name for name in (*unknown, "test_accuracy", "backend") if row[name] is not None] == []
 
@@ -113,6 +115,31 @@ def test_explain_blames_a_slow_loader(site):
     assert "the limit is input" in site.cli("explain").stdout
     (waited,) = site.sql("SELECT sum(input_wait_s) AS s, sum(seconds) AS of_s FROM windows")
     assert 5 * 8 * 0.01 <= waited["s"] < waited["of_s"]
+
+
+@pytest.mark.parametrize(
+    ("body", "samples"),
+    [
+        ("while True: train(loader(4, batches=3))", [24]),
+        ("train(Stated(drop_last=False))", [2 * 1001]),
+        ("train(Stated(drop_last=True))", [2 * 1000]),
+        ("train(loader())", []),
+    ],
+    ids=["counted", "stated", "whole batches", "endless"],
+)
+def test_an_epoch_is_the_samples_of_all_ranks_in_one_pass(served, body, samples):
+    stated = """
+class Stated:
+    batch_size, sampler = 4, range(1001)
+    def __init__(self, drop_last):
+        self.drop_last = drop_last
+    def __iter__(self):
+        return loader()
+"""
+    write(served, stated + body)
+    served.cli("run", "train.py", *BRIEF, "--ranks-per-node", "2")
+    found = served.sql("SELECT DISTINCT value FROM metrics WHERE name = 'epoch_samples'")
+    assert [row["value"] for row in found] == samples
 
 
 def test_a_script_is_recommended_reported_and_repeated_like_any_workload(served):
@@ -166,6 +193,7 @@ def test_a_script_that_cannot_be_timed_says_why(served):
         "raises": ("def f():\n    return 1 / 0\nf()", "script_error", "return 1 / 0"),
         "syntax": ("for in:", "script_error", "SyntaxError"),
         "imports": ("import not_installed", "script_error", "No module named 'not_installed'"),
+        "names a remedy": ("import not_installed", "script_error", "or give --python"),
         "exits": ("sys.exit(3)", "script_exited", "with status 3"),
         "says": ("sys.exit('no data')", "script_exited", "no data"),
         "vanishes": ("print('last words'); os._exit(0)", "worker_exited", "last words"),

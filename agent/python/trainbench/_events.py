@@ -42,6 +42,8 @@ def explain(error: BaseException, reason: str, ranks: int) -> Failure:
     gist = "".join(trace.format_exception_only()).strip()[:1500]
     frames = "".join(trace.stack.format()).rstrip()
     detail = f"{gist}\n{frames}\n`trainbench logs` has the whole traceback"
+    if isinstance(error, ModuleNotFoundError):
+        detail += f"\nit ran in {sys.executable}; install the module there, or give --python"
     if isinstance(error, MemoryError) or any(words in gist.lower() for words in OUT_OF_MEMORY):
         return Failure("out_of_memory", f"out of memory; use a smaller batch or model: {detail}")
     if ranks > 1 and any(words in gist.lower() for words in PEER_LOST):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, Union
 
 from trainbench._events import Failure
@@ -43,10 +43,18 @@ def count_samples(batch: Any, loader: Any, samples: Samples, *, first: bool) -> 
     stated = getattr(loader, "batch_size", None) if first else None
     if isinstance(stated, int) and rows != stated:
         data = getattr(loader, "sampler", None)
-        if not (hasattr(data, "__len__") and len(data) == rows):  # type: ignore[arg-type]
+        if not (isinstance(data, Sized) and len(data) == rows):
             raise Failure(
                 "unsupported",
                 f"the loader's batch size is {stated}, but the first array of a batch has "
                 f"{rows} rows; {COUNT_THEM}",
             )
     return rows
+
+
+def samples_in_a_pass(loader: Any) -> int | None:
+    """Of a loader that states them, as PyTorch's does."""
+    batch, order = getattr(loader, "batch_size", None), getattr(loader, "sampler", None)
+    if not isinstance(batch, int) or not isinstance(order, Sized):
+        return None
+    return len(order) - (len(order) % batch if getattr(loader, "drop_last", False) else 0)

@@ -15,7 +15,7 @@ import trainbench
 from trainbench import _frameworks
 from trainbench._events import Events, Failure, Message
 from trainbench._ranks import Group
-from trainbench._samples import Samples, count_samples
+from trainbench._samples import Samples, count_samples, samples_in_a_pass
 from trainbench._timer import Timer
 
 # Telemetry leaves out a longer stay outside the loop. Announcing each one would slow short passes.
@@ -61,6 +61,7 @@ class Script:
         self._gap_s = math.inf
         self._announced_gap = False
         self._step_samples = self._largest_batch = 0
+        self._epoch_samples: int | None = None
         self._latest_loss: Any = None
         self._warned: set[str] = set()
 
@@ -153,6 +154,9 @@ class Script:
         timer = self.timer
         in_store = [getattr(loader, name, None) or 0 for name in ("num_workers", "prefetch_factor")]
         timer.least_warm_up_steps = math.prod(in_store)
+        if samples is None and self._epoch_samples is None:
+            self._epoch_samples = samples_in_a_pass(loader)
+        seen = 0
         timer.resume()
         asked_at = perf_counter()
         try:
@@ -161,6 +165,7 @@ class Script:
                 self.begin_step(
                     count_samples(batch, loader, samples, first=self._largest_batch == 0)
                 )
+                seen += self._step_samples
                 yield batch
                 timer.waited(waited_s)
                 self.end_step()
@@ -174,6 +179,7 @@ class Script:
         finally:
             self._in_pass = False
         timer.waited(self._lost_since(asked_at))
+        self._epoch_samples = seen or self._epoch_samples
         self.end_pass()
 
     def _lost_since(self, asked_at: float) -> float:
@@ -264,5 +270,7 @@ class Script:
     def _finish(self) -> None:
         if self.timer.samples <= 0:
             raise Failure("no_steps", "the loader yielded no samples; make it anew for each epoch")
+        if all(by_rank := self._group.gather(self._epoch_samples)):
+            self._events.metric("epoch_samples", sum(by_rank), "samples")
         self.timer.finish()
         raise SystemExit

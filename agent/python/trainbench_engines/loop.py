@@ -48,6 +48,7 @@ class Loop:
         }
         if timer.wanted_epochs and not job.until_accuracy:
             started["planned_steps"] = timer.wanted_epochs * job.train.steps_per_epoch
+        self._events.metric("epoch_samples", job.train.count, "samples")
         timer.begin(started)
         if timer.wanted_epochs:
             self._measure_epochs()
