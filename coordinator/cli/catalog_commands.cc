@@ -15,12 +15,18 @@ namespace {
 
 using analysis::ParametersText;
 
+// Tables separate the thousands of a double.
+Cell Amount(const Invocation& invocation, int64_t count) {
+  return invocation.ForMachines() ? Cell(count) : Cell(static_cast<double>(count));
+}
+
 int List(const Invocation& invocation) {
   Table table{{"workload", "param_count", "macs_per_sample", "batch", "summary"}};
   for (const std::string& name : catalog::BundledNames()) {
     const model::Model model = catalog::Lower(catalog::Bundled(name), {});
-    table.rows.push_back({name, model::ParameterCount(model), model::MacsPerSample(model, "train"),
-                          model.batch, model.summary});
+    table.rows.push_back({name, Amount(invocation, model::ParameterCount(model)),
+                          Amount(invocation, model::MacsPerSample(model, "train")), model.batch,
+                          model.summary});
   }
   for (const scheduler::BuiltIn& built_in : scheduler::BuiltIns()) {
     table.rows.push_back({built_in.name, {}, {}, {}, built_in.summary});
@@ -62,7 +68,8 @@ int Show(const Invocation& invocation, const std::string& target) {
   }
   for (const model::LayerRow& row : model::LayerRows(model)) {
     table.rows.push_back({model.networks.size() > 1 ? row.network : Cell(), row.name, row.type,
-                          model::ShapeText(row.shape), row.parameters, row.macs});
+                          model::ShapeText(row.shape), Amount(invocation, row.parameters),
+                          Amount(invocation, row.macs)});
   }
   if (invocation.ForMachines()) return invocation.Print(table), 0;
   std::cout << EscapeForTerminal(target + ": " + model.summary) << "\n\n";

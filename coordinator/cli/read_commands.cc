@@ -49,7 +49,11 @@ int Logs(const Invocation& invocation, const std::string& word) {
 int Agents(const Invocation& invocation) {
   Client client(invocation.place);
   Table agents = client.Query(store::Agents(invocation.all));
-  if (!client.Live()) std::cerr << "no coordinator is running\n";
+  if (!client.Live()) {
+    Say("no coordinator is running");
+  } else if (agents.rows.empty()) {
+    Say("no agent has joined; start trainbench-agent on each machine to be measured");
+  }
   for (Row& agent : agents.rows) {
     Cell& state = agent[agents.Index("state")];
     if (!client.Live() && TextOf(state) == "up") state = "unknown";

@@ -201,3 +201,4 @@ def test_every_command_has_examples(site):
         assert f"  trainbench {command}" in site.cli(command, "--help").stdout
     listed = {row["workload"]: row["param_count"] for row in site.rows("list")}
     assert sum(row["param_count"] for row in site.rows("show", "gan")) == listed["gan"] == 550929
+    assert " 550,929 " in site.cli("list").stdout

@@ -57,7 +57,7 @@ def test_the_scratch_networks_find_their_published_figures(site):
     Fleet(site).add("gpu", nvml="gpus=1")
     text = site.cli("run", "multicore", "--quick", "--repeat", "1").stdout
     rows = table_rows(text.split("Published figures")[1].split("The claims of")[0])
-    beside = [row[4] for row in rows if re.match(r"\w+-scratch", row[0])]
+    beside = [row[5] for row in rows if re.match(r"\w+-scratch", row[0])]
     assert len(beside) == 10
     assert all(re.fullmatch(r"c\d+", case) for case in beside)
 

@@ -69,7 +69,8 @@ def test_importing_twice_changes_nothing(lab, live):
     if not live:
         lab.kill(coordinator)
     source, home = sample(lab), lab.folder / "home/results.db"
-    lab.cli("import", source, "--site", "there")
+    lab.cli("import", source.rename(source.with_name("there.db")))
+    source = sample(lab)
     once = dump(home)
     assert "imported 0 runs" in lab.cli("import", source, "--site", "elsewhere").stdout
     assert dump(home) == once
