@@ -1,6 +1,6 @@
 # Everything but the engines, free of any framework.
 trainbench_library(worker
-  SOURCES batch.cc events.cc group.cc run.cc spec.cc
+  SOURCES batch.cc engine.cc events.cc group.cc run.cc spec.cc test_files.cc
           input/array.cc input/dataset.cc input/prefetcher.cc input/schedule.cc input/sparse.cc
           input/synthetic.cc
           timing/anatomy.cc timing/collective_loop.cc timing/model_loop.cc timing/stopwatch.cc

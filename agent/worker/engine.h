@@ -26,11 +26,18 @@ struct Tally {
   double targets = 0;
   // Steps before the loss stopped being finite. Counted only where there are other ranks.
   double finite_steps = 0;
+
+  // Of the losses, hits and targets.
+  void Add(const Tally& part) {
+    loss += part.loss;
+    correct += part.correct;
+    targets += part.targets;
+  }
 };
 
 struct WeightsDigest {
   double checksum = 0;  // The sum of absolute values.
-  uint64_t hash = 0;    // Of every bit.
+  uint64_t hash = 1;    // Of every bit.
 };
 
 // Whether a training step averages its gradients with the other ranks.
@@ -105,6 +112,11 @@ struct Job {
   // speaks to no other rank.
   bool trial = false;
 };
+
+// This rank's way through the test split, in order. The split must not be empty.
+Schedule TestSchedule(const Job& job);
+// Throws Failure "unsupported" for what common/model/engine_limits.h refuses.
+void RequireSupport(const Job& job);
 
 // A library set up for one spec. It outlives what it builds.
 class Framework {

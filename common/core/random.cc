@@ -43,10 +43,6 @@ std::array<uint32_t, 4> Random::Block(uint64_t block) const {
   return Philox({Low(block), High(block), substream_, stream_}, key_);
 }
 
-uint32_t Random::Bits(uint64_t index) const { return Block(index / 4)[index % 4]; }
-
-float Random::Uniform(uint64_t index) const { return ToUnit(Bits(index)); }
-
 uint64_t Random::Below(uint64_t index, uint64_t bound) const {
   // With 64 bits the bias of the remainder is far below anything measurable.
   const auto block = Block(index / 2);

@@ -26,9 +26,6 @@ class Random {
  public:
   Random(uint64_t seed, Stream stream, uint32_t substream = 0);
 
-  uint32_t Bits(uint64_t index) const;
-  // In [0, 1).
-  float Uniform(uint64_t index) const;
   // In [0, bound).
   uint64_t Below(uint64_t index, uint64_t bound) const;
 

@@ -7,7 +7,7 @@
 
 #include "agent/data/files/file.h"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's.
 
 namespace trainbench::data {
 

@@ -6,20 +6,13 @@
 #include "agent/worker/failure.h"
 #include "agent/worker/input/sparse.h"
 #include "agent/worker/input/synthetic.h"
+#include "agent/worker/test_files.h"
 #include "common/core/text.h"
 
 namespace trainbench::worker {
 namespace {
 
 using model::Objective;
-
-std::filesystem::path GivenFile(const Spec& spec, const char* name) {
-  return std::filesystem::path(spec.test.directory) / "given" / name;
-}
-
-bool HasGivenSamples(const Spec& spec) {
-  return !spec.test.directory.empty() && std::filesystem::exists(GivenFile(spec, "inputs.npy"));
-}
 
 int64_t CountSyntheticTestSamples(const Spec& spec, const model::Model& model) {
   if (!spec.Trains() || model.objective == Objective::kAdversarial) return 0;
@@ -80,9 +73,10 @@ void CountTargets(Samples& samples, const model::Model& model) {
 }
 
 Dataset ReadOrDraw(const Spec& spec, const model::Model& model, int64_t global_batch) {
-  if (HasGivenSamples(spec)) {
-    return {.train = {MapNpy(GivenFile(spec, "inputs.npy")), MapNpy(GivenFile(spec, "labels.npy"))},
-            .shuffled = false};
+  if (const auto inputs = TestFiles(spec).Read("inputs")) {
+    const auto labels = TestFiles(spec).Read("labels");
+    if (!labels) throw Failure("bad_data", "the test gives inputs without labels", "");
+    return {.train = {*inputs, *labels}, .shuffled = false};
   }
   if (spec.data) {
     return {MapSplit(spec.data->train, model.data), MapSplit(spec.data->test, model.data)};
@@ -103,14 +97,14 @@ int64_t Samples::Targets(std::span<const int64_t> rows) const {
 }
 
 int64_t CountTrainingSamples(const Spec& spec, const model::Model& model, int64_t global_batch) {
-  if (HasGivenSamples(spec)) return MapNpy(GivenFile(spec, "inputs.npy")).Rows();
+  if (const auto inputs = TestFiles(spec).Read("inputs")) return inputs->Rows();
   if (spec.data) return spec.data->train.samples;
   if (spec.sample_limit > 0) return spec.sample_limit;
   return (model.data.train_samples + global_batch - 1) / global_batch * global_batch;
 }
 
 uint64_t DatasetMemory(const Spec& spec, const model::Model& model, int64_t global_batch) {
-  if (spec.data || HasGivenSamples(spec)) return 0;
+  if (spec.data || TestFiles(spec).Read("inputs")) return 0;
   const double samples =
       CountTrainingSamples(spec, model, global_batch) + CountSyntheticTestSamples(spec, model);
   return static_cast<uint64_t>(std::min(samples * SyntheticSampleBytes(model), 0x1p62));

@@ -17,12 +17,6 @@ constexpr double kCommunicationSeconds = 0.5;
 constexpr size_t kLatencySteps = 100;
 constexpr double kLatencySeconds = 0.5, kLatencyBoundSeconds = 10;
 
-void Add(Tally& sum, const Tally& part) {
-  sum.loss += part.loss;
-  sum.correct += part.correct;
-  sum.targets += part.targets;
-}
-
 // What all ranks did in one stretch of steps.
 struct Round {
   double slowest_s = 0;
@@ -36,7 +30,7 @@ Round GatherRound(Group& group, double seconds, const Tally& own) {
        group.Gather({seconds, own.loss, own.correct, own.targets, own.finite_steps})) {
     round.slowest_s = std::max(round.slowest_s, rank[0]);
     round.by_rank.push_back({rank[1], rank[2], rank[3], rank[4]});
-    Add(round.sum, round.by_rank.back());
+    round.sum.Add(round.by_rank.back());
   }
   return round;
 }
@@ -187,11 +181,11 @@ class ModelLoop {
     BeginMeasuring();
     Tally sum;
     while (result_.steps < length.steps) {
-      Add(sum, MeasureWindow(kWindowSeconds, length.steps - result_.steps));
+      sum.Add(MeasureWindow(kWindowSeconds, length.steps - result_.steps));
     }
     while (elapsed_s_ < length.seconds) {
       const double left_s = length.seconds - elapsed_s_ + step_s_ / 2;  // Rounds up to a step.
-      Add(sum, MeasureWindow(std::min(kWindowSeconds, left_s), kNoLimit));
+      sum.Add(MeasureWindow(std::min(kWindowSeconds, left_s), kNoLimit));
     }
     result_.train = ScoreOf(sum);
     if (plan_.has_test) Test();
@@ -209,7 +203,7 @@ class ModelLoop {
       while (result_.steps < end && !reached()) {
         if (epoch == 1 || seeking) BeginMeasuring();
         const int64_t stop = result_.steps + std::min(interval, end - result_.steps);
-        while (result_.steps < stop) Add(sum, MeasureWindow(kWindowSeconds, stop - result_.steps));
+        while (result_.steps < stop) sum.Add(MeasureWindow(kWindowSeconds, stop - result_.steps));
         if (plan_.has_test && (seeking || epoch == length.epochs)) Test();
         best = std::max(best, result_.test.accuracy.value_or(0));
       }

@@ -113,7 +113,7 @@ TEST(NpyTest, ReadsWhatItWritesAndRefusesEveryCutAndSurvivesEveryMutation) {
     WriteFileAtomically(path, whole.substr(0, at));
     EXPECT_THROW(MapNpy(path), Failure) << at;
     std::string mutated = whole;
-    mutated[at] = at % 2 ? '9' : static_cast<char>(random.Bits(at));
+    mutated[at] = at % 2 ? '9' : static_cast<char>(random.Below(at, 256));
     WriteFileAtomically(path, mutated);
     try {
       EXPECT_LE(MapNpy(path).Bytes(), std::ssize(whole));

@@ -5,7 +5,6 @@
 
 #include <limits>
 
-#include "agent/worker/digest.h"
 #include "agent/worker/engines/libtorch/objective.h"
 #include "agent/worker/engines/libtorch/precision.h"
 #include "common/core/text.h"
@@ -167,16 +166,9 @@ class TorchEngine : public Engine {
   }
 
   WeightsDigest Digest() override {
-    WeightsDigest digest{.hash = 1};
+    WeightsDigest digest;
     for (const Learner& learner : objective_.Learners()) {
-      for (const Tensor& weight : learner.Net().Weights()) {
-        const Array values = ToArray(weight);
-        digest.hash = Hash(std::span(values.values.get(), values.Bytes()), digest.hash);
-        for (const Tensor& part : AsTensor(values).flatten().split(1 << 20)) {
-          digest.checksum += part.abs().sum(at::kDouble).item<double>();
-        }
-        NoteProgress();
-      }
+      for (const Tensor& weight : learner.Net().Weights()) AddToDigest(weight, digest);
     }
     return digest;
   }
@@ -201,8 +193,7 @@ class TorchEngine : public Engine {
   Tally Score(bool only_ends) {
     const Samples& samples = job_.data.test;
     if (samples.Count() == 0) return {};
-    Schedule schedule(samples.Count(), std::min(job_.schedule.GlobalBatch(), samples.Count()),
-                      spec_.rank, spec_.world, std::nullopt);
+    Schedule schedule = TestSchedule(job_);
     const std::unique_ptr<Feed> feed = MakeHostFeed(job_, samples, schedule, options_);
     Counter counter(job_, device_.Where());
     for (int64_t step = 0; step < schedule.StepsPerEpoch(); ++step) {

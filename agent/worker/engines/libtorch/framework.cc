@@ -122,7 +122,7 @@ class LibTorch : public Framework {
 }  // namespace
 
 WorkerInfo Describe() {
-  WorkerInfo info{Version(), {"libtorch"}, {"cpu"}, CudaProblem(), Backends()};
+  WorkerInfo info{Version(), {}, {"cpu"}, CudaProblem(), Backends()};
   if (info.cuda_problem.empty()) info.devices.emplace_back("cuda");
   return info;
 }

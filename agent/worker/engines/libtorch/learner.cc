@@ -58,14 +58,7 @@ bool Learner::Capturable() const { return !optimiser_ || optimiser_->Capturable(
 void Learner::Reset() {
   const at::NoGradGuard no_grad;
   for (size_t i = 0; i < Parameters().size(); ++i) {
-    const model::Parameter& parameter = Parameters()[i];
-    Tensor values = records_.Given("weights/" + parameter.name);
-    if (!values.defined()) {
-      values = at::empty(parameter.shape, at::kFloat);
-      model::FillInitialValues(job_.model, index_, i, job_.spec.seed,
-                               std::span(values.data_ptr<float>(), values.numel()));
-    }
-    network_.Weights()[i].copy_(values.view(parameter.shape));
+    network_.Weights()[i].copy_(InitialValues(job_, index_, i));
     if (optimiser_ && masks_[i].defined()) masks_[i].copy_(network_.Weights()[i].ne(0));
     NoteProgress();
   }
@@ -115,16 +108,15 @@ Tensor Learner::Descend(const std::function<Tensor()>& forward, const Tensor& fa
   return loss.detach();
 }
 
-bool Learner::DescendAsGiven(int64_t step) {
+void Learner::DescendAsGiven(int64_t step) {
   for (size_t i = 0; i < Parameters().size(); ++i) {
     const Tensor given = records_.Given("gradients/" + Parameters()[i].name);
-    if (!given.defined()) return false;
+    if (!given.defined()) return;
     const Tensor& weight = network_.Weights()[i];
     weight.mutable_grad() = at::empty_like(weight).copy_(given[step % given.size(0)]);
   }
   MaskGradients();
   optimiser_->Step({});
-  return true;
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -30,8 +30,8 @@ class Learner {
   // One update down the gradient of `forward()` times `factor`, a scalar on the device. No other
   // network gets a gradient. Returns the loss, detached.
   Tensor Descend(const std::function<Tensor()>& forward, const Tensor& factor, Exchange exchange);
-  // One update on the gradients that a test gives for the step. False if it gives none.
-  bool DescendAsGiven(int64_t step);
+  // One update on the gradients that a test gives for the step, if it gives any.
+  void DescendAsGiven(int64_t step);
 
   // While set, it hears of the end of each phase of Descend().
   PhaseMark mark;

@@ -11,12 +11,10 @@
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
-#include "agent/worker/digest.h"
 #include "agent/worker/engines/libtorch/optimiser.h"
 #include "agent/worker/engines/libtorch/precision.h"
 #include "agent/worker/engines/libtorch/records.h"
 #include "agent/worker/input/sparse.h"
-#include "common/model/engine_limits.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -144,8 +142,7 @@ class SparseEngine : public Engine {
     const Samples& samples = job_.data.test;
     if (samples.Count() == 0) return {};
     const at::NoGradGuard no_grad;
-    Schedule schedule(samples.Count(), std::min(job_.schedule.GlobalBatch(), samples.Count()), 0, 1,
-                      std::nullopt);
+    Schedule schedule = TestSchedule(job_);
     for (int64_t step = 0; step < (job_.trial ? 1 : schedule.StepsPerEpoch()); ++step) {
       const SparseBatch batch =
           Gather(samples, schedule.Rows(step, schedule.ShareOf(step)), device_.Where());
@@ -156,13 +153,8 @@ class SparseEngine : public Engine {
   }
 
   WeightsDigest Digest() override {
-    WeightsDigest digest{.hash = 1};
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      const Array values = ToArray(AsDescribed(i));
-      digest.hash = Hash(std::span(values.values.get(), values.Bytes()), digest.hash);
-      digest.checksum += AsTensor(values).abs().sum(at::kDouble).item<double>();
-      NoteProgress();
-    }
+    WeightsDigest digest;
+    for (size_t i = 0; i < weights_.size(); ++i) AddToDigest(AsDescribed(i), digest);
     return digest;
   }
 
@@ -176,13 +168,7 @@ class SparseEngine : public Engine {
 
   void LoadWeights() {
     for (size_t i = 0; i < weights_.size(); ++i) {
-      Tensor values = records_.Given("weights/" + parameters_[i].name);
-      if (!values.defined()) {
-        values = at::empty(parameters_[i].shape, at::kFloat);
-        model::FillInitialValues(job_.model, 0, i, spec_.seed,
-                                 std::span(values.data_ptr<float>(), values.numel()));
-      }
-      AsDescribed(i).copy_(values);
+      AsDescribed(i).copy_(InitialValues(job_, 0, i));
       NoteProgress();
     }
     if (optimiser_) optimiser_->Reset();
@@ -276,10 +262,7 @@ class SparseEngine : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> MakeSparseEngine(const Job& job, Device& device) {
-  const Spec& spec = job.spec;
-  const auto refusal = model::Refusal(
-      job.model, {spec.engine, spec.task, spec.device, spec.precision, spec.world, spec.tuned});
-  if (refusal) throw Failure("unsupported", refusal->what(), "");
+  RequireSupport(job);
   return std::make_unique<SparseEngine>(job, device);
 }
 

@@ -107,8 +107,7 @@ class NativeEngine : public SoloEngine {
   Tally Evaluate() override {
     const Samples& samples = job_.data.test;
     if (samples.Count() == 0) return {};
-    Schedule schedule(samples.Count(), std::min(job_.schedule.GlobalBatch(), samples.Count()), 0, 1,
-                      std::nullopt);
+    Schedule schedule = TestSchedule(job_);
     Tally tally;
     for (int64_t step = 0; step < schedule.StepsPerEpoch(); ++step) {
       const std::span<const int64_t> rows = schedule.Rows(step, schedule.ShareOf(step));
@@ -120,7 +119,7 @@ class NativeEngine : public SoloEngine {
   }
 
   WeightsDigest Digest() override {
-    WeightsDigest digest{.hash = 1};
+    WeightsDigest digest;
     for (const auto& weights : network_->weights) AddToDigest(weights->Values(), digest);
     return digest;
   }
@@ -222,7 +221,7 @@ class NativeEngine : public SoloEngine {
 
   Job job_;
   const Spec& spec_;
-  TestFiles files_;
+  Records files_;
   bool vectorised_;
   ThreadPool pool_;
   Kernels kernels_;

@@ -8,8 +8,8 @@
 
 #include "agent/worker/digest.h"
 #include "common/core/files.h"
+#include "common/core/text.h"
 #include "common/core/version.h"
-#include "common/model/engine_limits.h"
 
 namespace trainbench::worker::native {
 namespace {
@@ -24,11 +24,7 @@ class SoloFramework : public Framework {
   }
 
   std::unique_ptr<Engine> Build(const Job& job) override {
-    const auto refusal =
-        model::Refusal(job.model, {spec_.engine, spec_.task, spec_.device,
-                                   spec_.test.double_precision ? "double" : spec_.precision,
-                                   spec_.world, spec_.tuned});
-    if (refusal) throw Failure("unsupported", refusal->what(), "");
+    RequireSupport(job);
     return make_(job);
   }
 
@@ -57,29 +53,24 @@ class SoloFramework : public Framework {
 
 }  // namespace
 
-std::vector<float> TestFiles::Given(const std::string& name) const {
-  const std::string path = Concat(options_.directory, "/given/", name, ".npy");
-  if (options_.directory.empty() || !std::filesystem::exists(path)) return {};
-  const Array array = MapNpy(path);
-  if (array.type != Type::kFloat) throw Failure("bad_data", path + " does not hold floats", "");
-  const auto* values = reinterpret_cast<const float*>(array.values.get());
-  return {values, values + model::Elements(array.shape)};
+std::vector<float> Records::Given(const std::string& name) const {
+  const std::optional<Array> array = Read(name);
+  if (!array) return {};
+  if (array->type != Type::kFloat) throw Failure("bad_data", name + " does not hold floats", "");
+  const auto* values = reinterpret_cast<const float*>(array->values.get());
+  return {values, values + model::Elements(array->shape)};
 }
 
-bool TestFiles::Wants(const std::string& kind) const {
-  return std::ranges::find(options_.record, kind) != options_.record.end();
-}
-
-void TestFiles::Save(const std::string& kind, const std::string& name, const model::Shape& shape,
-                     std::span<const float> values) const {
+void Records::Save(const std::string& kind, const std::string& name, const model::Shape& shape,
+                   std::span<const float> values) const {
   const Array array = Array::Allocate(Type::kFloat, shape);
   std::ranges::copy(std::as_bytes(values), array.values.get());
-  WriteNpy(Concat(options_.directory, "/rank0/", kind, "/", name, ".npy"), array);
+  Write(kind, name, array);
 }
 
 std::vector<float> InitialValues(const Job& job, size_t parameter) {
   const model::Parameter& wanted = job.model.networks[0].parameters[parameter];
-  std::vector<float> values = TestFiles(job.spec).Given("weights/" + wanted.name);
+  std::vector<float> values = Records(job.spec).Given("weights/" + wanted.name);
   const bool given = !values.empty();
   values.resize(model::Elements(wanted.shape));
   if (!given) model::FillInitialValues(job.model, 0, parameter, job.spec.seed, values);

@@ -5,22 +5,19 @@
 
 #include "agent/worker/engine.h"
 #include "agent/worker/engines/native/kernels.h"
+#include "agent/worker/test_files.h"
 
 namespace trainbench::worker::native {
 
-// The tensors that a test gives and gets; tests/e2e/worker.py explains them.
-class TestFiles {
+// A test's files, as floats.
+class Records : public TestFiles {
  public:
-  explicit TestFiles(const Spec& spec) : options_(spec.test) {}
+  using TestFiles::TestFiles;
 
   // Empty if the test gives none.
   std::vector<float> Given(const std::string& name) const;
-  bool Wants(const std::string& kind) const;
   void Save(const std::string& kind, const std::string& name, const model::Shape& shape,
             std::span<const float> values) const;
-
- private:
-  const TestOptions& options_;
 };
 
 // Of the first network, in PyTorch's layout: those that a test gives, or else from the seed.

@@ -131,7 +131,7 @@ class SlideEngine : public native::SoloEngine {
   }
 
   WeightsDigest Digest() override {
-    WeightsDigest digest{.hash = 1};
+    WeightsDigest digest;
     for (size_t i = 0; i < parameters_.size(); ++i) native::AddToDigest(ValuesOf(i), digest);
     return digest;
   }
@@ -180,7 +180,7 @@ class SlideEngine : public native::SoloEngine {
   }
 
   void Save(const std::string& kind) const {
-    const native::TestFiles files(job_.spec);
+    const native::Records files(job_.spec);
     for (size_t i = 0; i < parameters_.size() && files.Wants(kind); ++i) {
       files.Save(kind, parameters_[i].name, parameters_[i].shape, ValuesOf(i));
     }
@@ -284,10 +284,7 @@ class SlideEngine : public native::SoloEngine {
 
   Tally TakeTallies() {
     Tally sum;
-    for (Desk& desk : desks_) {
-      const Tally own = std::exchange(desk.tally, {});
-      sum = {sum.loss + own.loss, sum.correct + own.correct, sum.targets + own.targets};
-    }
+    for (Desk& desk : desks_) sum.Add(std::exchange(desk.tally, {}));
     return sum;
   }
 
