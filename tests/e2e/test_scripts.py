@@ -123,9 +123,11 @@ def test_explain_blames_a_slow_loader(site):
         ("while True: train(loader(4, batches=3))", [24]),
         ("train(Stated(drop_last=False))", [2 * 1001]),
         ("train(Stated(drop_last=True))", [2 * 1000]),
+        ("while True: train_briefly(Stated(drop_last=False))", [2 * 3 * 4]),
+        ("Stated.sampler = range(10**30); train(Stated(drop_last=False))", []),
         ("train(loader())", []),
     ],
-    ids=["counted", "stated", "whole batches", "endless"],
+    ids=["counted", "stated", "whole batches", "left early", "endless sampler", "endless"],
 )
 def test_an_epoch_is_the_samples_of_all_ranks_in_one_pass(served, body, samples):
     stated = """
@@ -135,6 +137,13 @@ class Stated:
         self.drop_last = drop_last
     def __iter__(self):
         return loader()
+
+def train_briefly(batches):
+    for step, batch in enumerate(trainbench.steps(batches)):
+        if step == 3:
+            break
+        time.sleep(0.002)
+
 """
     write(served, stated + body)
     served.cli("run", "train.py", *BRIEF, "--ranks-per-node", "2")

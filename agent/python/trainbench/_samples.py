@@ -57,4 +57,8 @@ def samples_in_a_pass(loader: Any) -> int | None:
     batch, order = getattr(loader, "batch_size", None), getattr(loader, "sampler", None)
     if not isinstance(batch, int) or not isinstance(order, Sized):
         return None
-    return len(order) - (len(order) % batch if getattr(loader, "drop_last", False) else 0)
+    try:
+        count = len(order)
+    except Exception:  # Endless samplers refuse in many ways.
+        return None
+    return count - (count % batch if getattr(loader, "drop_last", False) else 0)

@@ -173,6 +173,8 @@ class Script:
         except GeneratorExit:
             # The script left the loop, in a step that it may not have done.
             timer.pause(less_s=perf_counter() - asked_at)
+            if self._pass_steps:  # Or it only peeked at a batch.
+                self._epoch_samples = seen - self._step_samples
             self._leave_pass()
             self._left_early = True
             raise
