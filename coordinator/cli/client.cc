@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "common/core/process.h"
+#include "common/core/quantities.h"
 #include "common/core/text.h"
 #include "coordinator/cli/remote.h"
 #include "coordinator/server/dispatcher.h"
@@ -29,13 +30,19 @@ std::string LastLine(const fs::path& file) {
   return Split(Trim(ReadFile(file).value_or("")), '\n').back();
 }
 
+double PatienceSeconds() {
+  const auto text = Environment("TRAINBENCH_PATIENCE");
+  if (!text) return kPatienceSeconds;
+  const auto seconds = ParseNumber<double>(*text);  // Which may be 0.
+  return seconds ? *seconds : ParseSeconds("TRAINBENCH_PATIENCE", *text);
+}
+
 }  // namespace
 
 Client::Client(Place place)
     : place_(std::move(place)),
       home_(place_.connect.empty() ? HomeDirectory(place_.home) : fs::path()),
-      patience_s_(ParseNumber<double>(Environment("TRAINBENCH_PATIENCE").value_or(""))
-                      .value_or(kPatienceSeconds)) {
+      patience_s_(PatienceSeconds()) {
   if (!place_.connect.empty() && !ReadConnection(place_.connect)) {
     throw InputError("there is no file " + place_.connect,
                      "copy connection.json from the coordinator's home");

@@ -95,7 +95,7 @@ int PrintRecommendation(const Invocation& invocation, const JobArguments& argume
   const std::string workload =
       arguments.workload.empty() ? SoleWorkload(invocation, client) : arguments.workload;
   const Table latest = client.Query(store::LatestWith(workload));
-  const bool chosen = invocation.all || !invocation.words.empty();
+  const bool chosen = invocation.all || !invocation.words.empty() || arguments.workload.empty();
   const InputError unmeasured(
       "'" + workload + "' has no measured throughput" + (chosen ? " there" : ""),
       "start with `trainbench run` of a model or a script");
@@ -130,7 +130,7 @@ void DeclareRecommend(Options app, Invocation& invocation) {
       invocation.TableCommand(app, "recommend", "Rank the measured settings for a job",
                               [&invocation, job] { return PrintRecommendation(invocation, *job); });
   recommend.Text("workload", "WORKLOAD", job->workload,
-                 "As results name it (default: that of the latest campaign)");
+                 "As results name it; needed if there are several, or to name campaigns");
   invocation.TakeCampaigns(recommend);
   recommend.Text("--minimize", "GOAL", job->goal, "time (default), gpu-hours, energy or cost");
   recommend.Text("--epochs", "N", job->epochs, "The job's size, in epochs of the measured data");

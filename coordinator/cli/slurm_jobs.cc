@@ -1,9 +1,6 @@
 #include "coordinator/cli/slurm_jobs.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "common/core/error.h"

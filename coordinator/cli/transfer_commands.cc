@@ -30,7 +30,8 @@ void DeclareTransferCommands(Options app, Invocation& invocation) {
         return 0;
       });
   in.Text("file", "FILE", *file, "Written by `trainbench export`", /*required=*/true);
-  in.Text("--site", "LABEL", *site, "Where those runs were measured (default: the file's name)");
+  in.Text("--site", "LABEL", *site,
+          "Where those runs were measured (default: the file's name, less its suffix)");
   in.Examples({"trainbench import lab2.db", "trainbench import backup.db --site cluster"});
 }
 

@@ -26,10 +26,6 @@ Value Checked(const std::optional<Value>& value, const std::string& key, const s
   return *value;
 }
 
-uint32_t Count(const std::string& key, const std::string& text) {
-  return ParseCount(key, std::string(Trim(text)));
-}
-
 uint32_t WholeSeconds(const std::string& key, const std::string& text) {
   return static_cast<uint32_t>(std::min(std::ceil(ParseSeconds(key, text)), 1e9));
 }
@@ -113,7 +109,7 @@ void JobSettings::Set(const std::string& key, const std::string& text) {
   if (key == "account") account = text;
   if (key == "qos") qos = text;
   if (key == "constraint") constraint = text;
-  if (key == "cpus") cpus = Count(key, text);
+  if (key == "cpus") cpus = ParseCount(key, std::string(Trim(text)));
   if (key == "idle") idle_s = WholeSeconds(key, text);
   if (key == "mem") {
     memory_mib = Checked(ParseMebibytes(text), key, text, "give a size such as 32G, or 0 for all");
@@ -171,7 +167,7 @@ SiteFile ReadSiteFile(const std::filesystem::path& home) {
     if (value.IsNull()) continue;
     if (value.Key() == "currency") site.currency = value.Text();
     if (value.Key() == "poll") {
-      ReadScalar(value, [&](const std::string& word) { site.poll_s = Count("poll", word); });
+      ReadScalar(value, [&](const std::string& word) { site.poll_s = WholeSeconds("poll", word); });
     }
     if (value.Key() != "partitions") continue;
     for (const Yaml& entry : value.Entries()) site.partitions[entry.Key()] = ReadSection(entry, {});
