@@ -27,7 +27,7 @@ def ignore_term():
 
 def flood_log():
     for _ in range(1000):
-        os.write(2, (b"noise " * 16 + b"\n") * 1000)
+        os.write(2, (b"noise " * 160 + b"\n") * 100)
 
 
 def write_odd_lines():

@@ -13,6 +13,7 @@ import pytest
 from tests.e2e.faults.lab import assert_says
 from tests.e2e.protocol import authorised, generated, open_channel
 from tests.e2e.site import QUICK, read_proc
+from tests.e2e.support import BUILD
 
 
 @pytest.fixture
@@ -175,7 +176,10 @@ def test_sql_cannot_write_attach_or_load(lab, live):
     assert not (lab.folder / "made.db").exists()
     assert lab.sql("SELECT * FROM results") == []
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n"
-    assert_says(lab.cli("sql", endless, status=2).stderr, "more than 1000000 rows")
+    refusal = lab.cli("sql", endless, status=2).stderr
+    # Under a sanitiser, the bound on time may come first.
+    too_slow = BUILD.name.endswith("san") and "took more than 15 s" in refusal
+    assert too_slow or "more than 1000000 rows" in refusal, refusal
 
 
 def test_names_cannot_steer_a_terminal_or_become_formulas(lab):
