@@ -2,16 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <variant>
 
 #include "common/model/model.h"
 
 namespace trainbench::worker {
 
-template <typename Kind>
-const Kind* As(const model::Operator& op) {
-  return std::get_if<Kind>(&op.operation);
-}
+using model::As;
 
 template <typename Kind>
 bool Contains(const model::Network& network) {

@@ -46,9 +46,12 @@ std::vector<Fact> FactsOf(const Spec& spec, const std::string& framework_version
 // Of the multiply-adds: cuDNN's layers may use TF32 where others may not.
 double CudnnShare(const model::Model& model) {
   double own = 0, all = 0;
-  for (const model::LayerRow& row : model::LayerRows(model)) {
-    all += row.macs;
-    if (row.type.starts_with("conv") || row.type.starts_with("recurrent")) own += row.macs;
+  for (const model::Network& network : model.networks) {
+    for (const model::Operator& op : network.operators) {
+      const int64_t macs = model::Macs(model.data, network, op);
+      all += macs;
+      if (As<model::Conv>(op) || As<model::Recurrent>(op)) own += macs;
+    }
   }
   return all > 0 ? own / all : 0;
 }

@@ -31,8 +31,7 @@ void EndInSample(NetworkBuilder& network, const Yaml& layers, const Shape& sampl
 void RequireSparseForm(const model::Network& network, const Yaml& layers) {
   const std::vector<model::Operator>& ops = network.operators;
   const auto dense = [&](int i) { return std::holds_alternative<model::Dense>(ops[i].operation); };
-  const auto* function =
-      ops.size() == 4 ? std::get_if<model::Activation>(&ops[2].operation) : nullptr;
+  const auto* function = ops.size() == 4 ? As<model::Activation>(ops[2]) : nullptr;
   if (function && function->function == model::Function::kRelu && dense(1) && dense(3) &&
       network.parameters.size() == 4) {
     return;
@@ -81,7 +80,7 @@ model::Network BuildDiscriminator(const Options& top, const Shape& sample) {
   discriminator.AddLayers(layers, top.Scope());
   const std::string advice = "end with 'dense: 1' and 'sigmoid'";
   RequireOutput(discriminator, layers, {1}, advice);
-  const auto* last = std::get_if<model::Activation>(&discriminator.Tip().operation);
+  const auto* last = As<model::Activation>(discriminator.Tip());
   if (!last || last->function != model::Function::kSigmoid) {
     throw layers.Problem("the discriminator must give a probability", advice);
   }

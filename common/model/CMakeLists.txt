@@ -1,2 +1,2 @@
-trainbench_library(model SOURCES cost.cc engine_limits.cc json.cc model.cc
+trainbench_library(model SOURCES cost.cc engine_limits.cc json.cc layer_rows.cc model.cc
                    LINK trainbench_core nlohmann_json::nlohmann_json)

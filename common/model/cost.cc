@@ -1,18 +1,10 @@
-// What a model costs in parameters, arithmetic and memory, in all and layer by layer.
+// What a model costs in parameters, arithmetic and memory.
 #include <algorithm>
-#include <set>
 
-#include "common/core/text.h"
 #include "common/model/model.h"
-#include "common/model/names.h"
 
 namespace trainbench::model {
 namespace {
-
-template <typename Kind>
-const Kind* As(const Operator& op) {
-  return std::get_if<Kind>(&op.operation);
-}
 
 int64_t ParameterCount(const Network& network) {
   int64_t count = 0;
@@ -20,33 +12,7 @@ int64_t ParameterCount(const Network& network) {
   return count;
 }
 
-int64_t Macs(const Data& data, const Network& network, const Operator& op) {
-  if (op.inputs.empty()) return 0;
-  const Shape& input = network.operators[op.inputs.back()].shape;
-  if (const auto* dense = As<Dense>(op)) {
-    if (data.kind == DataKind::kSparse && op.inputs[0] == 0) return dense->units * data.nonzeros;
-    const int64_t pruned = PrunedCount(network.parameters[op.parameters[0]]);
-    return Elements(op.shape) / dense->units * (dense->units * input.back() - pruned);
-  }
-  if (const auto* conv = As<Conv>(op)) {
-    return Elements(op.shape) * input[0] * conv->kernel * conv->kernel;
-  }
-  if (As<Recurrent>(op)) {
-    int64_t per_step = 0;
-    for (const int index : op.parameters) {
-      const Shape& shape = network.parameters[index].shape;
-      if (shape.size() == 2) per_step += Elements(shape);
-    }
-    return per_step * op.shape[0];
-  }
-  if (As<Attention>(op)) {
-    const int64_t queries = op.shape[0], keys = input[0], width = op.shape[1];
-    return 2 * (queries + keys) * width * width + 2 * queries * keys * width;
-  }
-  return 0;
-}
-
-int64_t Macs(const Data& data, const Network& network) {
+int64_t NetworkMacs(const Data& data, const Network& network) {
   int64_t macs = 0;
   for (const Operator& op : network.operators) macs += Macs(data, network, op);
   return macs;
@@ -84,43 +50,6 @@ int OptimizerStates(const Optimizer& optimizer) {
   return (optimizer.algorithm == Algorithm::kRmsProp ? 1 : 0) + (optimizer.momentum > 0 ? 1 : 0);
 }
 
-std::string Window(int64_t kernel, int64_t stride, int64_t pad) {
-  return Concat(" ", kernel, "x", kernel, stride > 1 ? Concat(", stride ", stride) : "",
-                pad > 0 ? Concat(", pad ", pad) : "");
-}
-
-std::string TypeInWords(const Operator& op) {
-  std::string type = Name(op.operation);
-  if (const auto* it = As<Input>(op)) return it->source ? "source input" : type;
-  if (const auto* it = As<Dense>(op)) {
-    return Concat("dense, ", it->units, " units", it->bias ? "" : ", no bias");
-  }
-  if (const auto* it = As<Conv>(op)) {
-    return Concat(type, Window(it->kernel, it->stride, it->pad), ", ", it->filters, " filters",
-                  it->bias ? "" : ", no bias");
-  }
-  if (const auto* it = As<MaxPool>(op)) return type + Window(it->kernel, it->stride, it->pad);
-  if (const auto* it = As<AvgPool>(op)) return type + Window(it->kernel, it->stride, 0);
-  if (const auto* it = As<Dropout>(op)) return Concat("dropout ", it->rate);
-  if (const auto* it = As<Activation>(op)) {
-    return Concat(Name(it->function), it->slope != 0 ? Concat(" ", it->slope) : "");
-  }
-  if (const auto* it = As<Embedding>(op)) return Concat("embedding of ", it->vocabulary, " tokens");
-  if (const auto* it = As<Positions>(op)) {
-    return it->learned ? "learned positions" : "sinusoidal positions";
-  }
-  if (const auto* it = As<Recurrent>(op)) {
-    return Concat("recurrent, ", it->layers, " x ", it->units, " ", Name(it->cell), " cells");
-  }
-  if (const auto* it = As<Attention>(op)) {
-    return Concat(it->causal ? "causal " : "", op.inputs.size() > 1 ? "cross" : "self",
-                  "-attention, ", it->heads, it->heads == 1 ? " head" : " heads",
-                  it->dropout > 0 ? Concat(", dropout ", it->dropout) : "");
-  }
-  if (const auto* it = As<Select>(op)) return Concat("select step ", it->step);
-  return type;
-}
-
 }  // namespace
 
 int64_t ParameterCount(const Model& model) {
@@ -129,10 +58,36 @@ int64_t ParameterCount(const Model& model) {
   return count;
 }
 
+int64_t Macs(const Data& data, const Network& network, const Operator& op) {
+  if (op.inputs.empty()) return 0;
+  const Shape& input = network.operators[op.inputs.back()].shape;
+  if (const auto* dense = As<Dense>(op)) {
+    if (data.kind == DataKind::kSparse && op.inputs[0] == 0) return dense->units * data.nonzeros;
+    const int64_t pruned = PrunedCount(network.parameters[op.parameters[0]]);
+    return Elements(op.shape) / dense->units * (dense->units * input.back() - pruned);
+  }
+  if (const auto* conv = As<Conv>(op)) {
+    return Elements(op.shape) * input[0] * conv->kernel * conv->kernel;
+  }
+  if (As<Recurrent>(op)) {
+    int64_t per_step = 0;
+    for (const int index : op.parameters) {
+      const Shape& shape = network.parameters[index].shape;
+      if (shape.size() == 2) per_step += Elements(shape);
+    }
+    return per_step * op.shape[0];
+  }
+  if (As<Attention>(op)) {
+    const int64_t queries = op.shape[0], keys = input[0], width = op.shape[1];
+    return 2 * (queries + keys) * width * width + 2 * queries * keys * width;
+  }
+  return 0;
+}
+
 int64_t MacsPerSample(const Model& model, std::string_view task) {
-  const int64_t first = Macs(model.data, model.networks[0]);
+  const int64_t first = NetworkMacs(model.data, model.networks[0]);
   if (model.objective != Objective::kAdversarial || task == "infer") return first;
-  return 2 * first + 3 * Macs(model.data, model.networks[1]);
+  return 2 * first + 3 * NetworkMacs(model.data, model.networks[1]);
 }
 
 uint64_t EstimateMemory(const Model& model, int64_t batch, std::string_view task,
@@ -177,28 +132,6 @@ double EstimateTraffic(const Model& model, int64_t batch, std::string_view task,
   const double of_weights = training ? 6 + 2 * OptimizerStates(model.optimizer) : 1;
   const bool half = precision == "bf16" || precision == "fp16";
   return of_outputs * (half ? 2 : 4) + 4 * of_weights * ParameterCount(model);
-}
-
-std::vector<LayerRow> LayerRows(const Model& model) {
-  std::vector<LayerRow> rows;
-  for (const Network& network : model.networks) {
-    std::set<int> counted;
-    for (const Operator& op : network.operators) {
-      LayerRow row{network.name, op.name, TypeInWords(op),
-                   op.shape,     0,       Macs(model.data, network, op)};
-      for (const int index : op.parameters) {
-        const Parameter& parameter = network.parameters[index];
-        if (counted.insert(index).second) {
-          row.parameters += Elements(parameter.shape);
-          if (parameter.sparsity > 0) row.type += Concat(", sparsity ", parameter.sparsity);
-        } else {
-          row.type += ", tied to " + parameter.name;
-        }
-      }
-      rows.push_back(std::move(row));
-    }
-  }
-  return rows;
 }
 
 }  // namespace trainbench::model

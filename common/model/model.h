@@ -151,6 +151,12 @@ struct Operator {
   Shape shape;  // Of the output.
 };
 
+// Null if the operator is of another kind.
+template <typename Kind>
+const Kind* As(const Operator& op) {
+  return std::get_if<Kind>(&op.operation);
+}
+
 // kConstant: every value is `scale`. kUniform: within ±scale. kNormal: of deviation `scale`.
 enum class Distribution : uint8_t { kConstant, kUniform, kNormal };
 
@@ -292,6 +298,8 @@ int64_t ParameterCount(const Model& model);
 // `task` is "train" or "infer". A GAN's training step runs the generator twice and the
 // discriminator three times.
 int64_t MacsPerSample(const Model& model, std::string_view task);
+// Those of one operator in one pass.
+int64_t Macs(const Data& data, const Network& network, const Operator& op);
 
 // Whether the output predicts labels or tokens.
 bool HasAccuracy(const Model& model);
