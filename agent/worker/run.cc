@@ -1,5 +1,9 @@
 #include "agent/worker/run.h"
 
+#if defined(__x86_64__)
+#include <pmmintrin.h>
+#endif
+
 #include <algorithm>
 #include <cmath>
 #include <condition_variable>
@@ -17,6 +21,17 @@
 
 namespace trainbench::worker {
 namespace {
+
+// Adam's state for a dead unit decays into subnormal numbers, each of which costs some processors
+// over a hundred cycles, so a run would slow down as it goes on. Later threads inherit the mode.
+bool FlushSubnormals() {
+#if defined(__x86_64__)
+  _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+  return true;
+#else
+  return false;
+#endif
+}
 
 std::optional<uint64_t> PeakRamBytes() {
   const std::string status = ReadFile("/proc/self/status").value_or("");
@@ -81,6 +96,7 @@ Finished Run::Execute(const std::string& spec_json) {
   start_s_ = MonotonicSeconds();
   events_.Phase("setup");
   spec_ = ParseSpec(spec_json);
+  flushes_subnormals_ = spec_.tuned && !spec_.OnCuda() && FlushSubnormals();
   framework_ = open_(spec_);
   Finished finished = spec_.collective        ? ExecuteCollective()
                       : spec_.ceiling.empty() ? ExecuteModel()
@@ -114,6 +130,7 @@ Finished Run::ExecuteModel() {
   Started started{.global_batch = batch};
   framework_->Describe(started);
   for (const std::string& warning : engine_->Describe(started)) events_.Warn(warning);
+  if (flushes_subnormals_) started.optimisations.emplace_back("subnormal numbers taken as zero");
   engine_->Wait();
   const double setup_s = MonotonicSeconds() - start_s_;
   if (spec_.OnCuda()) events_.Send(Metric{"cudnn_share", CudnnShare(model_), "fraction"});

@@ -40,6 +40,7 @@ class Run {
   Opener open_;
   double start_s_ = 0;
   Spec spec_;
+  bool flushes_subnormals_ = false;
   model::Model model_;
   Dataset data_;
   SoloGroup solo_;

@@ -18,6 +18,7 @@ from tests.twins.workloads import make_twin
 
 def main(workload: str, settings: str, rank: str, cores: str, store: str) -> None:
     os.sched_setaffinity(0, json.loads(cores))
+    torch.set_flush_denormal(True)
     torch.set_num_threads(len(json.loads(cores)))
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     answers = os.fdopen(os.dup(1), "w")

@@ -130,6 +130,7 @@ def steps_per_second(step: Step, seconds: float, device: str) -> float:
 
 
 def main(workload: str, settings: str, style: str, device: str) -> None:
+    torch.set_flush_denormal(style != "plain")  # First, so that all threads inherit it.
     torch.manual_seed(0)
     twin = make_twin(workload, **json.loads(settings))
     twin.networks.to(device)
@@ -148,7 +149,7 @@ def main(workload: str, settings: str, style: str, device: str) -> None:
         print(answer, flush=True)
         if not (line := sys.stdin.readline()):
             return
-        # Every turn trains from the start, as trainbench does: late steps can meet slow denormals.
+        # Every turn trains from the start, as trainbench does.
         twin.networks.load_state_dict(first_weights)
         for state in itertools.chain(*(optimizer.state.values() for optimizer in optimizers)):
             for value in filter(torch.is_tensor, state.values()):
