@@ -119,6 +119,30 @@ def test_gradients_match_libtorch_on_random_shapes(tmp_path, seed):
     assert_every_form_matches(tmp_path, random_model(seed), threads=1 + seed % 3)
 
 
+@pytest.mark.parametrize("colours", [1, 3])
+def test_gradients_match_where_narrow_layers_get_tall_tiles(tmp_path, colours):
+    layers = [{"conv": {"filters": width, "kernel": 3, "pad": 1}} for width in (16, 16, 32, 9, 64)]
+    layers += ["batch_norm", "tanh", "flatten", {"dense": "$classes"}]
+    assert_every_form_matches(tmp_path, describe([colours, 5, 6], layers, 32), threads=2)
+
+
+@pytest.mark.parametrize("engine", ["libtorch", "native"])
+def test_only_tuned_runs_take_subnormal_numbers_as_zero_and_on_every_thread(tmp_path, engine):
+    model = describe(512, [{"dense": {"units": 512, "bias": False}}], 2, classes=512)
+    (weight,) = model["networks"][0]["parameters"]
+    given = {
+        "weights": {weight["name"]: np.zeros((512, 512), np.float32)},
+        # The smallest normal number is 1.2e-38.
+        "gradients": {weight["name"]: np.resize(np.float32([1e-39, 1e-35]), (1, 512, 512))},
+    }
+    run = {"engine": engine, "threads": 2, "steps": 1, "given": given, "record": WEIGHTS}
+    for tuning, moved in {"stock": [True, True], "tuned": [False, True]}.items():
+        rank = train(tmp_path, model, tuning=tuning, **run)
+        assert ((rank.updates()[weight["name"]] != 0).reshape(-1, 2) == moved).all()
+        listed = "subnormal numbers taken as zero" in rank.started["optimisations"]
+        assert listed == (tuning == "tuned")
+
+
 def test_gradients_match_for_a_convolutional_autoencoder_and_single_samples(tmp_path):
     same = {"kernel": 3, "pad": 1}
     layers = [{"conv": same | {"filters": 9}}, "relu", {"conv": same | {"filters": 3}}, "sigmoid"]

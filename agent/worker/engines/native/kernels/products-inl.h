@@ -20,8 +20,8 @@ constexpr int MostRows(int vectors) {
   return std::clamp((registers - vectors - 1) / vectors, 1, 8);
 }
 
-// Computes `tiles` tiles of kRows rows, from `row` on.
-template <int kRows, int kVectors>
+// Computes `tiles` tiles of kRows rows, from `row` on. A kPitch above 0 is the product's a_row.
+template <int kRows, int kVectors, int kPitch = 0>
 HWY_NOINLINE void MultiplyTiles(const Product& p, int64_t row, int64_t tiles) {
   const int64_t a_step = p.a_step, b_step = p.b_step;
   for (; tiles > 0; --tiles, row += kRows) {
@@ -29,7 +29,7 @@ HWY_NOINLINE void MultiplyTiles(const Product& p, int64_t row, int64_t tiles) {
     Vector sums[kRows][kVectors];
     TRAINBENCH_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      a[r] = p.a + (p.a_rows ? p.a_rows[row + r] : (row + r) * p.a_row);
+      a[r] = p.a + (kPitch > 0 ? row * kPitch : p.a_rows ? p.a_rows[row + r] : (row + r) * p.a_row);
       TRAINBENCH_UNROLL
       for (int v = 0; v < kVectors; ++v) sums[r][v] = p.bias ? Get(p.bias + v * kLanes) : Zeros();
     }
@@ -43,7 +43,7 @@ HWY_NOINLINE void MultiplyTiles(const Product& p, int64_t row, int64_t tiles) {
         for (int v = 0; v < kVectors; ++v) right[v] = Get(b + v * kLanes);
         TRAINBENCH_UNROLL
         for (int r = 0; r < kRows; ++r) {
-          const Vector left = All(a[r][at]);
+          const Vector left = All(kPitch > 0 ? a[0][at + r * kPitch] : a[r][at]);
           TRAINBENCH_UNROLL
           for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
         }
@@ -84,6 +84,20 @@ HWY_INLINE void MultiplyTilesOf(int64_t rows, const Product& p, int64_t row, int
   if constexpr (kRows > 1) MultiplyTilesOf<kVectors, kRows - 1>(rows, p, row, tiles);
 }
 
+// With one vector of columns, each product loads a value of a, and finding those limits the speed.
+// At a constant pitch one address serves all rows, so tiles can also be taller.
+// False if the product has none of these pitches, or does not divide into such tiles.
+template <int kPitch, int... kOthers>
+HWY_INLINE bool MultiplyTallTiles(const Product& p) {
+  constexpr int kRows = 16;
+  if (p.a_row == kPitch && !p.a_rows && p.rows % kRows == 0) {
+    MultiplyTiles<kRows, 1, kPitch>(p, 0, p.rows / kRows);
+    return true;
+  }
+  if constexpr (sizeof...(kOthers) > 0) return MultiplyTallTiles<kOthers...>(p);
+  return false;
+}
+
 // Tiles differ by at most one row, since a small last one would wait for its own sums.
 template <int kColumns = kPanel>
 void MultiplyRows(const Product& p) {
@@ -91,6 +105,10 @@ void MultiplyRows(const Product& p) {
     if (p.columns < kColumns) return MultiplyRows<kColumns - kLine>(p);
   }
   constexpr int kVectors = kColumns / kLanes;
+  if constexpr (kVectors == 1) {
+    // Of grey and colour images, and of narrow layers.
+    if (MultiplyTallTiles<1, 3, kLine, 2 * kLine, 4 * kLine>(p)) return;
+  }
   const int64_t tiles = DivideUp(p.rows, MostRows(kVectors));
   const int64_t rows = p.rows / tiles, larger = p.rows % tiles;
   if (larger > 0) MultiplyTilesOf<kVectors>(rows + 1, p, 0, larger);
