@@ -23,6 +23,8 @@ constexpr double kQueueingShare = 0.7;
 // Below this share of both ceilings, a short step consists of fixed costs.
 constexpr double kIdleShare = 0.15;
 constexpr double kShortStepSeconds = 0.005;
+// Caches and fused kernels save some of the counted bytes, so memory must lead by this factor.
+constexpr double kMemoryLead = 1.25;
 
 struct Verdict {
   std::string limit;
@@ -191,7 +193,7 @@ class Step {
     const std::string precision = run_.Text("precision");
     const bool could_narrow = !OnCpu() && !precision.starts_with("bf16") && precision != "fp16";
     const std::string narrower = Again("--precision " + precision + ",bf16");
-    if (*memory > *compute)
+    if (*memory > kMemoryLead * *compute)
       return {"memory", use, TunedOr(could_narrow ? narrower : WithLargerBatch())};
     return {"compute", use,
             TunedOr(could_narrow ? narrower

@@ -87,6 +87,9 @@ TEST(ExplainTest, NamesTheLimit) {
       {"launch overhead", "--batch 64,128,256", {}, {{"traffic_per_step", 1e6}}},
       {"memory", "--batch", {}, {{"traffic_per_step", 8e7}}},
       {"compute", "--device cuda", {{"flops_per_sample", 1e7}}, {{"traffic_per_step", 1e6}}},
+      // 64 % of the FLOP/s, and at most 70 % or 90 % of the bandwidth.
+      {"compute", "--device cuda", {{"flops_per_sample", 1e7}}, {{"traffic_per_step", 7e7}}},
+      {"memory", "--batch", {{"flops_per_sample", 1e7}}, {{"traffic_per_step", 9e7}}},
       {"unknown",
        "run matmul memory --device cpu --threads 2",
        {{"threads", 2.0}},
