@@ -73,7 +73,11 @@ class Lowering {
     model_.networks = BuildNetworks(top_, model_.data, model_.objective);
     if (sparsity_ > 0) Prune();
     double macs = 0;
-    for (const model::LayerRow& row : model::LayerRows(model_)) macs += row.macs;
+    for (const model::Network& network : model_.networks) {
+      for (const model::Operator& op : network.operators) {
+        macs += model::Macs(model_.data, network, op);
+      }
+    }
     if (macs > kMaxMacs) {
       throw InputError(origin_ + " needs more than 10^15 multiply-adds for one sample",
                        "make it smaller");
@@ -269,8 +273,7 @@ class Lowering {
         for (const int index : op.parameters) ++users[index];
       }
       for (const model::Operator& op : network.operators) {
-        if (!std::holds_alternative<model::Dense>(op.operation) || users[op.parameters[0]] > 1)
-          continue;
+        if (!As<model::Dense>(op) || users[op.parameters[0]] > 1) continue;
         network.parameters[op.parameters[0]].sparsity = sparsity_;
         pruned = true;
       }

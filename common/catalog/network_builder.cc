@@ -219,7 +219,7 @@ void NetworkBuilder::AddParameter(const std::string& role, Shape shape,
 
 model::Parameter& NetworkBuilder::TieToEmbedding(const Shape& shape) {
   const auto first = std::ranges::find_if(network_.operators, [](const model::Operator& op) {
-    return std::holds_alternative<model::Embedding>(op.operation) && !op.parameters.empty();
+    return As<model::Embedding>(op) && !op.parameters.empty();
   });
   if (first == network_.operators.end()) {
     throw Problem("is tied, but no embedding comes before it", "remove 'tied'");

@@ -30,10 +30,9 @@ void EndInSample(NetworkBuilder& network, const Yaml& layers, const Shape& sampl
 // The engines for sparse input know no other form.
 void RequireSparseForm(const model::Network& network, const Yaml& layers) {
   const std::vector<model::Operator>& ops = network.operators;
-  const auto dense = [&](int i) { return std::holds_alternative<model::Dense>(ops[i].operation); };
   const auto* function = ops.size() == 4 ? As<model::Activation>(ops[2]) : nullptr;
-  if (function && function->function == model::Function::kRelu && dense(1) && dense(3) &&
-      network.parameters.size() == 4) {
+  if (function && function->function == model::Function::kRelu && As<model::Dense>(ops[1]) &&
+      As<model::Dense>(ops[3]) && network.parameters.size() == 4) {
     return;
   }
   throw layers.Problem("sparse input needs the layers dense, relu and dense, both with a bias",
