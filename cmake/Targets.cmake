@@ -14,13 +14,16 @@ function(trainbench_library name)
   trainbench_defaults(trainbench_${name})
 endfunction()
 
-# trainbench_program(NAME SOURCES ... LINK ...) makes and installs bin/NAME.
+# trainbench_program(NAME SOURCES ... LINK ... [COMPONENT ...]) makes and installs bin/NAME.
 function(trainbench_program name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
+  cmake_parse_arguments(ARG "" "COMPONENT" "SOURCES;LINK" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE ${ARG_LINK})
   trainbench_defaults(${name})
-  install(TARGETS ${name})
+  if(NOT ARG_COMPONENT)
+    set(ARG_COMPONENT service)
+  endif()
+  install(TARGETS ${name} COMPONENT ${ARG_COMPONENT})
 endfunction()
 
 # trainbench_bundle(FILE PATTERN) writes FILE with {"stem", "text"}, for each file that matches.

@@ -6,6 +6,8 @@ dependencies:
   # Libraries that the programs load.
   - libtorch=2.10.0=cuda129_mkl*
   - cuda-version=12.9
+  # Later releases cannot use a P100 or V100.
+  - libcudnn=9.10
   - nccl=2
   - libabseil=20260107
   - libarchive=3.8

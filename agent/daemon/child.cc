@@ -84,7 +84,13 @@ bool Child::Read(Stream& stream) {
   return count > 0;
 }
 
+// The bound is for a process that goes on writing.
+void Child::Drain(Stream& stream) {
+  for (int reads = 0; reads < 200 && Read(stream);) ++reads;
+}
+
 void Child::OnLog(std::string_view line, bool cut) {
+  if (callbacks_.consume && callbacks_.consume(line)) return;
   if (!Trim(line).empty()) last_lines_.emplace_back(line.substr(0, kLastLineBytes));
   if (last_lines_.size() > kLastLines) last_lines_.pop_front();
   if (logged_bytes_ >= kMostLogBytes) return;
@@ -102,8 +108,7 @@ void Child::CheckExit() {
   input_retry_.reset();
   Kill();
   for (Stream* stream : {&events_, &log_}) {
-    // The bound is for a descendant that left the group and still writes.
-    for (int reads = 0; reads < 100 && Read(*stream);) ++reads;
+    Drain(*stream);
     // A process that is killed in the middle of an event has not written a bad one.
     const bool cut_short = stream == &events_ && exit->signal != 0;
     if (!stream->line.empty() && !cut_short) stream->deliver(stream->line, stream->cut);

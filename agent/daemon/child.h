@@ -25,6 +25,8 @@ class Child {
     std::function<void(const std::string&)> log;
     // The last callback. The process stays a zombie until this object goes.
     std::function<void(const Exit&)> exit;
+    // If set, it sees each line of that output first, and returns true to keep it out of the log.
+    std::function<bool(std::string_view)> consume;
   };
 
   // Its standard input yields `input` and then stays open. Throws Error if it cannot start.
@@ -37,6 +39,8 @@ class Child {
   // By a signal such as SIGSTOP.
   bool Stopped() const;
 
+  // Delivers the output that was written before the event at hand.
+  void CatchUpWithLog() { Drain(log_); }
   // "; its last output: ...", or nothing.
   std::string LastWords() const;
 
@@ -52,6 +56,7 @@ class Child {
 
   // False once nothing more is waiting.
   bool Read(Stream& stream);
+  void Drain(Stream& stream);
   void OnLog(std::string_view line, bool cut);
   void WriteInput();
   void CheckExit();

@@ -38,7 +38,8 @@ void Declare(Options options, Arguments& arguments) {
   options.Text(
       "--interface", "NAME", settings.interface,
       "The network for ranks on several nodes; by default the one towards the coordinator");
-  options.Text("--worker", "FILE", arguments.worker, "Another build of trainbench-worker");
+  options.Text("--worker", "FILE", arguments.worker,
+               "Another build of trainbench-worker (default: TRAINBENCH_WORKER)");
   DeclarePythonOptions(options, settings.python);
   options.Seconds("--give-up", settings.give_up_s, "Time without a coordinator before exiting");
   options.Seconds("--idle-exit", settings.idle_exit_s, "Time without work before exiting");
@@ -53,6 +54,10 @@ void Declare(Options options, Arguments& arguments) {
 void DescribeWorker(const Settings& settings, v1::Hello& hello) {
   constexpr double kTimeoutSeconds = 300;
   try {
+    if (!std::filesystem::exists(settings.worker) && std::filesystem::exists(SourceDirectory())) {
+      throw Error(settings.worker.string() + " has not been built",
+                  "run `trainbench build-worker --python PATH`");
+    }
     const Captured run = Capture({{settings.worker, "--describe"}}, kTimeoutSeconds);
     if (run.exit.Good() && JsonToMessage(run.out, *hello.mutable_worker())) return;
     hello.set_worker_problem(ValidUtf8(Concat(settings.worker.string(), " ", run.exit.Describe(),
@@ -70,7 +75,7 @@ int Serve(const Arguments& arguments) {
   settings.cache = CacheDirectory(arguments.cache);
   settings.connection_file = ConnectionFile(settings.home);
   if (!arguments.connect.empty()) settings.connection_file = arguments.connect;
-  settings.worker = SiblingProgram("trainbench-worker");
+  settings.worker = WorkerProgram();
   if (!arguments.worker.empty()) settings.worker = std::filesystem::absolute(arguments.worker);
   if (!settings.interface.empty()) AddressOfInterface(settings.interface);
 

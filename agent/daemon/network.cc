@@ -5,6 +5,7 @@
 #include <net/if.h>
 #include <netdb.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -58,6 +59,18 @@ std::string AddressOfInterface(const std::string& name) {
     names.push_back(interface);
   }
   throw UnknownNameError("IPv4 interface", name, names);
+}
+
+std::string InterfaceOfAddress(const std::string& address) {
+  for (const auto& [interface, own] : Interfaces()) {
+    if (own == address) return interface;
+  }
+  return "";
+}
+
+bool HasInfinibandInterface() {
+  return std::ranges::any_of(Interfaces(),
+                             [](const auto& it) { return it.first.starts_with("ib"); });
 }
 
 std::string AddressTowards(const std::string& coordinator, bool one_host) {

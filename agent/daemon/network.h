@@ -13,6 +13,12 @@ inline constexpr const char* kLoopback = "127.0.0.1";
 // Throws InputError, listing the interfaces that there are.
 std::string AddressOfInterface(const std::string& name);
 
+// The name of the interface that has the address; empty if none does.
+std::string InterfaceOfAddress(const std::string& address);
+
+// Whether IP runs over InfiniBand here, by NCCL's test: an interface named ib* is up.
+bool HasInfinibandInterface();
+
 // The address from which we reach the coordinator at HOST:PORT. If that is loopback, and the run
 // has agents on other hosts, the first address of a real interface.
 std::string AddressTowards(const std::string& coordinator, bool one_host);

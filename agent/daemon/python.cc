@@ -143,14 +143,10 @@ void AdmitPython(const PythonSettings& python, v1::RunSpec& run) {
   }
 }
 
-void UsePython(const Site& site, const v1::RunSpec& run, Command& command) {
+void UsePython(const Site& site, const v1::RunSpec& run, const Words& gpus, Command& command) {
   command.arguments = PythonCommand(site.settings.python, run.python(), "trainbench_launch.py");
   if (run.device() != "cuda") return;
   // As under torchrun, each rank sees the GPUs of all, and picks its own by LOCAL_RANK.
-  Words gpus;
-  for (uint32_t rank = 0; rank < run.ranks_per_node(); ++rank) {
-    gpus.push_back(site.hello.node().gpus(rank).uuid());
-  }
   command.environment["CUDA_VISIBLE_DEVICES"] = Join(gpus, ",");
 }
 

@@ -2,6 +2,7 @@
 
 #include "agent/daemon/site.h"
 #include "common/core/process.h"
+#include "common/core/text.h"
 #include "common/rpc/program.h"
 
 // Runs in Python: users' scripts, and the frameworks' runners. agent/python does the rest.
@@ -17,7 +18,8 @@ v1::Hello FindPython(PythonSettings& python);
 // the interpreter, or if the script is not the one that was submitted.
 void AdmitPython(const PythonSettings& python, v1::RunSpec& run);
 
-// Turns the command for a worker into that for a rank in Python. The ranks must have been placed.
-void UsePython(const Site& site, const v1::RunSpec& run, Command& command);
+// Turns the command for a worker into that for a rank in Python. `gpus` are those of the node's
+// ranks.
+void UsePython(const Site& site, const v1::RunSpec& run, const Words& gpus, Command& command);
 
 }  // namespace trainbench::agent

@@ -18,24 +18,54 @@ constexpr size_t kMostDetailBytes = 4000;
 // Events wait in memory until they are stored. A worker needs about a hundredth of this rate.
 constexpr int64_t kEventBytesPerSecond = 64 << 10;
 
-Command WorkerCommand(const Site& site, const v1::RunSpec& run, const telemetry::Placement& place) {
+Command WorkerCommand(const Site& site, const v1::RunSpec& run, const telemetry::Placement& place,
+                      const std::vector<telemetry::Placement>& all) {
   const std::string threads = std::to_string(run.threads());
   Command command{.arguments = {site.settings.worker},
                   .environment = {{"OMP_NUM_THREADS", threads},
                                   {"MKL_NUM_THREADS", threads},
                                   {"CUDA_VISIBLE_DEVICES", place.gpu_uuid}},
                   .cpus = place.cpus};
-  if (!site.settings.interface.empty()) {
-    command.environment["NCCL_SOCKET_IFNAME"] = "=" + site.settings.interface;
-  }
-  if (RunsInPython(run)) UsePython(site, run, command);
+  if (!RunsInPython(run)) return command;
+  Words gpus;
+  for (const telemetry::Placement& other : all) gpus.push_back(other.gpu_uuid);
+  UsePython(site, run, gpus, command);
   return command;
+}
+
+// The variables by which users tune CUDA and the exchange, as the rank gets them.
+std::map<std::string, std::string> TuningVariables(const v1::WorkerSpec& spec,
+                                                   const Command& command) {
+  Words prefixes;
+  if (spec.has_rendezvous()) prefixes = {"NCCL_", "TORCH_NCCL_", "GLOO_"};
+  if (spec.run().device() == "cuda") {
+    prefixes.insert(prefixes.end(),
+                    {"CUDA_MPS_", "CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING",
+                     "CUDA_DEVICE_MAX_CONNECTIONS", "CUBLAS_", "CUBLASLT_", "CUDNN_CONV_",
+                     "TORCH_CUDNN_", "TORCH_BLAS_", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_",
+                     "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_", "PYTORCH_NO_CUDA_"});
+  }
+  std::map<std::string, std::string> variables;
+  for (const std::string& entry : EnvironmentOf(command)) {
+    if (std::ranges::none_of(prefixes,
+                             [&](const std::string& it) { return entry.starts_with(it); }))
+      continue;
+    const size_t equals = entry.find('=');
+    variables[ValidUtf8(entry.substr(0, equals))] = ValidUtf8(entry.substr(equals + 1));
+  }
+  return variables;
+}
+
+v1::Failure SharedGpu(const std::string& intruders) {
+  return MakeFailure(
+      "gpu_busy", intruders + " computed on the GPU during the measurement; " + kAdviceOnBusyGpus);
 }
 
 }  // namespace
 
-Rank::Rank(const Site& site, v1::WorkerSpec spec, const telemetry::Placement& placement,
-           int listener, pid_t computer, Emit emit, std::function<void()> ended)
+Rank::Rank(const Site& site, v1::WorkerSpec spec,
+           const std::vector<telemetry::Placement>& placements, int listener, pid_t computer,
+           Emit emit, std::function<void()> ended)
     : site_(site),
       rank_(spec.rank()),
       in_python_(RunsInPython(spec.run())),
@@ -44,16 +74,23 @@ Rank::Rank(const Site& site, v1::WorkerSpec spec, const telemetry::Placement& pl
       oom_kills_before_(telemetry::OomKills(site.system)),
       meter_(std::make_shared<std::optional<telemetry::Meter>>()) {
   outcome_.set_phase("setup");
-  Command command = WorkerCommand(site, spec.run(), placement);
+  const telemetry::Placement& placement = placements[rank_ % placements.size()];
+  Command command = WorkerCommand(site, spec.run(), placement, placements);
+  if (spec.has_rendezvous() && spec.run().device() == "cuda") {
+    nccl_.emplace(site, spec.rendezvous().own_address(), command);
+  }
+  variables_ = TuningVariables(spec, command);
   if (listener >= 0) {
     command.descriptors[kListenDescriptor] = listener;
     spec.mutable_rendezvous()->set_listen_descriptor(kListenDescriptor);
   }
   child_ = std::make_unique<Child>(
       site.loop, command, kEventDescriptor, MessageToJson(spec) + '\n',
-      Child::Callbacks{.event = [this](std::string_view line) { OnEvent(line); },
-                       .log = [this](const std::string& line) { Report(LogEvent(line)); },
-                       .exit = [this](const Exit& exit) { OnExit(exit); }});
+      Child::Callbacks{
+          .event = [this](std::string_view line) { OnEvent(line); },
+          .log = [this](const std::string& line) { Report(LogEvent(line)); },
+          .exit = [this](const Exit& exit) { OnExit(exit); },
+          .consume = [this](std::string_view line) { return nccl_ && nccl_->Consume(line); }});
   const bool first_of_node = rank_ % spec.run().ranks_per_node() == 0;
   site.loop.Offload([meter = meter_, system = site.system, pid = computer != 0 ? computer : Pid(),
                      placement,
@@ -112,9 +149,9 @@ void Rank::OnEvent(std::string_view line) {
     if (event.has_finished()) *outcome_.mutable_finished() = event.finished();
     if (event.has_failure()) {
       const v1::Failure& failure = event.failure();
-      *outcome_.mutable_failure() =
-          MakeFailure(failure.reason(), ValidUtf8(failure.detail().substr(0, kMostDetailBytes)),
-                      failure.echo());
+      std::string detail = ValidUtf8(failure.detail().substr(0, kMostDetailBytes));
+      if (nccl_ && failure.reason() == "timeout") detail += nccl_->Whereabouts();
+      *outcome_.mutable_failure() = MakeFailure(failure.reason(), detail, failure.echo());
     }
     // All is said, and tearing down a broken process group can hang.
     grace_ = site_.loop.After(event.has_finished() ? 10 : 1, [this] { Stop({}); });
@@ -124,7 +161,20 @@ void Rank::OnEvent(std::string_view line) {
     outcome_.set_phase(event.phase());
     site_.loop.Offload([meter = meter_, phase = event.phase()] { (*meter)->SetPhase(phase); });
   }
+  if (event.has_started()) Complete(*event.mutable_started());
   Report(std::move(relayed));
+}
+
+void Rank::Complete(v1::Started& started) {
+  started.mutable_environment()->insert(variables_.begin(), variables_.end());
+  if (!nccl_) return;
+  child_->CatchUpWithLog();
+  nccl_->Describe(started);
+  if (const std::string warning = nccl_->Warning(); !warning.empty()) {
+    v1::RunEvent event;
+    event.mutable_worker()->set_warning(warning);
+    Report(std::move(event));
+  }
 }
 
 void Rank::StopIfStalled() {
@@ -154,7 +204,10 @@ void Rank::Tick() {
   site_.loop.Offload([this, meter = meter_, &loop = site_.loop] {
     v1::RunEvent event;
     *event.mutable_telemetry() = (*meter)->Sample();
-    loop.Post([this, event] { Report(event); });
+    loop.Post([this, event, intruders = (*meter)->Intruders()] {
+      Report(event);
+      if (!intruders.empty() && !HasOutcome()) Stop(SharedGpu(intruders));
+    });
   });
 }
 
@@ -181,7 +234,10 @@ void Rank::OnExit(const Exit& exit) {
   if (!HasOutcome()) *outcome_.mutable_failure() = Autopsy(exit);
   AwaitEnd();
   site_.loop.Offload([this, meter = meter_, &loop = site_.loop] {
-    loop.Post([this, usage = (*meter)->Finish()] {
+    const v1::Usage usage = (*meter)->Finish();
+    loop.Post([this, usage, intruders = (*meter)->Intruders()] {
+      if (!intruders.empty() && outcome_.has_finished())
+        *outcome_.mutable_failure() = SharedGpu(intruders);
       *outcome_.mutable_usage() = usage;
       ReportEnd();
       ended_();

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "agent/daemon/child.h"
+#include "agent/daemon/nccl.h"
 #include "agent/daemon/site.h"
 #include "agent/telemetry/placement.h"
 
@@ -17,10 +18,11 @@ namespace trainbench::agent {
 // live until it has called `ended`.
 class Rank {
  public:
-  // `listener` is the store's socket for rank 0 of several, and otherwise -1. `computer` is
-  // the process that does this rank's work, if not its own, and otherwise 0. Throws Error.
-  Rank(const Site& site, v1::WorkerSpec spec, const telemetry::Placement& placement, int listener,
-       pid_t computer, Emit emit, std::function<void()> ended);
+  // `placements` are those of all the node's ranks. `listener` is the store's socket for rank 0 of
+  // several, and otherwise -1. `computer` is the process that does this rank's work, if not its
+  // own, and otherwise 0. Throws Error.
+  Rank(const Site& site, v1::WorkerSpec spec, const std::vector<telemetry::Placement>& placements,
+       int listener, pid_t computer, Emit emit, std::function<void()> ended);
 
   pid_t Pid() const { return child_->Pid(); }
 
@@ -32,6 +34,7 @@ class Rank {
 
   bool HasOutcome() const { return outcome_.outcome_case() != v1::RankEnded::OUTCOME_NOT_SET; }
   void OnEvent(std::string_view line);
+  void Complete(v1::Started& started);
   void Tick();
   void StopIfStalled();
   void OnExit(const Exit& exit);
@@ -47,6 +50,8 @@ class Rank {
   std::function<void()> ended_;
   std::optional<uint64_t> oom_kills_before_;
   v1::RankEnded outcome_;
+  std::optional<Nccl> nccl_;
+  std::map<std::string, std::string> variables_;  // Those that are stored with the run.
   std::unique_ptr<Child> child_;
   // Used only on the loop's second thread, since reading a GPU blocks.
   std::shared_ptr<std::optional<telemetry::Meter>> meter_;

@@ -48,6 +48,9 @@ struct Site {
   v1::Hello hello;
 };
 
+inline constexpr const char* kAdviceOnBusyGpus =
+    "repeat the run when that has ended, or name a free GPU in CUDA_VISIBLE_DEVICES";
+
 // Takes an event that lacks only its run and sequence.
 using Emit = std::function<void(v1::RunEvent)>;
 

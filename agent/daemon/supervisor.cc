@@ -15,6 +15,10 @@
 namespace trainbench::agent {
 namespace {
 
+// NVML's readings lag, so the run before this one can seem to go on for a moment.
+constexpr int kGpuAttempts = 20;
+constexpr double kGpuRetrySeconds = 0.25;
+
 // With TensorFlow the node's first rank computes for all of them, so it gets all their cores, and
 // it is that process whose use they report.
 bool FirstRankComputes(const v1::RunSpec& run) { return run.engine() == "tensorflow"; }
@@ -56,7 +60,7 @@ void Supervisor::Report(v1::RunEvent event) {
 
 void Supervisor::PrepareData() {
   const auto command = DataCommand(assignment_.spec(), site_.settings.cache);
-  if (!command) return Prepare();
+  if (!command) return OnDataReady();
   data_program_ = std::make_unique<Child>(
       site_.loop, *command, STDOUT_FILENO, "",
       Child::Callbacks{.event = [this](std::string_view line) { OnDataEvent(line); },
@@ -87,18 +91,39 @@ void Supervisor::OnDataEvent(std::string_view line) {
 void Supervisor::OnDataExit(const Exit& exit) {
   --live_processes_;
   data_ticker_.reset();
-  if (data_ && !failure_) return Attempt("bad_data", [this] { Prepare(); });
+  if (data_ && !failure_) return Attempt("bad_data", [this] { OnDataReady(); });
   const bool by_slurm = exit.signal == SIGTERM && site_.hello.has_allocation();
   Stop(MakeFailure(by_slurm ? "interrupted" : "bad_data",
                    "trainbench-data " + exit.Describe() + data_program_->LastWords()));
 }
 
-void Supervisor::Prepare() {
+void Supervisor::OnDataReady() {
+  data_s_ = MonotonicSeconds() - started_at_;
+  assignment_.spec().device() == "cuda" ? AwaitGpus(kGpuAttempts) : Prepare({site_.hello.node()});
+}
+
+void Supervisor::AwaitGpus(int attempts_left) {
+  ++live_processes_;
+  site_.loop.Offload([this, attempts_left, system = site_.system, node = site_.hello.node(),
+                      ranks = assignment_.spec().ranks_per_node(), &loop = site_.loop] {
+    loop.Post([this, attempts_left, gpus = telemetry::ChooseGpus(system, node, ranks)] {
+      --live_processes_;
+      if (failure_) return ReleaseIfDone();
+      if (gpus.problem.empty()) return Attempt("bad_data", [&] { Prepare(gpus); });
+      if (attempts_left == 0)
+        return Stop(MakeFailure("gpu_busy", gpus.problem + "; " + kAdviceOnBusyGpus));
+      gpu_retry_ = site_.loop.After(kGpuRetrySeconds, [=, this] { AwaitGpus(attempts_left - 1); });
+    });
+  });
+}
+
+void Supervisor::Prepare(const telemetry::GpuChoice& gpus) {
   const v1::RunSpec& run = assignment_.spec();
   auto [spec, prepared] = Resolve(run, data_);
-  prepared.set_data_s(MonotonicSeconds() - started_at_);
+  prepared.set_data_s(data_s_);
+  for (const std::string& warning : gpus.warnings) prepared.add_warnings(warning);
   spec.set_memory_limit_bytes(site_.hello.node().memory_bytes() / run.ranks_per_node());
-  Place(prepared);
+  Place(gpus.node, prepared);
   if (run.nodes() * run.ranks_per_node() > 1) ArrangeRendezvous(spec, prepared);
   spec_ = std::move(spec);
   v1::RunEvent event;
@@ -107,9 +132,8 @@ void Supervisor::Prepare() {
   if (run.nodes() == 1) Launch(prepared.store_host(), prepared.store_port());
 }
 
-void Supervisor::Place(v1::Prepared& prepared) {
+void Supervisor::Place(const v1::Node& node, v1::Prepared& prepared) {
   const v1::RunSpec& run = assignment_.spec();
-  const v1::Node& node = site_.hello.node();
   placements_ =
       telemetry::PlaceRanks(node, run.ranks_per_node(), run.threads(), run.device() == "cuda");
   if (FirstRankComputes(run)) PoolCores(placements_);
@@ -153,16 +177,16 @@ void Supervisor::Launch(const std::string& store_host, uint32_t store_port) {
     spec_->mutable_rendezvous()->set_store_port(store_port);
   }
   Attempt("worker_missing", [this] {
-    for (const telemetry::Placement& placement : placements_) {
+    while (ranks_.size() < placements_.size()) {
       spec_->set_rank(assignment_.first_rank() + ranks_.size());
       const Descriptor listener = std::move(store_.socket);  // Only the first rank gets it.
       const pid_t computer =
           FirstRankComputes(spec_->run()) && !ranks_.empty() ? ranks_[0]->Pid() : 0;
-      ranks_.push_back(
-          std::make_unique<Rank>(site_, *spec_, placement, listener.Get(), computer, emit_, [this] {
-            --live_processes_;
-            ReleaseIfDone();
-          }));
+      ranks_.push_back(std::make_unique<Rank>(site_, *spec_, placements_, listener.Get(), computer,
+                                              emit_, [this] {
+                                                --live_processes_;
+                                                ReleaseIfDone();
+                                              }));
       ++live_processes_;
     }
   });
@@ -170,6 +194,7 @@ void Supervisor::Launch(const std::string& store_host, uint32_t store_port) {
 
 void Supervisor::Stop(const v1::Failure& why) {
   if (!failure_) failure_ = why;
+  gpu_retry_.reset();
   if (data_program_) data_program_->Kill();
   for (const auto& rank : ranks_) rank->Stop(why);
   ReleaseIfDone();

@@ -8,6 +8,7 @@
 #include "agent/daemon/network.h"
 #include "agent/daemon/rank.h"
 #include "agent/daemon/site.h"
+#include "agent/telemetry/occupancy.h"
 
 namespace trainbench::agent {
 
@@ -29,8 +30,10 @@ class Supervisor {
   void PrepareData();
   void OnDataEvent(std::string_view line);
   void OnDataExit(const Exit& exit);
-  void Prepare();
-  void Place(v1::Prepared& prepared);
+  void OnDataReady();
+  void AwaitGpus(int attempts_left);
+  void Prepare(const telemetry::GpuChoice& gpus);
+  void Place(const v1::Node& node, v1::Prepared& prepared);
   std::string OwnAddress() const;
   void ArrangeRendezvous(v1::WorkerSpec& spec, v1::Prepared& prepared);
   // Runs the step, and stops the run if it throws.
@@ -43,17 +46,19 @@ class Supervisor {
   std::string coordinator_;
   Emit emit_;
   double started_at_ = MonotonicSeconds();
+  double data_s_ = 0;
 
   std::unique_ptr<Child> data_program_;
   Subscription data_ticker_;
   int data_silent_ticks_ = 0;
   std::optional<v1::PreparedData> data_;
+  Subscription gpu_retry_;
   std::optional<v1::WorkerSpec> spec_;
   std::vector<telemetry::Placement> placements_;
   Listener store_;
   std::vector<std::unique_ptr<Rank>> ranks_;
 
-  size_t live_processes_ = 0;
+  size_t live_processes_ = 0;  // A reading of the GPUs counts as one.
   std::optional<v1::Failure> failure_;
   bool released_ = false;
 };

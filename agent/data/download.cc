@@ -45,6 +45,17 @@ struct Outcome {
 };
 
 // One request, which appends to `part`.
+// Sites that inspect TLS name their own authority. The portable archive's libcurl has no bundle of
+// its own, and cannot know where a distribution keeps one.
+std::optional<std::string> Certificates() {
+  if (auto named = Environment("SSL_CERT_FILE")) return named;
+  for (const char* bundle : {"/etc/ssl/certs/ca-certificates.crt",
+                             "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (std::filesystem::exists(bundle)) return bundle;
+  }
+  return std::nullopt;
+}
+
 class Transfer {
  public:
   Transfer(const File& part, const datasets::PinnedFile& pin, Progress& progress)
@@ -67,9 +78,7 @@ class Transfer {
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, message.data());
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);
-    // Sites that inspect TLS name their own authority here.
-    if (const auto bundle = Environment("SSL_CERT_FILE"))
-      curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
+    if (const auto bundle = Certificates()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
     Outcome outcome{.code = curl_easy_perform(curl)};
     if (failure_) std::rethrow_exception(failure_);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &outcome.http_status);

@@ -2,5 +2,6 @@
 find_library(HWLOC_LIBRARY hwloc REQUIRED)
 
 trainbench_library(telemetry
-  SOURCES kernel_files.cc meter.cc node.cc nvml.cc placement.cc processes.cc rapl.cc system.cc
+  SOURCES kernel_files.cc meter.cc node.cc nvml.cc occupancy.cc placement.cc processes.cc
+          rapl.cc system.cc
   LINK trainbench_core trainbench_proto ${HWLOC_LIBRARY} ${CMAKE_DL_LIBS})

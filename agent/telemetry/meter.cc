@@ -40,6 +40,7 @@ Meter::Meter(const System& system, pid_t pid, const Placement& placement, bool r
       started_(system.now()),
       last_time_(started_) {
   if (reads_rapl) rapl_.emplace(system.root);
+  if (!placement.gpu_uuid.empty()) watch_.emplace(system, placement.gpu_uuid);
   if (const auto use = processes_.Read()) last_cpu_seconds_ = use->cpu_seconds;
 }
 
@@ -105,6 +106,7 @@ v1::Telemetry Meter::Advance() {
   };
   book(since_sample_);
   if (Measuring()) book(measured_);
+  if (Measuring() && watch_ && intruders_.empty()) intruders_ = watch_->Intruders();
   return sample;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/telemetry/occupancy.h"
 #include "agent/telemetry/placement.h"
 #include "agent/telemetry/processes.h"
 #include "agent/telemetry/rapl.h"
@@ -26,6 +27,9 @@ class Meter {
 
   // Call it about once a second. Rates are those since the previous sample.
   v1::Telemetry Sample();
+
+  // Who else was first seen to compute on the rank's GPU in the measured part; empty if nobody.
+  const std::string& Intruders() const { return intruders_; }
 
   // Ends the measured part, if it still lasts. The process may be a zombie or gone.
   v1::Usage Finish();
@@ -59,6 +63,8 @@ class Meter {
   Placement placement_;
   ProcessTree processes_;
   std::optional<Rapl> rapl_;
+  std::optional<GpuWatch> watch_;
+  std::string intruders_;
   std::string phase_;
 
   double started_;

@@ -107,8 +107,20 @@ Reading<GpuFacts> FindGpu(const Nvml& nvml, const std::vector<Reading<GpuFacts>>
     return entry.starts_with("GPU-") && gpu.value && gpu.value->uuid.starts_with(entry);
   };
   if (std::ranges::count_if(all, matches) == 1) return *std::ranges::find_if(all, matches);
+  if (Reading<GpuFacts> part = nvml.Gpu(entry); part.value) return part;  // Of a divided GPU.
   return {.problem = Concat("CUDA_VISIBLE_DEVICES names '", ValidUtf8(entry),
                             "', which is not one of the ", all.size(), " GPUs here")};
+}
+
+// CUDA counts from the fastest GPU, and NVML and Slurm by PCI address. Among equals, both agree.
+bool CudaCountsOtherwise(const std::vector<Reading<GpuFacts>>& all) {
+  const auto is_whole = [](const auto& gpu) {
+    return gpu.value && gpu.value->uuid.starts_with("GPU-");
+  };
+  return !Environment("SLURM_JOB_ID") && Environment("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" &&
+         std::ranges::all_of(all, is_whole) && std::ranges::any_of(all, [&](const auto& gpu) {
+           return gpu.value->name != all[0].value->name;
+         });
 }
 
 void AddGpus(const System& system, v1::Node& node) {
@@ -133,10 +145,19 @@ void AddGpus(const System& system, v1::Node& node) {
       if (!chosen.back().value) break;  // CUDA also stops at the first entry that it cannot use.
     }
   }
+  const Words order = CudaCountsOtherwise(all) ? GpusInCudasOrder() : Words();
+  for (size_t i = 0; i < order.size() && order.size() == chosen.size(); ++i) {
+    chosen[i] = FindGpu(*system.nvml, all, order[i]);
+  }
   for (const auto& [facts, problem] : chosen) {
+    // NCCL refuses two ranks on one GPU, also in two of its MIG instances.
+    const auto is_same = [&facts = facts](const v1::Gpu& gpu) {
+      return gpu.uuid() == facts->uuid ||
+             (facts->uuid.starts_with("MIG-") && gpu.pci_address() == facts->pci_address);
+    };
     if (!facts) {
       node.set_gpu_problem(problem + "; see what nvidia-smi -L lists on this node");
-    } else if (std::ranges::count(node.gpus(), facts->uuid, &v1::Gpu::uuid) == 0) {
+    } else if (std::ranges::none_of(node.gpus(), is_same)) {
       v1::Gpu& gpu = *node.add_gpus();
       gpu.set_uuid(facts->uuid);
       gpu.set_name(facts->name);

@@ -12,7 +12,14 @@ struct GpuFacts {
   std::string uuid;
   std::string name;
   uint64_t memory_bytes = 0;
-  std::string pci_address;
+  std::string pci_address;  // Of a MIG instance, that of the GPU that it is part of.
+};
+
+struct GpuProcess {
+  // NVML may number it as the host does, and not as our container.
+  uint32_t pid = 0;
+  // The share of the last second in which it computed. Absent where NVML cannot tell, as under MIG.
+  std::optional<double> utilisation;
 };
 
 struct GpuState {
@@ -35,12 +42,15 @@ class Nvml {
   ~Nvml();
 
   std::string DriverVersion() const;
-  // The GPUs that this process may open, in PCI order; a broken one keeps its place.
+  // The GPUs that this process may open, in PCI order; a broken one keeps its place. One that is
+  // divided by MIG stands for its first instance.
   std::vector<Reading<GpuFacts>> Gpus() const;
-  // Also finds MIG instances, which Gpus() does not list.
+  // Likewise, and it also finds any MIG instance.
   Reading<GpuFacts> Gpu(const std::string& uuid) const;
 
   GpuState State(const std::string& uuid) const;
+  // Those that have a CUDA context on it. Nothing if NVML cannot list them.
+  std::optional<std::vector<GpuProcess>> Processes(const std::string& uuid) const;
   // Since the driver was loaded. Takes up to 10 ms, too long to do every second.
   Reading<double> EnergyJoules(const std::string& uuid) const;
 
@@ -49,8 +59,13 @@ class Nvml {
   int Call(const char* function, Arguments... arguments) const;
   std::string Explain(int status) const;
   Reading<GpuFacts> Describe(void* device) const;
+  Reading<GpuFacts> DescribeUsablePart(void* device) const;
 
   void* library_;
 };
+
+// The UUIDs of the GPUs that CUDA would show this process, in CUDA's order; none if its driver does
+// not say. It loads that driver, which takes time and memory.
+std::vector<std::string> GpusInCudasOrder();
 
 }  // namespace trainbench::telemetry

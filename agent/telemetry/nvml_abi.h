@@ -21,6 +21,18 @@ struct Utilization {
   unsigned gpu, memory;
 };
 
+struct ProcessInfo {
+  unsigned pid;
+  unsigned long long memory;
+  unsigned gpu_instance, compute_instance;
+};
+
+struct ProcessSample {
+  unsigned pid;
+  unsigned long long microseconds;
+  unsigned sm, memory, encoder, decoder;
+};
+
 struct PciInfo {
   char legacy_bus_id[16];
   unsigned domain, bus, device, device_id, subsystem_id;

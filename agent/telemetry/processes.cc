@@ -1,8 +1,10 @@
 #include "agent/telemetry/processes.h"
 
+#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
@@ -83,6 +85,27 @@ std::optional<ProcessUse> ProcessTree::Read() const {
   }
   use.peak_ram_bytes = std::max(use.peak_ram_bytes, use.ram_bytes);
   return use;
+}
+
+bool DescendsFrom(const fs::path& root, pid_t pid, pid_t ancestor) {
+  while (pid > 0 && pid != ancestor) {
+    const auto stat = ReadStat(root / "proc" / std::to_string(pid));
+    pid = stat ? static_cast<pid_t>(stat->parent) : 0;
+  }
+  return pid == ancestor;
+}
+
+// Not its arguments, which may hold another user's secrets.
+std::string DescribeProcess(const fs::path& root, pid_t pid) {
+  const std::string status = ReadTrimmed(root / "proc" / std::to_string(pid) / "status");
+  std::string text = Concat("process ", pid);
+  const auto user = ParseNumber<uid_t>(Split(Field(status, "Uid"), '\t')[0]);
+  if (!user) return text;
+  passwd entry{}, *found = nullptr;
+  std::array<char, 4096> buffer{};
+  getpwuid_r(*user, &entry, buffer.data(), buffer.size(), &found);
+  return ValidUtf8(Concat(text, " (", Field(status, "Name"), ") of ",
+                          found ? std::string(found->pw_name) : Concat("user ", *user)));
 }
 
 std::optional<double> BusySeconds(const std::filesystem::path& root,

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace trainbench::telemetry {
@@ -31,6 +32,12 @@ class ProcessTree {
   pid_t pid_;
   std::optional<uint64_t> start_time_;
 };
+
+// Whether `pid` is `ancestor`, or descends from it.
+bool DescendsFrom(const std::filesystem::path& root, pid_t pid, pid_t ancestor);
+
+// "process 4711 (python) of ada", with as much of that as /proc tells.
+std::string DescribeProcess(const std::filesystem::path& root, pid_t pid);
 
 // How long these CPUs have been busy since boot, or taken by the hypervisor.
 std::optional<double> BusySeconds(const std::filesystem::path& root,

@@ -12,6 +12,14 @@ Schedule TestSchedule(const Job& job) {
           std::nullopt};
 }
 
+int64_t SpareBytes(const Job& job, uint64_t total) {
+  // Each process chooses its kernels and their workspaces anew, so no two need quite the same.
+  const uint64_t margin = total / 20;
+  // NCCL's buffers grow with the channels and peers that larger GPUs have.
+  const uint64_t transport = job.spec.world > 1 ? total / 32 : 0;
+  return margin + transport;
+}
+
 void RequireSupport(const Job& job) {
   const Spec& spec = job.spec;
   const std::string precision = spec.test.double_precision ? "double" : spec.precision;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -47,6 +48,15 @@ enum class StepPhase : uint8_t { kInput, kForward, kBackward, kUpdate };
 // Told that the work of a phase is queued. A GAN's step has each but the first twice.
 using PhaseMark = std::function<void(StepPhase)>;
 
+using PhaseSeconds = std::map<StepPhase, double>;
+
+// Counts how often the host waits for the device, for as long as it lives.
+class WaitCounter {
+ public:
+  virtual ~WaitCounter() = default;
+  virtual int64_t Count() const = 0;
+};
+
 // One rank's model, optimiser and position in the data. Work may be queued until Wait().
 class Engine {
  public:
@@ -58,6 +68,11 @@ class Engine {
   // Runs the next step operator by operator and without exchange, before Prepare(). An engine that
   // cannot tell its phases apart marks none.
   virtual void StepInPhases(const PhaseMark& /*mark*/) {}
+  // For an engine that replays its steps, after StepInPhases(): something that replays one such
+  // step, and returns how long the device took for each phase. It must be gone by Prepare().
+  virtual std::function<PhaseSeconds()> CapturePhases() { return nullptr; }
+  // Null if it cannot count them.
+  virtual std::unique_ptr<WaitCounter> CountWaits() { return nullptr; }
   // Pays every cost that a kind of step has only once, such as choosing kernels or capturing a
   // graph. It may train to do so, and comes before the first Step().
   virtual void Prepare(Exchange exchange) = 0;
@@ -108,10 +123,13 @@ struct Job {
   const model::Model& model;
   const Dataset& data;
   Schedule schedule;
-  // Only to find out whether the batch fits: the engine takes the memory of the real run, and
-  // speaks to no other rank.
+  // Only to find out whether the batch fits: the engine takes the memory of the real run and
+  // SpareBytes(), and speaks to no other rank.
   bool trial = false;
 };
+
+// How much of a GPU's `total` memory a trial must leave unused.
+int64_t SpareBytes(const Job& job, uint64_t total);
 
 // This rank's way through the test split, in order. The split must not be empty.
 Schedule TestSchedule(const Job& job);
@@ -125,7 +143,8 @@ class Framework {
 
   // Adds the library's version and settings.
   virtual void Describe(Started& started) const = 0;
-  // Meets the other ranks at the spec's rendezvous. Only Group::Share works until Connect().
+  // Meets the other ranks at the spec's rendezvous. Only Group::Share works until Connect(), and
+  // until then or a Build(), this process takes nothing of a GPU.
   virtual Group& Join() = 0;
   // Links the ranks, and proves with an all-reduce that all of them take part.
   virtual void Connect() = 0;

@@ -65,7 +65,8 @@ void Events::Send(const Started& started) {
                          {"global_batch", started.global_batch},
                          {"optimisations", started.optimisations},
                          {"environment", started.environment},
-                         {"planned_steps", started.planned_steps}}));
+                         {"planned_steps", started.planned_steps},
+                         {"device_name", started.device_name}}));
 }
 
 void Events::Send(const Window& window) {

@@ -13,6 +13,9 @@
 
 namespace trainbench::worker {
 
+// Where a worker writes its events.
+inline constexpr int kEventDescriptor = 3;
+
 struct Started {
   std::string framework_version;
   std::string precision;
@@ -20,6 +23,7 @@ struct Started {
   std::vector<std::string> optimisations;
   std::map<std::string, std::string> environment;
   int64_t planned_steps = 0;
+  std::string device_name;
 };
 
 struct Window {

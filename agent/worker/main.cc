@@ -5,6 +5,7 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <thread>
@@ -13,12 +14,13 @@
 #include "agent/worker/engines/native/engine.h"
 #include "agent/worker/engines/slide/engine.h"
 #include "agent/worker/run.h"
+#include "agent/worker/trial.h"
 #include "common/core/files.h"
+#include "common/core/text.h"
 
 namespace trainbench::worker {
 namespace {
 
-constexpr int kEventDescriptor = 3;
 constexpr const char* kUsage =
     "usage: trainbench-worker [--describe]\n"
     "The agent starts this program. It reads one line of WorkerSpec JSON from standard input, and\n"
@@ -73,11 +75,15 @@ std::unique_ptr<Framework> Open(const Spec& spec) {
   throw Failure("unsupported", UnknownNameError("engine", spec.engine, EngineNames()).what(), "");
 }
 
-[[noreturn]] void Work() {
+[[noreturn]] void Work(std::optional<int64_t> trial_batch) {
+  // Or a write of Gloo's to a dead peer would kill this rank, which would then get the blame.
+  signal(SIGPIPE, SIG_IGN);
   static Events events([](const std::string& line) {
     if (!WriteAll(kEventDescriptor, line)) std::_Exit(EXIT_FAILURE);
   });
   static Run run(events, Open);
+  static const std::string speaker =
+      trial_batch ? Concat("the trial of a batch of ", *trial_batch) : "trainbench-worker";
   // Also for exceptions on a library's own threads, such as NCCL's watchdog. Nothing catches them
   // on this one either, so the stack is not unwound through calls that might wait for a dead peer.
   std::set_terminate([] {
@@ -86,7 +92,7 @@ std::unique_ptr<Framework> Open(const Spec& spec) {
       std::rethrow_exception(std::current_exception());
     } catch (const std::exception& error) {
       const Failure failure = run.Explain(error);
-      std::cerr << "trainbench-worker: " << failure.what() << '\n';
+      std::cerr << speaker << ": " << failure.what() << '\n';
       events.Send(failure);
     }
     std::_Exit(EXIT_FAILURE);
@@ -97,7 +103,7 @@ std::unique_ptr<Framework> Open(const Spec& spec) {
   std::thread([] {
     for (;; std::this_thread::sleep_for(std::chrono::seconds(1))) events.Alive();
   }).detach();
-  events.Send(run.Execute(spec));
+  events.Send(run.Execute(spec, trial_batch));
   std::_Exit(EXIT_SUCCESS);  // Freeing a large model takes long, and serves nobody.
 }
 
@@ -112,9 +118,12 @@ int main(int argc, char** argv) {
               << std::flush;
     std::_Exit(EXIT_SUCCESS);
   }
-  if (argc > 1 || fcntl(worker::kEventDescriptor, F_SETFD, FD_CLOEXEC) != 0) {
+  const auto trial_batch = argc == 3 && option == worker::kTrialOption
+                               ? trainbench::ParseNumber<int64_t>(argv[2])
+                               : std::nullopt;
+  if ((argc > 1 && !trial_batch) || fcntl(worker::kEventDescriptor, F_SETFD, FD_CLOEXEC) != 0) {
     std::cerr << worker::kUsage;
     return 2;
   }
-  worker::Work();
+  worker::Work(trial_batch);
 }

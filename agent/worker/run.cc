@@ -11,9 +11,11 @@
 #include <thread>
 
 #include "agent/worker/batch.h"
+#include "agent/worker/batch_search.h"
 #include "agent/worker/digest.h"
 #include "agent/worker/timing/collective_loop.h"
 #include "agent/worker/timing/model_loop.h"
+#include "agent/worker/trial.h"
 #include "common/core/files.h"
 #include "common/core/process.h"
 #include "common/core/text.h"
@@ -77,8 +79,7 @@ ModelPlan PlanFor(const Job& job) {
                  .length = spec.length,
                  .trains = spec.Trains(),
                  .has_accuracy = model::HasAccuracy(job.model),
-                 .has_test = spec.Trains() && job.data.test.Count() > 0 &&
-                             job.model.objective != model::Objective::kAdversarial,
+                 .has_test = job.data.test.Count() > 0,
                  .exchanges = spec.Trains() && spec.rendezvous,
                  .queues = spec.OnCuda(),
                  .test_interval = job.model.test_interval};
@@ -92,25 +93,31 @@ ModelPlan PlanFor(const Job& job) {
 
 }  // namespace
 
-Finished Run::Execute(const std::string& spec_json) {
+Finished Run::Execute(const std::string& spec_json, std::optional<int64_t> trial_batch) {
   start_s_ = MonotonicSeconds();
   events_.Phase("setup");
   spec_ = ParseSpec(spec_json);
   flushes_subnormals_ = spec_.tuned && !spec_.OnCuda() && FlushSubnormals();
+  if (trial_batch) spec_.rendezvous.reset();
   framework_ = open_(spec_);
+  if (trial_batch) {
+    ExecuteTrial(*trial_batch);
+    return {};
+  }
   Finished finished = spec_.collective        ? ExecuteCollective()
-                      : spec_.ceiling.empty() ? ExecuteModel()
+                      : spec_.ceiling.empty() ? ExecuteModel(spec_json)
                                               : ExecuteCeiling();
   Part();
   finished.peak_ram_bytes = PeakRamBytes();
   return finished;
 }
 
-Finished Run::ExecuteModel() {
+Finished Run::ExecuteModel(const std::string& spec_json) {
   model_ = model::FromJson(spec_.model);
-  Meet();  // First, so that the search leaves room for the transport's buffers.
-  int64_t batch = spec_.max_batch ? FindLargestGlobalBatch() : spec_.global_batch;
-  if (spec_.max_batch) batch = -static_cast<int64_t>(group_->Largest(-batch));
+  Meet();
+  // Before this process takes the GPU, which in exclusive mode would shut its trials out.
+  int64_t batch = spec_.max_batch ? SearchBatch(spec_json) : spec_.global_batch;
+  Connect();
   const int64_t samples = CountTrainingSamples(spec_, model_, batch);
   if (batch > samples && samples >= spec_.world) {
     events_.Warn(Concat("there are only ", samples, " training samples, so a step has ", samples,
@@ -179,6 +186,7 @@ Finished Run::ExecuteCollective() {
         "use smaller messages");
   }
   Meet();
+  Connect();
   Started started{.precision = "fp32"};
   framework_->Describe(started);
   const double setup_s = MonotonicSeconds() - start_s_;
@@ -192,6 +200,7 @@ Finished Run::ExecuteCollective() {
 
 Finished Run::ExecuteCeiling() {
   Meet();
+  Connect();
   const std::unique_ptr<Ceiling> ceiling = framework_->BuildCeiling(spec_.ceiling);
   Started started;
   framework_->Describe(started);
@@ -218,6 +227,10 @@ void Run::Meet() {
   for (size_t rank = 0; rank < addresses.size(); ++rank) {
     addresses_ += Concat(", rank ", rank, " at ", addresses[rank]);
   }
+}
+
+void Run::Connect() {
+  if (!spec_.rendezvous) return;
   WithDeadline([&] { framework_->Connect(); });
   events_.Phase("setup");
 }
@@ -231,48 +244,32 @@ void Run::Part() {
   });
 }
 
-int64_t Run::FindLargestGlobalBatch() {
-  // Synthetic data grows with the batch, unless it is limited.
-  const int64_t samples = CountTrainingSamples(spec_, model_, INT32_MAX);
-  const int64_t bound = std::max<int64_t>(1, samples / spec_.world);
-  if (!spec_.OnCuda() && spec_.memory_limit_bytes == 0) {
-    throw Failure("unsupported", "--batch max needs to know how much memory there is",
-                  "give a number for --batch");
-  }
-  RequireHostMemory(spec_, model_, spec_.world);
-  const int64_t each = LargestBatch(bound, [&](int64_t batch) {
-    const int64_t global_batch = batch * spec_.world;
-    const bool fits_host = spec_.memory_limit_bytes == 0 ||
-                           HostMemory(spec_, model_, global_batch) <= spec_.memory_limit_bytes;
-    return fits_host && (!spec_.OnCuda() || FitsDevice(global_batch));
-  });
-  if (each == 0) {
-    throw Failure("out_of_memory", "even a batch of 1 does not fit the GPU's memory",
-                  "use a smaller model, or --precision bf16");
-  }
-  if (each == bound) {
-    events_.Warn(Concat("--batch max found room for all ", samples,
-                        " training samples, so the data and not the memory limits it; use more "
-                        "data, or synthetic"));
-  }
-  return each * spec_.world;
+int64_t Run::SearchBatch(const std::string& spec_json) {
+  const auto least = [&](int64_t value) {
+    WithDeadline([&] {
+      for (const std::string& other : group_->Share(Concat(value))) {
+        value = std::min<int64_t>(value, std::stoll(other));
+      }
+    });
+    return value;
+  };
+  if (spec_.rendezvous) events_.Phase("setup");
+  const auto trial = [&](int64_t batch) { return TryInFreshProcess(spec_json, batch); };
+  const int64_t batch = FindLargestGlobalBatch({spec_, model_, events_, trial, least});
+  if (spec_.rendezvous) events_.Phase("rendezvous");
+  return batch;
 }
 
-bool Run::FitsDevice(int64_t global_batch) {
-  const Dataset data = LoadDataset(spec_, model_, global_batch);
-  try {
-    const auto engine =
-        framework_->Build({spec_, model_, data, ScheduleFor(data, global_batch), /*trial=*/true});
-    engine->Prepare(Exchange::kOff);
-    engine->Step();
-    engine->Step();  // By now the optimiser's state exists beside the activations.
-    if (spec_.Trains() && model_.objective != model::Objective::kAdversarial) engine->Evaluate();
-    engine->Wait();
-    return true;
-  } catch (const std::exception& error) {
-    if (Explain(error).reason != "out_of_memory") throw;
-    return false;
-  }
+void Run::ExecuteTrial(int64_t global_batch) {
+  model_ = model::FromJson(spec_.model);
+  data_ = LoadDataset(spec_, model_, global_batch);
+  engine_ =
+      framework_->Build({spec_, model_, data_, ScheduleFor(data_, global_batch), /*trial=*/true});
+  engine_->Prepare(Exchange::kOff);
+  engine_->Step();
+  engine_->Step();  // By now the optimiser's state exists beside the activations.
+  engine_->Evaluate();
+  engine_->Wait();
 }
 
 Schedule Run::ScheduleFor(const Dataset& data, int64_t global_batch) const {

@@ -17,19 +17,21 @@ class Run {
 
   Run(Events& events, Opener open) : events_(events), open_(std::move(open)) {}
 
-  // Sends every event but the last. Throws what Explain() understands.
-  Finished Execute(const std::string& spec_json);
+  // Sends every event but the last. Throws what Explain() understands. With `trial_batch`, it only
+  // tries whether that global batch fits.
+  Finished Execute(const std::string& spec_json, std::optional<int64_t> trial_batch);
   Failure Explain(const std::exception& error) const;
 
  private:
-  Finished ExecuteModel();
+  Finished ExecuteModel(const std::string& spec_json);
+  void ExecuteTrial(int64_t global_batch);
   Finished ExecuteCollective();
   Finished ExecuteCeiling();
   // Meets the other ranks, if there are any, and checks that they are to do the same work.
   void Meet();
+  void Connect();
   void Part();
-  int64_t FindLargestGlobalBatch();
-  bool FitsDevice(int64_t global_batch);
+  int64_t SearchBatch(const std::string& spec_json);
   Schedule ScheduleFor(const Dataset& data, int64_t global_batch) const;
   // The echo of a peer that is gone or silent. `symptom` is what this rank saw.
   Failure PeerFailure(bool timed_out, const std::string& symptom) const;

@@ -78,11 +78,30 @@ CollectiveWork ParseCollective(const json& message) {
   return work;
 }
 
+Rehearsal ParseRehearsal(const json& message) {
+  Rehearsal it;
+  it.memory_bytes = message.value("memory_bytes", it.memory_bytes);
+  it.compute_capability = message.value("compute_capability", it.compute_capability);
+  if (message.contains("fault")) {
+    const json& fault = message["fault"];
+    it.fault = {fault.value("operator", ""), fault.value("message", ""), Count(fault, "least_rows"),
+                fault.value("in_capture", false), fault.value("out_of_memory", false)};
+  }
+  return it;
+}
+
 TestOptions ReadTestOptions(const std::string& directory) {
   if (directory.empty()) return {};
   const json options = json::parse(ReadFile(directory + "/options.json").value_or("{}"));
-  return {directory, options.value("double", false), options.value("dropout", true),
-          options.value("stream", false), options.value("record", std::vector<std::string>())};
+  TestOptions test{directory, options.value("double", false), options.value("dropout", true),
+                   options.value("stream", false), options.value("record", Words())};
+  if (options.contains("processor")) {
+    const json& it = options["processor"];
+    test.processor = {it.value("vector_bits", 256), it.value("amd", false),
+                      it.value("flags", Words())};
+  }
+  if (options.contains("rehearsal")) test.rehearsal = ParseRehearsal(options["rehearsal"]);
+  return test;
 }
 
 void ParseModelWork(const json& message, const json& work, Spec& spec) {

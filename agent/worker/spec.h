@@ -45,6 +45,29 @@ struct CollectiveWork {
   std::vector<int64_t> message_bytes;
 };
 
+// What the engine libtorch goes by when it chooses among its ways on a CPU.
+struct Processor {
+  int vector_bits = 128;
+  bool amd = false;
+  std::vector<std::string> flags;  // As in /proc/cpuinfo.
+};
+
+// An error that the rehearsal device throws in place of running an operator.
+struct PlannedFault {
+  std::string op;  // Such as "aten::convolution".
+  std::string message;
+  int64_t least_rows = 0;      // Of the operator's first tensor.
+  bool in_capture = false;     // Only while a step is captured.
+  bool out_of_memory = false;  // An allocation failed first, and the library hid that.
+};
+
+// The GPU that a CPU stands in for; see engines/libtorch/rehearsal.h.
+struct Rehearsal {
+  uint64_t memory_bytes = uint64_t{80} << 30;
+  int compute_capability = 9;
+  std::optional<PlannedFault> fault;
+};
+
 // What a test asks for in options.json of the tensor directory. tests/e2e/worker.py explains them.
 struct TestOptions {
   std::string directory;  // Empty in a real run.
@@ -52,6 +75,8 @@ struct TestOptions {
   bool dropout = true;
   bool stream = false;
   std::vector<std::string> record;
+  std::optional<Processor> processor;
+  std::optional<Rehearsal> rehearsal;
 };
 
 struct Spec {

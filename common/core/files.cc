@@ -84,6 +84,15 @@ fs::path SiblingProgram(const std::string& name) {
   return fs::read_symlink("/proc/self/exe").parent_path() / name;
 }
 
+fs::path WorkerProgram() {
+  return fs::absolute(
+      Environment("TRAINBENCH_WORKER").value_or(SiblingProgram("trainbench-worker")));
+}
+
+fs::path SourceDirectory() {
+  return SiblingProgram("../share/trainbench/source").lexically_normal();
+}
+
 std::string RandomHex(size_t digits) {
   std::string hex(digits, '\0');
   if (getentropy(hex.data(), hex.size()) != 0) throw SystemError("draw random numbers");

@@ -49,6 +49,12 @@ std::filesystem::path CacheDirectory(const std::string& option);
 // Another of our programs; they are installed side by side.
 std::filesystem::path SiblingProgram(const std::string& name);
 
+// The worker that agents use: TRAINBENCH_WORKER, or else their sibling. It need not exist.
+std::filesystem::path WorkerProgram();
+
+// The worker's source and the acceptance tests, which not every kind of installation has.
+std::filesystem::path SourceDirectory();
+
 // Hexadecimal digits from the system's entropy, for ids and tokens.
 std::string RandomHex(size_t digits);
 

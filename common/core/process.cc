@@ -32,17 +32,6 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   return pointers;
 }
 
-std::vector<std::string> MergedEnvironment(const std::map<std::string, std::string>& changes) {
-  std::vector<std::string> entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!changes.contains(std::string(*entry, std::strcspn(*entry, "=")))) {
-      entries.emplace_back(*entry);
-    }
-  }
-  for (const auto& [name, value] : changes) entries.push_back(name + "=" + value);
-  return entries;
-}
-
 // Libraries and our own parent may have left descriptors open across exec.
 std::vector<int> OpenDescriptors() {
   std::vector<int> open;
@@ -59,10 +48,22 @@ Exit ExitOf(const siginfo_t& info) {
 
 }  // namespace
 
+std::vector<std::string> EnvironmentOf(const Command& command) {
+  const std::map<std::string, std::string>& changes = command.environment;
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!changes.contains(std::string(*entry, std::strcspn(*entry, "=")))) {
+      entries.emplace_back(*entry);
+    }
+  }
+  for (const auto& [name, value] : changes) entries.push_back(name + "=" + value);
+  return entries;
+}
+
 pid_t Spawn(const Command& command) {
   // After fork only async-signal-safe calls are allowed, so everything is prepared first.
   std::vector<std::string> arguments = command.arguments;
-  std::vector<std::string> environment = MergedEnvironment(command.environment);
+  std::vector<std::string> environment = EnvironmentOf(command);
   const std::vector<char*> argv = Pointers(arguments);
   const std::vector<char*> envp = Pointers(environment);
   std::array<cpu_set_t, kMostCpus / CPU_SETSIZE> cpus{};

@@ -25,6 +25,9 @@ struct Command {
   int parent_death_signal = 0;
 };
 
+// Its entries are NAME=VALUE.
+std::vector<std::string> EnvironmentOf(const Command& command);
+
 // Starts the command as the leader of a new session. Safe beside other threads. Throws Error if
 // the program cannot be started.
 pid_t Spawn(const Command& command);

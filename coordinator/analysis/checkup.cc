@@ -34,9 +34,9 @@ bool Fits(const Record& node, const Expectation& wanted) {
 
 // The node is not to blame for these.
 bool IsMishap(const Record& of_case) {
-  return std::ranges::count(
-             Words{"agent_lost", "interrupted", "no_agent", "job_ended", "time_limit", "cancelled"},
-             of_case.Text("reason")) > 0;
+  return std::ranges::count(Words{"agent_lost", "interrupted", "no_agent", "job_ended",
+                                  "time_limit", "cancelled", "gpu_busy"},
+                            of_case.Text("reason")) > 0;
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ trainbench_program(
           earlier_campaign.cc
           expectations.cc
           explain_command.cc
+          installation_commands.cc
           invocation.cc
           main.cc
           output.cc

@@ -25,6 +25,10 @@ namespace fs = std::filesystem;
 
 constexpr int kOldestDriver = 525;  // For any CUDA 12.
 
+constexpr const char* kBuildWorker = "`trainbench build-worker --python PATH`";
+
+bool CanBuildWorker() { return fs::exists(SourceDirectory()); }
+
 class Doctor {
  public:
   Doctor(Place place, std::string worker) : place_(std::move(place)), worker_(std::move(worker)) {}
@@ -74,14 +78,22 @@ class Doctor {
       throw Error(Concat("the agent ", agent.exit.Describe(), ": ", Trim(agent.error)), install);
     }
     const v1::WorkerInfo& worker = hello_.worker();
+    if (CanBuildWorker() && worker_.empty() && !fs::exists(WorkerProgram())) {
+      return Add("problem",
+                 "there is no worker at " + WorkerProgram().string() +
+                     ". Scripts and the Python engines run without it; the "
+                     "engines libtorch, native and slide, the ceilings and `check` need it",
+                 Concat("run ", kBuildWorker));
+    }
+    const std::string renew =
+        CanBuildWorker() ? Concat("build it again with ", kBuildWorker) : install;
     if (!hello_.worker_problem().empty()) {
       return Add("problem", hello_.worker_problem(),
-                 Concat(install, ". If a library is named, try without LD_LIBRARY_PATH"));
+                 renew + ". If a library is named, try without LD_LIBRARY_PATH");
     }
     if (worker.version() != kVersion) {
       return Add("problem",
-                 Concat("the worker is of release ", worker.version(), ", not ", kVersion),
-                 install);
+                 Concat("the worker is of release ", worker.version(), ", not ", kVersion), renew);
     }
     Add("ok", Concat(worker.framework_version(), "; engines: ", Join(worker.engines(), ", "),
                      "; backends: ", Join(worker.backends(), ", ")));
@@ -113,8 +125,10 @@ class Doctor {
     if (worker.cuda_problem().find("without CUDA") != std::string::npos) {
       return Add("problem",
                  "there is a GPU with " + driver + ", but the worker was built without CUDA",
-                 "install the CUDA variant: `./tasks --cuda install DIR`, or the package "
-                 "trainbench=*=cuda*");
+                 CanBuildWorker()
+                     ? Concat("run ", kBuildWorker, " for a PyTorch that has CUDA")
+                     : "install the CUDA variant: `./tasks --cuda install DIR`, or the package "
+                       "trainbench=*=cuda*");
     }
     const bool old =
         ParseNumber<int>(Split(node.driver_version(), '.')[0]).value_or(0) < kOldestDriver;

@@ -35,6 +35,8 @@ void Declare(Options app, Invocation& invocation) {
   DeclareCatalogCommands(app, invocation);
   DeclareSlurmCommands(app, invocation);
   DeclareDoctor(app, invocation);
+  DeclareBuildWorker(app, invocation);
+  DeclareAcceptance(app, invocation);
   app.Command("data", "Fetch, prepare, show and clean data sets", [] {
     throw InputError("`data` must be the first word", "put the options after it");
   });

@@ -5,6 +5,7 @@
 
 #include "common/core/error.h"
 #include "common/core/files.h"
+#include "common/core/python.h"
 #include "common/core/text.h"
 #include "common/rpc/connection.h"
 #include "coordinator/analysis/wording.h"
@@ -84,10 +85,13 @@ void CheckLocalData(const Invocation& invocation, const v1::CampaignRequest& req
 void WarnOfUnusableGpus(Client& client, const std::string& campaign_id) {
   const Table cases = client.Query(store::Cases({campaign_id}));
   if (!Where(RecordsOf(cases), "reason", "no_agent").empty()) return;  // Its failure says so.
+  const bool needs_worker = std::ranges::any_of(RecordsOf(cases), [](const Record& of) {
+    return !of.Text("engine").empty() && !IsFramework(of.Text("engine"));  // A script has none.
+  });
   const Table agents = client.Query(store::Agents(false));
   for (const Record& agent : Where(RecordsOf(agents), "state", "up")) {
     const std::string problem = agent.Text("problem");
-    if (!problem.empty())
+    if (!problem.empty() && (needs_worker || !problem.starts_with("the worker")))
       Say("warning: " + agent.Text("agent") + ": " + EscapeForTerminal(problem));
   }
 }

@@ -27,6 +27,8 @@ constexpr double kWarmUpSteps = 10;
 constexpr double kSecondsAroundRun = 20;
 constexpr double kSecondsAroundJob = 300;
 constexpr double kUnknownRunSeconds = 120;
+// Up to 15 trials, in each of which cuDNN times its kernels on a full GPU.
+constexpr double kBatchSearchSeconds = 15 * 90;
 constexpr uint64_t kUnknownSamples = 60'000;
 
 // Lowering is slow, and most settings of a campaign share their model.
@@ -62,6 +64,7 @@ struct Effort {
   double seconds = 0;
   double steps = 0;
   double flops_per_step = 0;
+  bool searches = false;  // For its batch on a GPU, which only the first run does.
 
   double Seconds(uint32_t cpus, uint32_t gpus) const {
     const auto at = [&](double flops) {
@@ -84,6 +87,7 @@ Effort EffortOf(const v1::RunSpec& spec, Models& models) {
   const v1::ModelWork& work = spec.model();
   const double batch = std::max(1U, work.global_batch());
   if (work.max_batch()) effort.seconds += kUnknownRunSeconds;
+  effort.searches = work.max_batch() && spec.device() != "cpu";
   effort.steps =
       kWarmUpSteps + length.steps() + length.epochs() * EpochSamples(work.data()) / batch;
   effort.flops_per_step = (work.task() == "train" ? 6.0 : 2.0) *
@@ -134,9 +138,12 @@ slurm::Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
   }
   const double rounds = work_factor * request.repeat();
   needs.seconds = [efforts = std::move(efforts), rounds](uint32_t cpus, uint32_t gpus) {
-    double round = 0;
-    for (const Effort& effort : efforts) round += effort.Seconds(cpus, gpus);
-    return kSecondsAroundJob + rounds * round;
+    double seconds = kSecondsAroundJob;
+    for (const Effort& effort : efforts) {
+      seconds += rounds * effort.Seconds(cpus, gpus);
+      if (effort.searches && gpus > 0) seconds += kBatchSearchSeconds;
+    }
+    return seconds;
   };
   return needs;
 }

@@ -36,13 +36,7 @@ void MakeCollectives(std::vector<Setting>& settings, const std::string& name) {
   for (Setting& setting : settings) {
     v1::RunSpec& spec = setting.spec;
     spec.mutable_collective()->set_operation(name);
-    const uint64_t least = Parameter(spec, "min_bytes", 4);
-    const uint64_t most = Parameter(spec, "max_bytes", least);
-    const uint64_t factor = Parameter(spec, "factor", 2);
-    for (uint64_t bytes = least;; bytes *= factor) {
-      spec.mutable_collective()->add_message_bytes(bytes);
-      if (bytes > most / factor) break;
-    }
+    ChooseMessageSizes(spec);
   }
 }
 
@@ -89,6 +83,20 @@ bool IsBuiltIn(const std::string& workload) {
 std::map<std::string, std::string> BuiltInParameters(const std::string& workload) {
   if (!IsCollective(workload)) return {};
   return {{"min_bytes", "1K"}, {"max_bytes", "64M"}, {"factor", "4"}};
+}
+
+void ChooseMessageSizes(v1::RunSpec& spec) {
+  constexpr uint64_t kMostOnGpus = 1 << 30;  // NVLink reaches its plateau late.
+  const uint64_t least = Parameter(spec, "min_bytes", 4);
+  const uint64_t most = spec.device() == "cuda" && !spec.settings().contains("max_bytes")
+                            ? std::max(least, kMostOnGpus)
+                            : Parameter(spec, "max_bytes", least);
+  const uint64_t factor = Parameter(spec, "factor", 2);
+  spec.mutable_collective()->clear_message_bytes();
+  for (uint64_t bytes = least;; bytes *= factor) {
+    spec.mutable_collective()->add_message_bytes(bytes);
+    if (bytes > most / factor) break;
+  }
 }
 
 void MakeBuiltIns(std::vector<Setting>& settings, const v1::Sweep& sweep) {

@@ -25,4 +25,7 @@ std::map<std::string, std::string> BuiltInParameters(const std::string& workload
 // collective on one rank, so that `--nodes 1,2,4` serves. Throws InputError.
 void MakeBuiltIns(std::vector<Setting>& settings, const v1::Sweep& sweep);
 
+// Those of a collective, from its settings and its device. Throws InputError.
+void ChooseMessageSizes(v1::RunSpec& spec);
+
 }  // namespace trainbench::scheduler

@@ -6,6 +6,7 @@
 #include "common/core/text.h"
 #include "common/rpc/json.h"
 #include "coordinator/analysis/rounds.h"
+#include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/obstacle.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/scheduler/targets.h"
@@ -37,6 +38,7 @@ std::string Backend(const v1::RunSpec& spec) {
 v1::RunSpec Resolve(const Setting& setting, const Choice& choice) {
   v1::RunSpec spec = setting.spec;
   spec.set_device(choice.device);
+  if (spec.has_collective()) ChooseMessageSizes(spec);
   if (setting.per_gpu && choice.device == "cuda") {
     spec.set_ranks_per_node(choice.gpus);
     if (spec.has_script() && !setting.fixed_batch) {

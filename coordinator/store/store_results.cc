@@ -100,8 +100,10 @@ void Store::RecordWorker(int64_t run, uint32_t rank, const v1::WorkerEvent& even
   } else if (event.has_warning()) {
     AddWarning(run, event.warning());
   } else if (event.has_started()) {
-    db_->Write("UPDATE stored_ranks SET started = ?3 WHERE run = ?1 AND rank = ?2", run, rank,
-               MessageToJson(event.started()));
+    db_->Write(
+        "UPDATE stored_ranks SET started = ?3, device_name = coalesce(?4, device_name) "
+        "WHERE run = ?1 AND rank = ?2",
+        run, rank, MessageToJson(event.started()), event.started().device_name());
     db_->Write(
         "UPDATE stored_runs SET precision = ?2, global_batch = nullif(?3, 0) WHERE id = ?1 AND ?4",
         run, event.started().precision(), event.started().global_batch(), rank == 0);

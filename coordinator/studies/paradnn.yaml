@@ -42,6 +42,7 @@ quick:
       batch: [64, 256, 1024]
       set: {layers: [4, 8], nodes: [32, 256, 1024]}
     - workload: paradnn-cnn
+      data: synthetic
       batch: [4, 16]
       set: {blocks: [1, 2], filters: [16, 32]}
     - workload: paradnn-rnn

@@ -99,6 +99,9 @@ outputs:
             - nccl 2.*
       run:
         - libtorch ==2.10.0 ${{ build_string }}_mkl*
+        - if: flavour == "cuda"
+          then:
+            - libcudnn 9.10.*
     tests:
       - script:
           - trainbench-worker --describe

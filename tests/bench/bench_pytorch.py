@@ -1,7 +1,8 @@
 """Tuned trainbench against PyTorch twins of its workloads, in fp32, on the CPU and any GPU.
 
-BENCH_WORKLOADS and BENCH_DEVICES (comma-separated) choose fewer, and BENCH_PAIRS the number of
-turns (10). On a GPU, TRAINBENCH_PYTHON must name a Python whose PyTorch has CUDA.
+BENCH_WORKLOADS and BENCH_DEVICES (comma-separated) choose fewer, BENCH_PAIRS the number of
+turns (10), and BENCH_SECONDS their length (1).
+ On a GPU, TRAINBENCH_PYTHON must name a Python whose PyTorch has CUDA.
 """
 
 import subprocess
@@ -33,19 +34,30 @@ def judge(what: str, rates: Rates, targets: dict[str, float | None]) -> bool:
     return met
 
 
+def compare_one(workload: str, device: str) -> bool:
+    describe(workload, device, "libtorch")
+    return judge(
+        workload, measure(workload, device), {"plain": None, "better": 0.95, "graph": 0.95}
+    )
+
+
+def small_means(device: str) -> Rates:
+    measured = [measure(workload, device) for workload in SMALL]
+    rivals = set.intersection(*map(set, measured))
+    return {rival: across([rates[rival] for rates in measured]) for rival in rivals}
+
+
+def compare_small(device: str) -> bool:
+    means = small_means(device)
+    print(f"\n{', '.join(SMALL)} on {device}")
+    return judge("geometric mean", means, {"plain": 2, "better": 1.25})
+
+
 def compare_on(device: str, workloads: list[str]) -> bool:
-    met = True
-    measured = {}
-    for workload in workloads:
-        rates = measured[workload] = measure(workload, device)
-        describe(workload, device, "libtorch")
-        met &= judge(workload, rates, {"plain": None, "better": 0.95, "graph": 0.95})
-    if set(SMALL) <= set(measured):
-        print(f"\n{', '.join(SMALL)} on {device}")
-        rivals = ("libtorch", "plain", "better")
-        means = {rival: across([measured[w][rival] for w in SMALL]) for rival in rivals}
-        met &= judge("geometric mean", means, {"plain": 2, "better": 1.25})
-    return met
+    verdicts = [compare_one(workload, device) for workload in workloads]
+    if set(SMALL) <= set(workloads):
+        verdicts.append(compare_small(device))
+    return all(verdicts)
 
 
 def pytorch_has_cuda() -> bool:

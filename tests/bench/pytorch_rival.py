@@ -1,7 +1,8 @@
 """One way of training a twin in PyTorch, as a process that warms up once and then waits.
 
-Arguments: the workload, its settings as JSON, the style and the device. It prints its thread
-count when it is warm, and answers each line of input (seconds) with samples per second.
+Arguments: the workload, its settings as JSON, the style and the device. It prints 0 when it has
+loaded. It answers the first line of input, once it is warm, with its thread count, and each
+further line (seconds) with samples per second.
 """
 
 import copy
@@ -133,9 +134,11 @@ def main(workload: str, settings: str, style: str, device: str) -> None:
     torch.set_flush_denormal(style != "plain")  # First, so that all threads inherit it.
     torch.manual_seed(0)
     twin = make_twin(workload, **json.loads(settings))
+    data = list(twin.random_samples(512 if twin.sample[-1] == 224 else 8192))
+    print(0, flush=True)
+    sys.stdin.readline()
     twin.networks.to(device)
     first_weights = copy.deepcopy(twin.networks.state_dict())
-    data = list(twin.random_samples(512 if twin.sample[-1] == 224 else 8192))
     if style == "plain":
         step, optimizers = plain_step(twin, data, device)
     else:
@@ -145,7 +148,10 @@ def main(workload: str, settings: str, style: str, device: str) -> None:
 
     answer: float = torch.get_num_threads()
     while True:
-        time.sleep(0.25)  # Until then OpenMP's idle threads spin, and would slow the next rival.
+        if device == "cpu":
+            time.sleep(
+                0.25
+            )  # Until then OpenMP's idle threads spin, and would slow the next rival.
         print(answer, flush=True)
         if not (line := sys.stdin.readline()):
             return

@@ -1,11 +1,11 @@
 """Ratios between rivals that take turns, with 95 % intervals."""
 
+import bisect
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-
-from scipy import stats
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,21 @@ def take_turns(rivals: Mapping[str, Callable[[], float]], pairs: int) -> dict[st
     return results
 
 
+def students_t(degrees: int) -> float:
+    """Its 97.5 % quantile. The acceptance uses this on nodes that have no SciPy."""
+    # With t = sqrt(degrees) * tan(angle), the angle's density is a power of its cosine.
+    angles = [(i + 0.5) * math.pi / 200_000 for i in range(100_000)]
+    areas = list(itertools.accumulate(math.cos(angle) ** (degrees - 1) for angle in angles))
+    return math.sqrt(degrees) * math.tan(angles[bisect.bisect(areas, 0.95 * areas[-1])])
+
+
 def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Ratio:
     """Student's t on the logarithms of the ratios within each pair."""
     logs = [math.log(a / b) for a, b in zip(numerators, denominators, strict=True)]
     mean = statistics.fmean(logs)
     margin = math.nan
     if len(logs) > 1:
-        margin = stats.t.ppf(0.975, len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
+        margin = students_t(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
     return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
 
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import importlib.util
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -15,7 +17,7 @@ from tests.bench.ratios import take_turns
 from tests.bench.runs import rate_of, turns
 from tests.e2e.support import ROOT
 
-SECONDS = 1
+SECONDS = float(os.environ.get("BENCH_SECONDS", 1))
 SMALL = ["fnn", "cnn-mnist", "rnn", "gan"]
 WORKLOADS = [*SMALL, "cnn-cifar", "cnn-224", "resnet18", "lstm", "transformer-small"]
 NATIVE = ["fnn", "cnn-mnist", "rnn", "cnn-cifar", "resnet18"]
@@ -38,6 +40,11 @@ class PyTorchRival(subprocess.Popen[str]):
             return float(line)
         raise RuntimeError(f"{self.args!r} ended with status {self.wait()}; its error is above")
 
+    def warm_up(self) -> int:
+        """Returns its thread count."""
+        print(file=self.stdin)
+        return int(self.answer())
+
     def samples_per_second(self) -> float:
         print(SECONDS, file=self.stdin)
         return self.answer()
@@ -46,16 +53,19 @@ class PyTorchRival(subprocess.Popen[str]):
 @functools.cache
 def measure(workload: str, device: str) -> Rates:
     """Also has "better", of tuned and compiled, and on a CPU the "ceiling" in FLOP/s."""
-    styles = (
-        ["plain"] * (workload in SMALL) + ["tuned", "compiled"] + ["graph"] * (device == "cuda")
-    )
+    # The plain loop converts its images with torchvision.
+    plain = workload in SMALL and importlib.util.find_spec("torchvision") is not None
+    styles = ["plain"] * plain + ["tuned", "compiled"] + ["graph"] * (device == "cuda")
     engines = ["libtorch"] + ["native"] * (workload in NATIVE and device == "cpu")
     with contextlib.ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         rivals: dict[str, Callable[[], float]] = {}
-        for style in styles:
-            rival = stack.enter_context(PyTorchRival(workload, style, device))
-            threads = int(rival.answer())
+        # They load PyTorch together, but each chooses its kernels on a quiet machine.
+        started = [stack.enter_context(PyTorchRival(workload, it, device)) for it in styles]
+        for rival in started:
+            rival.answer()
+        for style, rival in zip(styles, started, strict=True):
+            threads = rival.warm_up()
             rivals[style] = rival.samples_per_second
         run = partial(rate_of, home, workload, SETTINGS.get(workload, {}), device=device)
         for engine in engines:

@@ -1,6 +1,7 @@
+import shutil
+
 import pytest
 
-from tests.e2e.data_support import Data
 from tests.e2e.site import Site
 from tests.e2e.support import gpu_count
 
@@ -18,5 +19,14 @@ def site(tmp_path):
 
 
 @pytest.fixture
+def scratch(tmp_path):
+    """For large files: pytest keeps the folders of earlier runs."""
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
 def data(tmp_path):
+    from tests.e2e.data_support import Data  # It needs NumPy, which the acceptance does not.
+
     return Data(tmp_path)

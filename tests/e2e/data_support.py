@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from tests.e2e.support import BIN
+from tests.e2e.support import BIN, OnFirstUse
+
+Image = OnFirstUse("PIL.Image")
 
 
 @dataclass

@@ -15,14 +15,14 @@ class Fleet:
         self.plans = {}
         site.coordinator(*coordinator_options)
 
-    def add(self, name, nvml=None, **plan):
+    def add(self, name, nvml=None, variables=None, options=(), **plan):
         self.plans[name] = self.site.folder / f"plan{len(self.plans)}.json"
         self.pace(name, **{"cuda": bool(nvml), **plan})
         env = {"PACED": str(self.plans[name])}
         if nvml:
             env["FAKE_NVML"] = f"{nvml} host={len(self.plans)}"
             env["LD_LIBRARY_PATH"] = str(FAKE_NVML.parent)
-        return self.site.agent(name, "--worker", self.worker, env=env)
+        return self.site.agent(name, "--worker", self.worker, *options, env=env | (variables or {}))
 
     def pace(self, name, **plan):
         draft = self.site.folder / "draft.json"

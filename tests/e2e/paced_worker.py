@@ -5,6 +5,8 @@ Its settings are the JSON in the file that PACED names, read anew by each run:
   noise         the deviation of a run's log speed
   drift         the share of speed that each run loses
   checksum, version, cuda, fail (a workload), hold (measures until the file no longer says so)
+  started       further fields of that event
+  says          lines to print; it also prints each variable of `shows`
 """
 
 import json
@@ -41,10 +43,13 @@ ranks = run["nodes"] * run["ranks_per_node"]
 batch = run.get("model", {}).get("global_batch", ranks * 1000)
 
 send(phase="warmup")
+shown = [f"{name}={os.environ.get(name)}" for name in plan.get("shows", [])]
+print(*plan.get("says", []), *shown, sep="\n", end="\n" * bool(shown), flush=True)
 if run["workload"] == plan.get("fail"):
     send(failure={"reason": "engine_error", "detail": "it broke"})
     sys.exit(1)
-send(started={"framework_version": version, "precision": run["precision"], "global_batch": batch})
+started = {"framework_version": version, "precision": run["precision"], "global_batch": batch}
+send(started=started | plan.get("started", {}))
 send(phase="measure")
 while json.loads(PLAN.read_text()).get("hold"):
     send(alive={"progress": time.monotonic_ns()})

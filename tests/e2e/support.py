@@ -1,6 +1,8 @@
 """Where the programs and outside parts are, and what a missing part means."""
 
+import importlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -24,6 +26,17 @@ def require(present, what_to_install):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"install {what_to_install}")
 
 
+class OnFirstUse:
+    """A module that is imported only when needed. The acceptance shares these helpers, and runs on
+    nodes that have little besides PyTorch."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        return getattr(importlib.import_module(self._name), attribute)
+
+
 def require_fashion_mnist():
     require(FASHION_MNIST.is_dir(), "the Debian package dataset-fashion-mnist")
 
@@ -34,11 +47,28 @@ def shared_data():
     return SHARED / "data"
 
 
-def gpu_count():
+def visible_gpus():
+    """As CUDA_VISIBLE_DEVICES names them."""
     if not shutil.which("nvidia-smi"):
-        return 0
+        return []
     listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    return listed.stdout.count("UUID: GPU-")
+    present = re.findall(r"UUID: (GPU-[\w-]+)", listed.stdout)
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(present))
+    return [gpu for gpu in named.split(",") if present and re.match(r"\d|GPU-|MIG-", gpu)]
+
+
+def gpu_count():
+    return len(visible_gpus())
+
+
+def gpu_for_rank(number, world):
+    """Variables for one of several NCCL ranks. With too few GPUs they share one, and pass for two
+    hosts, since NCCL refuses one GPU twice on a host. That tests their results, not their speed."""
+    gpus = visible_gpus()
+    if len(gpus) >= world:
+        return {"CUDA_VISIBLE_DEVICES": gpus[number]}
+    sockets = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+    return {"CUDA_VISIBLE_DEVICES": gpus[0], "NCCL_HOSTID": f"rank{number}"} | sockets
 
 
 def write_program(file, commands):

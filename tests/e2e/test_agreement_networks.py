@@ -4,14 +4,11 @@ Gradients are compared in double precision. In single, a value that rounds to th
 ReLU changes them by more than a small mistake would.
 """
 
-import shutil
-
 import numpy as np
 import pytest
 import torch
 
-from tests.e2e.support import ROOT
-from tests.e2e.worker import DEVICES, SGD, lower, lower_text, relative_error, train
+from tests.e2e.worker import CATALOG, DEVICES, SGD, lower, lower_text, relative_error, train
 from tests.twins.pairing import arrays, paired_parameters, recorded_batches
 from tests.twins.workloads import TWINS, make_twin
 
@@ -39,8 +36,7 @@ CASES = [
 
 
 def test_every_workload_has_a_twin():
-    files = (ROOT / "common" / "catalog" / "workloads").glob("*.yaml")
-    assert {path.stem for path in files} == {*TWINS, "xmc"}  # Its twin is in test_xmc.py.
+    assert set(CATALOG) == {*TWINS, "xmc"}  # Its twin is in test_xmc.py.
 
 
 @pytest.mark.parametrize("name", TWINS)
@@ -76,13 +72,6 @@ def worst_error(got, wanted):
     norms = {name: np.linalg.norm(value) for name, value in wanted.items()}
     floor = 1e-6 * max(norms.values())
     return np.max([np.linalg.norm(got[k] - wanted[k]) / max(norms[k], floor) for k in wanted])
-
-
-@pytest.fixture
-def scratch(tmp_path):
-    """pytest keeps the folders of earlier runs, and these are large."""
-    yield tmp_path
-    shutil.rmtree(tmp_path)
 
 
 def errors_of_one_step(directory, name, settings, **run):

@@ -2,9 +2,10 @@ import itertools
 import math
 
 import pytest
+from scipy import stats
 
 from tests.bench.ceiling import needed_flops
-from tests.bench.ratios import Ratio, across, check, paired_ratio, take_turns
+from tests.bench.ratios import Ratio, across, check, paired_ratio, students_t, take_turns
 
 
 def test_rivals_take_turns_in_abba_order():
@@ -19,6 +20,11 @@ def test_the_interval_is_students_on_paired_logarithms():
     margin = 4.3027 / math.sqrt(3)
     logs = [math.log(bound) for bound in (ratio.low, ratio.value, ratio.high)]
     assert logs == pytest.approx([2 - margin, 2, 2 + margin], abs=1e-4)
+
+
+@pytest.mark.parametrize("degrees", [1, 3, 9, 200])
+def test_the_quantile_is_scipys(degrees):
+    assert students_t(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=5e-4)
 
 
 def test_one_pair_has_no_interval():

@@ -16,8 +16,12 @@ NOT_HERE = (
     r"--slurm|--data (?!fashion)|--engine \S*(pytorch|jax|slide)|\.py\b"
     r"|run (singh|four-|multi|paradnn$|cpu-)"
 )
-# These reach out from the machine, and have tests of their own. Their options must exist.
-OUTWARD = r"trainbench(-\w+| slurm| doctor| data)|--connect|check --(slurm|nodelist)"
+# These reach out from the machine or need an installation, and have tests of their own. Their
+# options must exist.
+OUTWARD = (
+    r"trainbench(-\w+| slurm| doctor| data| build-worker| acceptance)"
+    r"|--connect|check --(slurm|nodelist)"
+)
 
 
 def blocks(page, language):
@@ -38,7 +42,7 @@ def name(page):
 
 def assert_options_exist(command):
     program, *words = shlex.split(command)
-    path = [word for word in words[:2] if word.isalpha()] if program == "trainbench" else []
+    path = [word for word in words[:2] if word[0].isalpha()] if program == "trainbench" else []
     usage = subprocess.check_output([BIN / program, *path, "--help"], text=True)
     assert [
         word for word in words if word.startswith("--") and word.split("=")[0] not in usage

@@ -9,6 +9,7 @@ import pytest
 from tests.e2e.frameworks import ENGINES, all_pythons, python_of
 from tests.e2e.site import ONCE
 from tests.e2e.support import ROOT, require_fashion_mnist, write_program
+from tests.e2e.worker import make_spec
 
 TINY = """
 input: {values: 12}
@@ -211,3 +212,26 @@ def test_a_tpu_is_offered_only_through_jax_and_never_replaced_by_the_cpu(site):
 )
 def test_what_a_framework_cannot_run_is_refused_by_name(site, arguments, words):
     assert words in site.cli("run", *arguments.split(), status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("asked", "capability", "override", "stored", "words"),
+    [
+        ("tf32", 7, "1", "fp32", "no TF32"),
+        ("tf32", 8, "1", "tf32", None),
+        ("tf32", 9, "0", "ieee", "NVIDIA_TF32_OVERRIDE"),
+        ("bf16", 7, "1", "bf16", "emulates bf16"),
+        ("bf16", 8, "1", "bf16", None),
+    ],
+)
+def test_the_precision_is_what_the_gpu_computes_in(
+    monkeypatch, asked, capability, override, stored, words
+):
+    monkeypatch.syspath_prepend(ROOT / "agent/python")
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", override)
+    from trainbench_engines.job import Job
+
+    job = Job(make_spec("fnn", device="cuda", precision=asked))
+    job.settle_precision(capability)
+    assert job.precision == stored
+    assert [words in warning for warning in job.warnings] == [True] * bool(words)

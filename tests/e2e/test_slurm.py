@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -277,6 +278,17 @@ def test_dry_run_prints_a_script_in_which_text_stays_text(site):
     assert not list(site.folder.rglob("made"))
     scripts = site.cli("run", "cnn-mnist", "--slurm", "mixed", "--dry-run").stdout
     assert "--gres=gpu:a100:1" in scripts and "--gres=gpu:v100:1" in scripts
+
+
+def test_the_search_for_a_gpus_largest_batch_is_given_time_once(site):
+    def minutes(*options):
+        run = ("run", "fnn", "--slurm", "gpu", "--device", "cuda", "--dry-run", *options)
+        hours, rest = re.search(r"--time=(\d+):(\d+):00", site.cli(*run).stdout).groups()
+        return 60 * int(hours) + int(rest)
+
+    once = minutes("--batch", "max", "--repeat", 1)
+    assert once > minutes("--repeat", 1) + 15
+    assert minutes("--batch", "max", "--repeat", 2) < once + 10
 
 
 def test_the_template_works_with_plain_sbatch(site):

@@ -100,13 +100,3 @@ def test_a_gpu_that_cannot_be_used_is_reported(site):
     assert "its GPU cannot be used" in done.stderr
     (row,) = site.rows("results")
     assert (row["device"], "1 x NVIDIA H100" in row["hardware"]) == ("cpu", True)
-
-
-@pytest.mark.gpu
-def test_a_gpu_run_has_its_telemetry(site):
-    rows = site.rows(
-        "run", "cnn-mnist", "--device", "cuda", "--tuning", "stock,tuned", "--repeat", "1"
-    )
-    for row in rows:
-        assert row["device_uuid"].startswith("GPU-")
-        assert min(row["gpu_util"], row["gpu_energy_j"], row["peak_device_bytes"]) > 0

@@ -77,7 +77,7 @@ def test_it_shows_progress_and_exits_when_its_input_ends():
         assert not rank.all("finished")
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [*DEVICES, "rehearsal"])
 @pytest.mark.parametrize("tuning", ["stock", "tuned"])
 def test_epochs_see_every_sample_once_with_a_short_last_batch(tmp_path, tuning, device):
     images, labels = random_images(150)
@@ -101,7 +101,7 @@ def test_epochs_see_every_sample_once_with_a_short_last_batch(tmp_path, tuning, 
     assert rank.all("phase") == ["setup", "warmup", "measure", "test", "report"]
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [*DEVICES, "rehearsal"])
 def test_loss_and_accuracy_are_those_of_the_outputs(tmp_path, device):
     images, labels = random_images(100)
     data = prepared_data(tmp_path, (images, labels), (images, labels))
@@ -118,7 +118,7 @@ def test_loss_and_accuracy_are_those_of_the_outputs(tmp_path, device):
     assert rank.finished["weights_checksum"] == pytest.approx(checksum, rel=1e-12)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [*DEVICES, "rehearsal"])
 def test_the_seed_alone_decides_the_result_however_long_warm_up_took(tmp_path, device):
     model = lower_text(
         "{input: 20, optimizer: {adam: 0.01}, batch: 8,"
@@ -153,6 +153,14 @@ def test_inference_changes_no_weight_and_reports_latency(tmp_path, workload, dev
     assert rank.finished["samples"] == 40
     assert "train_loss" not in rank.finished
     assert 0 < rank.metrics["latency_p50"]["value"] <= rank.metrics["latency_p99"]["value"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_gan_trains_on_real_data_that_has_a_test_split(tmp_path, device):
+    data = prepared_data(tmp_path, random_images(70), random_images(10))
+    finished = train(tmp_path, "gan", data=data, steps=2, device=device).finished
+    assert finished["samples"] == 70
+    assert "test_loss" not in finished
 
 
 def test_a_batch_of_one_value_for_each_channel_trains(tmp_path):
@@ -224,16 +232,3 @@ def test_what_cannot_be_done_is_refused_and_nothing_falls_back(run, words):
     with Rank(make_spec(small("gan"), **run), environment={"CUDA_VISIBLE_DEVICES": ""}) as rank:
         assert rank.failure["reason"] == "unsupported"
         assert words in rank.failure["detail"]
-
-
-@pytest.mark.gpu
-def test_a_gpu_finds_its_largest_batch_and_fails_beyond_it(tmp_path):
-    model = lower_text(
-        "{input: {image: [1, 512, 512], samples: 2048}, optimizer: {sgd: 0.01}, batch: 1, layers:"
-        " [{repeat: {times: 4, layers: [{conv: {filters: 64, kernel: 1}}, tanh]}},"
-        " {adaptive_avg_pool: 1}, flatten, {dense: $classes}]}"
-    )
-    largest = train(tmp_path, model, device="cuda", max_batch=True, steps=2).started["global_batch"]
-    (beyond,) = run_specs([make_spec(model, device="cuda", batch=2 * largest, steps=2)])
-    assert beyond.failure["reason"] == "out_of_memory"
-    assert "GPU" in beyond.failure["detail"]

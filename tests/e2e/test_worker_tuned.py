@@ -1,7 +1,5 @@
 """What only the tuned path does: fused kernels, graphs and streaming."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -11,6 +9,7 @@ from tests.e2e.worker import (
     WEIGHTS,
     gan_noise,
     lower_text,
+    make_run,
     make_spec,
     prepared_data,
     random_images,
@@ -23,7 +22,7 @@ from tests.e2e.worker import (
 pytestmark = pytest.mark.worker_only
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [*DEVICES, "rehearsal"])
 def test_streamed_data_trains_the_same_and_records_its_wait(tmp_path, device):
     data = prepared_data(tmp_path, random_images(150))
     run = {"data": data, "steps": 14, "record": WEIGHTS, "device": device}
@@ -101,28 +100,58 @@ ODD_SHAPES = {
         "flatten, {dense: 128}, {reshape: [64, 2]}, {dense: 64}, {attention: 1}",
     ),
 }
-FLAGS = Path("/proc/cpuinfo").read_text().split()
 
 
-@pytest.mark.parametrize(
-    "vectors", ["avx2"] * ("avx2" in FLAGS) + ["avx512"] * ("avx512vl" in FLAGS)
-)
-@pytest.mark.parametrize("shape", ODD_SHAPES)
-def test_the_cpus_own_kernels_agree_with_aten_on_odd_shapes(tmp_path, monkeypatch, shape, vectors):
-    monkeypatch.setenv("ATEN_CPU_CAPABILITY", vectors)
-    fusion, layers = ODD_SHAPES[shape]
+def assert_agrees_with_aten(tmp_path, layers, processor):
+    """Returns the tuned run's optimisations."""
     model = lower_text(
         "{input: {image: [3, 13, 11], samples: 32}, optimizer: {sgd: 0.05}, batch: 19,"
         f" layers: [{layers}, flatten, {{dense: $classes}}]}}"
     )
     run = {"steps": 2, "limit": 20, "record": [*WEIGHTS, "gradients"]}
-    tuned = train(tmp_path, model, threads=2, **run)
-    assert fusion in " ".join(tuned.started["optimisations"])
+    tuned = train(tmp_path, model, threads=2, processor=processor, **run)
     stock = train(tmp_path, model, tuning="stock", **run)
     assert relative_error(tuned.updates(), stock.updates()) < 1e-4
     gradients = tuned.tensors("gradients")
     for name, wanted in stock.tensors("gradients").items():
         assert np.linalg.norm(gradients[name] - wanted) <= 1e-4 * np.linalg.norm(wanted), name
+    return " ".join(tuned.started["optimisations"])
+
+
+@pytest.mark.parametrize("bits", [256, 512], ids=["avx2", "avx512"])
+@pytest.mark.parametrize("shape", ODD_SHAPES)
+def test_the_cpus_own_kernels_agree_with_aten_on_odd_shapes(tmp_path, shape, bits):
+    fusion, layers = ODD_SHAPES[shape]
+    assert fusion in assert_agrees_with_aten(tmp_path, layers, {"vector_bits": bits})
+
+
+@pytest.mark.parametrize("shape", ["two panels", "recurrence", "dense", "causal attention"])
+def test_the_tiles_of_avx512_can_be_tested_without_it(tmp_path, monkeypatch, shape):
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx2")
+    fusion, layers = ODD_SHAPES[shape]
+    assert fusion in assert_agrees_with_aten(tmp_path, layers, {"vector_bits": 512})
+
+
+@pytest.mark.parametrize(
+    ("shape", "processor", "fused"),
+    [
+        ("products", {"amd": True, "vector_bits": 512}, False),
+        ("mostly padding", {"amd": True, "vector_bits": 512}, True),
+        ("products", {"amd": True, "vector_bits": 256}, True),
+        ("block", {"vector_bits": 128}, False),
+    ],
+)
+def test_the_processor_decides_what_is_fused(tmp_path, shape, processor, fused):
+    fusion, layers = ODD_SHAPES[shape]
+    assert (fusion in assert_agrees_with_aten(tmp_path, layers, processor)) == fused
+
+
+@pytest.mark.parametrize(("amd", "library"), [(False, "BLAS"), (True, "oneDNN")])
+def test_the_processor_decides_who_multiplies_for_the_ceiling(tmp_path, amd, library):
+    spec = {"run": make_run(ceiling={"kind": "matmul"}, steps="1")}
+    (rank,) = run_specs([with_tensors(spec, tmp_path, processor={"amd": amd, "vector_bits": 512})])
+    assert rank.finished["steps"] == 1  # The worker has checked the product.
+    assert rank.started["environment"]["matrix_library"] == library
 
 
 @pytest.mark.parametrize("scale", [300, np.nan])

@@ -76,7 +76,7 @@ def assert_trains_as_pytorch(rank, data):
     return np.mean(seen, axis=0)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [*DEVICES, "rehearsal"])
 @pytest.mark.parametrize("tuning", ["stock", "tuned"])
 def test_libtorch_trains_the_full_softmax(tmp_path, tiny, tuning, device):
     model, run = tiny

@@ -24,7 +24,11 @@ What it may record, in rankN/KIND/:
                    are the fakes of G's update
 
 options.json has `record` (the kinds above), `double` (compute in double precision), `dropout`
-(false turns it off) and `stream` (true streams the data as if it were too large).
+(false turns it off), `stream` (true streams the data as if it were too large), and:
+  processor        {vector_bits, amd, flags}: choose kernels as on such a CPU
+  rehearsal        {memory_bytes, compute_capability, fault}: a CPU stands in for the device cuda.
+                   A fault is {operator, message, least_rows, in_capture, out_of_memory}; see
+                   PlannedFault in agent/worker/spec.h. Here, device="rehearsal" asks for it
 """
 
 import contextlib
@@ -39,15 +43,26 @@ import tempfile
 import threading
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from tests.e2e.support import BIN, BUILD, ROOT, wait_for
+from tests.e2e.support import BIN, BUILD, ROOT, OnFirstUse, gpu_for_rank, wait_for
 
-WORKER = BIN / "trainbench-worker"
+np = OnFirstUse("numpy")
+
+WORKER = Path(os.environ.get("TRAINBENCH_WORKER") or BIN / "trainbench-worker")
 SGD = {"algorithm": "sgd", "learning_rate": 0.01}
 WEIGHTS = ["initial", "final"]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+DEVICES = ["cpu", CUDA]
+# Those that take the GPU's path through the engine.
+GPUS = ["rehearsal", CUDA]
+GRAPH = "one CUDA graph for each step"
+CATALOG = sorted(path.stem for path in (ROOT / "common/catalog/workloads").glob("*.yaml"))
+# Settings that make the large workloads quick on a CPU.
+SMALLEST = {name: {"image": 32} for name in ("cnn-224", "densenet121", "resnet18", "resnet50")}
+SMALLEST |= {"vgg16": {"image": 32}, "vit-b16": {"image": 16}, "alexnet": {"image": 63}}
+SMALLEST |= {"resnet-scratch": {"image": 8}}
+SMALLEST |= {"xmc": {"features": 500, "labels": 2000, "samples": 64}}
 
 
 @functools.cache
@@ -271,7 +286,7 @@ def launch(specs, *, backend=None, timeout_s=120, absent=()):
             if number in absent:
                 continue
             own = spec | {"run": spec["run"] | world, "rank": number, "rendezvous": dict(place)}
-            gpu = {"CUDA_VISIBLE_DEVICES": str(number)} if backend == "nccl" else {}
+            gpu = gpu_for_rank(number, len(specs)) if backend == "nccl" else {}
             rank = Rank(own, environment=gpu, listener=listener if number == 0 else None)
             ranks.append(stack.enter_context(rank))
         if 0 not in absent:
@@ -287,14 +302,23 @@ def run_specs(specs, **how):
     return ranks
 
 
-def train_ranks(tmp_path, workload, world, *, backend=None, **keywords):
-    """Runs ranks that must succeed. Keywords are those of make_spec and with_tensors."""
-    names = {"given", "record", "double", "dropout", "stream"} & set(keywords)
-    tensors = {name: keywords.pop(name) for name in names}
+def attempt(tmp_path, workload, world=1, *, backend=None, **keywords):
+    """Runs ranks to their end, good or bad. Keywords are those of make_spec and with_tensors."""
+    if keywords.get("device") == "cuda" and world > 1:
+        backend = backend or "nccl"
+    if keywords.get("device") == "rehearsal":
+        keywords = {"rehearsal": {}} | keywords | {"device": "cuda"}
+    names = {"given", "record", "double", "dropout", "stream", "processor", "rehearsal"}
+    tensors = {name: keywords.pop(name) for name in names & set(keywords)}
     spec = make_spec(workload, **keywords)
     if tensors:
         spec = with_tensors(spec, tmp_path, **tensors)
-    ranks = run_specs([spec] * world, backend=backend)
+    return run_specs([spec] * world, backend=backend)
+
+
+def train_ranks(tmp_path, workload, world, **keywords):
+    """Runs ranks that must succeed."""
+    ranks = attempt(tmp_path, workload, world, **keywords)
     assert all(rank.finished for rank in ranks)
     return ranks
 

@@ -48,6 +48,9 @@ def explain(error: BaseException, reason: str, ranks: int) -> Failure:
         return Failure("out_of_memory", f"out of memory; use a smaller batch or model: {detail}")
     if ranks > 1 and any(words in gist.lower() for words in PEER_LOST):
         return Failure("peer_lost", detail, echo=True)
+    if "ncclSystemError" in gist:
+        advice = "check that `ulimit -l` is unlimited and /dev/shm has room on that node"
+        return Failure("nccl_error", f"NCCL failed; {advice}: {detail}")
     return Failure(reason, detail)
 
 

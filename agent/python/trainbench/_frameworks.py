@@ -27,6 +27,16 @@ def _cuda() -> Any:
     return cuda if cuda and cuda.is_initialized() else None
 
 
+# The GPUs on which PyTorch has memory. A script may use one that it never made current.
+_used_gpus: list[int] = []
+
+
+def find_gpus() -> None:
+    """Notes which GPUs are in use. It is too slow to do while the clock runs."""
+    if cuda := _cuda():
+        _used_gpus[:] = [gpu for gpu in range(cuda.device_count()) if cuda.memory_reserved(gpu)]
+
+
 def versions() -> str:
     used = {"PyTorch": sys.modules.get("torch"), "TensorFlow": _tensorflow(), "JAX": _jax()}
     return ", ".join(f"{name} {module.__version__}" for name, module in used.items() if module)
@@ -35,11 +45,14 @@ def versions() -> str:
 def wait() -> None:
     """Returns when all queued work is done."""
     if cuda := _cuda():
-        cuda.synchronize()
+        if not _used_gpus:
+            find_gpus()
+        for gpu in _used_gpus:
+            cuda.synchronize(gpu)
     if tf := _tensorflow():
         # TensorFlow's own sync_devices fails on the devices of other workers.
-        for gpu in _own_gpus(tf):
-            with tf.device(gpu):
+        for name in _own_gpus(tf):
+            with tf.device(name):
                 tf.add(0.0, 0.0).numpy()
     if jax := _jax():
         jax.block_until_ready(jax.live_arrays())
@@ -48,7 +61,7 @@ def wait() -> None:
 def busy(latest_result: Any) -> bool:
     """Whether the device is known to have work still."""
     if cuda := _cuda():
-        return not cuda.current_stream().query()
+        return not all(cuda.current_stream(gpu).query() for gpu in _used_gpus)
     return hasattr(latest_result, "is_ready") and not latest_result.is_ready()
 
 
@@ -67,11 +80,54 @@ def devices() -> set[str] | None:
     return kinds
 
 
-def peak_device_bytes() -> int | None:
-    if cuda := _cuda():
-        return int(cuda.max_memory_allocated())
-    if (tf := _tensorflow()) and (gpus := _own_gpus(tf)):
-        return max(int(tf.config.experimental.get_memory_info(gpu)["peak"]) for gpu in gpus)
-    if (jax := _jax()) and (statistics := jax.local_devices()[0].memory_stats()):
-        return statistics.get("peak_bytes_in_use")
-    return None
+def describe_gpu() -> tuple[str | None, dict[str, str]]:
+    """Its name as CUDA has it, and the facts that the worker stores too."""
+    if (cuda := _cuda()) and _used_gpus:
+        gpu = cuda.get_device_properties(max(_used_gpus, key=cuda.memory_reserved))
+        return gpu.name, {
+            "compute_capability": f"{gpu.major}.{gpu.minor}",
+            "gpu_multiprocessors": str(gpu.multi_processor_count),
+            "gpu_memory_bytes": str(gpu.total_memory),
+        }
+    return None, {}
+
+
+def _held_by_graphs(cuda: Any, gpu: int) -> int:
+    """A replay allocates nothing, but its graph keeps its pool from all other work."""
+    if cuda.get_allocator_backend() != "native":
+        return 0
+    return sum(
+        segment["total_size"] - segment["allocated_size"]
+        for segment in cuda.memory_snapshot()
+        if segment["device"] == gpu and any(segment.get("segment_pool_id", ()))
+    )
+
+
+def _jax_peak() -> int | None:
+    statistics = (jax := _jax()) and jax.local_devices()[0].memory_stats()
+    return statistics.get("peak_bytes_in_use") if statistics else None
+
+
+class DevicePeak:
+    """The most memory of one GPU that is in use from now on, so without warm-up's workspaces."""
+
+    def __init__(self) -> None:
+        if cuda := _cuda():
+            for gpu in _used_gpus:
+                cuda.reset_peak_memory_stats(gpu)
+        if tf := _tensorflow():
+            for name in _own_gpus(tf):
+                tf.config.experimental.reset_memory_stats(name)
+        self._jax_before = _jax_peak()
+
+    def read(self) -> tuple[int | None, str]:
+        """The bytes, or None and, if there is a device, the reason."""
+        if (cuda := _cuda()) and _used_gpus:
+            peaks = (cuda.max_memory_allocated(i) + _held_by_graphs(cuda, i) for i in _used_gpus)
+            return int(max(peaks)), ""
+        if (tf := _tensorflow()) and (gpus := _own_gpus(tf)):
+            return max(int(tf.config.experimental.get_memory_info(gpu)["peak"]) for gpu in gpus), ""
+        peak = _jax_peak()
+        if peak is not None and peak == self._jax_before:
+            return None, "JAX cannot reset its peak, which was reached before the measured part"
+        return peak, ""

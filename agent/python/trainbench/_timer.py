@@ -82,6 +82,7 @@ class Timer:
         self._times: Message = {}
         self._scores = Scores()
         self._train = Scores()
+        self._peak: _frameworks.DevicePeak | None = None
 
     @property
     def enough(self) -> bool:
@@ -124,6 +125,7 @@ class Timer:
         self.pause()
         window, self._window = self._window, Window()
         self._events.progress += 1
+        _frameworks.find_gpus()
         own = Scores()
         for name, value, scale, targets in window.notes:
             own.add(name, float(value) * scale, targets)
@@ -209,8 +211,15 @@ class Timer:
         """Starts the measured part, on all ranks together. `started` is that event's fields."""
         assert self._warm_up_since is not None
         self._times["warmup_s"] = perf_counter() - self._warm_up_since
-        environment = {"python": sys.version.split()[0], "interpreter": sys.executable}
-        defaults = {"planned_steps": self.wanted_steps, "environment": environment}
+        _frameworks.find_gpus()
+        self._peak = _frameworks.DevicePeak()
+        gpu, environment = _frameworks.describe_gpu()
+        environment |= {"python": sys.version.split()[0], "interpreter": sys.executable}
+        defaults = {
+            "planned_steps": self.wanted_steps,
+            "environment": environment,
+            "device_name": gpu,
+        }
         self._events.send("started", defaults | started)
         self.measuring = True
         self._window = Window()
@@ -240,9 +249,12 @@ class Timer:
         totals |= self._times | self._all_scores(self._train if self.epochs else self._scores)
         with open("/proc/self/status", "rb") as status:
             peak_kib = [int(line.split()[1]) for line in status if line.startswith(b"VmHWM:")]
+        device_bytes, missing = self._peak.read() if self._peak else (None, "")
+        if missing:
+            self._events.metric("peak_device_bytes", None, "B", missing)
         peaks = {
             "peak_ram_bytes": 1024 * peak_kib[0] if peak_kib else None,
-            "peak_device_bytes": _frameworks.peak_device_bytes(),
+            "peak_device_bytes": device_bytes,
         }
         self._events.flush_output()
         self._events.send("finished", totals | peaks | more)

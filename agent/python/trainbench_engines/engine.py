@@ -22,6 +22,10 @@ class Engine:
         # Those whose shares it takes: there is a batch for each.
         self.ranks: list[int] = []
 
+    def precision(self) -> str:
+        """What it really computes in."""
+        return self.job.precision
+
     def optimisations(self) -> list[str]:
         """Those that were in force during the warm-up."""
         return []

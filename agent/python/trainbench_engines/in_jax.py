@@ -83,6 +83,8 @@ class Jax(Engine):
         except RuntimeError:
             raise unusable_device(self.version, job.device) from None
         jax.config.update("jax_default_device", self._device)
+        major = str(getattr(self._device, "compute_capability", "")).partition(".")[0]
+        job.settle_precision(int(major) if major.isdigit() else None)
         xp = primitives(job)
 
         def train(state: State, batch: Batch, factor: Array) -> tuple[State, Tally]:

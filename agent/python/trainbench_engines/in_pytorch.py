@@ -148,8 +148,11 @@ class PyTorch(Engine):
                 raise unusable_device(self.version, job.device)
             self._device = torch.device("cuda", job.rank % job.ranks_per_node)
             torch.cuda.set_device(self._device)
+            job.settle_precision(torch.cuda.get_device_capability()[0])
             torch.backends.cudnn.allow_tf32 = job.precision != "ieee"
             torch.backends.cuda.matmul.allow_tf32 = job.precision == "tf32"
+        else:
+            job.settle_precision(None)
         torch.set_num_threads(job.threads)
         self._network = Network(job).to(self._device)
         self._optimiser = make_optimiser(job.model["optimizer"], self._network.parameters())
@@ -163,6 +166,16 @@ class PyTorch(Engine):
             self._eager = nn.parallel.DistributedDataParallel(self._network)
         self._compiled = torch.compile(self._eager, dynamic=False) if job.tuned else self._eager
         self._full_share = len(job.train.rows_of(0, job.rank))
+
+    def precision(self) -> str:
+        recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._network.layers)
+        if not (recurrent and (self.job.precision, self.job.device) == ("bf16", "cuda")):
+            return self.job.precision
+        self.job.warnings.append(
+            "cuDNN computes recurrent layers in fp16 when asked for bf16, and without loss "
+            "scaling; use --engine libtorch --precision fp16"
+        )
+        return "bf16+fp16"
 
     def optimisations(self) -> list[str]:
         if not self.job.tuned:

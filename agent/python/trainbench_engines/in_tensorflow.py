@@ -92,6 +92,9 @@ class TensorFlow(Engine):
         self.version = f"TensorFlow {tf.__version__}"
         self.ranks = list(range(job.rank, job.rank + job.ranks_per_node))
         self._strategy = make_strategy(job, self.version)
+        gpus = tf.config.list_physical_devices("GPU") if job.device == "cuda" else []
+        details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
+        job.settle_precision(details.get("compute_capability", (None,))[0])
         self._xp = primitives(job)
         # One switch covers convolutions and matrix products, so fp32 is stricter than elsewhere.
         tf.config.experimental.enable_tensor_float_32_execution(job.precision == "tf32")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import math
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -104,9 +105,6 @@ class Job:
         self.timeout_s: float = spec.get("rendezvous", {}).get("timeout_s", 0)
         self.warnings: list[str] = []
         self.precision: str = run["precision"]
-        if self.precision == "tf32" and self.device != "cuda":
-            self.precision = "fp32"
-            self.warnings.append("this device has no TF32, so it computes in fp32")
 
         asked = run["model"]["global_batch"]
         train, test = self._count_samples(asked, int(run["model"]["data"].get("limit", 0)))
@@ -125,6 +123,28 @@ class Job:
         self.test = Split(self, test if self.trains else 0, test=True)
         if self.until_accuracy and self.test.count == 0:
             raise Failure("unsupported", "--until-accuracy needs a test split; use --epochs alone")
+
+    def settle_precision(self, capability: int | None) -> None:
+        """Makes `precision` what the device really computes in, by the rules of the worker.
+        `capability` is a GPU's major compute capability."""
+        asked, on_gpu = self.precision, self.device == "cuda"
+        modern = on_gpu and (capability is None or capability >= 8)
+        if on_gpu and asked in ("fp32", "tf32") and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+            self.precision = "ieee"
+            self.warnings.append(
+                "NVIDIA_TF32_OVERRIDE=0 forbids TF32, so it computes in ieee; unset the variable"
+            )
+        elif asked == "tf32" and not modern:
+            self.precision = "fp32"
+            self.warnings.append("this device has no TF32, so it computes in fp32")
+        elif asked == "bf16" and not (modern or self.device == "tpu" or self._cpu_has_bf16()):
+            self.warnings.append(
+                "this device emulates bf16, which is often slower than fp32; use --precision fp32"
+            )
+
+    def _cpu_has_bf16(self) -> bool:
+        with open("/proc/cpuinfo") as info:
+            return self.device == "cpu" and "bf16" in info.read()
 
     def _count_samples(self, batch: int, limit: int) -> tuple[int, int]:
         if self.prepared is not None:

@@ -37,12 +37,12 @@ class Loop:
             if split.count > 0:
                 self._batches(split, 0)
         self._warm_up()
-        optimisations = engine.optimisations()
+        optimisations, precision = engine.optimisations(), engine.precision()
         for warning in job.warnings:
             self._events.send("warning", warning)
         started = {
             "framework_version": engine.version,
-            "precision": job.precision,
+            "precision": precision,
             "global_batch": job.global_batch,
             "optimisations": optimisations,
         }

@@ -14,8 +14,13 @@ namespace {
 
 using model::Objective;
 
+// A GAN has no score for held-out samples.
+bool IsTested(const Spec& spec, const model::Model& model) {
+  return spec.Trains() && model.objective != Objective::kAdversarial;
+}
+
 int64_t CountSyntheticTestSamples(const Spec& spec, const model::Model& model) {
-  if (!spec.Trains() || model.objective == Objective::kAdversarial) return 0;
+  if (!IsTested(spec, model)) return 0;
   return spec.sample_limit > 0 ? std::min(spec.sample_limit, model.data.test_samples)
                                : model.data.test_samples;
 }
@@ -79,7 +84,8 @@ Dataset ReadOrDraw(const Spec& spec, const model::Model& model, int64_t global_b
     return {.train = {*inputs, *labels}, .shuffled = false};
   }
   if (spec.data) {
-    return {MapSplit(spec.data->train, model.data), MapSplit(spec.data->test, model.data)};
+    return {MapSplit(spec.data->train, model.data),
+            IsTested(spec, model) ? MapSplit(spec.data->test, model.data) : Samples()};
   }
   const int64_t train = CountTrainingSamples(spec, model, global_batch);
   const int64_t test = CountSyntheticTestSamples(spec, model);

@@ -40,7 +40,7 @@ struct Samples {
 
 struct Dataset {
   Samples train;
-  Samples test;  // May be empty.
+  Samples test;  // Empty if the data has none, or the run has no test.
   bool shuffled = true;
 };
 

@@ -6,6 +6,24 @@
 #include "common/core/random.h"
 
 namespace trainbench::worker {
+namespace {
+
+std::vector<int64_t> DrawOrders(int64_t samples, std::optional<uint64_t> seed, int64_t first_epoch,
+                                int64_t epochs) {
+  std::vector<int64_t> rows;
+  if (!seed) {
+    rows.resize(samples);
+    std::iota(rows.begin(), rows.end(), 0);
+    return rows;
+  }
+  for (int64_t epoch = first_epoch; epoch < first_epoch + epochs; ++epoch) {
+    const std::vector<int64_t> order = Random(*seed, Stream::kOrder, epoch).Permutation(samples);
+    rows.insert(rows.end(), order.begin(), order.end());
+  }
+  return rows;
+}
+
+}  // namespace
 
 Schedule::Schedule(int64_t samples, int64_t global_batch, int rank, int world,
                    std::optional<uint64_t> seed)
@@ -33,17 +51,29 @@ int64_t Schedule::SamplesIn(int64_t first, int64_t steps) const {
          last_batches * ShareOf(StepsPerEpoch() - 1).count;
 }
 
-std::span<const int64_t> Schedule::Order(int64_t step) {
-  const int64_t epoch = seed_ ? EpochOf(step) : 0;
-  if (epoch == ordered_epoch_) return order_;
-  ordered_epoch_ = epoch;
-  if (seed_) {
-    order_ = Random(*seed_, Stream::kOrder, epoch).Permutation(samples_);
-  } else {
-    order_.resize(samples_);
-    std::iota(order_.begin(), order_.end(), 0);
+void Schedule::DrawAhead() {
+  // A block takes some milliseconds, beside which starting its thread costs little.
+  constexpr int64_t kBlockRows = 1 << 18, kMostEpochs = 256;
+  if (!seed_) return;
+  epochs_per_block_ = std::clamp<int64_t>(kBlockRows / samples_, 1, kMostEpochs);
+  blocks_ahead_ = epochs_per_block_ > 1 ? 4 : 1;
+  blocks_.clear();
+}
+
+std::span<const int64_t> Schedule::Block(int64_t step) {
+  const int64_t block = seed_ ? EpochOf(step) / epochs_per_block_ : 0;
+  for (; !blocks_.empty() && first_block_ != block; ++first_block_) blocks_.pop_front();
+  first_block_ = block;
+  while (blocks_.size() <= blocks_ahead_) {
+    blocks_.push_back(std::async(
+        blocks_.empty() ? std::launch::deferred : std::launch::async, DrawOrders, samples_, seed_,
+        (block + std::ssize(blocks_)) * epochs_per_block_, epochs_per_block_));
   }
-  return order_;
+  return blocks_.front().get();
+}
+
+std::span<const int64_t> Schedule::Order(int64_t step) {
+  return Block(step).subspan(EpochOf(step) % epochs_per_block_ * samples_, samples_);
 }
 
 }  // namespace trainbench::worker

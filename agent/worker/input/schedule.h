@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <future>
 #include <optional>
 #include <span>
 #include <vector>
@@ -35,6 +37,13 @@ class Schedule {
   // This rank's samples in `steps` steps from `first`.
   int64_t SamplesIn(int64_t first, int64_t steps) const;
 
+  // From now on, the orders of coming epochs are drawn in the background, in blocks of several. A
+  // GPU can finish a small epoch sooner than one core shuffles the next.
+  void DrawAhead();
+  int64_t EpochsPerBlock() const { return epochs_per_block_; }
+  // The orders of the block that holds the step's epoch, one after the other.
+  std::span<const int64_t> Block(int64_t step);
+
   // The rows of the data in the order of the step's epoch. Valid until another epoch is asked for.
   std::span<const int64_t> Order(int64_t step);
   std::span<const int64_t> Rows(int64_t step, Share share) {
@@ -47,8 +56,10 @@ class Schedule {
   int rank_;
   int world_;
   std::optional<uint64_t> seed_;
-  int64_t ordered_epoch_ = -1;
-  std::vector<int64_t> order_;
+  int64_t epochs_per_block_ = 1;
+  size_t blocks_ahead_ = 0;
+  int64_t first_block_ = -1;
+  std::deque<std::shared_future<std::vector<int64_t>>> blocks_;  // From that one on.
 };
 
 }  // namespace trainbench::worker

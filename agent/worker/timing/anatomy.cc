@@ -19,37 +19,63 @@ double Median(std::vector<double> values) {
   return values[(values.size() - 1) / 2];
 }
 
+PhaseSeconds TimeEagerStep(const Bench& bench, Engine& engine) {
+  PhaseSeconds seconds;
+  double last = bench.now();
+  engine.StepInPhases([&](StepPhase phase) {
+    engine.Wait();
+    const double now = bench.now();
+    seconds[phase] += now - std::exchange(last, now);
+  });
+  return seconds;
+}
+
+// Whether the step waited after its input. Before that, the device has none of its work yet.
+bool CountWaits(const Bench& bench, Engine& engine) {
+  const std::unique_ptr<WaitCounter> counter = engine.CountWaits();
+  if (!counter) return false;
+  int64_t for_input = 0;
+  engine.StepInPhases([&](StepPhase phase) {
+    if (phase == StepPhase::kInput) for_input = counter->Count();
+  });
+  bench.events.Send(Metric{"waits_per_step", static_cast<double>(counter->Count()), "waits"});
+  return counter->Count() > for_input;
+}
+
 }  // namespace
 
-void MeasurePhases(const Bench& bench, Engine& engine, const Schedule& schedule) {
+bool MeasurePhases(const Bench& bench, Engine& engine, const Schedule& schedule) {
+  if (TimeEagerStep(bench, engine).empty()) return false;  // The first step chooses kernels.
+  NoteProgress();
   std::map<StepPhase, std::vector<double>> times;
   double spent_s = 0;
-  for (int64_t step = 0; step < kMostPhaseSteps && spent_s < kPhaseSeconds; ++step) {
-    std::map<StepPhase, double> of_step;
-    double last = bench.now();
-    engine.StepInPhases([&](StepPhase phase) {
-      engine.Wait();
-      const double now = bench.now();
-      of_step[phase] += now - std::exchange(last, now);
-    });
+  std::function<PhaseSeconds()> replay = engine.CapturePhases();
+  for (int64_t step = 1; step < kMostPhaseSteps && spent_s < kPhaseSeconds; ++step) {
+    const PhaseSeconds of_step = replay ? replay() : TimeEagerStep(bench, engine);
     NoteProgress();
-    if (step == 0 || !schedule.IsFull(step)) continue;  // The first step chooses kernels.
+    if (!replay && !schedule.IsFull(step)) continue;
     for (const auto& [phase, seconds] : of_step) {
       times[phase].push_back(seconds);
       spent_s += seconds;
     }
   }
-  if (times.empty()) return;
+  replay = nullptr;
+  const bool waits = CountWaits(bench, engine);
   engine.Reset();
   for (const auto& [phase, seconds] : times) {
     bench.events.Send(Metric{kPhaseNames.at(static_cast<size_t>(phase)), Median(seconds), "s"});
   }
+  return waits;
 }
 
-void MeasureQueueing(const Bench& bench, Engine& engine) {
+void MeasureQueueing(const Bench& bench, Engine& engine, bool waits) {
+  if (waits || engine.StreamsInput()) {
+    return bench.events.Send(Metric{"host_step_s", std::nullopt, "s",
+                                    waits ? "each step waits for the device"
+                                          : "each step waits for its input to reach the device"});
+  }
   std::vector<double> times;
   for (int step = 0; step < kQueueingSteps; ++step) {
-    if (engine.StreamsInput()) engine.AwaitInput();
     const double start = bench.now();
     engine.Step();
     times.push_back(bench.now() - start);

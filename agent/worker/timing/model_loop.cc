@@ -67,13 +67,13 @@ class ModelLoop {
   Finished Run(Started started) {
     events_.Phase("warmup");
     const double start = bench_.now();
-    MeasurePhases(bench_, engine_, plan_.schedule);
+    const bool waits = MeasurePhases(bench_, engine_, plan_.schedule);
     if (plan_.exchanges) {
       MeasureCommunication();
     } else {
       Settle(Exchange::kOff);
     }
-    if (plan_.queues) MeasureQueueing(bench_, engine_);
+    if (plan_.queues) MeasureQueueing(bench_, engine_, waits);
     Restore();
     result_.warmup_s = bench_.now() - start;
 

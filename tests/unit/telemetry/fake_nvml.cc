@@ -5,10 +5,17 @@
 //   gpus=1  util=100  clock=1275  throttle=4  temperature=58  power_mw=694668
 //   energy_mj   the counter; by default it follows the clock at power_mw
 //   host=0      part of each UUID, to tell nodes apart
+//   model=100   the number in its name
+//   mig=0       1 divides it into two MIG instances, and 2 into none
+//   processes   set to 1 to let it list the processes on a GPU, which are:
+//   other=0     the id of a foreign process, and other_util=100 its use (-1: NVML cannot tell)
+//   own=0       the id of a further one, which always computes
 //   init_error, error, energy_error, util_error    a status to fail with; `error` fails every call
 //                                                  on a GPU (4: no permission, 15: lost)
-// GPU N is GPU-0000000N-0000-0000-0000-<host, 12 digits>, on PCI bus N + 1.
+// GPU N is GPU-0000000N-0000-0000-0000-<host, 12 digits>, on PCI bus N + 1, and its instances are
+// MIG-0000000N-0 and -1. Under the name libcuda.so.1, it lists the GPUs in reverse.
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -24,10 +31,12 @@ namespace nvml = trainbench::telemetry::nvml_abi;
 
 struct Device {
   unsigned index;
+  int instance = -1;
 };
 
 constexpr unsigned kMostGpus = 16;
 Device devices[kMostGpus];
+Device instances[kMostGpus][2];
 
 long long Setting(const std::string& key, long long fallback) {
   std::stringstream words;
@@ -103,18 +112,46 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device** device) {
   return Status(*device);
 }
 
+int nvmlDeviceGetMigMode(Device* device, unsigned* current, unsigned* pending) {
+  *current = *pending = Setting(device, "mig", 0) > 0;
+  return device->instance < 0 ? nvml::kSuccess : nvml::kNotSupported;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(Device* /*device*/, unsigned* count) {
+  *count = 7;
+  return nvml::kSuccess;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(Device* device, unsigned place, Device** instance) {
+  if (Setting(device, "mig", 0) != 1 || place >= 2) return nvml::kNotFound;
+  *instance = &(instances[device->index][place] = {device->index, static_cast<int>(place)});
+  return nvml::kSuccess;
+}
+
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(Device* instance, Device** device) {
+  if (instance->instance < 0) return nvml::kNotSupported;
+  return nvmlDeviceGetHandleByIndex_v2(instance->index, device);
+}
+
 int nvmlDeviceGetHandleByUUID(const char* uuid, Device** device) {
+  if (std::string(uuid).starts_with("MIG-")) {
+    Device whole{static_cast<unsigned>(std::stoul(uuid + 4))};
+    return nvmlDeviceGetMigDeviceHandleByIndex(&whole, std::stoul(uuid + 13), device);
+  }
   if (!std::string(uuid).starts_with("GPU-")) return nvml::kNotFound;
   return nvmlDeviceGetHandleByIndex_v2(std::strtoul(uuid + 4, nullptr, 10), device);
 }
 
 int nvmlDeviceGetUUID(Device* device, char* text, unsigned size) {
   std::snprintf(text, size, "GPU-%08u-0000-0000-0000-%012lld", device->index, Setting("host", 0));
+  if (device->instance >= 0)
+    std::snprintf(text, size, "MIG-%08u-%d", device->index, device->instance);
   return Status(device);
 }
 
 int nvmlDeviceGetName(Device* device, char* text, unsigned size) {
-  std::snprintf(text, size, "NVIDIA H100 80GB HBM3");
+  std::snprintf(text, size, "NVIDIA H%lld 80GB HBM3%s", Setting(device, "model", 100),
+                device->instance < 0 ? "" : " MIG 3g.40gb");
   return Status(device);
 }
 
@@ -132,6 +169,29 @@ int nvmlDeviceGetMemoryInfo(Device* device, nvml::Memory* memory) {
 int nvmlDeviceGetUtilizationRates(Device* device, nvml::Utilization* percent) {
   percent->memory = 30;
   return Answer(device, "util", 100, &percent->gpu);
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Device* device, unsigned* count,
+                                            nvml::ProcessInfo* list) {
+  if (Setting(device, "processes", 0) == 0) return nvml::kNotSupported;
+  *count = 0;
+  for (const char* key : {"other", "own"}) {
+    if (const unsigned pid = Setting(device, key, 0)) list[(*count)++] = {pid};
+  }
+  return Status(device);
+}
+
+int nvmlDeviceGetProcessUtilization(Device* device, nvml::ProcessSample* samples, unsigned* count,
+                                    unsigned long long /*since*/) {
+  const long long use = Setting(device, "other_util", 100);
+  if (use < 0) return nvml::kNotSupported;
+  *count = 0;
+  for (const auto& [key, percent] : {std::pair{"other", use}, {"own", 100}}) {
+    const unsigned pid = Setting(device, key, 0);
+    if (pid != 0 && percent > 0)
+      samples[(*count)++] = {.pid = pid, .sm = static_cast<unsigned>(percent)};
+  }
+  return *count > 0 ? nvml::kSuccess : nvml::kNotFound;
 }
 
 int nvmlDeviceGetPowerUsage(Device* device, unsigned* milliwatts) {
@@ -155,6 +215,20 @@ int nvmlDeviceGetTotalEnergyConsumption(Device* device, unsigned long long* mill
   const double drawn = uptime.count() * Setting(device, "power_mw", kPowerMilliwatts);
   *millijoules = Setting(device, "energy_mj", static_cast<long long>(drawn));
   return Status(device, "energy_error");
+}
+
+int cuInit(unsigned /*flags*/) { return nvml::kSuccess; }
+
+int cuDeviceGet(int* device, int place) {
+  const int count = static_cast<int>(Setting("gpus", 1));
+  *device = count - 1 - place;
+  return place < count ? nvml::kSuccess : nvml::kNotFound;
+}
+
+int cuDeviceGetUuid(unsigned char* uuid, int device) {
+  std::fill_n(uuid, 16, 0);
+  uuid[3] = device;
+  return nvml::kSuccess;
 }
 
 }  // extern "C"

@@ -10,53 +10,15 @@
 #include "common/core/error.h"
 #include "common/core/files.h"
 #include "common/core/text.h"
+#include "tests/unit/telemetry/fake_machine.h"
 
 namespace trainbench::telemetry {
 namespace {
 
-namespace fs = std::filesystem;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using Pairs = std::vector<std::pair<std::string, std::string>>;
 
 constexpr uint64_t kMiB = 1 << 20;
-
-std::string Uuid(int gpu) { return Concat("GPU-0000000", gpu, "-0000-0000-0000-000000000000"); }
-
-// A machine of our own making: its /proc and /sys, its NVML, its clock and its variables.
-class FakeMachine : public testing::Test {
- protected:
-  void SetUp() override { Reset(); }
-  void TearDown() override { fs::remove_all(root_); }
-
-  void Reset(const Pairs& files = {}, const Pairs& variables = {}) {
-    fs::remove_all(root_);
-    for (const char* name :
-         {"CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "SLURM_CPUS_PER_TASK", "FAKE_NVML",
-          "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "HWLOC_SYNTHETIC", "HWLOC_XMLFILE"}) {
-      unsetenv(name);
-    }
-    setenv("TRAINBENCH_SYSTEM_ROOT", root_.c_str(), 1);
-    setenv("TRAINBENCH_NVML", SiblingProgram("fake-nvml/libnvidia-ml.so.1").c_str(), 1);
-    setenv("FAKE_NVML_FILE", (root_ / "nvml").c_str(), 1);
-    for (const auto& [path, content] : files) Write(path, content);
-    for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-  }
-
-  void Write(const std::string& path, const std::string& content) const {
-    fs::create_directories((root_ / path).parent_path());
-    std::ofstream(root_ / path) << content << '\n';
-  }
-
-  System Open() {
-    System system = OpenSystem();
-    system.now = [this] { return now_; };
-    return system;
-  }
-
-  const fs::path root_ = fs::temp_directory_path() / ("telemetry-" + RandomHex(8));
-  double now_ = 100;
-};
 
 using NodeTest = FakeMachine;
 
@@ -110,43 +72,6 @@ TEST_F(NodeTest, DescribesCpusAndGpus) {
   EXPECT_EQ(node.gpus(0).name(), "NVIDIA H100 80GB HBM3");
   EXPECT_EQ(node.gpus(0).memory_bytes(), 85'520'809'984U);
   EXPECT_EQ(node.gpus(0).pci_address(), "0000:01:00.0");
-}
-
-TEST_F(NodeTest, ClaimsOnlyVisibleGpus) {
-  const struct {
-    const char* name;
-    Pairs variables;
-    std::vector<int> want;
-    const char* problem = "";
-  } cases[] = {
-      {"all", {}, {0, 1, 2}},
-      {"a job without GPUs", {{"SLURM_JOB_ID", "7"}}, {}},
-      {"indices", {{"SLURM_JOB_ID", "7"}, {"CUDA_VISIBLE_DEVICES", "2, 0"}}, {2, 0}},
-      {"UUIDs", {{"CUDA_VISIBLE_DEVICES", Uuid(1) + ",GPU-00000002"}}, {1, 2}},
-      {"empty", {{"CUDA_VISIBLE_DEVICES", ""}}, {}},
-      {"a wrong entry ends the list", {{"CUDA_VISIBLE_DEVICES", "1,7,0"}}, {1}, "'7'"},
-      {"a device cgroup", {{"FAKE_NVML", "error.0=4"}, {"CUDA_VISIBLE_DEVICES", "0"}}, {1}},
-      {"one is lost", {{"FAKE_NVML", "error.1=15"}}, {0, 2}, "GPU is lost"},
-      {"a broken driver", {{"FAKE_NVML", "init_error=18"}}, {}, "version mismatch"},
-      {"no library", {{"TRAINBENCH_NVML", "libabsent.so"}}, {}, "cannot load NVML"},
-  };
-  for (const auto& c : cases) {
-    SCOPED_TRACE(c.name);
-    Reset({{"nvml", "gpus=3"},
-           {"sys/bus/pci/devices/0000:01:00.0/vendor", "0x10de"},
-           {"sys/bus/pci/devices/0000:01:00.0/class", "0x030200"}},
-          c.variables);
-    const v1::Node node = DescribeNode(Open());
-    ASSERT_EQ(node.gpus_size(), std::ssize(c.want));
-    for (int i = 0; i < node.gpus_size(); ++i) EXPECT_EQ(node.gpus(i).uuid(), Uuid(c.want[i]));
-    EXPECT_THAT(node.gpu_problem(), HasSubstr(c.problem));
-    EXPECT_EQ(node.gpu_problem().empty(), *c.problem == '\0');
-  }
-}
-
-TEST_F(NodeTest, AMachineWithoutGpusHasNoProblem) {
-  Reset({}, {{"TRAINBENCH_NVML", "libabsent.so"}});
-  EXPECT_EQ(DescribeNode(Open()).gpu_problem(), "");
 }
 
 TEST_F(NodeTest, CountsOomKillsInBothVersions) {

@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <numeric>
 
-#include "agent/worker/batch.h"
 #include "agent/worker/failure.h"
 #include "agent/worker/input/prefetcher.h"
 #include "agent/worker/input/synthetic.h"
@@ -124,16 +123,13 @@ TEST(NpyTest, ReadsWhatItWritesAndRefusesEveryCutAndSurvivesEveryMutation) {
   std::filesystem::remove(path);
 }
 
-TEST(LargestBatchTest, FindsTheLimitWithoutTryingFarBeyondIt) {
-  for (const int64_t limit : {0, 1, 2, 37, 64, 999, 1000, 5000}) {
-    int tries = 0;
-    const auto fits = [&](int64_t batch) {
-      EXPECT_LE(batch, std::clamp<int64_t>(2 * limit, 1, 1000));
-      ++tries;
-      return batch <= limit;
-    };
-    EXPECT_EQ(LargestBatch(1000, fits), std::min<int64_t>(limit, 1000));
-    EXPECT_LE(tries, 20);
+TEST(ScheduleTest, DrawingAheadChangesNoOrder) {
+  Schedule plain(5000, 2000, 0, 1, 7), ahead = plain;
+  ahead.DrawAhead();
+  ASSERT_GT(ahead.EpochsPerBlock(), 1);
+  const int64_t block = 3 * ahead.EpochsPerBlock();
+  for (const int64_t step : {int64_t{0}, block - 1, block, 2 * block + 4, 9 * block, int64_t{3}}) {
+    EXPECT_TRUE(std::ranges::equal(ahead.Order(step), plain.Order(step))) << step;
   }
 }
 

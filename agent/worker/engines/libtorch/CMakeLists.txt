@@ -1,29 +1,43 @@
-find_package(Torch 2.10 REQUIRED)
 # at::parallel_for is a template, which runs on one thread without this.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+if(PYTORCH_LIBRARIES)
+  # deploy/build_worker.py names the files that a Python's PyTorch loads, its OpenMP among them.
+  # LibTorch's own CMake files would demand a whole CUDA toolkit of the same release.
+  add_library(pytorch INTERFACE IMPORTED GLOBAL)
+  target_include_directories(pytorch INTERFACE ${PYTORCH_INCLUDES})
+  target_compile_options(pytorch INTERFACE ${OpenMP_CXX_FLAGS})
+  target_link_libraries(pytorch INTERFACE -Wl,--no-as-needed ${PYTORCH_LIBRARIES})
+  set(TORCH_LIBRARIES pytorch)
+  set(TORCH_INCLUDE_DIRS ${PYTORCH_INCLUDES})
+else()
+  find_package(Torch 2.10 REQUIRED)
+  list(APPEND TORCH_LIBRARIES OpenMP::OpenMP_CXX)
+endif()
 
 trainbench_library(libtorch
-  SOURCES ceilings.cc collectives.cc device.cc engine.cc feed.cc framework.cc
+  SOURCES ceilings.cc collectives.cc device.cc engine.cc errors.cc feed.cc framework.cc
           fusions.cc layers.cc learner.cc network.cc objective.cc optimiser.cc precision.cc ranks.cc
-          records.cc sparse_engine.cc stock_optimiser.cc tensors.cc
+          records.cc rehearsal.cc sparse_engine.cc stock_optimiser.cc tensors.cc
           cpu/convolutions.cc cpu/processor.cc cpu/sequences.cc cpu/small_convolutions.cc
   LINK trainbench_worker)
-target_link_libraries(trainbench_libtorch PRIVATE ${TORCH_LIBRARIES} OpenMP::OpenMP_CXX)
+target_link_libraries(trainbench_libtorch PRIVATE ${TORCH_LIBRARIES})
 target_compile_definitions(trainbench_libtorch PRIVATE USE_C10D_GLOO USE_DISTRIBUTED
                            AT_PER_OPERATOR_HEADERS)
 
 set_source_files_properties(cpu/small_convolutions.cc PROPERTIES COMPILE_OPTIONS -O3)
-foreach(bits 256 512)
-  trainbench_library(kernels${bits} SOURCES cpu/kernels.cc)
-  target_compile_definitions(trainbench_kernels${bits} PRIVATE TRAINBENCH_BITS=${bits}
-                             TRAINBENCH_KERNELS=kKernels${bits})
-  target_compile_options(trainbench_kernels${bits} PRIVATE -O3 -ffp-contract=fast)
-  target_link_libraries(trainbench_libtorch PRIVATE trainbench_kernels${bits})
-endforeach()
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  target_compile_options(trainbench_kernels256 PRIVATE -mavx2 -mfma)
-  target_compile_options(trainbench_kernels512 PRIVATE -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma)
-endif()
+function(trainbench_kernels name bits)
+  trainbench_library(kernels${name} SOURCES cpu/kernels.cc)
+  target_compile_definitions(trainbench_kernels${name} PRIVATE TRAINBENCH_BITS=${bits}
+                             TRAINBENCH_KERNELS=kKernels${name})
+  target_compile_options(trainbench_kernels${name} PRIVATE -O3 -ffp-contract=fast)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    target_compile_options(trainbench_kernels${name} PRIVATE -mfma ${ARGN})
+  endif()
+  target_link_libraries(trainbench_libtorch PRIVATE trainbench_kernels${name})
+endfunction()
+trainbench_kernels(256 256 -mavx2)
+trainbench_kernels(512 512 -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+trainbench_kernels(512OnAvx2 512 -mavx2 -O1 -Wno-psabi)
 
 # c10d's headers include Gloo's, which neither conda nor the wheels ship.
 find_path(GLOO_INCLUDE gloo/context.h HINTS ${TORCH_INCLUDE_DIRS} NO_DEFAULT_PATH)
@@ -31,9 +45,10 @@ if(NOT GLOO_INCLUDE)
   target_include_directories(trainbench_libtorch SYSTEM PRIVATE gloo_declarations)
 endif()
 
-if(TARGET torch_cuda)
+if(TARGET torch_cuda OR PYTORCH_CUDA)
   # A wheel keeps its own NCCL beside the torch package; that header must win over the system's.
-  find_path(NCCL_INCLUDE nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include REQUIRED)
+  find_path(NCCL_INCLUDE nccl.h REQUIRED
+            HINTS ${PYTORCH_INCLUDES} ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include)
   target_include_directories(trainbench_libtorch SYSTEM BEFORE PRIVATE ${NCCL_INCLUDE})
   target_compile_definitions(trainbench_libtorch PRIVATE TRAINBENCH_CUDA USE_C10D_NCCL)
   target_sources(trainbench_libtorch PRIVATE cuda_device.cc)

@@ -9,6 +9,7 @@
 
 #include "agent/worker/engines/libtorch/cpu/processor.h"
 #include "agent/worker/engines/libtorch/precision.h"
+#include "agent/worker/precision.h"
 #include "common/core/text.h"
 
 namespace trainbench::worker::libtorch {
@@ -38,9 +39,9 @@ class MatrixProduct : public Ceiling {
 
   std::vector<std::string> Describe(Started& started) const override {
     started.environment["matrix_size"] = Concat(size_);
-    RealPrecision precision = FindRealPrecision(spec_, {}, device_);
-    started.precision = precision.name;
-    return precision.warnings;
+    started.environment["matrix_library"] = for_onednn_.empty() ? "BLAS" : "oneDNN";
+    return DescribePrecision(spec_, device_.Computes(spec_.precision), /*recurrent=*/false,
+                             started);
   }
 
   // Each row's sum, found without the product, shows a wrong element anywhere.
@@ -83,10 +84,9 @@ class Movement : public Ceiling {
   Movement(const Spec& spec, Device& device, bool from_host)
       : device_(device),
         from_host_(from_host),
-        first_(at::empty({ArrayElements(spec)}, from_host ? at::TensorOptions().pinned_memory(true)
-                                                          : at::TensorOptions(device.Where()))
-                   .fill_(1)),
-        result_(at::empty(first_.sizes(), device.Where())) {
+        result_(at::empty({ArrayElements(spec)}, device.Where())) {
+    first_ = from_host ? device.HostBufferLike(result_) : at::empty_like(result_);
+    first_.fill_(1);
     if (!from_host) second_ = at::empty_like(first_).fill_(2);
   }
 

@@ -3,12 +3,15 @@
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <cuda_runtime_api.h>
 
 #include "agent/worker/engines/libtorch/device.h"
+#include "agent/worker/precision.h"
 #include "common/core/text.h"
 
 namespace trainbench::worker::libtorch {
@@ -16,9 +19,61 @@ namespace {
 
 constexpr c10::DeviceIndex kIndex = 0;  // The agent shows a worker one GPU.
 
-auto Allocated() {
-  return c10::cuda::CUDACachingAllocator::getDeviceStats(kIndex).allocated_bytes[0];
-}
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+auto Allocated() { return allocator::getDeviceStats(kIndex).allocated_bytes[0]; }
+
+// PyTorch can warn of each of its operators that waits. Autograd hands the warnings of its own
+// thread back to this one.
+class SyncWarnings : public WaitCounter, c10::WarningHandler {
+ public:
+  SyncWarnings() {
+    c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_WARN);
+  }
+  ~SyncWarnings() override {
+    c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_DISABLED);
+  }
+
+  int64_t Count() const override { return count_; }
+
+ private:
+  void process(const c10::Warning& warning) override {
+    if (warning.msg().find("synchronizing CUDA operation") == std::string::npos) {
+      return c10::WarningHandler::process(warning);
+    }
+    ++count_;
+  }
+
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+  int64_t count_ = 0;
+};
+
+class EventTimeline : public Timeline {
+ public:
+  ~EventTimeline() override {
+    for (cudaEvent_t event : events_) cudaEventDestroy(event);
+  }
+
+  // Only an external event becomes a node of the graph, which each replay records.
+  void Mark() override {
+    C10_CUDA_CHECK(cudaEventCreate(&events_.emplace_back()));
+    C10_CUDA_CHECK(cudaEventRecordWithFlags(events_.back(), c10::cuda::getCurrentCUDAStream(),
+                                            cudaEventRecordExternal));
+  }
+
+  std::vector<double> Gaps() const override {
+    std::vector<double> gaps;
+    for (size_t i = 1; i < events_.size(); ++i) {
+      float milliseconds = 0;
+      C10_CUDA_CHECK(cudaEventElapsedTime(&milliseconds, events_[i - 1], events_[i]));
+      gaps.push_back(milliseconds / 1e3);
+    }
+    return gaps;
+  }
+
+ private:
+  std::vector<cudaEvent_t> events_;
+};
 
 // Copies over a stream of its own into staging tensors, while the step before still computes.
 class CopyLane {
@@ -50,39 +105,49 @@ class CopyLane {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice() { at::globalContext().lazyInitDevice(at::kCUDA); }
-
-  at::Device Where() const override { return {at::kCUDA, kIndex}; }
-
-  bool Computes(const std::string& precision) const override {
-    return precision == "fp16" || at::cuda::getDeviceProperties(kIndex)->major >= 8;
+  CudaDevice() {
+    at::globalContext().lazyInitDevice(at::kCUDA);
+    const cudaDeviceProp& it = *at::cuda::getDeviceProperties(kIndex);
+    gpu_ = {it.name, it.major, it.minor, it.multiProcessorCount, it.totalGlobalMem};
   }
 
+  at::Device Where() const override { return {at::kCUDA, kIndex}; }
+  bool IsCpu() const override { return false; }
+  bool Computes(const std::string& precision) const override { return gpu_.Computes(precision); }
+
   void Describe(Started& started) const override {
-    const cudaDeviceProp& gpu = *at::cuda::getDeviceProperties(kIndex);
+    gpu_.Describe(started);
     started.environment["cuda"] = Concat(CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10);
-    started.environment["compute_capability"] = Concat(gpu.major, ".", gpu.minor);
     if (at::Context::hasCuDNN()) started.environment["cudnn"] = Concat(at::Context::versionCuDNN());
   }
 
   void Wait() override { c10::cuda::device_synchronize(); }
+  std::unique_ptr<WaitCounter> CountWaits() override { return std::make_unique<SyncWarnings>(); }
 
+  // Gloo passes through the host, which no graph can replay.
+  bool Captures(const std::string& backend) const override { return backend != "gloo"; }
+
+  // A capture that fails cannot be undone, so its exception must end the process.
   std::function<void()> Capture(std::function<void()> step) override {
     Wait();
-    ReleaseCache();  // A graph has a pool of its own, and cannot free others' memory for it.
+    allocator::emptyCache();  // A capture cannot free others' memory for its own pool.
     ResetPeak();
     const auto graph = std::make_shared<at::cuda::CUDAGraph>();
+    const auto sibling = graph_.lock();
     // In any other mode a call from another thread, such as NCCL's watchdog, ends the capture.
-    graph->capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
-    try {
-      step();
-    } catch (const c10::OutOfMemoryError&) {
-      graph->capture_end();  // The search for the largest batch goes on with this stream.
-      throw;
-    }
+    graph->capture_begin(sibling ? sibling->pool() : c10::MempoolId_t{0, 0},
+                         cudaStreamCaptureModeThreadLocal);
+    step();
     graph->capture_end();
-    graph_bytes_ = Allocated().peak - Allocated().current;
+    graph_bytes_ = std::max(sibling ? graph_bytes_ : 0, Allocated().peak - Allocated().current);
+    graph_ = graph;
     return [graph] { graph->replay(); };
+  }
+
+  std::unique_ptr<Timeline> MakeTimeline() override { return std::make_unique<EventTimeline>(); }
+
+  Tensor HostBufferLike(const Tensor& like) override {
+    return at::empty(like.sizes(), at::TensorOptions(like.scalar_type()).pinned_memory(true));
   }
 
   Uploader MakeUploader(Tensors targets) override {
@@ -91,24 +156,34 @@ class CudaDevice : public Device {
     };
   }
 
+  // PYTORCH_CUDA_ALLOC_CONF can lower it.
   std::optional<uint64_t> TotalBytes() const override {
-    return at::cuda::getDeviceProperties(kIndex)->totalGlobalMem;
+    const double share = allocator::getMemoryFraction(kIndex);
+    return gpu_.memory_bytes * (share > 0 ? std::min(share, 1.0) : 1);
   }
 
-  // A replay allocates nothing, so what the capture took is added to what lives outside it.
+  // A replay allocates nothing, but its graph keeps what the capture took from all eager work.
   std::optional<uint64_t> PeakBytes() const override {
-    return std::max(Allocated().peak, Allocated().current + graph_bytes_);
+    return Allocated().peak + (graph_.expired() ? 0 : graph_bytes_);
   }
 
-  void ResetPeak() override { c10::cuda::CUDACachingAllocator::resetPeakStats(kIndex); }
+  bool RanOutOfMemory() const override {
+    return allocator::getDeviceStats(kIndex).num_ooms > failed_allocations_;
+  }
 
-  void ReleaseCache() override { c10::cuda::CUDACachingAllocator::emptyCache(); }
+  void ResetPeak() override {
+    allocator::resetPeakStats(kIndex);
+    failed_allocations_ = allocator::getDeviceStats(kIndex).num_ooms;
+  }
 
  private:
   // A graph cannot be captured on the default stream, and autograd remembers the stream on which
   // each weight was first used, so everything runs on this one.
   c10::cuda::CUDAStreamGuard stream_{c10::cuda::getStreamFromPool(false, kIndex)};
+  Gpu gpu_;
+  std::weak_ptr<at::cuda::CUDAGraph> graph_;  // The latest.
   int64_t graph_bytes_ = 0;
+  int64_t failed_allocations_ = 0;
 };
 
 }  // namespace

@@ -1,31 +1,13 @@
 #include "agent/worker/engines/libtorch/device.h"
 
 #include <ATen/Version.h>
+#include <ATen/ops/empty.h>
 
-#include <algorithm>
-#include <fstream>
-
-#include "common/core/text.h"
+#include "agent/worker/engines/libtorch/cpu/processor.h"
 
 namespace trainbench::worker::libtorch {
-namespace {
 
-bool CpuHasAnyOf(const std::vector<std::string>& features) {
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line);) {
-    if (!line.starts_with("flags") && !line.starts_with("Features")) continue;
-    const std::vector<std::string> present = Split(line, ' ');
-    return std::ranges::find_first_of(present, features) != present.end();
-  }
-  return false;
-}
-
-}  // namespace
-
-bool Device::Computes(const std::string& precision) const {
-  if (precision == "bf16") return CpuHasAnyOf({"avx512_bf16", "amx_bf16", "bf16"});
-  return precision == "fp16" && CpuHasAnyOf({"avx512_fp16", "amx_fp16", "asimdhp"});
-}
+bool Device::Computes(const std::string& precision) const { return ProcessorComputes(precision); }
 
 void Device::Describe(Started& started) const {
   started.environment["cpu_capability"] = at::get_cpu_capability();
@@ -33,9 +15,17 @@ void Device::Describe(Started& started) const {
   started.environment["onednn"] = at::get_mkldnn_version();
 }
 
+Tensor Device::HostBufferLike(const Tensor& like) {
+  return at::empty(like.sizes(), like.scalar_type());
+}
+
+void Device::Send(const Tensor& from, const Tensor& to) {
+  to.copy_(IsCpu() ? from : HostBufferLike(from).copy_(from), /*non_blocking=*/true);
+}
+
 Uploader Device::MakeUploader(Tensors targets) {
   return [targets = std::move(targets)](const Tensors& from) {
-    for (size_t i = 0; i < targets.size(); ++i) targets[i].copy_(from[i]);
+    for (size_t i = 0; i < targets.size(); ++i) targets[i].copy_(from[i], /*non_blocking=*/true);
   };
 }
 

@@ -4,9 +4,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "agent/worker/engine.h"
 #include "agent/worker/engines/libtorch/tensors.h"
-#include "agent/worker/events.h"
 
 namespace trainbench::worker::libtorch {
 
@@ -14,32 +15,55 @@ namespace trainbench::worker::libtorch {
 // those and before later work does. When it returns, the host tensors may be overwritten.
 using Uploader = std::function<void(const Tensors& from)>;
 
-// The CPU, and all that a GPU does differently. Code that uses it is the same for both.
+// When the device passes certain places of a captured step.
+class Timeline {
+ public:
+  virtual ~Timeline() = default;
+  // Adds a place, during the capture.
+  virtual void Mark() = 0;
+  // The seconds from each place to the next in the latest replay, which must be done.
+  virtual std::vector<double> Gaps() const = 0;
+};
+
+// The CPU, and all that a GPU does differently. Code that uses it is the same for both, and asks it
+// and never a tensor which one it is on.
 class Device {
  public:
   virtual ~Device() = default;
 
   virtual at::Device Where() const { return at::kCPU; }
-  bool IsCpu() const { return Where().is_cpu(); }
+  virtual bool IsCpu() const { return true; }
   // Whether the hardware has instructions for "tf32", "bf16" or "fp16".
   virtual bool Computes(const std::string& precision) const;
   virtual void Describe(Started& started) const;
 
   virtual void Wait() {}
+  virtual std::unique_ptr<WaitCounter> CountWaits() { return nullptr; }
+
+  // Whether a step can be captured that exchanges over this backend, or with "" over none.
+  virtual bool Captures(const std::string& /*backend*/) const { return false; }
   // Returns something that queues what `step` queues. A GPU records `step` as a graph without
-  // running it, so it must do the same every time and never wait for the device.
+  // running it, so it must do the same every time and never wait for the device. Graphs that live
+  // together share their memory: what one leaves in it lasts only until another runs.
   virtual std::function<void()> Capture(std::function<void()> step) { return step; }
+  // Only if it captures.
+  virtual std::unique_ptr<Timeline> MakeTimeline() { return nullptr; }
+
+  // Uninitialised host memory from which a copy can join the device's queue.
+  virtual Tensor HostBufferLike(const Tensor& like);
+  // Queues a copy from the host, and does not wait for the device. `from` may then be overwritten.
+  void Send(const Tensor& from, const Tensor& to);
   virtual Uploader MakeUploader(Tensors targets);
 
   // Of the device's own memory, which a CPU does not have.
   virtual std::optional<uint64_t> TotalBytes() const { return std::nullopt; }
   virtual std::optional<uint64_t> PeakBytes() const { return std::nullopt; }
+  // Whether an allocation has failed since ResetPeak(). cuDNN hides that behind other errors.
+  virtual bool RanOutOfMemory() const { return false; }
   virtual void ResetPeak() {}
-  // Hands memory that no tensor uses back to the driver.
-  virtual void ReleaseCache() {}
 };
 
-// Why CUDA does not work here; empty if it does.
+// Why CUDA does not work here; empty if it does. It takes nothing of a GPU.
 std::string CudaProblem();
 // Only if there is no problem. A CPU run must never call it: it touches the driver.
 std::unique_ptr<Device> OpenCuda();

@@ -3,17 +3,20 @@
 #include <ATen/Context.h>
 #include <ATen/ops/zeros.h>
 
+#include <array>
 #include <limits>
 
 #include "agent/worker/engines/libtorch/objective.h"
 #include "agent/worker/engines/libtorch/precision.h"
+#include "agent/worker/operators.h"
+#include "agent/worker/precision.h"
 #include "common/core/text.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
 
 // The Reducer records timings, which a capture forbids, in its first ten steps.
-constexpr int kStepsBeforeCapture = 12;
+constexpr int kExchangesBeforeCapture = 12;
 
 // Adds up losses and hits on the device, so that no step waits to read them.
 class Counter {
@@ -60,6 +63,12 @@ struct Trace {
   std::vector<Tensors> gradients;  // By network.
 };
 
+// The steps with one size of batch: the full ones, or the short ones that end the epochs.
+struct Form {
+  std::function<void()> graph;  // Null while they run operator by operator.
+  Trace trace;
+};
+
 class TorchEngine : public Engine {
  public:
   TorchEngine(const Job& job, Device& device, Ranks* ranks)
@@ -70,6 +79,7 @@ class TorchEngine : public Engine {
         options_{.weights = at::TensorOptions(device.Where())
                                 .dtype(spec_.test.double_precision ? at::kDouble : at::kFloat),
                  .low_type = LowType(spec_),
+                 .on_cpu = device.IsCpu(),
                  .tuned = spec_.tuned,
                  .dropout = spec_.test.dropout},
         objective_(job_, options_, ranks),
@@ -77,13 +87,10 @@ class TorchEngine : public Engine {
         counter_(job_, device.Where()),
         factor_(at::zeros({}, options_.weights)),
         exchanges_(ranks && spec_.Trains()) {
-    const auto& learners = objective_.Learners();
-    const std::string& first = learners[0].Parameters()[0].name;
+    const std::string& first = objective_.Learners()[0].Parameters()[0].name;
     gradients_given_ = records_.Given("gradients/" + first).defined();
-    // Gloo passes through the host, which no graph can replay.
-    captures_ = !device.IsCpu() && spec_.tuned && spec_.graph && !gradients_given_ &&
-                !(spec_.Trains() && spec_.backend == "gloo") &&
-                std::ranges::all_of(learners, &Learner::Capturable);
+    captures_ = spec_.tuned && spec_.graph && !gradients_given_ &&
+                device.Captures(spec_.Trains() ? spec_.backend : "");
     TorchEngine::Reset();
   }
 
@@ -92,26 +99,27 @@ class TorchEngine : public Engine {
     if (!feed_->Name().empty()) started.optimisations.push_back(feed_->Name());
     if (captures_) started.optimisations.emplace_back("one CUDA graph for each step");
     if (exchanges_) started.optimisations.emplace_back("gradient exchange overlaps backward");
-    RealPrecision precision = FindRealPrecision(spec_, job_.model, device_);
-    started.precision = precision.name;
-    return precision.warnings;
+    return DescribePrecision(spec_, device_.Computes(spec_.precision),
+                             Contains<model::Recurrent>(job_.model), started);
   }
 
   void Prepare(Exchange exchange) override {
     exchange_ = exchange;
-    const auto full_step = [this] { Compute(step_, full_trace_); };
-    full_step_ = full_step;
-    if (captures_) {
-      for (int i = 0; i < kStepsBeforeCapture; ++i) Step();
-      step_ = 0;  // A full batch, as in every step that is replayed.
-      full_step_ = device_.Capture(full_step);
-    }
+    forms_ = {};
+    std::vector<int64_t> examples = {0};  // One step of each form.
     const int64_t last = job_.schedule.StepsPerEpoch() - 1;
-    if (!job_.schedule.IsFull(last)) {
-      step_ = last;
-      Step();
+    if (!job_.schedule.IsFull(last)) examples.push_back(last);
+    for (const int64_t example : examples) {  // Each new shape chooses kernels.
+      step_ = example;
+      if (captures_ || example > 0) Step();
     }
-    if (spec_.Trains()) Score(/*only_ends=*/true);  // Each new shape chooses kernels.
+    if (captures_) {
+      for (int i = 0; exchange == Exchange::kOn && i < kExchangesBeforeCapture; ++i) Step();
+      for (const int64_t example : examples) {
+        FormOf(example).graph = Capture(example, [&] { Compute(example); });
+      }
+    }
+    Score(/*only_ends=*/true);
     device_.Wait();
   }
 
@@ -131,29 +139,42 @@ class TorchEngine : public Engine {
     if (gradients_given_) {
       for (Learner& learner : objective_.Learners()) learner.DescendAsGiven(step_);
     } else {
-      feed_->Load(step_);
-      objective_.Load(step_);
-      if (spec_.Trains()) Weigh(step_);
-      const bool full = job_.schedule.IsFull(step_);
-      full ? full_step_() : Compute(step_, short_trace_);
-      if (records_.WantsAny()) SaveStep(step_, full ? full_trace_ : short_trace_);
+      Load(step_);
+      const Form& form = FormOf(step_);
+      form.graph ? form.graph() : Compute(step_);
+      if (records_.WantsAny()) SaveStep(step_, form.trace);
     }
     ++step_;
   }
 
   void StepInPhases(const PhaseMark& mark) override {
     if (gradients_given_) return;
-    for (Learner& learner : objective_.Learners()) learner.mark = mark;
-    feed_->Load(step_);
-    objective_.Load(step_);
-    if (spec_.Trains()) Weigh(step_);
-    const Batch batch = feed_->Take(step_++);
-    mark(StepPhase::kInput);
-    spec_.Trains() ? objective_.Train(batch, factor_, Exchange::kOff) : objective_.Infer(batch);
-    if (!spec_.Trains()) mark(StepPhase::kForward);
-    for (Learner& learner : objective_.Learners()) learner.mark = nullptr;
+    Load(step_);
+    ComputeInPhases(step_++, mark);
   }
 
+  std::function<PhaseSeconds()> CapturePhases() override {
+    if (!captures_) return nullptr;
+    const std::shared_ptr<Timeline> timeline = device_.MakeTimeline();
+    std::vector<StepPhase> phases;
+    const auto graph = Capture(0, [&] {
+      timeline->Mark();
+      ComputeInPhases(0, [&](StepPhase phase) {
+        timeline->Mark();
+        phases.push_back(phase);
+      });
+    });
+    return [this, timeline, phases, graph] {
+      Load(0);
+      graph();
+      device_.Wait();
+      PhaseSeconds seconds;
+      for (size_t i = 0; const double gap : timeline->Gaps()) seconds[phases[i++]] += gap;
+      return seconds;
+    };
+  }
+
+  std::unique_ptr<WaitCounter> CountWaits() override { return device_.CountWaits(); }
   void Wait() override { device_.Wait(); }
   bool StreamsInput() const override { return feed_->Streams(); }
   bool InputReady() override { return feed_->Ready(); }
@@ -177,10 +198,10 @@ class TorchEngine : public Engine {
 
   void SaveRecords() override {
     SaveWeights("final");
-    const Trace& last = job_.schedule.IsFull(step_ - 1) ? full_trace_ : short_trace_;
+    const Trace& last = FormOf(step_ - 1).trace;
     for (size_t i = 0; i < objective_.Learners().size(); ++i) {
       const Learner& learner = objective_.Learners()[i];
-      records_.Save("statistics", Concat(i), learner.Net().Statistics());
+      records_.Save("statistics", Concat(i), learner.Net().PackedStatistics());
       if (last.gradients.empty()) continue;
       for (size_t j = 0; j < learner.Parameters().size(); ++j) {
         records_.Save("gradients", learner.Parameters()[j].name, last.gradients[i][j]);
@@ -189,6 +210,31 @@ class TorchEngine : public Engine {
   }
 
  private:
+  Form& FormOf(int64_t step) { return forms_[job_.schedule.IsFull(step)]; }
+
+  // The host's part of a step.
+  void Load(int64_t step) {
+    feed_->Load(step);
+    objective_.Load(step);
+    if (spec_.Trains()) Weigh(step);
+  }
+
+  std::function<void()> Capture(int64_t step, const std::function<void()>& work) {
+    Load(step);
+    std::function<void()> graph = device_.Capture(work);
+    feed_->Seek(step_);  // The step was loaded, and has not run.
+    return graph;
+  }
+
+  void ComputeInPhases(int64_t step, const PhaseMark& mark) {
+    for (Learner& learner : objective_.Learners()) learner.mark = mark;
+    const Batch batch = feed_->Take(step);
+    mark(StepPhase::kInput);
+    spec_.Trains() ? objective_.Train(batch, factor_, Exchange::kOff) : objective_.Infer(batch);
+    if (!spec_.Trains()) mark(StepPhase::kForward);
+    for (Learner& learner : objective_.Learners()) learner.mark = nullptr;
+  }
+
   // Of the test split, or only of its first and last batch.
   Tally Score(bool only_ends) {
     const Samples& samples = job_.data.test;
@@ -212,15 +258,19 @@ class TorchEngine : public Engine {
   void Weigh(int64_t step) {
     Schedule& schedule = job_.schedule;
     const Samples& samples = job_.data.train;
-    const int64_t own = samples.Targets(schedule.Rows(step, schedule.ShareOf(step)));
-    const double all = samples.Targets(schedule.Rows(step, schedule.BatchOf(step)));
+    const auto targets = [&](Share share) {  // Asking for the rows may draw an epoch's order.
+      return samples.targets_by_sample.empty() ? samples.targets_each * share.count
+                                               : samples.Targets(schedule.Rows(step, share));
+    };
+    const int64_t own = targets(schedule.ShareOf(step));
+    const double all = targets(schedule.BatchOf(step));
     const double factor = own > 0 ? spec_.world / all : 0;
     if (factor != std::exchange(current_factor_, factor)) factor_.fill_(factor);
     counter_.AddTargets(own);
   }
 
   // The device's part of a step.
-  void Compute(int64_t step, Trace& trace) {
+  void Compute(int64_t step) {
     const Batch batch = feed_->Take(step);
     const Outcome outcome =
         spec_.Trains() ? objective_.Train(batch, factor_, exchange_) : objective_.Infer(batch);
@@ -229,7 +279,7 @@ class TorchEngine : public Engine {
       counter_.EndStep();
     }
     if (!records_.WantsAny()) return;
-    trace = {batch, outcome.output};
+    Trace& trace = FormOf(step).trace = {batch, outcome.output};
     for (const Learner& learner : objective_.Learners()) {
       trace.gradients.push_back(GradientsOf(learner.Net().Weights()));
     }
@@ -272,9 +322,7 @@ class TorchEngine : public Engine {
   bool captures_ = false;
   Exchange exchange_ = Exchange::kOff;
   int64_t step_ = 0;
-  Trace full_trace_;
-  Trace short_trace_;
-  std::function<void()> full_step_;
+  std::array<Form, 2> forms_;
 };
 
 }  // namespace

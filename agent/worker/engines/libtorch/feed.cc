@@ -7,6 +7,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <bit>
+
+#include "agent/worker/batch.h"
 #include "agent/worker/input/prefetcher.h"
 #include "common/core/files.h"
 
@@ -124,37 +127,38 @@ class HostFeed : public Feed {
 // moves on to the next batch by itself.
 class ResidentFeed : public Feed {
  public:
-  ResidentFeed(const Job& job, Schedule& schedule, const LayerOptions& options, at::Device device)
+  ResidentFeed(const Job& job, Schedule& schedule, const LayerOptions& options, Device& device)
       : decoder_(job.model, options),
         schedule_(schedule),
-        inputs_(AsTensor(job.data.train.inputs).to(device)),
-        labels_(AsTensor(job.data.train.labels).to(device)),
-        order_(at::empty({inputs_.size(0)}, labels_.options())),
+        device_(device),
+        inputs_(AsTensor(job.data.train.inputs).to(device.Where())),
+        labels_(AsTensor(job.data.train.labels).to(device.Where())),
+        orders_(at::empty({schedule.EpochsPerBlock() * inputs_.size(0)}, labels_.options())),
         cursor_(at::empty({schedule.ShareOf(0).count}, labels_.options())) {}
 
   std::string Name() const override { return "data on the device"; }
 
   void Seek(int64_t step) override {
-    const Tensor order = RowsAsTensor(schedule_.Order(step));
-    // From pinned memory the copy joins the queue, and the host need not wait for the device.
-    order_.copy_(order_.is_cpu() ? order : order.pin_memory(), /*non_blocking=*/true);
-    const int64_t first = schedule_.ShareOf(step).first;
+    const int64_t epoch = schedule_.EpochOf(step), each = schedule_.EpochsPerBlock();
+    if (std::exchange(block_, epoch / each) != epoch / each) {
+      device_.Send(RowsAsTensor(schedule_.Block(step)), orders_);
+    }
+    const int64_t first = epoch % each * inputs_.size(0) + schedule_.ComputedShareOf(step).first;
     at::arange_out(cursor_, first, first + cursor_.numel(), 1);
-    epoch_ = schedule_.EpochOf(step);
     next_ = step;
   }
 
   void Load(int64_t step) override {
-    if (step != next_ || schedule_.EpochOf(step) != epoch_) Seek(step);
+    const bool follows = step == next_ && step % schedule_.StepsPerEpoch() > 0;
+    if (!follows || !schedule_.IsFull(step)) Seek(step);
     ++next_;
   }
 
   Batch Take(int64_t step) override {
-    if (!schedule_.IsFull(step)) {
-      const Share share = schedule_.ComputedShareOf(step);
-      return decoder_.Select(inputs_, labels_, order_.narrow(0, share.first, share.count));
-    }
-    const Tensor rows = order_.index_select(0, cursor_);
+    const Tensor places = schedule_.IsFull(step)
+                              ? cursor_
+                              : cursor_.narrow(0, 0, schedule_.ComputedShareOf(step).count);
+    const Tensor rows = orders_.index_select(0, places);
     cursor_.add_(schedule_.GlobalBatch());
     return decoder_.Select(inputs_, labels_, rows);
   }
@@ -162,11 +166,12 @@ class ResidentFeed : public Feed {
  private:
   Decoder decoder_;
   Schedule& schedule_;
+  Device& device_;
   Tensor inputs_;
   Tensor labels_;
-  Tensor order_;
+  Tensor orders_;  // Of one block of epochs.
   Tensor cursor_;
-  int64_t epoch_ = -1;
+  int64_t block_ = -1;
   int64_t next_ = -1;
 };
 
@@ -178,10 +183,7 @@ class StreamedFeed : public Feed {
     for (const Array* array : {&samples_.inputs, &samples_.labels}) {
       const Tensor like = AsTensor(*array).narrow(0, 0, schedule.ShareOf(0).count);
       buffer_.push_back(at::empty(like.sizes(), like.options().device(device.Where())));
-      for (Tensors& slot : slots_) {
-        slot.push_back(
-            at::empty(like.sizes(), like.options().pinned_memory(!device.IsCpu())).zero_());
-      }
+      for (Tensors& slot : slots_) slot.push_back(device.HostBufferLike(like).zero_());
     }
     upload_ = device.MakeUploader(buffer_);
   }
@@ -227,6 +229,12 @@ class StreamedFeed : public Feed {
   std::optional<Prefetcher> prefetcher_;
 };
 
+// PyTorch rounds each block of pinned memory up to a power of two.
+uint64_t SlotBytes(const Samples& samples, uint64_t batch) {
+  return kStreamSlots * (std::bit_ceil(batch * samples.inputs.RowBytes()) +
+                         std::bit_ceil(batch * samples.labels.RowBytes()));
+}
+
 bool Exceeds(const Samples& samples, uint64_t memory_bytes) {
   return memory_bytes > 0 && samples.Bytes() > kResidentShare * memory_bytes;
 }
@@ -248,9 +256,12 @@ std::unique_ptr<Feed> MakeTrainingFeed(const Job& job, Schedule& schedule,
   if (!options.tuned) return MakeHostFeed(job, samples, schedule, options);
   const bool beyond_device = device.IsCpu() ? beyond_host : Exceeds(samples, *device.TotalBytes());
   if (beyond_device || job.spec.test.stream) {
+    const uint64_t pinned = device.IsCpu() ? 0 : SlotBytes(samples, schedule.ShareOf(0).count);
+    RequireHostMemory(job.spec, job.model, schedule.GlobalBatch(), pinned);
     return std::make_unique<StreamedFeed>(job, schedule, options, device);
   }
-  return std::make_unique<ResidentFeed>(job, schedule, options, device.Where());
+  if (!device.IsCpu()) schedule.DrawAhead();
+  return std::make_unique<ResidentFeed>(job, schedule, options, device);
 }
 
 }  // namespace trainbench::worker::libtorch

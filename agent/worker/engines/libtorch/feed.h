@@ -22,7 +22,7 @@ class Feed {
 
   // The host's part of a step. Steps need not come in order.
   virtual void Load(int64_t step) = 0;
-  // The device's part. For a full batch it queues the same work in every step, so a graph can
+  // The device's part. It queues the same work for all batches of one size, so a graph can
   // replay it.
   virtual Batch Take(int64_t step) = 0;
   // Gets ready for a Load() of that step, outside the timed part.

@@ -29,8 +29,7 @@ class Chain {
   }
   bool ReluAt(int at) const { return at < length_ && Applies((*this)[at], Function::kRelu); }
   bool OnCpuInFloat() const {
-    return options_.weights.device().is_cpu() && options_.weights.dtype() == at::kFloat &&
-           !options_.low_type;
+    return options_.on_cpu && options_.weights.dtype() == at::kFloat && !options_.low_type;
   }
   const model::Shape& InputShape() const { return network_.operators[(*this)[0].inputs[0]].shape; }
   bool Drops() const { return options_.dropout; }

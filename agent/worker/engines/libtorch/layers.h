@@ -13,6 +13,7 @@ using Layer = std::function<Tensor(const Tensors& inputs, bool training)>;
 struct LayerOptions {
   at::TensorOptions weights;               // Their type and device.
   std::optional<at::ScalarType> low_type;  // Of autocast.
+  bool on_cpu = true;                      // See Device::IsCpu.
   bool tuned = false;
   bool dropout = true;
 };

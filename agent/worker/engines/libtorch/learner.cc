@@ -36,7 +36,7 @@ Learner::Learner(const Job& job, size_t index, const LayerOptions& options, Rank
       ranks_(ranks) {
   if (!job.spec.Trains()) return;
   const Tensors& weights = network_.Weights();
-  optimiser_ = options.tuned ? MakeFusedOptimiser(job.model.optimizer, weights)
+  optimiser_ = options.tuned ? MakeFusedOptimiser(job.model.optimizer, weights, options.on_cpu)
                              : MakeStockOptimiser(job.model.optimizer, weights);
   for (size_t i = 0; i < weights.size(); ++i) {
     masks_.push_back(Parameters()[i].sparsity > 0 ? at::empty_like(weights[i]) : Tensor());
@@ -51,8 +51,6 @@ Learner::Learner(const Job& job, size_t index, const LayerOptions& options, Rank
     good_steps_ = at::empty_like(scale_, at::kInt);
   }
 }
-
-bool Learner::Capturable() const { return !optimiser_ || optimiser_->Capturable(scale_.defined()); }
 
 // Drawing the weights again costs less than the memory of a copy.
 void Learner::Reset() {

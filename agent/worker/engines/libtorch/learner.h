@@ -20,7 +20,6 @@ class Learner {
   // A GAN's discriminator yields logits, from which its loss is computed more exactly.
   const Network& Net() const { return network_; }
   const std::vector<model::Parameter>& Parameters() const { return description_.parameters; }
-  bool Capturable() const;
 
   // Back to the initial weights, in place.
   void Reset();

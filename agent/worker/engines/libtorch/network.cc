@@ -1,5 +1,6 @@
 #include "agent/worker/engines/libtorch/network.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include <ranges>
@@ -9,6 +10,12 @@
 #include "agent/worker/operators.h"
 
 namespace trainbench::worker::libtorch {
+namespace {
+
+// A GPU's kernels may load whole vectors, so each batch norm's statistics start at a multiple.
+int64_t Aligned(int64_t channels) { return (channels + 15) / 16 * 16; }
+
+}  // namespace
 
 Network::Network(const model::Network& description, const LayerOptions& options)
     : input_value_(description.operators.size()) {
@@ -46,7 +53,7 @@ std::vector<Tensors> Network::CreateState(const model::Network& description,
   }
   int64_t channels = 0;
   for (const model::Operator& op : description.operators) {
-    if (As<model::BatchNorm>(op)) channels += op.shape[0];
+    if (As<model::BatchNorm>(op)) channels += Aligned(op.shape[0]);
   }
   statistics_ = at::empty({2, channels}, options.weights);
 
@@ -56,13 +63,18 @@ std::vector<Tensors> Network::CreateState(const model::Network& description,
     Tensors& own = state.emplace_back();
     for (const int index : op.parameters) own.push_back(weights_[index]);
     if (!As<model::BatchNorm>(op)) continue;
+    statistics_by_layer_.push_back(statistics_.narrow(1, first, op.shape[0]));
     // Each gets a version counter of its own, so that autograd sees no other's update as its.
-    for (const Tensor& row : statistics_.narrow(1, first, op.shape[0]).unbind()) {
+    for (const Tensor& row : statistics_by_layer_.back().unbind()) {
       own.push_back(row.variable_data());
     }
-    first += op.shape[0];
+    first += Aligned(op.shape[0]);
   }
   return state;
+}
+
+Tensor Network::PackedStatistics() const {
+  return statistics_by_layer_.empty() ? statistics_ : at::cat(statistics_by_layer_, 1);
 }
 
 void Network::ResetStatistics() {

@@ -19,8 +19,10 @@ class Network {
 
   // In the order of the description's parameters.
   const Tensors& Weights() const { return weights_; }
-  // The running means of all batch norms and then their variances, as [2, channels].
+  // The running means of all batch norms and then their variances, as two rows with gaps.
   const Tensor& Statistics() const { return statistics_; }
+  // A copy without the gaps, as [2, channels].
+  Tensor PackedStatistics() const;
   void ResetStatistics();
   const std::set<std::string>& Optimisations() const { return optimisations_; }
 
@@ -38,6 +40,7 @@ class Network {
   int input_value_;
   Tensors weights_;
   Tensor statistics_;
+  Tensors statistics_by_layer_;
   std::vector<Stage> stages_;
   std::set<std::string> optimisations_;
 };

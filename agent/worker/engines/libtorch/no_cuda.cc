@@ -4,7 +4,7 @@
 namespace trainbench::worker::libtorch {
 
 std::string CudaProblem() {
-  return "this worker was built without CUDA; build it with `./tasks --cuda build`";
+  return "this worker was built without CUDA; build it against a PyTorch or LibTorch that has it";
 }
 
 std::unique_ptr<Device> OpenCuda() { throw Failure("unsupported", CudaProblem(), ""); }

@@ -70,7 +70,7 @@ Tensor Objective::Noise(int64_t count, int draw) const {
 Tensor Objective::Forward(size_t network, const Tensor& input, const Tensor& source,
                           bool training) const {
   const Autocast autocast(input.device().type(), options_.low_type,
-                          /*cache=*/!options_.tuned || input.is_cpu());
+                          /*cache=*/!options_.tuned || options_.on_cpu);
   // Losses are computed in the weights' precision, as autocast would have it.
   return learners_[network].Net().Forward(input, source, training).to(options_.weights.dtype());
 }

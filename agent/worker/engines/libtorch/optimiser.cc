@@ -17,8 +17,8 @@ using model::Algorithm;
 
 class FusedOptimiser : public Optimiser {
  public:
-  FusedOptimiser(const model::Optimizer& settings, Tensors weights)
-      : settings_(settings), weights_(std::move(weights)) {
+  FusedOptimiser(const model::Optimizer& settings, Tensors weights, bool on_cpu)
+      : settings_(settings), weights_(std::move(weights)), on_cpu_(on_cpu) {
     const bool adam = settings.algorithm == Algorithm::kAdam;
     steps_ = weights_[0].detach().new_zeros({}, at::kFloat);
     for (const Tensor& weight : weights_) {
@@ -34,6 +34,7 @@ class FusedOptimiser : public Optimiser {
     const auto skip = overflow.defined() ? std::optional(overflow) : std::nullopt;
     if (settings_.algorithm == Algorithm::kSgd) return Sgd(gradients, skip);
     if (settings_.algorithm == Algorithm::kAdam) return Adam(gradients, skip);
+    if (skip && !on_cpu_) return RmsPropUnless(gradients, *skip);
     if (!skip || !skip->is_nonzero()) RmsProp(gradients);
   }
 
@@ -43,13 +44,9 @@ class FusedOptimiser : public Optimiser {
     for (const Tensor& square : squares_) square.zero_();
   }
 
-  bool Capturable(bool with_overflow) const override {
-    return !with_overflow || settings_.algorithm != Algorithm::kRmsProp;
-  }
-
  private:
   void Sgd(const Tensors& gradients, const std::optional<Tensor>& skip) {
-    if (weights_[0].is_cpu() && means_.empty() && !skip) {  // Quicker there than the fused kernel.
+    if (on_cpu_ && means_.empty() && !skip) {  // Quicker there than the fused kernel.
       return at::_foreach_add_(weights_, gradients, -settings_.learning_rate);
     }
     // With zeroed momentum the first step needs no case of its own.
@@ -70,9 +67,7 @@ class FusedOptimiser : public Optimiser {
 
   void RmsProp(const Tensors& gradients) {
     at::_foreach_mul_(squares_, settings_.decay);
-    at::_foreach_addcmul_(squares_, gradients, gradients, 1 - settings_.decay);
-    const Tensors roots = at::_foreach_sqrt(squares_);
-    at::_foreach_add_(roots, settings_.epsilon);
+    const Tensors roots = AddSquares(gradients);
     if (means_.empty()) {
       return at::_foreach_addcdiv_(weights_, gradients, roots, -settings_.learning_rate);
     }
@@ -81,8 +76,36 @@ class FusedOptimiser : public Optimiser {
     at::_foreach_add_(weights_, means_, -settings_.learning_rate);
   }
 
+  // With gradients of zero and decays of one, a step changes no state. So the device can skip it
+  // without the host learning of the overflow.
+  void RmsPropUnless(const Tensors& gradients, const Tensor& overflow) {
+    const Tensor skipped = overflow.ne(0);
+    const auto unless_skipped = [&](double usually, double otherwise) {
+      return overflow.new_full({}, usually).masked_fill_(skipped, otherwise);
+    };
+    for (const Tensor& gradient : gradients) gradient.masked_fill_(skipped, 0);
+    at::_foreach_mul_(squares_, unless_skipped(settings_.decay, 1));
+    const Tensors roots = AddSquares(gradients);
+    if (means_.empty()) {
+      return at::_foreach_addcdiv_(weights_, gradients, roots, -settings_.learning_rate);
+    }
+    at::_foreach_mul_(means_, unless_skipped(settings_.momentum, 1));
+    at::_foreach_addcdiv_(means_, gradients, roots);
+    at::_foreach_add_(weights_, at::_foreach_mul(means_, unless_skipped(1, 0)),
+                      -settings_.learning_rate);
+  }
+
+  // Returns RMSProp's divisors.
+  Tensors AddSquares(const Tensors& gradients) {
+    at::_foreach_addcmul_(squares_, gradients, gradients, 1 - settings_.decay);
+    Tensors roots = at::_foreach_sqrt(squares_);
+    at::_foreach_add_(roots, settings_.epsilon);
+    return roots;
+  }
+
   model::Optimizer settings_;
   Tensors weights_;
+  bool on_cpu_;
   Tensors means_;
   Tensors squares_;
   Tensor steps_;
@@ -97,8 +120,9 @@ Tensors GradientsOf(const Tensors& weights) {
   return gradients;
 }
 
-std::unique_ptr<Optimiser> MakeFusedOptimiser(const model::Optimizer& settings, Tensors weights) {
-  return std::make_unique<FusedOptimiser>(settings, std::move(weights));
+std::unique_ptr<Optimiser> MakeFusedOptimiser(const model::Optimizer& settings, Tensors weights,
+                                              bool on_cpu) {
+  return std::make_unique<FusedOptimiser>(settings, std::move(weights), on_cpu);
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -15,15 +15,14 @@ class Optimiser {
   virtual void Step(const Tensor& overflow) = 0;
   // Forgets every step. A captured Step() stays valid.
   virtual void Reset() = 0;
-  // Whether Step() can be captured in a graph, with or without `overflow`.
-  virtual bool Capturable(bool with_overflow) const = 0;
 };
 
 // torch::optim's.
 std::unique_ptr<Optimiser> MakeStockOptimiser(const model::Optimizer& settings,
                                               const Tensors& weights);
-// The same mathematics in few kernels, with all state on the device.
-std::unique_ptr<Optimiser> MakeFusedOptimiser(const model::Optimizer& settings, Tensors weights);
+// The same mathematics in few kernels, with all state on the device. On a GPU it never waits.
+std::unique_ptr<Optimiser> MakeFusedOptimiser(const model::Optimizer& settings, Tensors weights,
+                                              bool on_cpu);
 
 Tensors GradientsOf(const Tensors& weights);
 

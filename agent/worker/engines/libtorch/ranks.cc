@@ -1,7 +1,5 @@
 #include "agent/worker/engines/libtorch/ranks.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <climits>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -33,6 +31,20 @@ std::unique_ptr<c10d::Reducer> NewReducer(const Arguments&... arguments) {
   }
 }
 
+// NCCL then works on the caller's stream, as in nccl-tests. Handing over to a stream of its own
+// and back would add to every latency.
+template <typename Options>
+Options InLine() {
+  Options options;
+  options.asyncOp = false;
+  return options;
+}
+
+// There is nothing to wait for after an operation on the caller's stream.
+void Finish(const intrusive_ptr<c10d::Work>& work) {
+  if (work) work->wait();
+}
+
 class ReducerAverager : public Averager {
  public:
   ReducerAverager(const Tensors& weights, const intrusive_ptr<c10d::ProcessGroup>& group) {
@@ -60,10 +72,8 @@ class ReducerAverager : public Averager {
 
 class C10dRanks : public Ranks {
  public:
-  C10dRanks(const Spec& spec, at::Device device)
-      : spec_(spec),
-        device_(device),
-        timeout_(static_cast<int64_t>(spec.rendezvous->timeout_s * 1000)) {
+  explicit C10dRanks(const Spec& spec)
+      : spec_(spec), timeout_(static_cast<int64_t>(spec.rendezvous->timeout_s * 1000)) {
     const Rendezvous& place = *spec.rendezvous;
     store_ = make_intrusive<c10d::TCPStore>(
         place.store_host, c10d::TCPStoreOptions{.port = place.store_port,
@@ -103,7 +113,8 @@ class C10dRanks : public Ranks {
     return by_rank;
   }
 
-  void Connect() override {
+  void Connect(at::Device device) override {
+    device_ = device;
     const bool nccl = spec_.backend == "nccl";
     const auto type = nccl ? c10d::ProcessGroup::NCCL : c10d::ProcessGroup::GLOO;
     group_ = make_intrusive<c10d::ProcessGroup>(store_, spec_.rank, spec_.world);
@@ -117,19 +128,16 @@ class C10dRanks : public Ranks {
           Concat("an all-reduce reached ", count.item<double>(), " of ", spec_.world, " ranks"),
           "check the NCCL and Gloo settings in the agents' environment");
     }
+    if (!nccl) return;
+    // NCCL takes the memory for each algorithm at its first use, and by then PyTorch may hold all.
+    const Tensor bucket = at::zeros({kBucketBytes / 4}, at::TensorOptions(device_));
+    AllReduce(bucket);
+    BroadcastFromFirst(bucket);
   }
 
   void Leave() override { group_->shutdown(); }
 
-  void Describe(Started& started) const override {
-    for (char** entry = environ; *entry != nullptr; ++entry) {
-      const std::string_view setting = *entry;
-      const size_t equals = setting.find('=');
-      if (setting.starts_with("NCCL_") || setting.starts_with("TORCH_NCCL_") ||
-          setting.starts_with("GLOO_")) {
-        started.environment.emplace(setting.substr(0, equals), setting.substr(equals + 1));
-      }
-    }
+  void Describe([[maybe_unused]] Started& started) const override {
 #ifdef TRAINBENCH_CUDA
     if (spec_.backend == "nccl") started.environment["nccl"] = c10d::getNcclVersion();
 #endif
@@ -141,18 +149,20 @@ class C10dRanks : public Ranks {
 
   void BroadcastFromFirst(const Tensor& values) override {
     Tensors list = {values};
-    group_->broadcast(list)->wait();
+    Finish(group_->broadcast(list, InLine<c10d::BroadcastOptions>()));
   }
 
   void AllReduce(const Tensor& values) override {
     Tensors list = {values};
-    group_->allreduce(list)->wait();
+    Finish(group_->allreduce(list, InLine<c10d::AllreduceOptions>()));
   }
 
-  void AllGather(Tensor whole, Tensor own) override { group_->_allgather_base(whole, own)->wait(); }
+  void AllGather(Tensor whole, Tensor own) override {
+    Finish(group_->_allgather_base(whole, own, InLine<c10d::AllgatherOptions>()));
+  }
 
   void ReduceScatter(Tensor own, Tensor whole) override {
-    group_->_reduce_scatter_base(own, whole)->wait();
+    Finish(group_->_reduce_scatter_base(own, whole, InLine<c10d::ReduceScatterOptions>()));
   }
 
  private:
@@ -179,7 +189,7 @@ class C10dRanks : public Ranks {
   }
 
   const Spec& spec_;
-  at::Device device_;
+  at::Device device_ = at::kCPU;
   std::chrono::milliseconds timeout_;
   intrusive_ptr<c10d::Store> store_;
   intrusive_ptr<c10d::ProcessGroup> group_;
@@ -196,8 +206,6 @@ std::vector<std::string> Backends() {
 #endif
 }
 
-std::unique_ptr<Ranks> JoinRanks(const Spec& spec, at::Device device) {
-  return std::make_unique<C10dRanks>(spec, device);
-}
+std::unique_ptr<Ranks> JoinRanks(const Spec& spec) { return std::make_unique<C10dRanks>(spec); }
 
 }  // namespace trainbench::worker::libtorch

@@ -23,9 +23,9 @@ class Averager {
 class Ranks : public Group {
  public:
   // See Framework::Connect and Framework::Leave.
-  virtual void Connect() = 0;
+  virtual void Connect(at::Device device) = 0;
   virtual void Leave() = 0;
-  // Adds the backend's version and settings.
+  // Adds the backend's version.
   virtual void Describe(Started& started) const = 0;
 
   virtual std::unique_ptr<Averager> Average(const Tensors& weights) = 0;
@@ -38,6 +38,6 @@ class Ranks : public Group {
 std::vector<std::string> Backends();
 
 // Connects to the store of the spec's rendezvous; rank 0 serves it.
-std::unique_ptr<Ranks> JoinRanks(const Spec& spec, at::Device device);
+std::unique_ptr<Ranks> JoinRanks(const Spec& spec);
 
 }  // namespace trainbench::worker::libtorch

@@ -12,9 +12,9 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "agent/worker/engines/libtorch/optimiser.h"
-#include "agent/worker/engines/libtorch/precision.h"
 #include "agent/worker/engines/libtorch/records.h"
 #include "agent/worker/input/sparse.h"
+#include "agent/worker/precision.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -26,15 +26,26 @@ struct SparseBatch {
   Tensor label_owners, labels, shares;      // A label's share is 1/n.
 };
 
+// Puts the lists on the device as one tensor, and returns its parts.
 template <typename Value>
-Tensor Upload(std::vector<Value>& values, at::Device device) {
+Tensors Upload(std::initializer_list<std::vector<Value>*> lists, Device& device, bool tuned) {
+  std::vector<Value> values;
+  std::vector<int64_t> sizes;
+  for (const std::vector<Value>* list : lists) {
+    values.insert(values.end(), list->begin(), list->end());
+    sizes.push_back(list->size());
+  }
   const auto type = c10::CppTypeToScalarType<Value>::value;
-  if (values.empty()) return at::empty({0}, at::TensorOptions(device).dtype(type));
-  return at::from_blob(values.data(), {std::ssize(values)}, type)
-      .to(device, type, /*non_blocking=*/false, /*copy=*/true);
+  const Tensor all = at::empty({std::ssize(values)}, at::TensorOptions(device.Where()).dtype(type));
+  if (!values.empty()) {
+    const Tensor host = at::from_blob(values.data(), all.sizes(), type);
+    tuned ? device.Send(host, all) : static_cast<void>(all.copy_(host));
+  }
+  return all.split_with_sizes(sizes);
 }
 
-SparseBatch Gather(const Samples& samples, std::span<const int64_t> rows, at::Device device) {
+SparseBatch Gather(const Samples& samples, std::span<const int64_t> rows, Device& device,
+                   bool tuned) {
   std::vector<int64_t> starts, features, feature_owners, label_owners, labels;
   std::vector<float> values, shares;
   for (int64_t place = 0; const int64_t row : rows) {
@@ -47,9 +58,10 @@ SparseBatch Gather(const Samples& samples, std::span<const int64_t> rows, at::De
     label_owners.resize(labels.size(), place++);
     shares.resize(labels.size(), 1.0F / sample.labels.size());
   }
-  return {Upload(starts, device),         Upload(features, device),     Upload(values, device),
-          Upload(feature_owners, device), Upload(label_owners, device), Upload(labels, device),
-          Upload(shares, device)};
+  const Tensors whole =
+      Upload({&starts, &features, &feature_owners, &label_owners, &labels}, device, tuned);
+  const Tensors real = Upload({&values, &shares}, device, tuned);
+  return {whole[0], whole[1], real[0], whole[2], whole[3], whole[4], real[1]};
 }
 
 // Of each sample's own labels, in the order of SparseBatch::labels.
@@ -75,10 +87,11 @@ class SparseEngine : public Engine {
               .set_requires_grad(true));
     }
     if (spec_.Trains()) {
-      optimiser_ = spec_.tuned ? MakeFusedOptimiser(job.model.optimizer, weights_)
+      optimiser_ = spec_.tuned ? MakeFusedOptimiser(job.model.optimizer, weights_, device.IsCpu())
                                : MakeStockOptimiser(job.model.optimizer, weights_);
     }
     if (spec_.tuned) {
+      if (!device.IsCpu()) job_.schedule.DrawAhead();
       logits_ = at::empty({job.schedule.GlobalBatch(), job.model.data.classes}, floats);
       for (const Tensor& weight : weights_) {
         if (spec_.Trains()) weight.mutable_grad() = at::zeros_like(weight);
@@ -92,9 +105,8 @@ class SparseEngine : public Engine {
       started.optimisations.emplace_back("softmax and its gradient in place");
       started.optimisations.emplace_back("fused optimiser");
     }
-    RealPrecision precision = FindRealPrecision(spec_, job_.model, device_);
-    started.precision = precision.name;
-    return precision.warnings;
+    return DescribePrecision(spec_, device_.Computes(spec_.precision), /*recurrent=*/false,
+                             started);
   }
 
   void Prepare(Exchange /*exchange*/) override {}
@@ -112,8 +124,9 @@ class SparseEngine : public Engine {
   }
 
   void StepInPhases(const PhaseMark& mark) override {
-    const SparseBatch batch = Gather(
-        job_.data.train, job_.schedule.Rows(step_, job_.schedule.ShareOf(step_)), device_.Where());
+    const SparseBatch batch =
+        Gather(job_.data.train, job_.schedule.Rows(step_, job_.schedule.ShareOf(step_)), device_,
+               spec_.tuned);
     ++step_;
     mark(StepPhase::kInput);
     if (!spec_.Trains()) {
@@ -127,6 +140,7 @@ class SparseEngine : public Engine {
     mark(StepPhase::kUpdate);
   }
 
+  std::unique_ptr<WaitCounter> CountWaits() override { return device_.CountWaits(); }
   void Wait() override { device_.Wait(); }
   bool StreamsInput() const override { return false; }
   bool InputReady() override { return true; }
@@ -145,7 +159,7 @@ class SparseEngine : public Engine {
     Schedule schedule = TestSchedule(job_);
     for (int64_t step = 0; step < (job_.trial ? 1 : schedule.StepsPerEpoch()); ++step) {
       const SparseBatch batch =
-          Gather(samples, schedule.Rows(step, schedule.ShareOf(step)), device_.Where());
+          Gather(samples, schedule.Rows(step, schedule.ShareOf(step)), device_, spec_.tuned);
       Score(Logits(Hidden(batch)), batch);
       NoteProgress();
     }

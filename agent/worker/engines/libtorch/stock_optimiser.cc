@@ -33,7 +33,6 @@ class StockOptimiser : public Optimiser {
     if (!overflow.defined() || !overflow.is_nonzero()) stock_->step();
   }
   void Reset() override { stock_->state().clear(); }
-  bool Capturable(bool /*with_overflow*/) const override { return false; }
 
  private:
   std::unique_ptr<optim::Optimizer> stock_;

@@ -50,6 +50,8 @@ class NativeEngine : public SoloEngine {
         backend_(spec_.OnCuda() ? MakeCudaBackend(spec_.precision == "tf32")
                                 : MakeHostBackend(pool_)),
         tallies_(pool_.Size()) {
+    if (job.trial)
+      backend_->Allocate(SpareBytes(job, backend_->OwnGpu()->memory_bytes) / sizeof(float));
     const Setup setup{job.model, description_, job.schedule.GlobalBatch(),
                       spec_.Trains() ? &optimiser_ : nullptr, pool_};
     network_ = vectorised_ ? MakeTunedNetwork(setup, kernels_) : MakePlainNetwork(setup, *backend_);
@@ -63,7 +65,8 @@ class NativeEngine : public SoloEngine {
 
   std::vector<std::string> Describe(Started& started) const override {
     const bool tf32 = spec_.precision == "tf32";
-    started.precision = tf32 && !spec_.OnCuda() ? "fp32" : spec_.precision;
+    const std::optional<Gpu> gpu = backend_->OwnGpu();
+    if (gpu) gpu->Describe(started);
     started.environment["threads"] = std::to_string(pool_.Size());
     if (spec_.OnCuda()) started.environment["cublas_tf32"] = tf32 ? "allowed" : "forbidden";
     if (vectorised_) {
@@ -73,9 +76,8 @@ class NativeEngine : public SoloEngine {
       names.insert(names.end(), network_->optimisations.begin(), network_->optimisations.end());
       if (spec_.Trains()) names.emplace_back("optimiser fused with backward");
     }
-    if (tf32 && !spec_.OnCuda())
-      return {"this CPU has no TF32, so it computes in fp32; use --precision fp32"};
-    return {};
+    return DescribePrecision(spec_, gpu && gpu->Computes(spec_.precision), /*recurrent=*/false,
+                             started);
   }
 
   void Reset() override {

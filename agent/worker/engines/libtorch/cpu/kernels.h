@@ -95,5 +95,7 @@ struct CpuKernels {
 // On x86-64 the first need AVX2 and FMA, and the second AVX-512.
 extern const CpuKernels kKernels256;
 extern const CpuKernels kKernels512;
+// The second again, with each vector in two AVX2 registers, so that any machine can test its tiles.
+extern const CpuKernels kKernels512OnAvx2;
 
 }  // namespace trainbench::worker::libtorch

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "agent/worker/engines/native/elements.h"
+#include "agent/worker/precision.h"
 
 namespace trainbench::worker::native {
 
@@ -46,6 +47,8 @@ class Backend {
   virtual void Multiply(const Gemm& gemm) = 0;
   virtual void Wait() {}
 
+  // Nothing on the host.
+  virtual std::optional<Gpu> OwnGpu() const { return std::nullopt; }
   virtual std::optional<uint64_t> DeviceBytes() const { return std::nullopt; }
 };
 

@@ -95,6 +95,13 @@ class CudaBackend : public Backend {
   }
 
   void Wait() override { Check(cudaDeviceSynchronize()); }
+
+  std::optional<Gpu> OwnGpu() const override {
+    cudaDeviceProp it{};
+    Check(cudaGetDeviceProperties(&it, 0));
+    return Gpu{it.name, it.major, it.minor, it.multiProcessorCount, it.totalGlobalMem};
+  }
+
   std::optional<uint64_t> DeviceBytes() const override { return bytes_; }
 
  private:
