@@ -9,6 +9,9 @@ dependencies:
   # Later releases cannot use a P100 or V100.
   - libcudnn=9.10
   - nccl=2
+  # They set the speed on a CPU, so installations of different days must agree on them.
+  - mkl=2025.3.1
+  - llvm-openmp=23.1.3
   - libabseil=20260107
   - libarchive=3.8
   - libcurl=8

@@ -5,6 +5,9 @@ channels:
 dependencies:
   # Libraries that the programs load.
   - libtorch=2.10.0=cpu_mkl*
+  # They set the speed on a CPU, so installations of different days must agree on them.
+  - mkl=2025.3.1
+  - llvm-openmp=23.1.3
   - libabseil=20260107
   - libarchive=3.8
   - libcurl=8

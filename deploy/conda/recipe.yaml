@@ -99,6 +99,8 @@ outputs:
             - nccl 2.*
       run:
         - libtorch ==2.10.0 ${{ build_string }}_mkl*
+        - mkl 2025.3.1.*
+        - llvm-openmp 23.1.3.*
         - if: flavour == "cuda"
           then:
             - libcudnn 9.10.*
