@@ -1,8 +1,11 @@
 #include "agent/daemon/agent.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 
+#include "common/core/digest.h"
 #include "common/core/error.h"
 #include "common/core/text.h"
 #include "common/rpc/program.h"
@@ -98,8 +101,17 @@ void Agent::OnLinkEnded(const std::string& why, Link::Ending ending) {
   retry_ = site_.loop.After(retry_s_ * jitter, [this] { Connect(); });
 }
 
+void Agent::AllowForSuspension() {
+  constexpr double kShortestSeconds = 5;
+  const double now = MonotonicSeconds(), gap = now - std::exchange(ticked_at_, now);
+  if (gap < kShortestSeconds || !site_.hello.allocation().has_remaining_s()) return;
+  started_at_ += gap;
+  if (link_) link_->Cancel();  // The next hello tells the coordinator.
+}
+
 void Agent::Tick() {
   const Settings& settings = site_.settings;
+  AllowForSuspension();
   unsent_s_ += kTickSeconds;
   const double heartbeat_s = orders_.heartbeat_s();
   if (unsent_s_ >= (outbox_.HasUnsent() ? std::min(kBatchSeconds, heartbeat_s) : heartbeat_s)) {
@@ -121,7 +133,9 @@ void Agent::Tick() {
                     "; start one, or raise --give-up");
     Leave("the agent lost its coordinator", true);
   }
-  if (run_ || orders_.wanted() || !outbox_.Empty()) idle_s_ = 0;
+  // The command that started us may have more campaigns to come.
+  const bool commanded = getppid() == settings.command_pid;
+  if (run_ || orders_.wanted() || !outbox_.Empty() || commanded) idle_s_ = 0;
   if (joined_) idle_s_ += kTickSeconds;
   if (joined_ && settings.idle_exit_s > 0 && idle_s_ > settings.idle_exit_s) {
     Leave("the agent is idle", false);
@@ -163,6 +177,7 @@ void Agent::OnOrders(const v1::SessionResponse& orders) {
   if (!std::exchange(joined_, true)) {
     joined_at_ = MonotonicSeconds();
     proven_ = connection_;
+    peer_ = link_->Peer();
     Log("joined the coordinator at " + connection_.address + " as " + site_.hello.name());
     Flush(false);
   }
@@ -188,7 +203,9 @@ void Agent::Reconcile() {
     return Report(run_id, std::move(event));
   }
   Log("starting " + run_id + ", " + assignment.spec().workload());
-  run_ = std::make_unique<Supervisor>(site_, assignment, connection_.address,
+  // All agents of the run can work it out, also across a change of coordinator, and nobody else.
+  const std::string secret = Sha256().Add(run_id).Add("\n").Add(proven_.token).Hex();
+  run_ = std::make_unique<Supervisor>(site_, assignment, Meeting{peer_, secret},
                                       [this, run_id, as = incarnation_](v1::RunEvent event) {
                                         if (as == incarnation_)
                                           return Report(run_id, std::move(event));

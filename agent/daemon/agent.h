@@ -22,6 +22,7 @@ class Agent {
 
  private:
   void Tick();
+  void AllowForSuspension();
   void Connect();
   void Flush(bool even_if_empty);
   void OnOrders(const v1::SessionResponse& orders);
@@ -36,7 +37,9 @@ class Agent {
   void ContinueLeaving();
 
   const Site& site_;
-  const double started_at_ = MonotonicSeconds();
+  // Later by every suspension, which Slurm does not count against a job's time limit.
+  double started_at_ = MonotonicSeconds();
+  double ticked_at_ = started_at_;
   std::string incarnation_;
   Outbox outbox_;
 
@@ -46,6 +49,7 @@ class Agent {
   bool joined_ = false;
   double joined_at_ = 0;
   Connection proven_;  // The last one through which it joined.
+  std::string peer_;
   std::string last_problem_;
   v1::SessionResponse orders_;
 

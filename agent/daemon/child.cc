@@ -61,6 +61,12 @@ bool Child::Stopped() const {
   return info.si_pid != 0;
 }
 
+bool Child::WasContinued() const {
+  siginfo_t info{};
+  waitid(P_PID, pid_, &info, WCONTINUED | WNOHANG);
+  return info.si_pid != 0;
+}
+
 void Child::WriteInput() {
   const ssize_t count = write(input_pipe_.Get(), input_.data(), input_.size());
   if (count < 0 && errno != EAGAIN) return;  // It has gone, which its exit will tell.
@@ -102,6 +108,7 @@ void Child::OnLog(std::string_view line, bool cut) {
 }
 
 void Child::CheckExit() {
+  if (callbacks_.changed) callbacks_.changed();
   const auto exit = PeekExit(pid_);
   if (!exit) return;
   exit_watch_.reset();

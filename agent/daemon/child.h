@@ -27,6 +27,8 @@ class Child {
     std::function<void(const Exit&)> exit;
     // If set, it sees each line of that output first, and returns true to keep it out of the log.
     std::function<bool(std::string_view)> consume;
+    // If set, it is called whenever the process may have stopped, continued or ended.
+    std::function<void()> changed;
   };
 
   // Its standard input yields `input` and then stays open. Throws Error if it cannot start.
@@ -38,9 +40,13 @@ class Child {
   void Kill() const;
   // By a signal such as SIGSTOP.
   bool Stopped() const;
+  // Whether it has gone on after such a stop, since the last call.
+  bool WasContinued() const;
 
   // Delivers the output that was written before the event at hand.
   void CatchUpWithLog() { Drain(log_); }
+  // Delivers the events that wait. Not for use within a callback of theirs.
+  void CatchUpWithEvents() { Drain(events_); }
   // "; its last output: ...", or nothing.
   std::string LastWords() const;
 

@@ -1,6 +1,9 @@
 #include "agent/daemon/link.h"
 
+#include <absl/strings/str_replace.h>
+
 #include "common/rpc/channel.h"
+#include "common/rpc/interfaces.h"
 #include "trainbench/v1/services.grpc.pb.h"
 
 namespace trainbench::agent {
@@ -29,6 +32,13 @@ class Link::Stream final : public grpc::ClientBidiReactor<v1::SessionRequest, v1
     AddHold();
     StartRead(&response_);
     StartCall();
+  }
+
+  // gRPC gives it as a URI, such as "ipv6:%5B::1%5D:7420".
+  std::string Peer() const {
+    const std::string uri = context_.peer();
+    return HostOf(absl::StrReplaceAll(uri.substr(uri.find(':') + 1),
+                                      {{"%5B", ""}, {"%5D", ""}, {"::ffff:", ""}}));
   }
 
   bool Writable() const { return !writing_ && !broken_; }
@@ -82,6 +92,7 @@ Link::Link(EventLoop& loop, const Connection& connection, Callbacks callbacks)
 
 Link::~Link() = default;
 
+std::string Link::Peer() const { return stream_->Peer(); }
 bool Link::Writable() const { return stream_->Writable(); }
 void Link::Send(v1::SessionRequest request) { stream_->Send(std::move(request)); }
 void Link::Cancel() { stream_->Cancel(); }

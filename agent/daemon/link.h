@@ -31,6 +31,8 @@ class Link {
   Link(EventLoop& loop, const Connection& connection, Callbacks callbacks);
   ~Link();
 
+  // The coordinator's address that answered, once it has.
+  std::string Peer() const;
   bool Writable() const;
   void Send(v1::SessionRequest request);
   void Cancel();

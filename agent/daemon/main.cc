@@ -22,6 +22,7 @@ struct Arguments {
   std::string cache;
   std::string worker;
   std::string name;
+  std::string command;
   std::vector<std::string> tags;
   bool describe = false;
   Settings settings;
@@ -35,9 +36,8 @@ void Declare(Options options, Arguments& arguments) {
   options.Text("--cache", "DIR", arguments.cache, "Holds decoded data");
   options.Text("--name", "NAME", arguments.name, "Unique among agents; by default the host's name");
   options.List("--tag", "NAME", arguments.tags, "For --on tag=NAME; may be repeated");
-  options.Text(
-      "--interface", "NAME", settings.interface,
-      "The network for ranks on several nodes; by default the one towards the coordinator");
+  options.Text("--interface", "NAME", settings.interface,
+               "The network for ranks on several nodes; by default the fastest that they share");
   options.Text("--worker", "FILE", arguments.worker,
                "Another build of trainbench-worker (default: TRAINBENCH_WORKER)");
   DeclarePythonOptions(options, settings.python);
@@ -47,6 +47,8 @@ void Declare(Options options, Arguments& arguments) {
   options.Seconds("--stuck", settings.stuck_s, "Time without progress before a worker is killed");
   options.Seconds("--collective-timeout", settings.collective_timeout_s,
                   "How long ranks wait for each other");
+  options.Text("--command", "PID-ID", arguments.command,
+               "Set by trainbench for an agent that serves one command alone");
   options.Flag("--describe", arguments.describe, "Print what it would offer, as JSON, and exit");
   options.Examples({"trainbench-agent --name lab1 --connect connection.json"});
 }
@@ -77,6 +79,7 @@ int Serve(const Arguments& arguments) {
   if (!arguments.connect.empty()) settings.connection_file = arguments.connect;
   settings.worker = WorkerProgram();
   if (!arguments.worker.empty()) settings.worker = std::filesystem::absolute(arguments.worker);
+  settings.command_pid = ParseNumber<pid_t>(Split(arguments.command, '-').front());
   if (!settings.interface.empty()) AddressOfInterface(settings.interface);
 
   EventLoop loop;
@@ -87,7 +90,9 @@ int Serve(const Arguments& arguments) {
   hello.set_incarnation(RandomHex(16));
   hello.set_name(ValidUtf8(arguments.name.empty() ? HostName() : arguments.name));
   for (const std::string& tag : arguments.tags) hello.add_tags(ValidUtf8(tag));
+  hello.set_command_id(ValidUtf8(arguments.command));
   *hello.mutable_node() = telemetry::DescribeNode(site.system);
+  DescribeNetworks(site.system, *hello.mutable_node());
   auto python = std::async(std::launch::async, FindPython, std::ref(site.settings.python));
   DescribeWorker(settings, hello);
   hello.MergeFrom(python.get());

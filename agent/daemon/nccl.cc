@@ -3,6 +3,7 @@
 #include "agent/daemon/network.h"
 #include "agent/telemetry/kernel_files.h"
 #include "common/core/text.h"
+#include "common/rpc/interfaces.h"
 
 namespace trainbench::agent {
 namespace {
@@ -38,10 +39,10 @@ std::string WithoutNumbers(std::string_view route) {
 
 Nccl::Nccl(const Site& site, const std::string& own_address, Command& command) : site_(site) {
   // Left to itself, NCCL takes any interface, even a container's bridge that leads nowhere.
-  std::string interface = site.settings.interface;
-  if (interface.empty() && !UsersSetting(site, "NCCL_SOCKET_IFNAME") && !HasInfinibandInterface()) {
-    interface = InterfaceOfAddress(own_address);
-  }
+  const bool is_chosen =
+      !site.settings.interface.empty() || (!UsersSetting(site, "NCCL_SOCKET_IFNAME") &&
+                                           (IsLoopback(own_address) || !HasInfinibandInterface()));
+  const std::string interface = is_chosen ? InterfaceOfAddress(own_address) : "";
   if (!interface.empty()) command.environment["NCCL_SOCKET_IFNAME"] = "=" + interface;
 
   const std::string level = Lowercase(UsersSetting(site, "NCCL_DEBUG").value_or(""));

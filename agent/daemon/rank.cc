@@ -1,10 +1,14 @@
 #include "agent/daemon/rank.h"
 
+#include <unistd.h>
+
 #include <csignal>
 
+#include "agent/daemon/conditions.h"
+#include "agent/daemon/network.h"
 #include "agent/daemon/python.h"
+#include "agent/telemetry/cgroup.h"
 #include "agent/telemetry/meter.h"
-#include "agent/telemetry/node.h"
 #include "common/core/python.h"
 #include "common/core/text.h"
 #include "common/rpc/json.h"
@@ -14,6 +18,7 @@ namespace {
 
 constexpr int kEventDescriptor = 3;
 constexpr int kListenDescriptor = 4;
+constexpr const char* kPausedChild = "paused in one of its processes";
 constexpr size_t kMostDetailBytes = 4000;
 // Events wait in memory until they are stored. A worker needs about a hundredth of this rate.
 constexpr int64_t kEventBytesPerSecond = 64 << 10;
@@ -27,33 +32,34 @@ Command WorkerCommand(const Site& site, const v1::RunSpec& run, const telemetry:
                                   {"CUDA_VISIBLE_DEVICES", place.gpu_uuid}},
                   .cpus = place.cpus};
   if (!RunsInPython(run)) return command;
+  if (run.has_script() && !run.smt()) {
+    // Its loader's processes would use them outside trainbench too.
+    std::ranges::copy_if(place.siblings, std::back_inserter(command.cpus), [&](uint32_t cpu) {
+      return std::ranges::binary_search(site.hello.node().cpus(), cpu);
+    });
+  }
   Words gpus;
   for (const telemetry::Placement& other : all) gpus.push_back(other.gpu_uuid);
   UsePython(site, run, gpus, command);
   return command;
 }
 
-// The variables by which users tune CUDA and the exchange, as the rank gets them.
-std::map<std::string, std::string> TuningVariables(const v1::WorkerSpec& spec,
-                                                   const Command& command) {
-  Words prefixes;
-  if (spec.has_rendezvous()) prefixes = {"NCCL_", "TORCH_NCCL_", "GLOO_"};
-  if (spec.run().device() == "cuda") {
-    prefixes.insert(prefixes.end(),
-                    {"CUDA_MPS_", "CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING",
-                     "CUDA_DEVICE_MAX_CONNECTIONS", "CUBLAS_", "CUBLASLT_", "CUDNN_CONV_",
-                     "TORCH_CUDNN_", "TORCH_BLAS_", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_",
-                     "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_", "PYTORCH_NO_CUDA_"});
+v1::Failure Paused(const std::string& how) {
+  return MakeFailure("interrupted",
+                     "interrupted: the run was " + how + ", which would count as its time");
+}
+
+// Our own request was too small, which says nothing about the workload on that node.
+void BlameMemoryRequest(const v1::Hello& hello, v1::Failure& failure) {
+  const std::string detail = Lowercase(failure.detail());
+  const auto mentions = [&](const char* word) { return detail.find(word) != std::string::npos; };
+  if (failure.reason() != "out_of_memory" || !hello.allocation().memory_was_estimated() ||
+      mentions("cuda") || mentions("gpu")) {
+    return;
   }
-  std::map<std::string, std::string> variables;
-  for (const std::string& entry : EnvironmentOf(command)) {
-    if (std::ranges::none_of(prefixes,
-                             [&](const std::string& it) { return entry.starts_with(it); }))
-      continue;
-    const size_t equals = entry.find('=');
-    variables[ValidUtf8(entry.substr(0, equals))] = ValidUtf8(entry.substr(equals + 1));
-  }
-  return variables;
+  failure = MakeFailure("job_memory", "trainbench asked Slurm for too little memory (" +
+                                          FormatBytes(hello.node().memory_bytes()) +
+                                          "); ask for more with --mem: " + failure.detail());
 }
 
 v1::Failure SharedGpu(const std::string& intruders) {
@@ -69,9 +75,11 @@ Rank::Rank(const Site& site, v1::WorkerSpec spec,
     : site_(site),
       rank_(spec.rank()),
       in_python_(RunsInPython(spec.run())),
+      has_own_cpus_(std::cmp_less_equal(placements.size(), site.hello.node().cpus_size())),
+      slow_cores_(placements[rank_ % placements.size()].slow_cores),
       emit_(std::move(emit)),
       ended_(std::move(ended)),
-      oom_kills_before_(telemetry::OomKills(site.system)),
+      oom_kills_before_(telemetry::OomKills(site.system.root)),
       meter_(std::make_shared<std::optional<telemetry::Meter>>()) {
   outcome_.set_phase("setup");
   const telemetry::Placement& placement = placements[rank_ % placements.size()];
@@ -79,7 +87,15 @@ Rank::Rank(const Site& site, v1::WorkerSpec spec,
   if (spec.has_rendezvous() && spec.run().device() == "cuda") {
     nccl_.emplace(site, spec.rendezvous().own_address(), command);
   }
+  if (in_python_ && !Environment("GLOO_SOCKET_IFNAME")) {
+    // Gloo would take the network of the host's name, also for one node.
+    command.environment["GLOO_SOCKET_IFNAME"] =
+        InterfaceOfAddress(spec.has_rendezvous() ? spec.rendezvous().own_address() : kLoopback);
+  }
   variables_ = TuningVariables(spec, command);
+  if (spec.has_rendezvous()) {
+    variables_["network"] = NetworkOfAddress(site.hello.node(), spec.rendezvous().own_address());
+  }
   if (listener >= 0) {
     command.descriptors[kListenDescriptor] = listener;
     spec.mutable_rendezvous()->set_listen_descriptor(kListenDescriptor);
@@ -90,11 +106,15 @@ Rank::Rank(const Site& site, v1::WorkerSpec spec,
           .event = [this](std::string_view line) { OnEvent(line); },
           .log = [this](const std::string& line) { Report(LogEvent(line)); },
           .exit = [this](const Exit& exit) { OnExit(exit); },
-          .consume = [this](std::string_view line) { return nccl_ && nccl_->Consume(line); }});
-  const bool first_of_node = rank_ % spec.run().ranks_per_node() == 0;
+          .consume = [this](std::string_view line) { return nccl_ && nccl_->Consume(line); },
+          .changed = [this] { Look(); }});
+  const v1::Allocation& job = site.hello.allocation();
+  telemetry::Company company{.ranks = computer != 0 ? 1 : static_cast<int>(placements.size()),
+                             .shared_by_slurm = job.has_exclusive() && !job.exclusive()};
+  if (rank_ % placements.size() == 0) company.agent = getpid();
   site.loop.Offload([meter = meter_, system = site.system, pid = computer != 0 ? computer : Pid(),
-                     placement,
-                     first_of_node] { meter->emplace(system, pid, placement, first_of_node); });
+                     placement, company] { meter->emplace(system, pid, placement, company); });
+  looker_ = site.loop.Every(PauseWatch::kLookSeconds, [this] { Look(); });
   ticker_ = site.loop.Every(1, [this] { Tick(); });
 }
 
@@ -141,22 +161,12 @@ void Rank::OnEvent(std::string_view line) {
   has_spoken_ = true;
   silent_ticks_ = 0;
   if (event.has_alive()) {
+    pauses_.NoteHeartbeat();
     if (std::exchange(progress_, event.alive().progress()) != progress_) stuck_ticks_ = 0;
     return;
   }
   stuck_ticks_ = 0;
-  if (event.has_finished() || event.has_failure()) {
-    if (event.has_finished()) *outcome_.mutable_finished() = event.finished();
-    if (event.has_failure()) {
-      const v1::Failure& failure = event.failure();
-      std::string detail = ValidUtf8(failure.detail().substr(0, kMostDetailBytes));
-      if (nccl_ && failure.reason() == "timeout") detail += nccl_->Whereabouts();
-      *outcome_.mutable_failure() = MakeFailure(failure.reason(), detail, failure.echo());
-    }
-    // All is said, and tearing down a broken process group can hang.
-    grace_ = site_.loop.After(event.has_finished() ? 10 : 1, [this] { Stop({}); });
-    return;
-  }
+  if (event.has_finished() || event.has_failure()) return SetOutcome(event);
   if (event.has_phase()) {
     outcome_.set_phase(event.phase());
     site_.loop.Offload([meter = meter_, phase = event.phase()] { (*meter)->SetPhase(phase); });
@@ -165,16 +175,60 @@ void Rank::OnEvent(std::string_view line) {
   Report(std::move(relayed));
 }
 
+void Rank::SetOutcome(const v1::WorkerEvent& event) {
+  // After a pause a failure is none either, since peers and timeouts will have run out.
+  const v1::Finished& done = event.finished();
+  const double lifetime_s = done.setup_s() + done.warmup_s() + done.train_s() + done.test_s();
+  StopIfPaused(event.has_finished() ? std::optional(lifetime_s) : std::nullopt);
+  if (HasOutcome()) return;
+  if (event.has_finished()) *outcome_.mutable_finished() = done;
+  if (event.has_failure()) {
+    const v1::Failure& failure = event.failure();
+    std::string detail = ValidUtf8(failure.detail().substr(0, kMostDetailBytes));
+    if (nccl_ && failure.reason() == "timeout") detail += nccl_->Whereabouts();
+    *outcome_.mutable_failure() = MakeFailure(failure.reason(), detail, failure.echo());
+  }
+  // All is said, and tearing down a broken process group can hang.
+  grace_ = site_.loop.After(event.has_finished() ? 10 : 1, [this] { Stop({}); });
+}
+
+void Rank::Look() {
+  child_->CatchUpWithEvents();
+  if (!HasOutcome()) StopIfPaused();
+}
+
+void Rank::StopIfPaused(std::optional<double> lifetime_s) {
+  frozen_ = telemetry::IsFrozen(site_.system.root, Pid());
+  pauses_.Note({.now = MonotonicSeconds(),
+                .slept_s = SleptSeconds(),
+                .held = frozen_ || child_->Stopped(),
+                .continued = child_->WasContinued()},
+               lifetime_s);
+  if (!pauses_.Pause().empty()) Stop(Paused(pauses_.Pause()));
+}
+
+void Rank::Warn(const std::string& warning) {
+  if (warning.empty()) return;
+  v1::RunEvent event;
+  event.mutable_worker()->set_warning(warning);
+  Report(std::move(event));
+}
+
+void Rank::ReportMetric(const std::string& name, double value) {
+  v1::RunEvent event;
+  v1::Metric& metric = *event.mutable_worker()->mutable_metric();
+  metric.set_name(name);
+  metric.set_value(value);
+  Report(std::move(event));
+}
+
 void Rank::Complete(v1::Started& started) {
   started.mutable_environment()->insert(variables_.begin(), variables_.end());
+  if (site_.hello.node().slow_cores() > 0) ReportMetric("slow_cores", slow_cores_);
   if (!nccl_) return;
   child_->CatchUpWithLog();
   nccl_->Describe(started);
-  if (const std::string warning = nccl_->Warning(); !warning.empty()) {
-    v1::RunEvent event;
-    event.mutable_worker()->set_warning(warning);
-    Report(std::move(event));
-  }
+  Warn(nccl_->Warning());
 }
 
 void Rank::StopIfStalled() {
@@ -185,7 +239,8 @@ void Rank::StopIfStalled() {
   // Loading LibTorch from a cold network filesystem can take minutes, before the first word.
   // In Python, an import, a load or a compilation can hold the interpreter's lock for as long.
   const bool must_speak = has_spoken_ && (!in_python_ || outcome_.phase() == "measure");
-  if ((must_speak || child_->Stopped()) && ++silent_ticks_ > std::max(2.0, settings.silence_s)) {
+  if ((must_speak || frozen_ || child_->Stopped()) &&
+      ++silent_ticks_ > std::max(2.0, settings.silence_s)) {
     return stop("the worker was silent for ", settings.silence_s,
                 " s, and was killed; check that node, or raise its agent's --silence");
   }
@@ -204,8 +259,9 @@ void Rank::Tick() {
   site_.loop.Offload([this, meter = meter_, &loop = site_.loop] {
     v1::RunEvent event;
     *event.mutable_telemetry() = (*meter)->Sample();
-    loop.Post([this, event, intruders = (*meter)->Intruders()] {
+    loop.Post([this, event, intruders = (*meter)->Intruders(), paused = (*meter)->SawPause()] {
       Report(event);
+      if (paused && !HasOutcome()) Stop(Paused(kPausedChild));
       if (!intruders.empty() && !HasOutcome()) Stop(SharedGpu(intruders));
     });
   });
@@ -218,7 +274,7 @@ v1::Failure Rank::Autopsy(const Exit& exit) const {
     return MakeFailure("interrupted", "interrupted: Slurm is ending job " + job);
   }
   if (exit.signal == SIGKILL && oom_kills_before_ &&
-      telemetry::OomKills(site_.system) > oom_kills_before_) {
+      telemetry::OomKills(site_.system.root) > oom_kills_before_) {
     return MakeFailure("out_of_memory",
                        "out of memory: the kernel killed the worker for lack of host memory (" +
                            FormatBytes(site_.hello.node().memory_bytes()) +
@@ -230,19 +286,33 @@ v1::Failure Rank::Autopsy(const Exit& exit) const {
 
 void Rank::OnExit(const Exit& exit) {
   ticker_.reset();
+  looker_.reset();
   grace_.reset();
   if (!HasOutcome()) *outcome_.mutable_failure() = Autopsy(exit);
   AwaitEnd();
-  site_.loop.Offload([this, meter = meter_, &loop = site_.loop] {
-    const v1::Usage usage = (*meter)->Finish();
-    loop.Post([this, usage, intruders = (*meter)->Intruders()] {
-      if (!intruders.empty() && outcome_.has_finished())
-        *outcome_.mutable_failure() = SharedGpu(intruders);
-      *outcome_.mutable_usage() = usage;
-      ReportEnd();
-      ended_();
-    });
-  });
+  site_.loop.Offload(
+      [this, meter = meter_, &loop = site_.loop, own_peak = outcome_.finished().peak_ram_bytes()] {
+        const v1::Usage usage = (*meter)->Finish(own_peak);
+        loop.Post([this, usage, intruders = (*meter)->Intruders(), paused = (*meter)->SawPause()] {
+          if (!intruders.empty() && outcome_.has_finished())
+            *outcome_.mutable_failure() = SharedGpu(intruders);
+          if (paused && outcome_.has_finished()) *outcome_.mutable_failure() = Paused(kPausedChild);
+          Conclude(usage);
+          ended_();
+        });
+      });
+}
+
+void Rank::Conclude(const v1::Usage& usage) {
+  *outcome_.mutable_usage() = usage;
+  if (outcome_.has_failure()) BlameMemoryRequest(site_.hello, *outcome_.mutable_failure());
+  if (outcome_.has_finished()) {
+    outcome_.mutable_finished()->clear_peak_ram_bytes();  // The usage has it, less what is shared.
+    if (usage.has_neighbour_cpus()) ReportMetric("node_shared", SharedTheNode(usage) ? 1 : 0);
+    const std::string& node = site_.hello.allocation().node_name();
+    Warn(WarningOnLoad(usage, node.empty() ? site_.hello.name() : node, has_own_cpus_));
+  }
+  ReportEnd();
 }
 
 }  // namespace trainbench::agent

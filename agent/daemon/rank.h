@@ -5,6 +5,7 @@
 
 #include "agent/daemon/child.h"
 #include "agent/daemon/nccl.h"
+#include "agent/daemon/pauses.h"
 #include "agent/daemon/site.h"
 #include "agent/telemetry/placement.h"
 
@@ -37,6 +38,12 @@ class Rank {
   void Complete(v1::Started& started);
   void Tick();
   void StopIfStalled();
+  void Look();
+  void StopIfPaused(std::optional<double> lifetime_s = std::nullopt);
+  void SetOutcome(const v1::WorkerEvent& event);
+  void Conclude(const v1::Usage& usage);
+  void Warn(const std::string& warning);
+  void ReportMetric(const std::string& name, double value);
   void OnExit(const Exit& exit);
   void AwaitEnd();
   void ReportEnd();
@@ -46,13 +53,17 @@ class Rank {
   const Site& site_;
   uint32_t rank_;
   bool in_python_;
+  bool has_own_cpus_;
+  uint32_t slow_cores_;
   Emit emit_;
   std::function<void()> ended_;
   std::optional<uint64_t> oom_kills_before_;
   v1::RankEnded outcome_;
   std::optional<Nccl> nccl_;
-  std::map<std::string, std::string> variables_;  // Those that are stored with the run.
+  std::map<std::string, std::string> variables_;  // What is stored as its environment.
   std::unique_ptr<Child> child_;
+  PauseWatch pauses_{{.now = MonotonicSeconds(), .slept_s = SleptSeconds()}};
+  bool frozen_ = false;
   // Used only on the loop's second thread, since reading a GPU blocks.
   std::shared_ptr<std::optional<telemetry::Meter>> meter_;
 
@@ -64,6 +75,7 @@ class Rank {
   int64_t event_allowance_ = kMostEventBurstBytes;
   bool reported_end_ = false;
   Subscription ticker_;
+  Subscription looker_;
   Subscription grace_;
   Subscription overdue_;
 };

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,8 @@ struct Settings {
   double give_up_s = 600;
   // 0 stays for ever.
   double idle_exit_s = 0;
+  // The command whose own agent this is.
+  std::optional<pid_t> command_pid;
   // A worker that says nothing for so long is frozen.
   double silence_s = 20;
   // A worker that speaks but gets nothing done for so long is stuck.

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "agent/daemon/conditions.h"
 #include "agent/daemon/python.h"
 #include "agent/daemon/resolve.h"
 #include "common/core/python.h"
@@ -24,20 +25,23 @@ constexpr double kGpuRetrySeconds = 0.25;
 bool FirstRankComputes(const v1::RunSpec& run) { return run.engine() == "tensorflow"; }
 
 void PoolCores(std::vector<telemetry::Placement>& placements) {
-  std::set<uint32_t> all;
+  std::set<uint32_t> all, siblings;
   for (const telemetry::Placement& place : placements) {
     all.insert(place.cpus.begin(), place.cpus.end());
+    siblings.insert(place.siblings.begin(), place.siblings.end());
   }
-  for (telemetry::Placement& place : placements) place.cpus.assign(all.begin(), all.end());
+  for (telemetry::Placement& place : placements) {
+    place.cpus.assign(all.begin(), all.end());
+    place.siblings.assign(siblings.begin(), siblings.end());
+  }
 }
 
 }  // namespace
 
-Supervisor::Supervisor(const Site& site, v1::Assignment assignment, std::string coordinator,
-                       Emit emit)
+Supervisor::Supervisor(const Site& site, v1::Assignment assignment, Meeting meeting, Emit emit)
     : site_(site),
       assignment_(std::move(assignment)),
-      coordinator_(std::move(coordinator)),
+      meeting_(std::move(meeting)),
       emit_(std::move(emit)) {
   if (RunsInPython(assignment_.spec())) {
     Attempt("refused", [this] { AdmitPython(site_.settings.python, *assignment_.mutable_spec()); });
@@ -134,8 +138,10 @@ void Supervisor::Prepare(const telemetry::GpuChoice& gpus) {
 
 void Supervisor::Place(const v1::Node& node, v1::Prepared& prepared) {
   const v1::RunSpec& run = assignment_.spec();
-  placements_ =
-      telemetry::PlaceRanks(node, run.ranks_per_node(), run.threads(), run.device() == "cuda");
+  placements_ = telemetry::PlaceRanks(node, {.ranks = static_cast<int>(run.ranks_per_node()),
+                                             .threads = static_cast<int>(run.threads()),
+                                             .smt = run.smt(),
+                                             .gpus = run.device() == "cuda"});
   if (FirstRankComputes(run)) PoolCores(placements_);
   for (const telemetry::Placement& placement : placements_) {
     v1::RankPlace& place = *prepared.add_ranks();
@@ -147,22 +153,21 @@ void Supervisor::Place(const v1::Node& node, v1::Prepared& prepared) {
       if (gpu.uuid() == placement.gpu_uuid) place.set_device_name(gpu.name());
     }
   }
-  if (const uint32_t threads = run.threads() * run.ranks_per_node();
-      std::cmp_greater(threads, node.cpus_size())) {
-    prepared.add_warnings(Concat(threads, " threads share ", node.cpus_size(),
-                                 " cores, which slows them; lower --threads or --ranks-per-node"));
+  for (const std::string& warning : WarningsOnCores(run, node, placements_)) {
+    prepared.add_warnings(warning);
   }
 }
 
 std::string Supervisor::OwnAddress() const {
-  if (!site_.settings.interface.empty()) return AddressOfInterface(site_.settings.interface);
   if (assignment_.spec().nodes() == 1) return kLoopback;
-  return AddressTowards(coordinator_, assignment_.one_host());
+  if (!site_.settings.interface.empty()) return AddressOfInterface(site_.settings.interface);
+  return AddressForPeers(site_.hello.node(), assignment_, meeting_.coordinator);
 }
 
 void Supervisor::ArrangeRendezvous(v1::WorkerSpec& spec, v1::Prepared& prepared) {
   const std::string address = OwnAddress();
   spec.mutable_rendezvous()->set_own_address(address);
+  spec.mutable_rendezvous()->set_secret(meeting_.secret);
   spec.mutable_rendezvous()->set_timeout_s(site_.settings.collective_timeout_s);
   if (assignment_.first_rank() != 0) return;
   store_ = Listen(address);

@@ -12,12 +12,18 @@
 
 namespace trainbench::agent {
 
+// What the ranks of a run need to find and to know each other.
+struct Meeting {
+  // Its address, which tells a network that works.
+  std::string coordinator;
+  std::string secret;
+};
+
 // This agent's share of one run: it prepares the data, starts the ranks, and ends with the event
 // `released` once no process is left. It must live until then.
 class Supervisor {
  public:
-  // `coordinator` is its address, which tells the network to use.
-  Supervisor(const Site& site, v1::Assignment assignment, std::string coordinator, Emit emit);
+  Supervisor(const Site& site, v1::Assignment assignment, Meeting meeting, Emit emit);
 
   const std::string& RunId() const { return assignment_.run_id(); }
 
@@ -43,7 +49,7 @@ class Supervisor {
 
   const Site& site_;
   v1::Assignment assignment_;
-  std::string coordinator_;
+  Meeting meeting_;
   Emit emit_;
   double started_at_ = MonotonicSeconds();
   double data_s_ = 0;

@@ -33,13 +33,18 @@ void Meter::Total::Add(const Reading<double>& stretch, double duration) {
   }
 }
 
-Meter::Meter(const System& system, pid_t pid, const Placement& placement, bool reads_rapl)
+Meter::Meter(const System& system, pid_t pid, const Placement& placement, const Company& company)
     : system_(system),
       placement_(placement),
+      company_(company),
       processes_(system.root, pid),
+      memory_(system, company.ranks),
       started_(system.now()),
       last_time_(started_) {
-  if (reads_rapl) rapl_.emplace(system.root);
+  if (company.agent) {
+    rapl_.emplace(system.root);
+    agent_.emplace(system.root, *company.agent);
+  }
   if (!placement.gpu_uuid.empty()) watch_.emplace(system, placement.gpu_uuid);
   if (const auto use = processes_.Read()) last_cpu_seconds_ = use->cpu_seconds;
 }
@@ -50,6 +55,36 @@ Reading<double> Meter::GpuEnergy() const {
   const std::string problem = NoGpuReason(system_, placement_);
   if (!problem.empty()) return {.problem = problem};
   return system_.nvml->EnergyJoules(placement_.gpu_uuid);
+}
+
+void Meter::NoteProcesses(const std::optional<ProcessUse>& use) {
+  folders_ = use ? use->folders : decltype(folders_)();
+  // The first is the agent's own child, of whose stops it hears exactly.
+  std::set<std::string> stopped;
+  for (size_t i = 1; i < folders_.size(); ++i) {
+    const std::string pid = folders_[i].filename();
+    if (use->stopped.contains(pid)) stopped.insert(pid);
+    saw_pause_ = saw_pause_ || (stopped_.contains(pid) && !stopped.contains(pid));
+  }
+  stopped_ = std::move(stopped);
+}
+
+Reading<double> Meter::NeighbourSeconds() {
+  const auto busy = agent_ ? NodeBusySeconds(system_.root) : std::nullopt;
+  const auto ours = busy ? agent_->Read() : std::nullopt;
+  const auto foreign = ours ? std::optional(*busy - ours->cpu_seconds) : std::nullopt;
+  const auto before = std::exchange(last_foreign_seconds_, foreign);
+  return {.value = foreign && before ? std::optional(*foreign - *before) : std::nullopt};
+}
+
+// RAPL counts whole packages.
+std::string Meter::WhyEnergyIsNotOurs() const {
+  constexpr double kIdleCpus = 0.1, kMostShare = 0.05;
+  const Total& others = measured_.neighbour_seconds;
+  if (company_.shared_by_slurm) return "the job shared its node, whose energy includes other jobs";
+  const double ours = measured_.cpu_seconds.amount * company_.ranks;
+  if (others.amount <= kIdleCpus * others.seconds + kMostShare * ours) return "";
+  return "other processes ran on the node, and its energy includes theirs";
 }
 
 v1::Telemetry Meter::Advance() {
@@ -66,17 +101,20 @@ v1::Telemetry Meter::Advance() {
     if (last_cpu_seconds_ && use->cpu_seconds >= *last_cpu_seconds_) {
       cpu_seconds.value = use->cpu_seconds - *last_cpu_seconds_;
     }
-    if (use->ram_bytes) sample.set_ram_bytes(*use->ram_bytes);
-    peak_ram_bytes_ = std::max(peak_ram_bytes_, use->peak_ram_bytes);
   }
+  NoteProcesses(use);
   last_cpu_seconds_ = use ? std::optional(use->cpu_seconds) : std::nullopt;
 
   Reading<double> other_seconds;
-  const std::optional<double> busy = BusySeconds(system_.root, placement_.cpus);
+  // Whoever runs on a sibling takes part of the core.
+  std::vector<uint32_t> cores = placement_.cpus;
+  cores.insert(cores.end(), placement_.siblings.begin(), placement_.siblings.end());
+  const std::optional<double> busy = BusySeconds(system_.root, cores);
   if (busy && last_busy_seconds_ && cpu_seconds.value) {
     other_seconds.value = *busy - *last_busy_seconds_ - *cpu_seconds.value;
   }
   last_busy_seconds_ = busy;
+  const Reading<double> neighbour_seconds = NeighbourSeconds();
 
   Reading<double> gpu_seconds{.problem = NoGpuReason(system_, placement_)};
   if (gpu_seconds.problem.empty()) {
@@ -103,6 +141,7 @@ v1::Telemetry Meter::Advance() {
     totals.gpu_seconds.Add(gpu_seconds, duration);
     totals.cpu_joules.Add(cpu_joules, duration);
     totals.other_seconds.Add(other_seconds, duration);
+    totals.neighbour_seconds.Add(neighbour_seconds, duration);
   };
   book(since_sample_);
   if (Measuring()) book(measured_);
@@ -124,12 +163,19 @@ void Meter::SetPhase(const std::string& phase) {
         joules = {.problem = "the GPU's energy counter was reset"};
       gpu_joules_.Add(joules, 0);
     }
+    // For a run that ends before its first sample. On entry, it would delay other ranks' counters.
+    if (Measuring() && !std::exchange(read_memory_at_work_, true)) memory_.Read(folders_, true);
+  } else {
+    NoteProcesses(processes_.Read());
+    memory_.Read(folders_, false);
   }
   phase_ = phase;
 }
 
 v1::Telemetry Meter::Sample() {
   v1::Telemetry sample = Advance();
+  memory_.Read(folders_, Measuring() && !std::exchange(read_memory_at_work_, true));
+  if (memory_.Bytes()) sample.set_ram_bytes(*memory_.Bytes());
   const Totals totals = std::exchange(since_sample_, {});
   if (const Total& cpu = totals.cpu_seconds; cpu.seconds >= kShortestCpuSeconds) {
     sample.set_cpu_util(CpuFraction(cpu));
@@ -145,12 +191,14 @@ double Meter::CpuFraction(const Total& cpu) const {
   return std::min(1.0, cpu.amount / cpu.seconds / std::max<size_t>(1, placement_.cpus.size()));
 }
 
-v1::Usage Meter::Finish() {
+v1::Usage Meter::Finish(uint64_t own_peak) {
   if (Measuring()) {
     SetPhase("");
   } else {
     Advance();
   }
+  memory_.Read(folders_, false);
+  memory_.NoteOwnPeak(own_peak);
   v1::Usage usage;
   const auto known = [&](const char* name, std::string problem, double shortest) {
     if (problem.empty() && measured_.seconds < shortest) {
@@ -174,15 +222,20 @@ v1::Usage Meter::Finish() {
       known("gpu_util", gpu.problem, kShortestGpuSeconds)) {
     usage.set_gpu_util(gpu.amount / gpu.seconds);
   }
-  if (known("peak_ram_bytes", peak_ram_bytes_ ? "" : "the process ended before it was read", 0)) {
-    usage.set_peak_ram_bytes(*peak_ram_bytes_);
+  const std::optional<uint64_t> peak = memory_.PeakBytes();
+  if (known("peak_ram_bytes", peak ? "" : "the process ended before it was read", 0)) {
+    usage.set_peak_ram_bytes(*peak);
   }
   if (known_energy("gpu_energy_j", gpu_joules_)) usage.set_gpu_energy_j(gpu_joules_.amount);
-  if (known_energy("cpu_energy_j", measured_.cpu_joules)) {
+  if (known_energy("cpu_energy_j", measured_.cpu_joules) &&
+      known("cpu_energy_j", WhyEnergyIsNotOurs(), 0)) {
     usage.set_cpu_energy_j(measured_.cpu_joules.amount);
   }
   if (const Total& other = measured_.other_seconds; other.seconds >= kShortestLoadSeconds) {
     usage.set_other_load(std::max(0.0, CpuFraction(other)));
+  }
+  if (const Total& others = measured_.neighbour_seconds; others.seconds >= kShortestLoadSeconds) {
+    usage.set_neighbour_cpus(std::max(0.0, others.amount / others.seconds));
   }
   return usage;
 }

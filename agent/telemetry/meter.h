@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/telemetry/memory.h"
 #include "agent/telemetry/occupancy.h"
 #include "agent/telemetry/placement.h"
 #include "agent/telemetry/processes.h"
@@ -14,13 +15,22 @@
 
 namespace trainbench::telemetry {
 
+// How a rank stands on its node.
+struct Company {
+  int ranks = 1;
+  // Set for the one rank that also reads what concerns the whole node: the process from which all
+  // of the run's descend.
+  std::optional<pid_t> agent;
+  // Slurm may give other jobs the rest of the node.
+  bool shared_by_slurm = false;
+};
+
 // Measures what one rank uses. Calls block for up to some milliseconds and never fail: what cannot
 // be read is absent. For one thread at a time.
 class Meter {
  public:
-  // Create it as soon as the process exists. RAPL covers the whole node, so only one rank of a
-  // node should read it.
-  Meter(const System& system, pid_t pid, const Placement& placement, bool reads_rapl);
+  // Create it as soon as the process exists.
+  Meter(const System& system, pid_t pid, const Placement& placement, const Company& company);
 
   // Reads the counters on entering and leaving "measure", which may happen several times.
   void SetPhase(const std::string& phase);
@@ -31,8 +41,12 @@ class Meter {
   // Who else was first seen to compute on the rank's GPU in the measured part; empty if nobody.
   const std::string& Intruders() const { return intruders_; }
 
-  // Ends the measured part, if it still lasts. The process may be a zombie or gone.
-  v1::Usage Finish();
+  // Whether a process that the rank started was stopped, and has since gone on.
+  bool SawPause() const { return saw_pause_; }
+
+  // Ends the measured part, if it still lasts. The process may be a zombie or gone. `own_peak` is
+  // what it reported of its resident memory, or 0.
+  v1::Usage Finish(uint64_t own_peak = 0);
 
  private:
   // A quantity summed over the stretches of time in which it could be read.
@@ -51,17 +65,24 @@ class Meter {
     Total gpu_seconds;
     Total cpu_joules;
     Total other_seconds;
+    Total neighbour_seconds;
   };
 
   bool Measuring() const;
   // Books the time since the previous call, and returns the momentary values.
   v1::Telemetry Advance();
+  void NoteProcesses(const std::optional<ProcessUse>& use);
+  Reading<double> NeighbourSeconds();
+  std::string WhyEnergyIsNotOurs() const;
   Reading<double> GpuEnergy() const;
   double CpuFraction(const Total& cpu) const;
 
   System system_;
   Placement placement_;
+  Company company_;
   ProcessTree processes_;
+  std::optional<ProcessTree> agent_;
+  MemoryGauge memory_;
   std::optional<Rapl> rapl_;
   std::optional<GpuWatch> watch_;
   std::string intruders_;
@@ -71,12 +92,16 @@ class Meter {
   double last_time_;
   std::optional<double> last_cpu_seconds_;
   std::optional<double> last_busy_seconds_;
+  std::optional<double> last_foreign_seconds_;
+  std::vector<std::filesystem::path> folders_;
+  std::set<std::string> stopped_;
+  bool saw_pause_ = false;
+  bool read_memory_at_work_ = false;
   Reading<double> gpu_joules_on_entry_;
 
   Totals since_sample_;
   Totals measured_;
   Total gpu_joules_;
-  std::optional<uint64_t> peak_ram_bytes_;
 };
 
 }  // namespace trainbench::telemetry

@@ -1,22 +1,20 @@
 #include "agent/telemetry/node.h"
 
-#include <sched.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <cstdlib>
 
+#include "agent/telemetry/cgroup.h"
 #include "agent/telemetry/kernel_files.h"
 #include "agent/telemetry/nvml.h"
-#include "common/core/error.h"
+#include "agent/telemetry/placement.h"
 #include "common/core/files.h"
 #include "common/core/text.h"
 
 namespace trainbench::telemetry {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Nothing for 0, which to Slurm means "all there is".
 std::optional<uint64_t> SlurmNumber(const char* name) {
@@ -24,59 +22,49 @@ std::optional<uint64_t> SlurmNumber(const char* name) {
   return number == 0U ? std::nullopt : number;
 }
 
-std::vector<uint32_t> AllowedCpus() {
-  std::array<cpu_set_t, 16> mask{};  // One cpu_set_t ends at 1,024 CPUs.
-  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) throw SystemError("read the CPU mask");
-  const uint64_t most = SlurmNumber("SLURM_CPUS_PER_TASK").value_or(UINT64_MAX);
-  std::vector<uint32_t> cpus;
-  for (uint32_t cpu = 0; cpu < 8 * sizeof mask && cpus.size() < most; ++cpu) {
-    if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);
-  }
-  return cpus;
+// Where Slurm binds nothing, the mask is wider than the job.
+std::optional<size_t> SlurmCores() {
+  const auto cpus = SlurmNumber("SLURM_CPUS_PER_TASK");
+  if (!cpus) return std::nullopt;
+  return std::max<size_t>(1, *cpus / SlurmNumber("TRAINBENCH_JOB_CPUS_PER_CORE").value_or(1));
 }
 
-struct MemoryCgroup {
-  bool version1 = false;
-  // Our group, then its ancestors. A container may see only the last ones.
-  std::vector<fs::path> folders;
-};
+// After the GPUs, near which the cores should lie.
+void AddCpus(const System& system, v1::Node& node) {
+  const std::optional<size_t> booked = SlurmCores();
+  const Topology topology(/*with_pci=*/booked && !node.gpus().empty());
+  std::vector<Core> cores = topology.CoresOf(system.allowed_cpus());
+  if (booked) cores = ChooseCores(topology, cores, node, *booked);
+  for (const Core& core : cores) {
+    node.mutable_cpus()->Add(core.cpus.begin(), core.cpus.end());
+    node.mutable_sibling_cpus()->Add(core.forbidden.begin(), core.forbidden.end());
+  }
+  std::ranges::sort(*node.mutable_cpus());
 
-MemoryCgroup FindMemoryCgroup(const System& system) {
-  MemoryCgroup cgroup;
-  std::optional<fs::path> group;
-  for (const std::string& line : Split(ReadTrimmed(system.root / "proc/self/cgroup"), '\n')) {
-    const std::vector<std::string> parts = Split(line, ':');
-    if (parts.size() < 3) continue;
-    cgroup.version1 = std::ranges::count(Split(parts[1], ','), "memory") > 0;
-    if (cgroup.version1 || parts[1].empty()) {
-      group = line.substr(parts[0].size() + parts[1].size() + 2);
-    }
-    if (cgroup.version1) break;
+  uint32_t threads = node.cpus_size();
+  if (const auto quota = CgroupCpuQuota(system.root); quota && *quota < threads) {
+    node.set_cpu_quota(*quota);
+    // One thread more than the quota would have all of them throttled.
+    threads = std::max(1.0, std::floor(*quota));
   }
-  if (!group) return cgroup;
-  const fs::path mount = system.root / (cgroup.version1 ? "sys/fs/cgroup/memory" : "sys/fs/cgroup");
-  for (fs::path below = group->relative_path(); !below.empty(); below = below.parent_path()) {
-    cgroup.folders.push_back(mount / below);
-  }
-  cgroup.folders.push_back(mount);
-  return cgroup;
+  node.set_hardware_threads(threads);
+  node.set_cores(std::min<uint32_t>(threads, cores.size()));
+  const uint32_t fast = std::ranges::count(cores, false, &Core::slow);
+  node.set_slow_cores(node.cores() - std::min(node.cores(), fast));
 }
 
 uint64_t MemoryLimit(const System& system, uint64_t cpus) {
-  std::optional<uint64_t> least;
+  uint64_t least = UINT64_MAX;
   const auto lower_to = [&](std::optional<uint64_t> limit) {
-    if (limit && (!least || *limit < *least)) least = limit;
+    least = std::min(least, limit.value_or(least));
   };
   lower_to(NumberField(ReadTrimmed(system.root / "proc/meminfo"), "MemTotal"));
-  const MemoryCgroup cgroup = FindMemoryCgroup(system);
-  for (const fs::path& folder : cgroup.folders) {
-    lower_to(cgroup.version1
-                 ? NumberField(ReadTrimmed(folder / "memory.stat"), "hierarchical_memory_limit")
-                 : ReadNumber(folder / "memory.max"));
-  }
+  lower_to(CgroupMemoryBytes(system.root));
   if (const auto mebibytes = SlurmNumber("SLURM_MEM_PER_NODE")) lower_to(*mebibytes << 20);
-  if (const auto mebibytes = SlurmNumber("SLURM_MEM_PER_CPU")) lower_to(*mebibytes * cpus << 20);
-  return least.value_or(0);
+  if (const auto mebibytes = SlurmNumber("SLURM_MEM_PER_CPU")) {
+    lower_to(*mebibytes * SlurmNumber("SLURM_CPUS_PER_TASK").value_or(cpus) << 20);
+  }
+  return least == UINT64_MAX ? 0 : least;
 }
 
 std::string CpuModel(const System& system) {
@@ -174,20 +162,11 @@ v1::Node DescribeNode(const System& system) {
   node.set_host(HostName());
   node.set_boot_id(ReadTrimmed(system.root / "proc/sys/kernel/random/boot_id"));
   node.set_cpu_model(CpuModel(system));
-  for (const uint32_t cpu : AllowedCpus()) node.add_cpus(cpu);
-  node.set_memory_bytes(MemoryLimit(system, node.cpus_size()));
   if (utsname names{}; uname(&names) == 0) node.set_kernel(names.release);
   AddGpus(system, node);
+  AddCpus(system, node);
+  node.set_memory_bytes(MemoryLimit(system, node.cpus_size()));
   return node;
-}
-
-std::optional<uint64_t> OomKills(const System& system) {
-  const MemoryCgroup cgroup = FindMemoryCgroup(system);
-  const char* file = cgroup.version1 ? "memory.oom_control" : "memory.events";
-  for (const fs::path& folder : cgroup.folders) {
-    if (const auto kills = NumberField(ReadTrimmed(folder / file), "oom_kill")) return kills;
-  }
-  return std::nullopt;
 }
 
 }  // namespace trainbench::telemetry

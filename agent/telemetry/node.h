@@ -1,8 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-
 #include "agent/telemetry/system.h"
 #include "trainbench/v1/node.pb.h"
 
@@ -11,9 +8,5 @@ namespace trainbench::telemetry {
 // The part of the machine that this process may use, by its affinity mask, its cgroup, Slurm's
 // variables and CUDA_VISIBLE_DEVICES. Call it from a thread that is not pinned.
 v1::Node DescribeNode(const System& system);
-
-// How many processes of our cgroup the kernel has killed for lack of memory. A SIGKILL means
-// "out of memory" only if this rose.
-std::optional<uint64_t> OomKills(const System& system);
 
 }  // namespace trainbench::telemetry

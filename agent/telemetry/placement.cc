@@ -1,10 +1,7 @@
 #include "agent/telemetry/placement.h"
 
-#include <hwloc.h>
-
 #include <algorithm>
 #include <map>
-#include <memory>
 #include <set>
 #include <tuple>
 
@@ -15,139 +12,138 @@
 namespace trainbench::telemetry {
 namespace {
 
-using Topology = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
-using CpuSet = std::set<uint32_t>;
+// Hands out cores one by one, each time the best that is left for that rank.
+class Dealer {
+ public:
+  // The first `gpus` ranks each have the node's GPU of their number.
+  Dealer(const Topology& topology, const std::vector<Core>& cores, const v1::Node& node, int ranks,
+         int gpus)
+      : cores_(cores), taken_(cores.size()) {
+    std::map<int, double> room;
+    for (const Core& core : cores) ++room[core.numa_node];
+    for (int rank = 0; rank < ranks; ++rank) {
+      Home& home = homes_.emplace_back(Home{.near = std::vector<bool>(cores.size())});
+      std::set<int> near_nodes;
+      for (size_t i = 0; i < cores.size() && rank < gpus; ++i) {
+        home.near[i] = topology.IsNear(cores[i], node.gpus(rank).pci_address());
+        if (home.near[i]) near_nodes.insert(cores[i].numa_node);
+      }
+      home.numa_node = std::ranges::max_element(room, {}, [&](const auto& entry) {
+                         return std::pair(near_nodes.contains(entry.first), entry.second);
+                       })->first;
+      room[home.numa_node] -= 1.0 * cores.size() / ranks;
+    }
+  }
 
-constexpr int kNobody = -1;
+  const Core& Take(int rank) {
+    const Home& home = homes_[rank];
+    const auto cost = [&](size_t i) {
+      return std::tuple(bool{taken_[i]}, cores_[i].slow, !home.near[i],
+                        cores_[i].numa_node != home.numa_node, cores_[i].numa_node);
+    };
+    size_t best = 0;
+    for (size_t i = 1; i < cores_.size(); ++i) best = cost(i) < cost(best) ? i : best;
+    taken_[best] = true;
+    return cores_[best];
+  }
 
-struct Cpu {
-  uint32_t number;
-  int core;
-  int numa_node = 0;
-  int rank = kNobody;
+ private:
+  struct Home {
+    std::vector<bool> near;
+    int numa_node = 0;
+  };
+
+  const std::vector<Core>& cores_;
+  std::vector<bool> taken_;
+  std::vector<Home> homes_;
 };
 
-// Null if hwloc cannot read the machine; every CPU then counts as a core of its own.
-Topology LoadTopology(bool with_pci) {
-  hwloc_topology_t raw = nullptr;
-  if (hwloc_topology_init(&raw) != 0) return {nullptr, hwloc_topology_destroy};
-  Topology topology(raw, hwloc_topology_destroy);
-  hwloc_topology_set_flags(
-      raw, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED | HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
-  if (with_pci)
-    hwloc_topology_set_type_filter(raw, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
-  if (hwloc_topology_load(raw) != 0) topology.reset();
-  return topology;
+using Hand = std::vector<const Core*>;
+
+size_t HardwareThreads(const Hand& hand) {
+  size_t count = 0;
+  for (const Core* core : hand) count += core->cpus.size();
+  return count;
 }
 
-std::vector<Cpu> LocateCpus(hwloc_topology_t topology, const v1::Node& node) {
-  std::vector<Cpu> cpus;
-  for (const uint32_t number : node.cpus()) {
-    Cpu& cpu = cpus.emplace_back(Cpu{.number = number, .core = -1 - static_cast<int>(number)});
-    hwloc_obj_t unit = topology ? hwloc_get_pu_obj_by_os_index(topology, number) : nullptr;
-    if (unit == nullptr) continue;
-    cpu.numa_node = hwloc_bitmap_first(unit->nodeset);
-    if (hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_CORE, unit)) {
-      cpu.core = static_cast<int>(core->logical_index);
+// In turns if the kinds differ, so that all ranks get a like mix. Otherwise each rank takes its
+// cores at once, which keeps them side by side and so under one cache.
+std::vector<Hand> Deal(Dealer& dealer, int ranks, size_t most_each, bool in_turns,
+                       const Demand& demand) {
+  std::vector<Hand> hands(ranks);
+  for (size_t turn = 0; turn < most_each * ranks; ++turn) {
+    const int rank = static_cast<int>(in_turns ? turn % ranks : turn / most_each);
+    const size_t has = demand.smt ? HardwareThreads(hands[rank]) : hands[rank].size();
+    if (std::cmp_less(has, demand.threads)) hands[rank].push_back(&dealer.Take(rank));
+  }
+  return hands;
+}
+
+// Each core's first hardware thread, then each one's second, and so on.
+std::vector<uint32_t> ThreadsInTurn(const Hand& hand) {
+  std::vector<uint32_t> cpus;
+  for (size_t turn = 0; cpus.size() < HardwareThreads(hand); ++turn) {
+    for (const Core* core : hand) {
+      if (turn < core->cpus.size()) cpus.push_back(core->cpus[turn]);
     }
   }
   return cpus;
 }
 
-CpuSet NearGpu(hwloc_topology_t topology, const v1::Gpu& gpu, const std::vector<Cpu>& cpus) {
-  hwloc_obj_t device =
-      topology ? hwloc_get_pcidev_by_busidstring(topology, gpu.pci_address().c_str()) : nullptr;
-  if (device == nullptr) return {};
-  hwloc_const_cpuset_t local = hwloc_get_non_io_ancestor_obj(topology, device)->cpuset;
-  CpuSet near;
-  for (const Cpu& cpu : cpus) {
-    if (hwloc_bitmap_isset(local, cpu.number)) near.insert(cpu.number);
-  }
-  return near;
-}
-
-// Of the NUMA nodes that `near` touches (all, if it is empty), the one with most free CPUs.
-int EmptiestNumaNode(const std::vector<Cpu>& cpus, const CpuSet& near) {
-  std::map<int, int> free;
-  for (const Cpu& cpu : cpus) {
-    if (near.empty() || near.contains(cpu.number)) free[cpu.numa_node] += cpu.rank == kNobody;
-  }
-  return std::ranges::max_element(free, {}, [](const auto& entry) { return entry.second; })->first;
-}
-
-// Hands out CPUs one by one, each time the best that is left.
-class Dealer {
- public:
-  explicit Dealer(std::vector<Cpu> cpus) : cpus_(std::move(cpus)) {}
-
-  const std::vector<Cpu>& Cpus() const { return cpus_; }
-
-  // Ranks are added in order.
-  void AddRank(CpuSet near) {
-    const int numa_node = EmptiestNumaNode(cpus_, near);
-    homes_.push_back({std::move(near), numa_node});
-  }
-
-  // Takes a CPU of an idle core or, with `hyperthread`, preferably one of the rank's own cores.
-  uint32_t Take(int rank, bool hyperthread) {
-    const Home& home = homes_[rank];
-    Cpu& best = *std::ranges::min_element(cpus_, {}, [&](const Cpu& cpu) {
-      const auto owner = core_owners_.find(cpu.core);
-      const bool idle = owner == core_owners_.end();
-      const bool own = !idle && owner->second == rank;
-      return std::tuple(cpu.rank != kNobody, !idle && !own, idle == hyperthread,
-                        !home.near.contains(cpu.number), cpu.numa_node != home.numa_node,
-                        cpu.numa_node, cpu.core);
-    });
-    best.rank = rank;
-    core_owners_.emplace(best.core, rank);
-    return best.number;
-  }
-
- private:
-  struct Home {
-    CpuSet near;
-    int numa_node;
-  };
-
-  std::vector<Cpu> cpus_;
-  std::vector<Home> homes_;
-  std::map<int, int> core_owners_;
-};
-
 }  // namespace
 
-std::vector<Placement> PlaceRanks(const v1::Node& node, int ranks, int threads, bool gpus) {
+std::vector<Placement> PlaceRanks(const v1::Node& node, const Demand& demand) {
+  const int ranks = demand.ranks;
   if (node.cpus().empty() || ranks < 1) throw Error("a run needs a rank and a CPU", "");
-  if (gpus && ranks > node.gpus_size()) {
+  if (demand.gpus && ranks > node.gpus_size()) {
     throw Error(
         Concat(ranks, " ranks need a GPU each, but ", node.host(), " has ", node.gpus_size()),
         "lower --ranks-per-node");
   }
-  const Topology topology = LoadTopology(gpus);
-  Dealer dealer(LocateCpus(topology.get(), node));
-  std::set<int> cores;
-  for (const Cpu& cpu : dealer.Cpus()) cores.insert(cpu.core);
+  const Topology topology(demand.gpus);
+  const std::vector<Core> cores = topology.CoresOf({node.cpus().begin(), node.cpus().end()});
+  const int dealt = std::min<int>(ranks, cores.size());
+  Dealer dealer(topology, cores, node, dealt, demand.gpus ? dealt : 0);
+  const std::vector<Hand> hands =
+      Deal(dealer, dealt, cores.size() / dealt, std::ranges::any_of(cores, &Core::slow), demand);
 
-  const int pinned = std::min(ranks, node.cpus_size());
-  const int fair_share = node.cpus_size() / pinned;
-  const int share = threads > 0 ? std::min(threads, fair_share) : fair_share;
-  const int own_cores = std::clamp(static_cast<int>(cores.size()) / pinned, 1, share);
-
-  // Every rank gets its cores before any gets a hyperthread.
   std::vector<Placement> placements(ranks);
-  for (int rank = 0; rank < pinned; ++rank) {
-    dealer.AddRank(gpus ? NearGpu(topology.get(), node.gpus(rank), dealer.Cpus()) : CpuSet());
-    for (int i = 0; i < own_cores; ++i) placements[rank].cpus.push_back(dealer.Take(rank, false));
-  }
+  std::set<uint32_t> used;
   for (int rank = 0; rank < ranks; ++rank) {
-    std::vector<uint32_t>& cpus = placements[rank].cpus;
-    if (rank >= pinned) cpus = placements[rank % pinned].cpus;
-    while (std::ssize(cpus) < share) cpus.push_back(dealer.Take(rank, true));
-    std::ranges::sort(cpus);
-    if (gpus) placements[rank].gpu_uuid = node.gpus(rank).uuid();
+    Placement& place = placements[rank];
+    const Hand& hand = hands[rank % dealt];
+    place.cpus = ThreadsInTurn(hand);
+    // Ranks that outnumber the cores share one, by its hardware threads.
+    const size_t sharers = ranks / dealt + (rank % dealt < ranks % dealt ? 1 : 0);
+    std::ranges::rotate(place.cpus, place.cpus.begin() + (rank / dealt) % std::ssize(place.cpus));
+    place.cpus.resize(
+        std::clamp<size_t>(place.cpus.size() / sharers, 1, std::max(1, demand.threads)));
+    std::ranges::sort(place.cpus);
+    used.insert(place.cpus.begin(), place.cpus.end());
+    place.slow_cores = std::ranges::count_if(hand, &Core::slow);
+    if (demand.gpus) place.gpu_uuid = node.gpus(rank).uuid();
+  }
+  for (int rank = 0; rank < dealt; ++rank) {
+    std::vector<uint32_t>& siblings = placements[rank].siblings;
+    for (const Core* core : hands[rank]) {
+      siblings.insert(siblings.end(), core->cpus.begin(), core->cpus.end());
+      siblings.insert(siblings.end(), core->forbidden.begin(), core->forbidden.end());
+    }
+    std::erase_if(siblings, [&](uint32_t cpu) { return used.contains(cpu); });
+    std::ranges::sort(siblings);
   }
   return placements;
+}
+
+std::vector<Core> ChooseCores(const Topology& topology, const std::vector<Core>& cores,
+                              const v1::Node& node, size_t count) {
+  const int ranks = std::max(1, node.gpus_size());
+  Dealer dealer(topology, cores, node, ranks, node.gpus_size());
+  std::vector<Core> chosen;
+  while (chosen.size() < std::min(count, cores.size())) {
+    chosen.push_back(dealer.Take(static_cast<int>(chosen.size()) % ranks));
+  }
+  return chosen;
 }
 
 }  // namespace trainbench::telemetry

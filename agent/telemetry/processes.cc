@@ -21,6 +21,7 @@ struct Stat {
   uint64_t parent;
   uint64_t ticks;
   uint64_t start_time;
+  bool stopped;
 };
 
 std::optional<Stat> ReadStat(const fs::path& process) {
@@ -35,7 +36,8 @@ std::optional<Stat> ReadStat(const fs::path& process) {
   };
   return Stat{.parent = field(4),
               .ticks = field(14) + field(15) + field(16) + field(17),
-              .start_time = field(22)};
+              .start_time = field(22),
+              .stopped = fields[0] == "T"};
 }
 
 std::vector<std::string> Children(const fs::path& proc, const std::string& pid) {
@@ -72,18 +74,12 @@ std::optional<ProcessUse> ProcessTree::Read() const {
     if (i == 0 && (!stat || stat->start_time != start_time_)) return std::nullopt;
     if (!stat) continue;
     use.cpu_seconds += static_cast<double>(stat->ticks) / sysconf(_SC_CLK_TCK);
-    const std::string status = ReadTrimmed(proc_ / pids[i] / "status");
-    if (const auto resident = NumberField(status, "VmRSS"); resident > 0U) {
-      use.ram_bytes = use.ram_bytes.value_or(0) + *resident;
-    }
-    if (const auto peak = NumberField(status, "VmHWM"); peak > 0U) {
-      use.peak_ram_bytes = std::max(use.peak_ram_bytes, peak);
-    }
+    use.folders.push_back(proc_ / pids[i]);
+    if (stat->stopped) use.stopped.insert(pids[i]);
     for (const std::string& child : Children(proc_, pids[i])) {
       if (std::ranges::count(pids, child) == 0) pids.push_back(child);
     }
   }
-  use.peak_ram_bytes = std::max(use.peak_ram_bytes, use.ram_bytes);
   return use;
 }
 
@@ -118,6 +114,15 @@ std::optional<double> BusySeconds(const std::filesystem::path& root,
     // User, nice, system, interrupts of two kinds, and steal.
     for (const size_t i : {0, 1, 2, 5, 6, 7}) ticks += ParseNumber<uint64_t>(times[i]).value_or(0);
   }
+  return static_cast<double>(ticks) / sysconf(_SC_CLK_TCK);
+}
+
+std::optional<double> NodeBusySeconds(const std::filesystem::path& root) {
+  const std::string text = ReadTrimmed(root / "proc/stat");
+  const std::vector<std::string> times = Split(Field(text, "cpu"), ' ');
+  if (times.size() < 3) return std::nullopt;
+  uint64_t ticks = 0;
+  for (const size_t i : {0, 1, 2}) ticks += ParseNumber<uint64_t>(times[i]).value_or(0);
   return static_cast<double>(ticks) / sysconf(_SC_CLK_TCK);
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,10 +14,10 @@ namespace trainbench::telemetry {
 struct ProcessUse {
   // Includes descendants that have ended and were waited for.
   double cpu_seconds = 0;
-  // Absent for a zombie.
-  std::optional<uint64_t> ram_bytes;
-  // The least that the peak can have been.
-  std::optional<uint64_t> peak_ram_bytes;
+  // Their folders in /proc, the root's first.
+  std::vector<std::filesystem::path> folders;
+  // Those that a signal has stopped.
+  std::set<std::string> stopped;
 };
 
 // A process and its descendants, read from /proc.
@@ -42,5 +43,8 @@ std::string DescribeProcess(const std::filesystem::path& root, pid_t pid);
 // How long these CPUs have been busy since boot, or taken by the hypervisor.
 std::optional<double> BusySeconds(const std::filesystem::path& root,
                                   const std::vector<uint32_t>& cpus);
+// How long processes have run on any CPU since boot. Interrupts may be for our own traffic, and do
+// not count.
+std::optional<double> NodeBusySeconds(const std::filesystem::path& root);
 
 }  // namespace trainbench::telemetry

@@ -4,12 +4,16 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "common/core/process.h"
 
 namespace trainbench::telemetry {
 
 class Nvml;
+
+// The calling thread's affinity mask.
+std::vector<uint32_t> AllowedCpus();
 
 // Everything that telemetry reads, so that tests can replace it. Cheap to copy.
 struct System {
@@ -19,6 +23,7 @@ struct System {
   std::shared_ptr<Nvml> nvml;
   std::string nvml_problem;
   std::function<double()> now = MonotonicSeconds;
+  std::function<std::vector<uint32_t>()> allowed_cpus = AllowedCpus;
 };
 
 // This machine. TRAINBENCH_SYSTEM_ROOT names another root, and TRAINBENCH_NVML another library

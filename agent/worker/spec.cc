@@ -62,7 +62,8 @@ Rendezvous ParseRendezvous(const json& message) {
   Rendezvous rendezvous{.store_host = message.value("store_host", ""),
                         .store_port = Count<uint16_t>(message, "store_port"),
                         .own_address = message.value("own_address", ""),
-                        .timeout_s = message.value("timeout_s", kDefaultTimeoutSeconds)};
+                        .timeout_s = message.value("timeout_s", kDefaultTimeoutSeconds),
+                        .secret = message.value("secret", "")};
   if (message.contains("listen_descriptor")) {
     rendezvous.listen_descriptor = Count<int>(message, "listen_descriptor");
   }

@@ -38,6 +38,7 @@ struct Rendezvous {
   std::optional<int> listen_descriptor;
   std::string own_address;
   double timeout_s = 0;
+  std::string secret;
 };
 
 struct CollectiveWork {

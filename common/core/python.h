@@ -25,7 +25,4 @@ bool LiesUnder(const std::filesystem::path& path, const Folders& folders) {
   });
 }
 
-// How a command tells the agent that it starts what to allow: arguments, one to a line.
-inline constexpr const char* kLocalAgentArguments = "TRAINBENCH_LOCAL_AGENT_ARGUMENTS";
-
 }  // namespace trainbench

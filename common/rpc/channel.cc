@@ -9,8 +9,31 @@
 #include <mutex>
 
 #include "common/core/files.h"
+#include "common/core/text.h"
+#include "common/rpc/interfaces.h"
 
 namespace trainbench {
+namespace {
+
+// gRPC tries these in turn. Its own resolver knows only DNS and /etc/hosts.
+std::string TargetOf(const Connection& connection) {
+  const std::string host = HostOf(connection.address);
+  const std::string port = connection.address.substr(connection.address.rfind(':') + 1);
+  Words addresses = AddressesOf(host);
+  if (const auto listed = connection.hosts.find(host); listed != connection.hosts.end()) {
+    addresses.insert(addresses.end(), listed->second.begin(), listed->second.end());
+  }
+  if (addresses.empty()) return connection.address;  // Its failure then names the host.
+  for (std::string& address : addresses) {
+    // One list holds one family. gRPC dials a mapped address also on a host without IPv6.
+    const bool is_ipv4 = address.find(':') == std::string::npos;
+    address = JoinHostPort(is_ipv4 ? Concat("::ffff:", address) : address, port);
+  }
+  return "ipv6:" + Join(addresses, ",");
+}
+
+}  // namespace
+
 // gRPC reports a wrong certificate as UNAVAILABLE, like a dead server.
 bool IsWrongCertificate(const grpc::Status& status) {
   return status.error_message().find("certificate verify failed") != std::string::npos ||
@@ -37,7 +60,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection) {
   // A shared subchannel would still be backing off from an earlier failure.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetSslTargetNameOverride(kCertificateName);
-  return grpc::CreateCustomChannel(connection.address,
+  return grpc::CreateCustomChannel(TargetOf(connection),
                                    grpc::SslCredentials({.pem_root_certs = connection.certificate}),
                                    arguments);
 }

@@ -8,14 +8,14 @@
 
 namespace trainbench {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Connection, address, certificate, token)
-
 std::optional<Connection> ReadConnection(const std::filesystem::path& file) {
   const auto text = ReadFile(file);
   if (!text && (errno == ENOENT || errno == ESTALE)) return std::nullopt;
   if (!text) throw InputError(SystemError("read " + file.string()).what(), "check its permissions");
   try {
-    return nlohmann::json::parse(*text).get<Connection>();
+    const auto json = nlohmann::json::parse(*text);
+    return Connection{json.at("address"), json.at("certificate"), json.at("token"),
+                      json.value("hosts", decltype(Connection::hosts)())};
   } catch (const nlohmann::json::exception&) {
     // The parser's own words would quote the file, and with it the token.
     throw InputError(file.string() + " is not a connection file",
@@ -24,7 +24,11 @@ std::optional<Connection> ReadConnection(const std::filesystem::path& file) {
 }
 
 void WriteConnection(const std::filesystem::path& file, const Connection& connection) {
-  WriteFileAtomically(file, nlohmann::json(connection).dump(2) + "\n", 0600);
+  nlohmann::json json = {{"address", connection.address},
+                         {"certificate", connection.certificate},
+                         {"token", connection.token}};
+  if (!connection.hosts.empty()) json["hosts"] = connection.hosts;
+  WriteFileAtomically(file, json.dump(2) + "\n", 0600);
 }
 
 }  // namespace trainbench

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace trainbench {
 
@@ -14,6 +16,8 @@ struct Connection {
   std::string address;
   std::string certificate;
   std::string token;
+  // Further addresses of a host by its name, for where that does not resolve.
+  std::map<std::string, std::vector<std::string>> hosts;
 
   bool operator==(const Connection&) const = default;
 };

@@ -114,7 +114,7 @@ void AddScaling(const std::vector<CaseRow>& rows) {
   std::map<Row, std::vector<CaseRow>> families;
   for (const CaseRow& row : rows) {
     families[{row["hardware"], row["device"], row["engine"], row["tuning"], row["precision"],
-              row["no_graph"]}]
+              row["no_graph"], row["smt"]}]
         .push_back(row);
   }
   for (const auto& [key, family] : families) {

@@ -209,8 +209,9 @@ class Step {
         "only this device's ceilings can tell compute from memory and launch overhead, and they "
         "are not measured yet",
         fmt::format(
-            "trainbench run matmul memory --device {} --threads {} --precision {}{}{}",
-            run_.Text("device"), run_.Text("threads"), precision, mixed ? ",tf32" : "",
+            "trainbench run matmul memory --device {} --threads {}{} --precision {}{}{}",
+            run_.Text("device"), run_.Text("threads"), run_.Number("smt") > 0 ? " --smt on" : "",
+            precision, mixed ? ",tf32" : "",
             run_["partition"] == Cell() ? "" : " --slurm " + ShellWord(run_.Text("partition")))};
   }
 

@@ -11,10 +11,11 @@ namespace trainbench::analysis {
 namespace {
 
 // What must be equal on both sides. Versions may differ: they are what is being judged.
-const Words kIdentity = {"workload", "settings",    "data",     "data_limit", "task",
-                         "tuning",   "engine",      "no_graph", "device",     "requested_precision",
-                         "threads",  "node_count",  "ranks",    "length",     "seed",
-                         "hardware", "global_batch"};
+const Words kIdentity = {
+    "workload", "settings",     "data",     "data_limit", "task",
+    "tuning",   "engine",       "no_graph", "device",     "requested_precision",
+    "threads",  "node_count",   "ranks",    "length",     "seed",
+    "hardware", "global_batch", "smt"};
 
 // One setting on one hardware kind, on one side.
 struct Pool {

@@ -38,6 +38,10 @@ class Columns {
     Add(label, [&](const Record& of) { return WithInterval(of, column, show, unit); });
   }
 
+  void AddSharing() {
+    Add("node shared", [](const Record& of) { return of.Number("shared") > 0 ? "yes" : Cell(); });
+  }
+
  private:
   const Records& cases_;
   Table& table_;
@@ -62,6 +66,7 @@ Section Throughputs(const Records& cases, bool ranked) {
         "time saved", "time_saved", [](double v) { return fmt::format("{:.0f}", 100 * v); }, " %");
     columns.Copy("verdict", "verdict");
   }
+  columns.AddSharing();
   columns.AddFigure("scaling", "scaling_efficiency", Percent);
   columns.AddFigure("communication", "exposed_communication", Percent);
   columns.AddFigure("p50", "latency_p50", Milliseconds);
@@ -88,7 +93,9 @@ Section Throughputs(const Records& cases, bool ranked) {
 // A row for each message size of each case.
 Section Collective(const Records& cases, MessageFigures& figures) {
   Section section = SettingsOf(cases);
-  Columns(cases, section).Copy("runs", "runs");
+  Columns columns(cases, section);
+  columns.Copy("runs", "runs");
+  columns.AddSharing();
   const std::vector<Row> settings = std::exchange(section.table.rows, {});
   for (const char* label : {"size", "latency ms", "algorithm GB/s", "bus GB/s"}) {
     section.table.columns.emplace_back(label);

@@ -19,7 +19,7 @@ std::optional<double> Peak(const Record& run, const Records& ceilings, const std
   std::optional<double> of_its_like;
   for (const Record& ceiling : std::views::reverse(ceilings)) {
     if (ceiling.Text("workload") != workload || !same(ceiling, "device") ||
-        !(on_cpu ? same(ceiling, "cpu_model") && same(ceiling, "threads")
+        !(on_cpu ? same(ceiling, "cpu_model") && same(ceiling, "threads") && same(ceiling, "smt")
                  : same(ceiling, "device_name")) ||
         ProductType(ceiling.Text("requested_precision"), on_cpu) !=
             ProductType(precision, on_cpu)) {

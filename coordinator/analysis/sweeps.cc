@@ -82,7 +82,7 @@ void AddSparseCrossings(const Records& cases, const Axis& axis, Words& findings)
   for (size_t i = 0; i < lines.size(); ++i) {
     const Record& first = lines[i].front();
     if (axis.Of(first) != 0 || first.Text("task") != "infer") continue;
-    const Words same = {"work_hash", "hardware", "device", "threads", "global_batch"};
+    const Words same = {"work_hash", "hardware", "device", "threads", "smt", "global_batch"};
     const auto is_rival = [&](const Record& of) { return of.Cells(same) == first.Cells(same); };
     const Record dense = std::ranges::max(Where(cases, is_rival), {}, Rate);
     std::vector<std::pair<Record, Record>> pairs;

@@ -23,6 +23,7 @@ const std::vector<SettingColumn> kSettings = {
     {"no_graph", "no graph", "no graph", "0"},
     {"device", "device", "{}"},
     {"threads", "threads", "threads {}"},
+    {"smt", "counted as", "counted as {}", "cores"},
     {"node_count", "nodes", "{} nodes", "1"},
     {"ranks", "ranks", "{} ranks", "1"},
     {"batch_per_rank", "batch", "batch {}"},
@@ -30,9 +31,11 @@ const std::vector<SettingColumn> kSettings = {
     {"length", "length", "{}"},
     {"seed", "seed", "seed {}", "0"},
     {"site", "site", "site {}"},
+    {"cluster", "cluster", "cluster {}"},
     {"partition", "partition", "partition {}"},
     {"node", "node", "{}"},
     {"hardware", "hardware", "{}"},
+    {"network", "network", "network {}"},
     {"driver_version", "driver", "driver {}"},
     {"framework_version", "version", "{}"},
 };
@@ -57,6 +60,8 @@ bool Follows(const Records& cases, const std::string& column, const Words& by) {
 }  // namespace
 
 Cell SettingColumn::Readable(const Record& of) const {
+  if (std::string_view(column) == "smt")
+    return of.Number(column) > 0 ? "hardware threads" : "cores";
   if (std::string_view(column) != "settings") return of[column];
   return TextOrNull(ParametersText(ParametersOf(of)));
 }
@@ -124,7 +129,7 @@ std::vector<Records> AlikeBut(const Records& cases, const Words& columns) {
   Words same;
   for (const SettingColumn& setting : kSettings) same.emplace_back(setting.column);
   std::erase_if(same, [&](const std::string& column) {
-    return column == "node" || std::ranges::count(columns, column) > 0;
+    return column == "node" || column == "network" || std::ranges::count(columns, column) > 0;
   });
   std::vector<Records> groups;
   for (const Records& group : GroupBy(cases, same)) {

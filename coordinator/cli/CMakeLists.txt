@@ -15,7 +15,7 @@ trainbench_program(
           installation_commands.cc
           invocation.cc
           main.cc
-          output.cc
+          output.cc own_agent.cc
           progress.cc
           read_commands.cc
           recommend_command.cc

@@ -1,6 +1,5 @@
 #include "coordinator/cli/client.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <iostream>
@@ -9,10 +8,10 @@
 #include "common/core/quantities.h"
 #include "common/core/text.h"
 #include "coordinator/cli/remote.h"
+#include "coordinator/cli/scripts.h"
 #include "coordinator/server/dispatcher.h"
 #include "coordinator/server/home_lock.h"
 #include "coordinator/server/inbox.h"
-#include "coordinator/server/local_context.h"
 #include "coordinator/store/database.h"
 #include "coordinator/store/queries.h"
 #include "coordinator/store/transfer.h"
@@ -25,10 +24,6 @@ namespace fs = std::filesystem;
 // Long enough for a dead coordinator's record to go stale.
 constexpr double kPatienceSeconds = server::HomeLock::kStaleSeconds + 30;
 constexpr double kQuietWaitSeconds = 5;
-
-std::string LastLine(const fs::path& file) {
-  return Split(Trim(ReadFile(file).value_or("")), '\n').back();
-}
 
 double PatienceSeconds() {
   const auto text = Environment("TRAINBENCH_PATIENCE");
@@ -51,13 +46,22 @@ Client::Client(Place place)
 
 Client::~Client() = default;
 
-void Client::Attempt(const std::function<void(Remote&)>& live, const std::function<void()>& alone) {
+void Client::Attempt(const Ways& ways) {
   if (started_ && PeekExit(*started_)) {
     // It lost the race to another, or cannot start, or has served and ended.
     if (Reap(*std::exchange(started_, std::nullopt)).code != 0) ++failed_starts_;
   }
   if (!remote_ && place_.connect.empty() && !started_) {
-    if (const auto lock = server::HomeLock::TryAcquire(home_, "client")) return alone();
+    if (const auto lock = server::HomeLock::TryAcquire(home_, "client")) return ways.alone();
+    if (const auto owner = server::HomeLock::SilentOwner(home_)) {
+      const std::string cause = Concat("the ", owner->role, " that holds this home (process ",
+                                       owner->pid, " on ", owner->host, ") is suspended or hangs");
+      if (!ways.beside) throw Unreachable(cause, "resume or end it, or its Slurm job");
+      if (!std::exchange(told_of_suspension_, true)) {
+        std::cerr << "note: " << EscapeForTerminal(cause) << "; reading what it has stored\n";
+      }
+      return ways.beside();
+    }
   }
   if (!remote_) {
     const auto connection =
@@ -69,18 +73,18 @@ void Client::Attempt(const std::function<void(Remote&)>& live, const std::functi
                         "");
     }
     remote_ = std::make_shared<Remote>(*connection);
-    was_local_ = !remote_->Greeting().local_context().empty();
+    was_local_ = remote_->Greeting().local();
     swept_ = false;  // If it dies, it may leave a journal to roll back.
   }
   const std::shared_ptr<Remote> held = remote_;  // A call within a watch may replace it.
-  live(*held);
+  ways.live(*held);
 }
 
-void Client::Reach(const std::function<void(Remote&)>& live, const std::function<void()>& alone) {
+void Client::Reach(const Ways& ways) {
   heard_at_ = MonotonicSeconds();
   for (bool told = false;;) {
     try {
-      return Attempt(live, alone);
+      return Attempt(ways);
     } catch (const Unreachable& error) {
       remote_.reset();
       // The time for which this process was itself suspended does not count.
@@ -123,60 +127,77 @@ Table Client::Query(const store::Query& query) {
   }
   if (IsReadOnly()) return store::RunQuery(store::ResultsFile(home_), query);
   Table table;
-  Reach([&](Remote& remote) { table = remote.Query(query); },
-        [&] {
-          if (!swept_) ChangeAlone([](server::Dispatcher&) {});
-          table = store::RunQuery(store::ResultsFile(home_), query);
-        });
+  const auto read = [&] { table = store::RunQuery(store::ResultsFile(home_), query); };
+  Reach({.live = [&](Remote& remote) { table = remote.Query(query); },
+         .alone =
+             [&] {
+               if (!swept_) ChangeAlone([](server::Dispatcher&) {});
+               read();
+             },
+         .beside = read});
   return table;
 }
 
 void Client::StartLocalCoordinator() {
-  const fs::path log_file = home_ / "coordinator.log";
-  if (failed_starts_ > 1) throw Error("cannot start a coordinator", LastLine(log_file));
+  if (failed_starts_ > 1) throw Error("cannot start a coordinator", LastLocalLogLine(home_));
   if (!swept_) ChangeAlone([](server::Dispatcher&) {});  // A bad database is reported from here.
   fs::remove(ConnectionFile(home_));
-  std::error_code absent;
-  const bool large = fs::file_size(log_file, absent) > (1 << 20);
-  const Descriptor log(open(
-      log_file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (large ? O_TRUNC : 0), 0644));
-  if (!log) throw SystemError("write " + log_file.string());
-  started_ = Spawn({.arguments = {SiblingProgram("trainbench-coordinator"), "--local", "--home",
-                                  home_, "--cache", CacheDirectory(place_.cache)},
-                    .descriptors = {{STDERR_FILENO, log.Get()}}});
-  throw Unreachable("the local coordinator has not started; see " + log_file.string(), "");
+  const Descriptor log = OpenLocalLog(home_);
+  started_ =
+      Spawn({.arguments = {SiblingProgram("trainbench-coordinator"), "--local", "--home", home_},
+             .descriptors = {{STDERR_FILENO, log.Get()}}});
+  throw Unreachable("the local coordinator has not started; see " + LocalLogFile(home_).string(),
+                    "");
 }
 
-void Client::Submit(const v1::CampaignRequest& request) {
+OwnAgent& Client::AgentFor(const v1::CampaignRequest& request) {
+  Words arguments = AgentPermissions(request);
+  arguments.push_back("--cache=" + CacheDirectory(place_.cache).string());
+  if (!place_.connect.empty()) arguments.push_back("--connect=" + place_.connect);
+  const fs::path home = HomeDirectory(place_.home);
+  std::error_code ignored;  // Opening the log reports it.
+  fs::create_directories(home, ignored);
+  OwnAgent& agent = agents_.try_emplace(arguments, home, arguments).first->second;
+  if (!agent.KeepRunning()) throw Error("cannot start an agent", LastLocalLogLine(home));
+  return agent;
+}
+
+void Client::Submit(v1::CampaignRequest request) {
+  request.clear_command_id();
   if (!request.jobs().empty()) {  // They bring the coordinator, so none is started here.
     v1::Notice notice;
     *notice.mutable_submit() = request;
     server::PostNotice(home_, notice);
-    return Reach([&](Remote& remote) { remote.Submit(request); },
-                 [&] { ChangeAlone([&](auto& dispatcher) { dispatcher.Submit(request); }); });
+    return Reach({.live = [&](Remote& remote) { remote.Submit(request); },
+                  .alone = [&] { ChangeAlone([&](auto& to) { to.Submit(request); }); },
+                  .beside = [] {}});
   }
   const auto live = [&](Remote& remote) {
-    const v1::PingResponse& greeting = remote.Greeting();
-    if (was_local_ && !started_ && place_.connect.empty() &&
-        greeting.local_context() != server::LocalContext(place_.cache)) {
-      if (!greeting.busy() && MonotonicSeconds() - heard_at_ < 2 * kQuietWaitSeconds) {
-        throw Unreachable("an earlier command's agent, with other cores or settings, is leaving",
-                          "");
-      }
-      std::cerr << "warning: this runs on the agent that an earlier command started, with that "
-                   "command's cores, GPUs, cache, environment and allowed scripts\n";
+    request.set_command_id(was_local_ ? AgentFor(request).CommandId() : "");
+    while (!remote.Submit(request)) {
+      SleepSeconds(0.02);
+      AgentFor(request);
     }
-    remote.Submit(request);
   };
-  Reach(live, [this] { StartLocalCoordinator(); });
+  Reach({.live = live, .alone = [this] { StartLocalCoordinator(); }});
 }
 
 bool Client::Cancel(const std::string& campaign_id) {
   bool cancelled = false;
-  Reach(
-      [&](Remote& remote) { cancelled = remote.Cancel(campaign_id); },
-      [&] { ChangeAlone([&](auto& dispatcher) { cancelled = dispatcher.Cancel(campaign_id); }); });
+  Reach({.live = [&](Remote& remote) { cancelled = remote.Cancel(campaign_id); },
+         .alone = [&] { ChangeAlone([&](auto& to) { cancelled = to.Cancel(campaign_id); }); }});
   return cancelled;
+}
+
+v1::WatchResponse Client::StoredProgress(const std::string& campaign_id) const {
+  const Table stored = store::RunQuery(store::ResultsFile(home_), store::Standing(campaign_id));
+  v1::WatchResponse progress;
+  // One that is not stored yet waits in the inbox.
+  progress.set_state(stored.rows.empty() ? "open" : TextOf(stored.rows[0][0]));
+  if (stored.rows.empty()) return progress;
+  progress.set_ended_runs(NumberOf(stored.rows[0][1]).value_or(0));
+  progress.set_planned_runs(NumberOf(stored.rows[0][2]).value_or(0));
+  return progress;
 }
 
 void Client::Watch(const std::string& campaign_id,
@@ -185,6 +206,9 @@ void Client::Watch(const std::string& campaign_id,
   const auto update = [&](const v1::WatchResponse& progress) {
     watching = show(progress) && progress.state() == "open";
     was_watching_ = true;
+    for (auto& [arguments, agent] : agents_) {
+      if (watching && was_local_) agent.KeepRunning();
+    }
     return watching;
   };
   while (watching) {
@@ -202,7 +226,9 @@ void Client::Watch(const std::string& campaign_id,
       if (was_local_) StartLocalCoordinator();
       throw Unreachable("no coordinator serves " + home_.string(), "");
     };
-    Reach([&](Remote& remote) { remote.Watch(campaign_id, update); }, alone);
+    Reach({.live = [&](Remote& remote) { remote.Watch(campaign_id, update); },
+           .alone = alone,
+           .beside = [&] { stored = StoredProgress(campaign_id); }});
     if (stored && update(*stored)) SleepSeconds(1);
   }
 }
@@ -221,7 +247,7 @@ void Client::Export(const fs::path& file) {
     ChangeAlone([](server::Dispatcher&) {});
     direct();
   };
-  IsReadOnly() ? direct() : Reach([&](Remote& remote) { remote.Export(copy); }, alone);
+  IsReadOnly() ? direct() : Reach({[&](Remote& remote) { remote.Export(copy); }, alone, direct});
   copy.MoveTo(file);
 }
 
@@ -240,7 +266,7 @@ std::string Client::Import(const fs::path& file, const std::string& site) {
   const auto live = [&](Remote& remote) {
     std::tie(merged.added, merged.known) = remote.Import(copy, site);
   };
-  Reach(live, [&] { ChangeAlone([&](auto& to) { merged = to.Import(copy.Path(), site); }); });
+  Reach({live, [&] { ChangeAlone([&](auto& to) { merged = to.Import(copy.Path(), site); }); }});
   return Concat("imported ", merged.added, merged.added == 1 ? " run; " : " runs; ", merged.known,
                 merged.known == 1 ? " was" : " were", " here already");
 }

@@ -4,10 +4,12 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "coordinator/cli/own_agent.h"
 #include "coordinator/store/reader.h"
 #include "trainbench/v1/control.pb.h"
 
@@ -27,16 +29,17 @@ struct Place {
 };
 
 // Reaches a home: through its coordinator while one lives, and otherwise by taking the lock for a
-// moment and running the same code. Calls ride out a coordinator's restart, for up to
-// TRAINBENCH_PATIENCE seconds, and then throw Error.
+// moment and running the same code. Beside a suspended holder of the lock, it can only read. Calls
+// ride out a coordinator's restart, for up to TRAINBENCH_PATIENCE seconds, and then throw Error.
 class Client {
  public:
   explicit Client(Place place);
   ~Client();
 
   Table Query(const store::Query& query);
-  // Starts a coordinator and an agent on this machine if there is no coordinator.
-  void Submit(const v1::CampaignRequest& request);
+  // Unless a service or the request's jobs bring agents, starts one on this machine, and a
+  // coordinator if there is none.
+  void Submit(v1::CampaignRequest request);
   bool Cancel(const std::string& campaign_id);
   // Until the campaign ends or `show` returns false. `show` may make other calls.
   void Watch(const std::string& campaign_id,
@@ -52,13 +55,22 @@ class Client {
   const std::filesystem::path& Home() const { return home_; }
 
  private:
-  // Makes one of the two calls; `alone` runs under the lock. Either throws Unreachable to be
-  // tried again.
-  void Reach(const std::function<void(Remote&)>& live, const std::function<void()>& alone);
-  void Attempt(const std::function<void(Remote&)>& live, const std::function<void()>& alone);
+  struct Ways {
+    std::function<void(Remote&)> live;
+    // Under the lock.
+    std::function<void()> alone;
+    // While the lock's holder is suspended. Without it, the call waits for that to resume.
+    std::function<void()> beside;
+  };
+
+  // Makes one of the calls, which throws Unreachable to be tried again.
+  void Reach(const Ways& ways);
+  void Attempt(const Ways& ways);
   // Under the lock: takes in what waits in the home, applies the change, and commits.
   void ChangeAlone(const std::function<void(server::Dispatcher&)>& change);
   void StartLocalCoordinator();
+  OwnAgent& AgentFor(const v1::CampaignRequest& request);
+  v1::WatchResponse StoredProgress(const std::string& campaign_id) const;
   bool IsReadOnly() const;
 
   Place place_;
@@ -71,6 +83,8 @@ class Client {
   bool swept_ = false;
   std::optional<pid_t> started_;
   int failed_starts_ = 0;
+  bool told_of_suspension_ = false;
+  std::map<std::vector<std::string>, OwnAgent> agents_;  // By what they may run.
 };
 
 }  // namespace trainbench::cli

@@ -66,6 +66,7 @@ std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep
   line.Option("device", sweep.devices());
   line.Option("on", sweep.on());
   line.Option("threads", sweep.threads(), or_all);
+  line.Option("smt", sweep.smt(), [](bool on) { return std::string(on ? "on" : "off"); });
   line.Option("nodes", sweep.nodes());
   line.Option("ranks-per-node", sweep.ranks_per_node(), or_all);
   line.Option("batch", sweep.batches(),
@@ -84,6 +85,12 @@ std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep
   if (sweep.no_graph()) line.Word("--no-graph");
   line.Option("repeat", Words{request.auto_repeat() ? "auto" : Concat(request.repeat())});
   line.Option("slurm", PartitionsOf(request));
+  for (const char* name : {"cpus", "mem", "time", "idle", "sbatch"}) {
+    const auto option = request.slurm_options().find(name);
+    if (option == request.slurm_options().end()) continue;
+    for (const std::string& value : option->second.values())
+      line.Word(Concat("--", name, '=', value));
+  }
   if (!arguments.empty()) line.Word("--");
   for (const std::string& argument : arguments) line.Word(argument);
   return line.Text();

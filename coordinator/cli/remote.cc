@@ -59,7 +59,7 @@ Remote::Remote(const Connection& connection)
 
 Remote::~Remote() = default;
 
-void Remote::Submit(const v1::CampaignRequest& request) {
+bool Remote::Submit(const v1::CampaignRequest& request) {
   v1::SubmitRequest submit;
   *submit.mutable_campaign() = request;
   if (submit.ByteSizeLong() > kMostRequestBytes) {
@@ -68,6 +68,7 @@ void Remote::Submit(const v1::CampaignRequest& request) {
   v1::SubmitResponse response;
   Call call(stub_->connection, 120);
   call.Check(stub_->service->Submit(&call, submit, &response));
+  return !response.agent_missing();
 }
 
 bool Remote::Cancel(const std::string& campaign_id) {

@@ -28,7 +28,8 @@ class Remote {
 
   const v1::PingResponse& Greeting() const { return greeting_; }
 
-  void Submit(const v1::CampaignRequest& request);
+  // False if the agent of its command has not joined yet, and nothing was queued.
+  bool Submit(const v1::CampaignRequest& request);
   bool Cancel(const std::string& campaign_id);
   Table Query(const store::Query& query);
   void Export(store::ScratchFile& copy);

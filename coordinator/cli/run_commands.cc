@@ -161,7 +161,6 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
     return 0;
   }
   if (!on_slurm) CheckLocalData(invocation, request);
-  PermitLocalAgent(request);
   Client client(invocation.place);
   if (on_slurm) {
     SubmitWithJobs(client, invocation.place, arguments.slurm, request);

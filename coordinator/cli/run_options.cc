@@ -126,7 +126,9 @@ const std::vector<RunOption>& RunOptions() {
        "Or until this test accuracy, such as 88%, within --epochs (default: 50)"},
       {"repeat", "N|auto",
        "Runs of each case (default: 3); auto goes on until intervals are within 2 %", true},
-      {"threads", "N|all", "For each rank (default: all that are allowed)"},
+      {"threads", "N|all",
+       "For each rank, on a physical core each (default: all that are allowed)"},
+      {"smt", "off|on", "With on, --threads counts hardware threads (default: off)"},
       {"batch", "N|max", "For each rank (default: the workload's)"},
       {"global-batch", "N", "Or split among the ranks"},
       {"precision", "P", "fp32 (default), ieee, tf32, bf16 or fp16"},
@@ -189,6 +191,15 @@ v1::Sweep SweepOf(const Choices& choices) {
   }
   for (const std::string& word : List(choices, "threads")) {
     sweep.add_threads(Lowercase(word) == "all" ? 0 : ParseCount("--threads", word, 1, "all"));
+  }
+  for (const std::string& word : List(choices, "smt")) {
+    // YAML's own words for these come from campaign files.
+    const std::string choice = Lowercase(word);
+    const bool on = choice == "on" || choice == "true";
+    if (!on && choice != "off" && choice != "false") {
+      throw InputError("--smt cannot be '" + word + "'", "give off, on, or both");
+    }
+    sweep.add_smt(on);
   }
   for (const std::string& word : List(choices, "seed")) {
     sweep.add_seeds(ParseCount("--seed", word, 0));

@@ -1,13 +1,11 @@
 #include "coordinator/cli/scripts.h"
 
-#include <cstdlib>
 #include <iostream>
 #include <set>
 
 #include "common/core/digest.h"
 #include "common/core/error.h"
 #include "common/core/process.h"
-#include "common/core/python.h"
 #include "common/core/table.h"
 #include "common/core/text.h"
 
@@ -114,17 +112,6 @@ std::vector<std::string> AgentPermissions(const v1::CampaignRequest& request) {
     if (!sweep.python().empty()) arguments.insert("--allow-python=" + sweep.python());
   }
   return {arguments.begin(), arguments.end()};
-}
-
-void PermitLocalAgent(const v1::CampaignRequest& request) {
-  const auto names_framework = [](const v1::Sweep& sweep) {
-    return std::ranges::any_of(sweep.engines(), IsFramework);
-  };
-  if (request.scripts().empty() && std::ranges::none_of(request.sweeps(), names_framework)) {
-    unsetenv(kLocalAgentArguments);
-  } else {
-    setenv(kLocalAgentArguments, (Join(AgentPermissions(request), "\n") + "\n").c_str(), 1);
-  }
 }
 
 }  // namespace trainbench::cli

@@ -22,7 +22,4 @@ std::string ResolvePython(const std::string& text, const std::filesystem::path& 
 // What lets an agent run the request's scripts and interpreters.
 std::vector<std::string> AgentPermissions(const v1::CampaignRequest& request);
 
-// Gives them to the local agent that this process may start.
-void PermitLocalAgent(const v1::CampaignRequest& request);
-
 }  // namespace trainbench::cli

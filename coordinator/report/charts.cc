@@ -158,7 +158,7 @@ Charts ScalingCharts(const Records& cases) {
     Words modes;
     for (const char* fixed : {"batch_per_rank", "global_batch"}) {
       for (Records line : GroupBy(rivals, {"hardware", "device", "engine", "tuning", "precision",
-                                           "no_graph", fixed})) {
+                                           "no_graph", "smt", fixed})) {
         if (AllEqual(line, "ranks")) continue;
         std::ranges::stable_sort(line, {}, [](const Record& of) { return of.Number("ranks"); });
         modes.emplace_back(fixed == std::string("global_batch") ? ", strong" : ", weak");
@@ -256,9 +256,12 @@ Charts RooflineCharts(const Records& cases, const Table& explained) {
   for (const auto& [roof, under] : by_roof) {
     const auto [flops, bytes] = roof;
     const Record& first = under.front();
-    const std::string device = first.Text("device") == "cpu"
-                                   ? first.Text("hardware") + ", threads " + first.Text("threads")
-                                   : first.Text("device_name");
+    const std::string device =
+        first.Text("device") == "cpu"
+            ? first.Text("hardware") +
+                  (first.Number("smt") > 0 ? ", hardware threads " : ", threads ") +
+                  first.Text("threads")
+            : first.Text("device_name");
     Chart& chart = charts.emplace_back(Chart{.kind = "lines",
                                              .title = device + ", " + first.Text("precision"),
                                              .x_title = "arithmetic intensity (FLOP/byte)",

@@ -16,6 +16,7 @@ namespace {
 bool Overlap(const v1::Node& a, const v1::Node& b) {
   const auto same_gpu = [](const v1::Gpu& x, const v1::Gpu& y) { return x.uuid() == y.uuid(); };
   return std::ranges::find_first_of(a.cpus(), b.cpus()) != a.cpus().end() ||
+         std::ranges::find_first_of(a.cpus(), b.sibling_cpus()) != a.cpus().end() ||
          std::ranges::find_first_of(a.gpus(), b.gpus(), same_gpu) != a.gpus().end();
 }
 

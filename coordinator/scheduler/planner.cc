@@ -48,7 +48,10 @@ v1::RunSpec Resolve(const Setting& setting, const Choice& choice) {
       spec.mutable_model()->set_global_batch(spec.model().global_batch() * choice.gpus);
     }
   }
-  if (spec.threads() == 0) spec.set_threads(std::max(1U, choice.cores / spec.ranks_per_node()));
+  // Without siblings a hardware thread is a whole core, and the run is no other for being asked so.
+  if (choice.hardware_threads == choice.cores) spec.clear_smt();
+  const uint32_t all = spec.smt() ? choice.hardware_threads : choice.cores;
+  if (spec.threads() == 0) spec.set_threads(std::max(1U, all / spec.ranks_per_node()));
   if (RankCount(spec) > 1) spec.set_backend(Backend(spec));
   return spec;
 }
@@ -73,15 +76,24 @@ AgentList AgentsOfJobs(const AgentList& agents, std::vector<Job>& jobs) {
   for (Job& job : jobs) {
     const size_t before = own.size();
     std::ranges::copy_if(agents, std::back_inserter(own),
-                         [&](const Agent* agent) { return agent->JobId() == job.slurm.id(); });
+                         [&](const Agent* agent) { return agent->Job().Matches(job.Key()); });
     if (own.size() - before >= std::max(1U, job.slurm.nodes())) job.arrived = true;
   }
   return own;
 }
 
+// Only a command's own agent has its environment, so others serve it only if it asks for them.
+AgentList AgentsFor(const Setting& setting, const std::string& command, AgentList agents) {
+  if (setting.on.empty() && !setting.each) {
+    std::erase_if(agents, [&](const Agent* agent) { return agent->hello.command_id() != command; });
+  }
+  return agents;
+}
+
 v1::Target TargetOf(const Job& job) {
   v1::Target target;
   target.set_job_id(job.slurm.id());
+  target.set_cluster(job.slurm.cluster());
   target.set_partition(job.slurm.partition());
   return target;
 }
@@ -109,7 +121,11 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
   Growth growth{.placed = campaign.placed, .jobs = campaign.jobs};
   const bool by_job = !campaign.jobs.empty();
   AgentList agents;
-  std::ranges::copy_if(all_agents, std::back_inserter(agents), &Agent::connected);
+  const std::string& command = campaign.request.command_id();
+  std::ranges::copy_if(all_agents, std::back_inserter(agents), [&](const Agent* agent) {
+    return agent->connected &&
+           (agent->hello.command_id().empty() || agent->hello.command_id() == command);
+  });
   if (by_job) agents = AgentsOfJobs(agents, growth.jobs);
   const bool more_may_come =
       by_job ? std::ranges::any_of(growth.jobs, &Job::Pending)
@@ -127,7 +143,7 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
   for (size_t i = 0; i < campaign.settings.size(); ++i) {
     const Setting& setting = campaign.settings[i];
     const auto [entry, is_new] = choices.try_emplace(ChoiceKey(setting));
-    if (is_new) entry->second = ChooseTargets(setting, agents, by_job);
+    if (is_new) entry->second = ChooseTargets(setting, AgentsFor(setting, command, agents), by_job);
     for (const Choice& choice : entry->second) {
       v1::RunSpec spec = Resolve(setting, choice);
       if (spec.has_collective() && RankCount(spec) < 2) continue;
@@ -156,7 +172,7 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
     if (!setting.on.empty()) target.set_tag(setting.on);  // Keeps unmet selectors apart.
     add({setting.spec, target,
          FailureOf("no_agent", entry->second.empty()
-                                   ? WhyUnmet(setting, agents)
+                                   ? WhyUnmet(setting, AgentsFor(setting, command, agents))
                                    : "no node has the two GPUs that " + setting.spec.workload() +
                                          " needs; give --ranks-per-node a number, or --nodes")});
   }

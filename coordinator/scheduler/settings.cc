@@ -134,6 +134,7 @@ void CrossPlaces(Settings& settings, const v1::Sweep& sweep) {
   });
   Cross(settings, sweep.threads(),
         [](Setting& s, uint32_t n) { s.spec.set_threads(Within("threads", n, 0, 4096)); });
+  Cross(settings, sweep.smt(), [](Setting& s, bool smt) { s.spec.set_smt(smt); });
 }
 
 void CrossWays(Settings& settings, const v1::Sweep& sweep) {

@@ -13,6 +13,16 @@
 // What the coordinator knows of unfinished work. Times are monotonic seconds.
 namespace trainbench::scheduler {
 
+// Clusters that share a home may give the same id.
+struct JobKey {
+  std::string id;
+  std::string cluster;  // Empty if unknown.
+
+  bool Matches(const JobKey& other) const {
+    return id == other.id && (cluster.empty() || other.cluster.empty() || cluster == other.cluster);
+  }
+};
+
 struct Agent {
   v1::Hello hello;
   std::string kind;
@@ -30,6 +40,7 @@ struct Agent {
 
   // Empty outside Slurm.
   const std::string& JobId() const { return hello.allocation().job_id(); }
+  JobKey Job() const { return {JobId(), hello.allocation().cluster()}; }
 };
 
 // In the order of their names.
@@ -91,6 +102,7 @@ struct Job {
   bool ended = false;
   std::string detail;
 
+  JobKey Key() const { return {slurm.id(), slurm.cluster()}; }
   bool Pending() const { return !arrived && !ended; }
 };
 

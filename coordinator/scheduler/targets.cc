@@ -36,12 +36,16 @@ struct Selector {
   std::string value;
 };
 
+// A stored agent may lack the count.
+uint32_t Cores(const v1::Node& node) { return node.cores() > 0 ? node.cores() : node.cpus_size(); }
+
 // Agents that can stand in for each other, in the order of their first names.
 std::vector<AgentList> GroupAlike(const AgentList& agents, bool by_job) {
   std::vector<AgentList> groups;
   std::map<std::string, size_t> index;
   for (const Agent* agent : agents) {
-    const std::string key = agent->kind + '\n' + (by_job ? agent->JobId() : "");
+    const std::string key =
+        agent->kind + '\n' + agent->hello.command_id() + '\n' + (by_job ? agent->JobId() : "");
     const auto [entry, added] = index.emplace(key, groups.size());
     if (added) groups.emplace_back();
     groups[entry->second].push_back(agent);
@@ -51,10 +55,15 @@ std::vector<AgentList> GroupAlike(const AgentList& agents, bool by_job) {
 
 Choice ChoiceOf(std::span<const Agent* const> team, const Selector& selector,
                 const std::string& device, bool by_name, bool by_job) {
-  Choice choice{.device = device, .cores = UINT32_MAX, .gpus = UINT32_MAX};
+  Choice choice{
+      .device = device, .cores = UINT32_MAX, .hardware_threads = UINT32_MAX, .gpus = UINT32_MAX};
   for (const Agent* agent : team) {
-    choice.cores = std::min<uint32_t>(choice.cores, agent->hello.node().cpus_size());
-    choice.gpus = std::min<uint32_t>(choice.gpus, agent->hello.node().gpus_size());
+    const v1::Node& node = agent->hello.node();
+    choice.cores = std::min(choice.cores, Cores(node));
+    choice.hardware_threads =
+        std::min(choice.hardware_threads, std::max(Cores(node), node.hardware_threads()));
+    if (!agent->hello.command_id().empty()) choice.target.set_command_id(agent->hello.command_id());
+    choice.gpus = std::min<uint32_t>(choice.gpus, node.gpus_size());
     if (by_name) choice.target.add_agent_names(agent->hello.name());
   }
   const Agent& first = *team.front();
@@ -63,7 +72,10 @@ Choice ChoiceOf(std::span<const Agent* const> team, const Selector& selector,
   }
   const std::string& job_id = first.JobId();
   const auto in_job = [&](const Agent* agent) { return agent->JobId() == job_id; };
-  if (by_job && std::ranges::all_of(team, in_job)) choice.target.set_job_id(job_id);
+  if (by_job && std::ranges::all_of(team, in_job)) {
+    choice.target.set_job_id(job_id);
+    choice.target.set_cluster(first.Job().cluster);
+  }
   if (selector.key == "partition") choice.target.set_partition(selector.value);
   if (selector.key == "tag") choice.target.set_tag(selector.value);
   return choice;
@@ -73,7 +85,14 @@ Choice ChoiceOf(std::span<const Agent* const> team, const Selector& selector,
 
 std::string HardwareKind(const v1::Node& node) {
   std::string kind =
-      Concat(node.cpu_model(), ", ", node.cpus_size(), node.cpus_size() == 1 ? " core" : " cores");
+      Concat(node.cpu_model(), ", ", Cores(node), Cores(node) == 1 ? " core" : " cores");
+  Words details;
+  if (node.slow_cores() > 0) details.push_back(Concat(node.slow_cores(), " slow"));
+  if (node.hardware_threads() > Cores(node)) {
+    details.push_back(Concat(node.hardware_threads(), " hardware threads"));
+  }
+  if (node.has_cpu_quota()) details.push_back(Concat("CPU quota ", node.cpu_quota()));
+  if (!details.empty()) kind += " (" + Join(details, ", ") + ")";
   std::map<std::string, int> gpus;
   for (const v1::Gpu& gpu : node.gpus()) ++gpus[gpu.name()];
   for (const auto& [name, count] : gpus) kind += Concat(", ", count, " x ", name);
@@ -97,9 +116,12 @@ bool Fits(const Agent& agent, const v1::Target& target) {
   const auto allows = [](const std::string& wanted, const std::string& actual) {
     return wanted.empty() || wanted == actual;
   };
-  return allows(target.hardware_kind(), agent.kind) &&
+  // A command's agent may team up with others that are named.
+  const bool is_guest = hello.command_id().empty() && !target.agent_names().empty();
+  return (is_guest || target.command_id() == hello.command_id()) &&
+         allows(target.hardware_kind(), agent.kind) &&
          allows(target.partition(), hello.allocation().partition()) &&
-         allows(target.job_id(), agent.JobId()) &&
+         (target.job_id().empty() || agent.Job().Matches({target.job_id(), target.cluster()})) &&
          (target.tag().empty() || absl::c_linear_search(hello.tags(), target.tag())) &&
          (target.agent_names().empty() ||
           absl::c_linear_search(target.agent_names(), hello.name()));

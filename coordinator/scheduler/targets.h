@@ -8,7 +8,7 @@
 // Which agents a setting or a case may use.
 namespace trainbench::scheduler {
 
-// "AMD EPYC 7543, 16 cores, 4 x NVIDIA A100". Never the driver.
+// "AMD EPYC 7543, 16 cores (32 hardware threads), 4 x NVIDIA A100". Never the driver.
 std::string HardwareKind(const v1::Node& node);
 
 // Throws InputError unless it is a selector of --on that can yield `nodes` agents.
@@ -21,6 +21,7 @@ struct Choice {
   std::string device;
   // Allowed on the smallest of its agents.
   uint32_t cores = 0;
+  uint32_t hardware_threads = 0;
   uint32_t gpus = 0;
 };
 

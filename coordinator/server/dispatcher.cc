@@ -85,6 +85,14 @@ void Dispatcher::Reload(double now) {
   AgentsChanged();
 }
 
+bool Dispatcher::LacksAgentOf(const v1::CampaignRequest& request) const {
+  const auto is_its = [&](const auto& entry) {
+    return entry.second.connected && entry.second.hello.command_id() == request.command_id();
+  };
+  return !request.command_id().empty() && std::ranges::none_of(state_.agents, is_its) &&
+         !store_.FindCampaign(request.id());
+}
+
 void Dispatcher::Submit(const v1::CampaignRequest& request) {
   Campaign campaign{.request = scheduler::Completed(request)};
   if (const auto earlier = store_.FindRequest(request.id())) {
@@ -104,6 +112,7 @@ void Dispatcher::Submit(const v1::CampaignRequest& request) {
   state_.campaigns[request.id()] = std::move(campaign);
   need_cases_.insert(request.id());
   if (!request.jobs().empty()) with_jobs_.insert(request.id());
+  TellCommandsAgent(request);
 }
 
 bool Dispatcher::Cancel(const std::string& campaign_id) {
@@ -121,22 +130,31 @@ bool Dispatcher::Cancel(const std::string& campaign_id) {
     ready_.Forget(lane);
   }
   store_.CloseCampaign(campaign_id, "cancelled");
+  TellCommandsAgent(found->second.request);
   state_.campaigns.erase(found);
   changes_.campaigns.insert(campaign_id);
   need_schedule_ = true;
   return true;
 }
 
-void Dispatcher::MarkJobEnded(const std::string& job_id, const std::string& detail) {
+void Dispatcher::MarkJobEnded(const scheduler::JobKey& key, const std::string& detail) {
   for (auto& [id, campaign] : state_.campaigns) {
     for (scheduler::Job& job : campaign.jobs) {
-      if (job.slurm.id() != job_id || job.ended) continue;
+      if (!job.Key().Matches(key) || job.ended) continue;
       job.ended = true;
       job.detail = detail;
       store_.SaveGrowth(campaign);
       need_cases_.insert(id);
       need_schedule_ = need_all_reasons_ = true;
     }
+  }
+}
+
+// It stays while its command has an open campaign.
+void Dispatcher::TellCommandsAgent(const v1::CampaignRequest& request) {
+  if (request.command_id().empty()) return;
+  for (const auto& [id, agent] : state_.agents) {
+    if (agent.hello.command_id() == request.command_id()) changes_.agents.insert(id);
   }
 }
 
@@ -153,7 +171,7 @@ AgentList Dispatcher::SortedAgents() const {
 }
 
 Dispatcher::Changes Dispatcher::Settle(double now) {
-  while (!expecting_agent_ && (need_schedule_ || !need_cases_.empty() || !need_rounds_.empty())) {
+  while (need_schedule_ || !need_cases_.empty() || !need_rounds_.empty()) {
     const AgentList agents = SortedAgents();
     for (const std::string& id : std::exchange(need_cases_, {})) {
       if (state_.campaigns.contains(id)) AddCases(state_.campaigns.at(id), agents);
@@ -223,6 +241,7 @@ void Dispatcher::AddRounds(Campaign& campaign) {
   if (!scheduler::IsComplete(campaign)) return;
   const std::string id = campaign.request.id();
   store_.CloseCampaign(id, "complete");
+  TellCommandsAgent(campaign.request);
   changes_.campaigns.insert(id);
   state_.campaigns.erase(id);
 }
@@ -300,6 +319,9 @@ void Dispatcher::Wait(Campaign& campaign, Lane& lane, WaitReason reason, double 
     code = short_of_time ? "time_limit" : "no_agent";
     detail = short_of_time
                  ? "the run cannot end before the time limit of " + target + "; raise --time"
+             : !waiting.target.command_id().empty()
+                 ? "the agent that its command started has gone; see coordinator.log in the home, "
+                   "and repeat the campaign with --like"
                  : "too few agents are left of " + target + "; see `trainbench agents`";
     const auto job = std::ranges::find(campaign.jobs, waiting.target.job_id(),
                                        [](const auto& of) -> auto& { return of.slurm.id(); });
@@ -307,7 +329,9 @@ void Dispatcher::Wait(Campaign& campaign, Lane& lane, WaitReason reason, double 
     const double deadline = *lane.orphaned_at + timeouts_.lease_s;
     // Slurm may start an interrupted job again, so only its end ends the wait.
     const bool of_job = job != campaign.jobs.end();
-    if (of_job ? job->ended || short_of_time : !campaign.request.wait() && now >= deadline) {
+    // Nobody else can bring a command's own agent back.
+    const bool waits = campaign.request.wait() && waiting.target.command_id().empty();
+    if (of_job ? job->ended || short_of_time : !waits && now >= deadline) {
       if (of_job && job->ended) detail = target + " has ended: " + job->detail;
       EndRun(campaign, run, {"failed", code, detail});
       lane.queue.pop_front();
@@ -315,7 +339,7 @@ void Dispatcher::Wait(Campaign& campaign, Lane& lane, WaitReason reason, double 
       need_schedule_ = true;
       return;
     }
-    if (!of_job && !campaign.request.wait()) {
+    if (!of_job && !waits) {
       next_orphan_deadline_ = std::min(deadline, next_orphan_deadline_.value_or(deadline));
     }
   }

@@ -43,6 +43,8 @@ class Dispatcher {
   // Takes in the events that agents left in the home.
   void PickUpSpools(double now);
 
+  // Whether the request is new, and the agent that its command has started is not here yet.
+  bool LacksAgentOf(const v1::CampaignRequest& request) const;
   void Submit(const v1::CampaignRequest& request);
   // False if the campaign has ended already.
   bool Cancel(const std::string& campaign_id);
@@ -55,8 +57,6 @@ class Dispatcher {
   // coordinator itself, which is no agent's fault.
   void Tick(double now);
 
-  // While an agent is known to be on its way, no case is planned, so that none fails for its lack.
-  void ExpectAgent(bool expecting) { expecting_agent_ = expecting; }
   // For a client that stands in for a moment: no agent can join it, so it plans no case for them.
   void ServeNoAgents() { serves_agents_ = false; }
 
@@ -104,7 +104,8 @@ class Dispatcher {
   void Conclude(scheduler::ActiveRun& run, const scheduler::Verdict& verdict, double now);
   void EndRun(scheduler::Campaign& campaign, const scheduler::Run& run,
               const scheduler::Verdict& verdict);
-  void MarkJobEnded(const std::string& job_id, const std::string& detail);
+  void MarkJobEnded(const scheduler::JobKey& key, const std::string& detail);
+  void TellCommandsAgent(const v1::CampaignRequest& request);
   void AgentsChanged();
   scheduler::AgentList SortedAgents() const;
 
@@ -112,7 +113,6 @@ class Dispatcher {
   std::filesystem::path home_;
   Timeouts timeouts_;
   scheduler::State state_;
-  bool expecting_agent_ = false;
   bool serves_agents_ = true;
   double last_tick_ = 0;
   ReadyLanes ready_;

@@ -5,6 +5,7 @@
 #include "common/core/text.h"
 #include "common/core/version.h"
 #include "common/rpc/spool.h"
+#include "coordinator/scheduler/networks.h"
 #include "coordinator/scheduler/targets.h"
 #include "coordinator/server/dispatcher.h"
 
@@ -75,7 +76,10 @@ bool Dispatcher::Join(const v1::Hello& hello, double now) {
   CheckHello(hello);
   const std::string& id = hello.incarnation();
   const auto holder = std::ranges::find_if(state_.agents, [&](const auto& entry) {
-    return entry.first != id && entry.second.hello.name() == hello.name();
+    const v1::Hello& other = entry.second.hello;
+    return entry.first != id && other.name() == hello.name() &&
+           other.command_id() == hello.command_id() &&
+           other.allocation().cluster() == hello.allocation().cluster();
   });
   if (holder != state_.agents.end()) {
     if (holder->second.connected) {
@@ -122,12 +126,12 @@ void Dispatcher::Receive(const std::string& incarnation, const auto& events, dou
   if (agent.last_sequence != before) store_.SetLastSequence(incarnation, agent.last_sequence);
   changes_.agents.insert(incarnation);
   if (!goodbye) return;
-  const std::string job_id = agent.JobId();
+  const scheduler::JobKey job = agent.Job();
   Remove(incarnation, "left",
          {"failed", "interrupted", "the agent " + agent.hello.name() + " left"}, now);
-  const auto of_job = [&](const auto& other) { return other.second.JobId() == job_id; };
-  if (!job_id.empty() && !goodbye->interrupted() && std::ranges::none_of(state_.agents, of_job)) {
-    MarkJobEnded(job_id, "its agents left");
+  const auto of_job = [&](const auto& other) { return other.second.Job().Matches(job); };
+  if (!job.id.empty() && !goodbye->interrupted() && std::ranges::none_of(state_.agents, of_job)) {
+    MarkJobEnded(job, "its agents left");
   }
 }
 
@@ -288,10 +292,11 @@ void Dispatcher::Lose(const std::string& incarnation, const std::string& why, do
 }
 
 void Dispatcher::EndJob(const v1::JobEnded& ended, double now) {
-  MarkJobEnded(ended.job_id(), ended.detail());
+  const scheduler::JobKey job{ended.job_id(), ended.cluster()};
+  MarkJobEnded(job, ended.detail());
   std::vector<std::string> of_job;
   for (const auto& [id, agent] : state_.agents) {
-    if (!ended.job_id().empty() && agent.JobId() == ended.job_id()) {
+    if (!ended.job_id().empty() && agent.Job().Matches(job)) {
       of_job.push_back(id);
     }
   }
@@ -326,7 +331,9 @@ std::optional<v1::SessionResponse> Dispatcher::Orders(const std::string& incarna
   v1::SessionResponse orders;
   orders.set_acknowledged(agent.last_sequence);
   orders.set_heartbeat_s(HeartbeatSeconds());
-  orders.set_wanted(agent.wanted);
+  const std::string& command = agent.hello.command_id();
+  const auto is_its = [&](const auto& of) { return of.second.request.command_id() == command; };
+  orders.set_wanted(command.empty() ? agent.wanted : std::ranges::any_of(state_.campaigns, is_its));
   if (agent.run_id.empty()) return orders;
 
   const ActiveRun& run = state_.runs.at(agent.run_id);
@@ -338,10 +345,13 @@ std::optional<v1::SessionResponse> Dispatcher::Orders(const std::string& incarna
   if (run.final) return orders;
   if (!run.seats[seat].prepared) {
     *assignment.mutable_spec() = run.spec;
-    assignment.set_one_host(std::ranges::all_of(run.seats, [&](const Seat& other) {
-      return other.released || state_.agents.at(other.incarnation).hello.node().boot_id() ==
-                                   agent.hello.node().boot_id();
-    }));
+    std::vector<const v1::Node*> nodes;
+    for (const Seat& other : run.seats) {
+      if (!other.released) nodes.push_back(&state_.agents.at(other.incarnation).hello.node());
+    }
+    const v1::Node& own = agent.hello.node();
+    assignment.set_one_host(scheduler::AreOneHost(nodes));
+    assignment.set_shared_address(scheduler::SharedAddress(own, nodes));
   } else if (std::ranges::all_of(run.seats, &Seat::prepared)) {
     assignment.set_store_host(run.store_host);
     assignment.set_store_port(run.store_port);

@@ -52,11 +52,31 @@ double AgeSeconds(const fs::path& record, int lock) {
   return (now.st_mtime - then.st_mtime) + (now.st_mtim.tv_nsec - then.st_mtim.tv_nsec) / 1e9;
 }
 
-// Whether the record's owner on another host may still write. On this host the file lock tells.
-bool IsHeldElsewhere(const fs::path& record, int lock) {
+// Whether the record's owner may still write. On this host the file lock tells, if we have it.
+bool IsHeld(const fs::path& record, int lock, bool locked) {
   const HomeLock::Owner owner = ReadOwner(record);
-  return owner.role != "released" && owner.host != HostName() &&
-         AgeSeconds(record, lock) < owner.stale_s;
+  if (owner.role == "released") return !locked;
+  return !(locked && owner.host == HostName()) && AgeSeconds(record, lock) < owner.stale_s;
+}
+
+Descriptor OpenLock(const fs::path& file) {
+  return Descriptor(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+}
+
+// A suspended process keeps its lock, so that file makes way for one that we have locked.
+Descriptor ReplaceLock(const fs::path& file) {
+  const fs::path next = file.string() + "." + RandomHex(8);
+  Descriptor lock = OpenLock(next);
+  if (!lock || flock(lock.Get(), LOCK_EX) != 0 || rename(next.c_str(), file.c_str()) != 0) {
+    throw SystemError("replace " + file.string(), "check the home's permissions and free space");
+  }
+  return lock;
+}
+
+bool IsReplaced(int lock, const fs::path& file) {
+  struct stat ours{};
+  struct stat named{};
+  return fstat(lock, &ours) != 0 || stat(file.c_str(), &named) != 0 || ours.st_ino != named.st_ino;
 }
 
 bool Renew(int record, const fs::path& directory, uint64_t number) {
@@ -74,25 +94,29 @@ bool Renew(int record, const fs::path& directory, uint64_t number) {
 }  // namespace
 
 std::optional<HomeLock> HomeLock::TryAcquire(const fs::path& home, const std::string& role,
-                                             double stale_s) {
+                                             double stale_s, bool displace) {
   const fs::path directory = home / "owners";
   std::error_code ignored;  // open() reports it.
   fs::create_directories(directory, ignored);
   const std::string advice = "choose another --home";
-  Descriptor lock(open((home / "lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  Descriptor lock = OpenLock(home / "lock");
   if (!lock) throw SystemError("use the home " + home.string(), advice);
-  if (flock(lock.Get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno == EWOULDBLOCK) return std::nullopt;
+  const bool locked = flock(lock.Get(), LOCK_EX | LOCK_NB) == 0;
+  if (!locked && errno != EWOULDBLOCK) {
     throw SystemError(
         "lock the home " + home.string(),
         "its filesystem must allow locks (on Lustre, flock or localflock); " + advice);
   }
 
+  if (!locked && !displace) return std::nullopt;
+
   const std::vector<uint64_t> numbers = RecordNumbers(directory);
   const uint64_t number = numbers.empty() ? 1 : numbers.back() + 1;
   const auto path = [&](uint64_t n) { return directory / std::to_string(n); };
-  const int locked = lock.Get();
-  const auto is_held = [&] { return number > 1 && IsHeldElsewhere(path(number - 1), locked); };
+  const auto is_held = [&] {
+    return (number > 1 ? IsHeld(path(number - 1), lock.Get(), locked) : !locked) ||
+           IsReplaced(lock.Get(), home / "lock");
+  };
   if (is_held()) return std::nullopt;
   Descriptor record(open(path(number).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!record && errno == EEXIST) return std::nullopt;
@@ -103,6 +127,7 @@ std::optional<HomeLock> HomeLock::TryAcquire(const fs::path& home, const std::st
     fs::remove(path(number), ignored);
     return std::nullopt;
   }
+  if (!locked) lock = ReplaceLock(home / "lock");
   HomeLock held(std::move(lock), std::move(record), directory, number, stale_s);
   // Without the text, the record still keeps other hosts out while it is fresh.
   WriteAll(held.record_.Get(), Concat(role, '\n', HostName(), '\n', getpid(), '\n', stale_s, '\n'));
@@ -126,6 +151,16 @@ std::optional<HomeLock::Owner> HomeLock::LastOwner(const fs::path& home) {
   const std::vector<uint64_t> numbers = RecordNumbers(home / "owners");
   if (numbers.empty()) return std::nullopt;
   return ReadOwner(home / "owners" / std::to_string(numbers.back()));
+}
+
+std::optional<HomeLock::Owner> HomeLock::SilentOwner(const fs::path& home) {
+  const std::vector<uint64_t> numbers = RecordNumbers(home / "owners");
+  if (numbers.empty()) return std::nullopt;
+  const fs::path record = home / "owners" / std::to_string(numbers.back());
+  const Owner owner = ReadOwner(record);
+  const double age = AgeSeconds(record, OpenLock(home / "lock").Get());
+  if (owner.role == "released" || age < 2 * owner.stale_s / kRenewals) return std::nullopt;
+  return owner;
 }
 
 HomeLock::~HomeLock() {

@@ -28,22 +28,28 @@ class HomeLock {
   };
 
   // Creates the home. Nothing if another holds the lock. Throws Error if it cannot be locked at
-  // all. Another host may take over once the record has not been renewed for `stale_s`.
+  // all. Another host may take over once the record has not been renewed for `stale_s`. With
+  // `displace`, so may we from a suspended process that still has the file lock.
   static std::optional<HomeLock> TryAcquire(const std::filesystem::path& home,
-                                            const std::string& role,
-                                            double stale_s = kStaleSeconds);
+                                            const std::string& role, double stale_s = kStaleSeconds,
+                                            bool displace = false);
 
   // Who took the lock last.
   static std::optional<Owner> LastOwner(const std::filesystem::path& home);
+
+  // The holder, if it has missed two renewals, as when it is suspended. It then writes nothing.
+  static std::optional<Owner> SilentOwner(const std::filesystem::path& home);
 
   HomeLock(HomeLock&&) = default;
   ~HomeLock();
 
   // Call it before a commit, unless it was called within the last RenewSeconds().
   void RenewOrExit() const;
-  double RenewSeconds() const { return stale_s_ / 6; }
+  double RenewSeconds() const { return stale_s_ / kRenewals; }
 
  private:
+  static constexpr int kRenewals = 6;
+
   HomeLock(Descriptor lock, Descriptor record, std::filesystem::path directory, uint64_t number,
            double stale_s)
       : lock_(std::move(lock)),

@@ -45,7 +45,7 @@ void Hub::Change(const std::function<void(Dispatcher&)>& change, const Reply& re
 
 void Hub::ClientChange(const std::function<void(Dispatcher&)>& change, const Reply& reply) {
   NoteClient();
-  refusing_clients_ ? reply(kClosing) : Change(change, reply);
+  Change(change, reply);
 }
 
 void Hub::FromAgent(const AgentOutlet& outlet, const v1::SessionRequest& request) {
@@ -193,8 +193,12 @@ void Hub::KeepLock() {
 void Hub::NoteClient() { busy_at_ = MonotonicSeconds(); }
 
 bool Hub::Busy() const {
-  return std::ranges::any_of(State().campaigns,
-                             [](const auto& entry) { return entry.second.jobs.empty(); });
+  const auto is_local = [](const auto& entry) { return entry.second.jobs.empty(); };
+  const auto is_a_commands = [](const auto& entry) {
+    return entry.second.connected && !entry.second.hello.command_id().empty();
+  };
+  return std::ranges::any_of(State().campaigns, is_local) ||
+         std::ranges::any_of(State().agents, is_a_commands);
 }
 
 double Hub::IdleSeconds() const { return Busy() ? 0 : MonotonicSeconds() - busy_at_; }

@@ -53,19 +53,16 @@ class Hub {
   void WatcherGone(const WatchOutlet& outlet);
 
   void NoteClient();
-  // Whether there is work other than that of Slurm jobs.
-  bool Busy() const;
-  // For how long there has been no such work, and no client.
+  // For how long there has been no client, no command's agent, and no work but Slurm jobs'.
   double IdleSeconds() const;
 
-  // Asks clients to try again, with the next coordinator. Agents are still heard.
-  void RefuseClients() { refusing_clients_ = true; }
   // Commits, closes all streams, and asks later callers to try again.
   void Close();
 
   const scheduler::State& State() const { return dispatcher_.State(); }
 
  private:
+  bool Busy() const;
   void Tick();
   void Settle();
   void Recover(const std::string& cause);
@@ -86,7 +83,6 @@ class Hub {
   std::vector<std::filesystem::path> notices_;
 
   bool settling_soon_ = false;
-  bool refusing_clients_ = false;
   bool closed_ = false;
   bool must_reload_ = false;
   double busy_at_;

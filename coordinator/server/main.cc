@@ -7,10 +7,9 @@
 #include "common/core/text.h"
 #include "common/rpc/connection.h"
 #include "common/rpc/exit.h"
+#include "common/rpc/interfaces.h"
 #include "common/rpc/program.h"
 #include "coordinator/server/hub.h"
-#include "coordinator/server/local_agent.h"
-#include "coordinator/server/local_context.h"
 #include "coordinator/server/rpc_server.h"
 #include "coordinator/store/database.h"
 
@@ -23,7 +22,6 @@ struct Settings {
   std::string home;
   std::string listen;
   std::string advertise;
-  std::string cache;
   bool local = false;
   bool standby = false;
   Timeouts timeouts;
@@ -34,22 +32,23 @@ void Declare(Options options, Settings& settings) {
   options.Text("--home", "DIR", settings.home, "Holds results.db and connection.json");
   options.Text("--listen", "HOST:PORT", settings.listen,
                "By default a free port of every interface");
-  options.Text("--advertise", "HOST", settings.advertise,
-               "What others dial; by default the listening host, or this host's name");
+  options.Text(
+      "--advertise", "HOST", settings.advertise,
+      "What others dial; by default the listening host, or this host's name and addresses");
   options.Flag("--standby", settings.standby, "Wait to take over from the home's coordinator");
   options.Seconds("--lease", settings.timeouts.lease_s, "Silence after which an agent is lost");
   options.Flag("--local", settings.local,
-               "Serve this machine alone: listen on loopback, start an agent, and exit when idle");
+               "Serve this machine's commands and their agents on loopback, and exit when idle");
   options.Seconds("--linger", settings.linger_s, "With --local: idle time before exiting");
-  options.Text("--cache", "DIR", settings.cache,
-               "With --local: the agent's folder of decoded data");
   options.Examples({"trainbench-coordinator --home /srv/trainbench --listen 0.0.0.0:7420"});
 }
 
 HomeLock TakeHome(const fs::path& home, bool standby, double lease_s) {
   const double stale_s = std::min(lease_s, HomeLock::kStaleSeconds);
   for (int refusals = 0;; SleepSeconds(standby ? 0.25 : 0.05)) {
-    if (auto lock = HomeLock::TryAcquire(home, "coordinator", stale_s)) return std::move(*lock);
+    if (auto lock = HomeLock::TryAcquire(home, "coordinator", stale_s, /*displace=*/standby)) {
+      return std::move(*lock);
+    }
     // A client holds it only for a moment, and the record lags the lock a little.
     const auto owner = HomeLock::LastOwner(home);
     refusals = owner && owner->role == "coordinator" ? refusals + 1 : 0;
@@ -60,10 +59,18 @@ HomeLock TakeHome(const fs::path& home, bool standby, double lease_s) {
   }
 }
 
-std::string AdvertisedHost(const Settings& settings) {
-  if (!settings.advertise.empty()) return settings.advertise;
-  const std::string host = settings.listen.substr(0, settings.listen.rfind(':'));
-  return host == "0.0.0.0" || host == "[::]" ? HostName() : host;
+Connection Advertise(const Settings& settings, int port, const Credentials& credentials) {
+  Connection connection{.certificate = credentials.certificate, .token = credentials.token};
+  std::string host = settings.advertise.empty() ? HostOf(settings.listen) : settings.advertise;
+  if (settings.advertise.empty() && (host == "0.0.0.0" || host == "::")) {
+    host = HostName();
+    // On many clusters a node's own name resolves nowhere else.
+    for (const Interface& interface : OuterInterfaces()) {
+      connection.hosts[host].push_back(interface.address);
+    }
+  }
+  connection.address = JoinHostPort(host, std::to_string(port));
+  return connection;
 }
 
 // Each agent takes a descriptor, and the usual soft limit is 1,024.
@@ -90,25 +97,18 @@ int Serve(Settings settings) {
   const Subscription stopper = loop.OnSignal({SIGTERM, SIGINT}, [&] { loop.Stop(); });
   Hub hub(loop, lock, home, settings.timeouts);
   RpcServer server(loop, hub, store::ResultsFile(home), credentials, settings.listen,
-                   settings.local ? LocalContext(settings.cache) : "");
-  const std::string address = Concat(AdvertisedHost(settings), ':', server.Port());
-  WriteConnection(ConnectionFile(home), {address, credentials.certificate, credentials.token});
-  Log("serving " + home.string() + " at " + address);
+                   settings.local);
+  const Connection connection = Advertise(settings, server.Port(), credentials);
+  WriteConnection(ConnectionFile(home), connection);
+  Log("serving " + home.string() + " at " + connection.address);
 
-  if (settings.local) {
-    LocalAgent agent(loop, hub, home, settings.cache);
-    Subscription idler = loop.Every(0.5, [&] {
-      if (hub.IdleSeconds() >= settings.linger_s || agent.Exited()) loop.Stop();
-    });
-    loop.Run();
-    idler.reset();
-    hub.RefuseClients();
-    unlink(ConnectionFile(home).c_str());
-    agent.Stop();
-  } else {
-    loop.Run();
-    unlink(ConnectionFile(home).c_str());
-  }
+  Subscription idler = loop.Every(0.5, [&] {
+    if (settings.local && hub.IdleSeconds() >= settings.linger_s) loop.Stop();
+  });
+  loop.Run();
+  idler.reset();
+  lock.RenewOrExit();  // The file may be a successor's.
+  unlink(ConnectionFile(home).c_str());
   hub.Close();
   server.Shutdown();
   Log("stopped");

@@ -27,7 +27,7 @@ struct Context {
   Hub& hub;
   std::filesystem::path database;
   std::string token_value;
-  std::string local_context;
+  bool local;
 
   grpc::Status Admit(const grpc::ServerContextBase& call) const {
     const auto given = call.client_metadata().find(kTokenKey);
@@ -120,16 +120,17 @@ class ControlService final : public ControlBase {
                                  v1::PingResponse* response) override {
     response->set_version(kVersion);
     response->set_protocol_version(kProtocolVersion);
-    response->set_local_context(context_.local_context);
-    return OnLoop(call, [this, response](const auto& reply) {
-      response->set_busy(context_.hub.Busy());
-      reply(Outcome{});
-    });
+    response->set_local(context_.local);
+    return OnLoop(call, [](const auto& reply) { reply(Outcome{}); });
   }
 
   grpc::ServerUnaryReactor* Submit(grpc::CallbackServerContext* call,
-                                   const v1::SubmitRequest* request, v1::SubmitResponse*) override {
-    return Change(call, [request](Dispatcher& to) { to.Submit(request->campaign()); });
+                                   const v1::SubmitRequest* request,
+                                   v1::SubmitResponse* response) override {
+    return Change(call, [=](Dispatcher& to) {
+      response->set_agent_missing(to.LacksAgentOf(request->campaign()));
+      if (!response->agent_missing()) to.Submit(request->campaign());
+    });
   }
 
   grpc::ServerUnaryReactor* Cancel(grpc::CallbackServerContext* call,
@@ -227,10 +228,9 @@ struct RpcServer::Parts {
 };
 
 RpcServer::RpcServer(EventLoop& loop, Hub& hub, const std::filesystem::path& database,
-                     const Credentials& credentials, const std::string& listen,
-                     const std::string& local_context)
+                     const Credentials& credentials, const std::string& listen, bool local)
     : parts_(std::make_unique<Parts>(
-          Context{loop, hub, database, TokenValue(credentials.token), local_context})) {
+          Context{loop, hub, database, TokenValue(credentials.token), local})) {
   QuietGrpcLogging();
   std::error_code ignored;                                        // The first transfer reports it.
   std::filesystem::remove_all(ScratchFolder(database), ignored);  // Left by a crash.

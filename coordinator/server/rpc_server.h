@@ -19,8 +19,7 @@ class RpcServer {
  public:
   // `listen` is HOST:PORT, where port 0 takes a free one. Throws Error if it is taken.
   RpcServer(EventLoop& loop, Hub& hub, const std::filesystem::path& database,
-            const Credentials& credentials, const std::string& listen,
-            const std::string& local_context);
+            const Credentials& credentials, const std::string& listen, bool local);
   ~RpcServer();
 
   int Port() const;

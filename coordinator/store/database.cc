@@ -60,14 +60,17 @@ int CheckedVersion(SQLite::Database& connection, const char* advice_if_foreign) 
   return version;
 }
 
+bool IsOutdated(int version) { return version > 0 && version < kVersion; }
+
 bool IsOnNetwork(const std::filesystem::path& directory) {
-  // NFS, Lustre, GPFS, BeeGFS, Ceph, PanFS, SMB twice, FUSE, 9P.
-  constexpr std::array<uint32_t, 10> kShared = {0x6969,     0x0BD00BD0, 0x47504653, 0x19830326,
-                                                0x00C36400, 0xAAD7AAEA, 0xFF534D42, 0xFE534D42,
-                                                0x65735546, 0x01021997};
+  // Any other may be shared, and a rollback journal is safe on all. These are ext2 to ext4, XFS,
+  // Btrfs, ZFS, F2FS, bcachefs, tmpfs, ramfs and overlayfs.
+  constexpr std::array<uint32_t, 9> kLocal = {0xEF53,     0x58465342, 0x9123683E,
+                                              0x2FC12FC1, 0xF2F52010, 0xCA451A4E,
+                                              0x01021994, 0x858458F6, 0x794C7630};
   struct statfs status{};
   return statfs(directory.c_str(), &status) != 0 ||
-         std::ranges::count(kShared, static_cast<uint32_t>(status.f_type)) > 0;
+         std::ranges::count(kLocal, static_cast<uint32_t>(status.f_type)) == 0;
 }
 
 Database::Database(const std::filesystem::path& file) : file_(file), connection_(Open(file)) {

@@ -106,6 +106,9 @@ int CheckedVersion(SQLite::Database& connection,
 // Whether the directory is on a filesystem that other hosts may share.
 bool IsOnNetwork(const std::filesystem::path& directory);
 
+// Whether a database of that version needs a migration.
+bool IsOutdated(int version);
+
 inline std::filesystem::path ResultsFile(const std::filesystem::path& home) {
   return home / "results.db";
 }

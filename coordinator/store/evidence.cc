@@ -30,14 +30,22 @@ Query Thinned(const Ids& runs, const std::string& rows) {
 
 Query CaseFacts(const Ids& campaigns) {
   const std::string of_case = " FROM stored_runs WHERE case_id = cases.case_id)";
-  return {"SELECT cases.*, (SELECT max(param_count)" + of_case +
-              " AS param_count, (SELECT max(flops_per_sample)" + of_case +
-              " AS flops_per_sample, (SELECT nullif(j.gpu_type, 'any') FROM stored_cases AS c "
-              "JOIN stored_jobs AS j ON j.campaign_id = c.campaign_id AND j.job_id = c.target ->> "
-              "'$.job_id' "
-              "WHERE c.case_id = cases.case_id) AS gpu_type" +
-              OfCampaigns(campaigns, "cases") + "ORDER BY chosen.position, number",
-          campaigns};
+  const std::string of_job =
+      " FROM stored_cases AS c JOIN stored_campaigns AS p USING (campaign_id), "
+      "json_each(p.request, '$.jobs') WHERE c.case_id = cases.case_id "
+      "AND value ->> '$.id' = c.target ->> '$.job_id')";
+  return {
+      "SELECT cases.*, (SELECT max(param_count)" + of_case +
+          " AS param_count, (SELECT max(flops_per_sample)" + of_case +
+          " AS flops_per_sample, (SELECT nullif(value ->> '$.gpu_type', 'any')" + of_job +
+          " AS gpu_type, (SELECT value ->> '$.exclude'" + of_job +
+          " AS excluded_nodes, coalesce((SELECT ((hello ->> '$.node.hardware_threads') + "
+          "coalesce(json_array_length(hello, '$.node.sibling_cpus'), 0) - 1) / "
+          "(hello ->> '$.node.cores') + 1 FROM stored_runs AS r" +
+          kRanks +
+          "WHERE r.case_id = cases.case_id ORDER BY r.id DESC LIMIT 1), 1) AS threads_per_core" +
+          OfCampaigns(campaigns, "cases") + "ORDER BY chosen.position, number",
+      campaigns};
 }
 
 Query GoodRuns(const Ids& campaigns) {
@@ -81,7 +89,8 @@ Query RankFigures(const Ids& campaigns) {
 Query Ceilings() {
   return {
       "SELECT c.workload, coalesce(c.precision, '') AS requested_precision, c.device, c.threads, "
-      "a.site, a.node, a.hello ->> '$.node.cpu_model' AS cpu_model, k.device_name, k.device_uuid, "
+      "coalesce(c.spec ->> '$.smt', 0) AS smt, a.site, a.node, a.hello ->> '$.node.cpu_model' AS "
+      "cpu_model, k.device_name, k.device_uuid, "
       "avg(m.value) AS value" +
       GoodRunsOf({}) + kRanks +
       "CROSS JOIN stored_metrics AS m ON m.run = r.id AND m.rank = k.rank AND m.name = 'ceiling' "

@@ -45,6 +45,14 @@ Query IfCancelled(const std::string& campaign) {
   return {"SELECT 1 FROM campaigns WHERE campaign_id = ?1 AND state = 'cancelled'", {campaign}};
 }
 
+Query Standing(const std::string& campaign) {
+  return {
+      "SELECT p.state, count(r.end_order), count(r.id) FROM stored_campaigns AS p "
+      "LEFT JOIN stored_cases USING (campaign_id) LEFT JOIN stored_runs AS r USING (case_id) "
+      "WHERE p.campaign_id = ?1 GROUP BY p.campaign_id",
+      {campaign}};
+}
+
 Query Results(const Ids& campaigns) {
   return {"SELECT results.*" + OfCampaigns(campaigns, "results") +
               "ORDER BY chosen.position, length(run_id), run_id",

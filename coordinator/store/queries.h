@@ -22,6 +22,8 @@ Query CampaignOverview(int most);
 
 // One row if the campaign was cancelled.
 Query IfCancelled(const std::string& campaign);
+// Its state, its ended runs and all its runs, in one row.
+Query Standing(const std::string& campaign);
 
 Query Results(const Ids& campaigns);
 Query Cases(const Ids& campaigns);

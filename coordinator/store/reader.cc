@@ -6,6 +6,7 @@
 #include "common/core/process.h"
 #include "common/core/text.h"
 #include "coordinator/store/database.h"
+#include "coordinator/store/transfer.h"
 
 namespace trainbench::store {
 namespace {
@@ -68,7 +69,15 @@ InputError NotAllowed() {
 
 Table RunQuery(const std::filesystem::path& file, const Query& query, const QueryLimits& limits) {
   SQLite::Database connection = OpenForReading(file);
-  CheckedVersion(connection);
+  if (IsOutdated(CheckedVersion(connection))) {
+    // Whoever may write has migrated it by now, so this one must stay as it is.
+    const ScratchFile copy(std::filesystem::temp_directory_path());
+    Snapshot(file, copy);
+    {
+      const Database migrated(copy.Path());
+    }
+    return RunQuery(copy.Path(), query, limits);
+  }
   sqlite3* handle = connection.getHandle();
   sqlite3_limit(handle, SQLITE_LIMIT_LENGTH, kMostRowBytes);
   sqlite3_set_authorizer(handle, AllowOnlyReading, nullptr);

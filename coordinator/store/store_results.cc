@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "common/core/table.h"
 #include "common/core/text.h"
@@ -44,7 +45,7 @@ class RankValues {
   bool whole_ = true;
 };
 
-// The worker reads its own peak just before it ends, and the agent may have seen children's.
+// The worker's own figure is left only if the agent could not finish its reading.
 Value PeakRam(const v1::RankEnded& ended) {
   return std::max<Value>(OPTIONAL(ended.finished(), peak_ram_bytes),
                          OPTIONAL(ended.usage(), peak_ram_bytes));
@@ -74,6 +75,8 @@ void Store::Record(int64_t run, const v1::RunEvent& event) {
     const v1::Usage& usage = event.rank_ended().usage();
     if (usage.has_other_load())
       RecordMetric(run, rank, "other_load", usage.other_load(), "fraction", "");
+    if (usage.has_neighbour_cpus())
+      RecordMetric(run, rank, "neighbour_cpus", usage.neighbour_cpus(), "CPUs", "");
     for (const auto& [name, reason] : usage.missing()) {
       RecordMetric(run, rank, name, std::nullopt, "", reason);
     }
@@ -183,6 +186,13 @@ void Store::WarnOfStraggler(const scheduler::ActiveRun& run) {
       [&](SQLite::Statement& row) { seconds.push_back(row.getColumn(0)); }, run.run.row);
   const auto slow = analysis::FindStraggler(seconds);
   if (!slow || seconds.size() != run.ended.size()) return;
+  // A rank with more slow cores than others is slower by design, as its agent has warned.
+  std::set<double> slow_cores;
+  db_->Read(
+      "SELECT value FROM stored_metrics WHERE run = ? AND name = 'slow_cores'",
+      [&](SQLite::Statement& row) { slow_cores.insert(row.getColumn(0).getDouble()); },
+      run.run.row);
+  if (slow_cores.size() > 1) return;
   AddWarning(run.run.row,
              Concat("rank ", slow->rank, " on ", run.SeatOfRank(slow->rank).node,
                     " is a straggler: it computes a step in ", FormatNumber(slow->slowdown),

@@ -2,33 +2,52 @@
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import json
 import os
 import socket
-import struct
 import sys
 
 from trainbench._ranks import Group
+from trainbench._torch_store import KeepTorchStoreTo
 
 
-def _interface_of(address: str) -> str | None:
-    get_address = 0x8915  # SIOCGIFADDR
-    with socket.socket() as probe:
-        for _, name in socket.if_nameindex():
-            with contextlib.suppress(OSError):
-                answer = fcntl.ioctl(probe, get_address, struct.pack("256s", name.encode()))
-                if socket.inet_ntoa(answer[20:24]) == address:
-                    return name
-    return None
+def _join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _describe_as_slurm_tasks(group: Group, nodes: list[str], coordinator: str) -> None:
+    """Slurm's and MPI's variables describe the agents, and frameworks take them for the ranks'."""
+    for name in list(os.environ):
+        if name.startswith(("PMI_", "PMIX_", "OMPI_COMM_WORLD_")):
+            del os.environ[name]
+    if "SLURM_PROCID" not in os.environ:
+        return
+    tasks = f"{group.per_node}(x{len(nodes)})" if len(nodes) > 1 else group.per_node
+    first = group.rank - group.local_rank
+    variables = {
+        "PROCID": group.rank,
+        "LOCALID": group.local_rank,
+        "NODEID": group.rank // group.per_node,
+        "GTIDS": ",".join(map(str, range(first, first + group.per_node))),
+        "NTASKS_PER_NODE": group.per_node,
+        "CPUS_PER_TASK": len(os.sched_getaffinity(0)),
+        **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), group.size),
+        **dict.fromkeys(("NNODES", "JOB_NUM_NODES", "STEP_NUM_NODES"), len(nodes)),
+        **dict.fromkeys(("NODELIST", "JOB_NODELIST", "STEP_NODELIST"), ",".join(nodes)),
+        **dict.fromkeys(("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), tasks),
+    }
+    os.environ.update({f"SLURM_{name}": str(value) for name, value in variables.items()})
+    # JAX would otherwise dial the first node's name, at a port that all runs of the job share.
+    os.environ["JAX_COORDINATOR_ADDRESS"] = coordinator
 
 
 def announce(group: Group, *, worker_per_node: bool = False) -> None:
-    """Sets torchrun's variables and TF_CONFIG."""
-    places = group.gather([group.address, group.reserve_port(), group.reserve_port()])
+    """Sets torchrun's variables, TF_CONFIG, and in a job Slurm's."""
+    holders = [group.reserve_port() for _ in range(3)]
+    name = os.environ.get("SLURMD_NODENAME", socket.gethostname())
+    places = group.gather([group.address, *(holder.getsockname()[1] for holder in holders), name])
     node = group.rank // group.per_node
-    workers = [f"{host}:{port}" for host, _, port in places]
+    workers = [_join(place[0], place[2]) for place in places]
     cluster = {"worker": workers[:: group.per_node] if worker_per_node else workers}
     task = {"type": "worker", "index": node if worker_per_node else group.rank}
     variables = {
@@ -49,8 +68,10 @@ def announce(group: Group, *, worker_per_node: bool = False) -> None:
     os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)
     if len(cluster["worker"]) == 1:
         del os.environ["TF_CONFIG"]
-    if interface := _interface_of(group.address):
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    nodes = [place[4] for place in places[:: group.per_node]]
+    _describe_as_slurm_tasks(group, nodes, _join(places[0][0], places[0][3]))
+    if group.rank == 0:
+        sys.meta_path.insert(0, KeepTorchStoreTo(holders[0]))
 
 
 class OwnGpuForTensorFlow:

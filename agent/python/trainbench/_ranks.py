@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hmac
 import json
 import socket
 import time
@@ -19,6 +20,10 @@ class _Link:
 
     def send(self, value: Any) -> None:
         self.connection.sendall(json.dumps(value).encode() + b"\n")
+
+    def close(self) -> None:
+        self._lines.close()
+        self.connection.close()
 
     def receive(self) -> Any:
         return json.loads(self._lines.readline(1 << 24))
@@ -47,7 +52,7 @@ class Group:
             else:
                 store = (place["store_host"], place["store_port"])
                 self._links = [_Link(socket.create_connection(store, place["timeout_s"]))]
-                self._links[0].send([self._spec.get("work_hash"), self.rank])
+                self._links[0].send([place.get("secret", ""), self.rank])
         except OSError as error:
             raise Failure(
                 "timeout",
@@ -62,15 +67,18 @@ class Group:
 
     def _accept(self, descriptor: int, deadline: float) -> None:
         links: dict[int, _Link] = {}
+        secret = self._spec["rendezvous"].get("secret", "")
         with socket.socket(fileno=descriptor) as listener:
             while len(links) < self.size - 1:
                 listener.settimeout(max(deadline - time.monotonic(), 1e-3))
                 link = _Link(listener.accept()[0])
                 link.connection.settimeout(10)
                 with contextlib.suppress(OSError, TypeError, ValueError):  # It is no rank.
-                    work_hash, rank = link.receive()
-                    if work_hash == self._spec.get("work_hash") and 0 < rank < self.size:
+                    given, rank = link.receive()
+                    if hmac.compare_digest(given, secret) and rank in range(1, self.size):
                         links[rank] = link
+                if link not in links.values():
+                    link.close()
         self._links = [links[rank] for rank in sorted(links)]
 
     def gather(self, value: Any) -> list[Any]:
@@ -87,10 +95,11 @@ class Group:
             raise Failure("peer_lost", detail, echo=True) from None
         return values
 
-    def reserve_port(self) -> int:
-        """A port that the system gives to nobody else, and on which a framework can listen."""
-        holder = socket.socket()
+    def reserve_port(self) -> socket.socket:
+        """A port of our address that the system gives to nobody else, and on which a framework can
+        listen."""
+        holder = socket.socket(socket.AF_INET6 if ":" in self.address else socket.AF_INET)
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("", 0))
+        holder.bind((self.address, 0))
         self._reserved.append(holder)
-        return int(holder.getsockname()[1])
+        return holder

@@ -19,7 +19,15 @@ SELECT
   r.steps, r.samples, r.train_s, r.samples / r.train_s AS samples_per_s, r.setup_s, r.warmup_s,
   r.test_s,
   r.train_loss, r.train_accuracy, r.test_loss, r.test_accuracy, r.weights_checksum,
-  r.cpu_util, r.gpu_util, r.peak_ram_bytes, r.peak_device_bytes, r.gpu_energy_j, r.cpu_energy_j
+  r.cpu_util, r.gpu_util, r.peak_ram_bytes, r.peak_device_bytes, r.gpu_energy_j, r.cpu_energy_j,
+  coalesce(c.spec ->> '$.smt', 0) AS smt,
+  coalesce(a.hello ->> '$.allocation.cluster', c.target ->> '$.cluster') AS cluster,
+  a.hello ->> '$.allocation.constraint' AS node_constraint,
+  coalesce(
+    nullif(a.hello ->> '$.allocation.exclusive' = 0, 0),
+    (SELECT max(value) > 0 FROM stored_metrics WHERE run = r.id AND name = 'node_shared'),
+    NOT a.hello ->> '$.allocation.exclusive') AS shared,
+  k.started ->> '$.environment.network' AS network
 FROM stored_runs AS r
 JOIN stored_cases AS c USING (case_id)
 JOIN stored_campaigns AS p ON p.campaign_id = c.campaign_id
@@ -48,7 +56,12 @@ SELECT
   (SELECT avg(train_s) FROM stored_runs WHERE case_id = c.case_id) AS train_s,
   (SELECT avg(test_s) FROM stored_runs WHERE case_id = c.case_id) AS test_s,
   (SELECT avg(test_loss) FROM stored_runs WHERE case_id = c.case_id) AS test_loss,
-  (SELECT avg(test_accuracy) FROM stored_runs WHERE case_id = c.case_id) AS test_accuracy
+  (SELECT avg(test_accuracy) FROM stored_runs WHERE case_id = c.case_id) AS test_accuracy,
+  shown.smt, shown.cluster, shown.node_constraint,
+  (SELECT min(exclusive) FROM results WHERE case_id = c.case_id AND state = 'succeeded')
+    AS exclusive,
+  (SELECT max(shared) FROM results WHERE case_id = c.case_id AND state = 'succeeded') AS shared,
+  shown.network
 FROM stored_cases AS c
 JOIN stored_campaigns AS p ON p.campaign_id = c.campaign_id
 JOIN stored_runs AS last ON last.id = (SELECT max(id) FROM stored_runs WHERE case_id = c.case_id)
@@ -72,14 +85,20 @@ SELECT campaign_id, name, site, state, submitted_at, request FROM stored_campaig
 CREATE VIEW jobs AS
 SELECT
   campaign_id, job_id, partition, gpu_type, nodes,
-  CASE WHEN ended THEN 'ended' WHEN arrived THEN 'arrived' ELSE 'pending' END AS state, detail
-FROM stored_jobs;
+  CASE WHEN ended THEN 'ended' WHEN arrived THEN 'arrived' ELSE 'pending' END AS state, detail,
+  asked ->> '$.cluster' AS cluster, asked ->> '$.constraint' AS node_constraint,
+  asked ->> '$.gpus' AS gpus
+FROM (
+  SELECT j.*, (
+    SELECT value FROM stored_campaigns AS p, json_each(p.request, '$.jobs')
+    WHERE p.campaign_id = j.campaign_id AND value ->> '$.id' = j.job_id) AS asked
+  FROM stored_jobs AS j);
 
 CREATE VIEW nodes AS
 SELECT
   incarnation, name AS agent, node, site, state, joined_at, hello ->> '$.node.host' AS host,
   hardware, hello ->> '$.node.cpu_model' AS cpu_model,
-  json_array_length(hello, '$.node.cpus') AS cores,
+  coalesce(hello ->> '$.node.cores', json_array_length(hello, '$.node.cpus')) AS cores,
   CAST(hello ->> '$.node.memory_bytes' AS INTEGER) AS memory_bytes,
   coalesce(json_array_length(hello, '$.node.gpus'), 0) AS gpu_count,
   hello ->> '$.node.gpus[0].name' AS gpu_model,
@@ -96,7 +115,10 @@ SELECT
     CASE WHEN hello -> '$.node.gpus' IS NOT NULL
          THEN 'its GPU cannot be used: ' || (hello ->> '$.worker.cuda_problem') END) AS problem,
   (SELECT r.run_id FROM stored_seats AS s JOIN stored_runs AS r ON r.id = s.run
-   WHERE s.incarnation = a.incarnation AND s.released = 0) AS run_id
+   WHERE s.incarnation = a.incarnation AND s.released = 0) AS run_id,
+  hello ->> '$.node.hardware_threads' AS hardware_threads,
+  hello ->> '$.node.cpu_quota' AS cpu_quota, hello ->> '$.allocation.cluster' AS cluster,
+  hello ->> '$.allocation.gpus' AS allocated_gpus
 FROM stored_agents AS a;
 
 CREATE VIEW ranks AS

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -75,12 +76,14 @@ class C10dRanks : public Ranks {
   explicit C10dRanks(const Spec& spec)
       : spec_(spec), timeout_(static_cast<int64_t>(spec.rendezvous->timeout_s * 1000)) {
     const Rendezvous& place = *spec.rendezvous;
-    store_ = make_intrusive<c10d::TCPStore>(
+    auto store = make_intrusive<c10d::TCPStore>(
         place.store_host, c10d::TCPStoreOptions{.port = place.store_port,
                                                 .isServer = spec.rank == 0,
                                                 .waitWorkers = false,
                                                 .timeout = timeout_,
                                                 .masterListenFd = place.listen_descriptor});
+    // The store admits anyone, so only its keys can keep a stranger from posing as a rank.
+    store_ = make_intrusive<c10d::PrefixStore>(place.secret, std::move(store));
   }
 
   std::vector<std::string> Share(const std::string& text) override {

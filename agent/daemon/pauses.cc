@@ -1,0 +1,58 @@
+#include "agent/daemon/pauses.h"
+
+#include <algorithm>
+#include <ctime>
+#include <utility>
+
+#include "common/core/process.h"
+#include "common/core/table.h"
+#include "common/core/text.h"
+
+namespace trainbench::agent {
+namespace {
+
+// Shorter stops are those of a throttle or a profiler, which slow all of a run alike.
+constexpr double kShortestStopSeconds = 0.25;
+// A busy machine can delay the agent for less, and heartbeats can tell nothing of less.
+constexpr double kShortestGapSeconds = 1.5;
+// Before the worker's first heartbeat nothing speaks for it, and it measures nothing.
+constexpr double kShortestEarlyGapSeconds = 5;
+
+}  // namespace
+
+void PauseWatch::NoteHeartbeat() { ++heartbeats_; }
+
+void PauseWatch::Note(const Look& look, std::optional<double> lifetime_s) {
+  const Look last = std::exchange(last_, look);
+  const int heartbeats = std::exchange(heartbeats_, 0);
+  const auto found = [&](const char* how, double seconds) {
+    if (pause_.empty()) pause_ = Concat(how, " for ", FormatNumber(seconds), " s");
+  };
+  if (look.slept_s - last.slept_s > kShortestStopSeconds) {
+    found("asleep with its machine", look.slept_s - last.slept_s);
+  }
+
+  if (look.continued || (held_at_ && !look.held)) {
+    // A stop that we did not see begin took in the agent too, which missed its next look.
+    const double seconds = look.now - held_at_.value_or(last.now + kLookSeconds);
+    if (seconds >= kShortestStopSeconds) found("paused", seconds);
+    held_at_.reset();
+  }
+  if (look.held && !held_at_) held_at_ = look.now;
+
+  const double until =
+      std::min(look.now, started_at_ + lifetime_s.value_or(look.now - started_at_));
+  const double gap = until - last.now;
+  if (gap >= (beats_ ? kShortestGapSeconds : kShortestEarlyGapSeconds) && heartbeats < gap / 2) {
+    found("paused", gap);
+  }
+  beats_ = beats_ || heartbeats > 0;
+}
+
+double SleptSeconds() {
+  timespec since_boot{};
+  clock_gettime(CLOCK_BOOTTIME, &since_boot);
+  return since_boot.tv_sec + since_boot.tv_nsec / 1e9 - MonotonicSeconds();
+}
+
+}  // namespace trainbench::agent

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+// What control groups, of version 1 or 2, do to a process. `root` holds proc/ and sys/.
+namespace trainbench::telemetry {
+
+// The least limit on our group and its ancestors.
+std::optional<uint64_t> CgroupMemoryBytes(const std::filesystem::path& root);
+// The same for CPU time, in CPUs.
+std::optional<double> CgroupCpuQuota(const std::filesystem::path& root);
+
+// How many processes of our group the kernel has killed for lack of memory. A SIGKILL means
+// "out of memory" only if this rose.
+std::optional<uint64_t> OomKills(const std::filesystem::path& root);
+
+bool IsFrozen(const std::filesystem::path& root, pid_t pid);
+
+}  // namespace trainbench::telemetry

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trainbench/v1/node.pb.h"
+
+// How the nodes of one run can reach each other.
+namespace trainbench::scheduler {
+
+bool AreOneHost(const std::vector<const v1::Node*>& nodes);
+
+// The address of `own`, which is one of `nodes`, in the fastest subnet that they all share. Empty
+// if they share none.
+std::string SharedAddress(const v1::Node& own, const std::vector<const v1::Node*>& nodes);
+
+}  // namespace trainbench::scheduler

@@ -1,0 +1,1 @@
+-- No table changes: the views gain columns on cores, clusters, shared nodes and networks.
