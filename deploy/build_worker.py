@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import os
@@ -21,6 +22,7 @@ SOURCE = Path(__file__).resolve().parents[1]
 LIBRARIES_BESIDE = "trainbench-worker.libs"  # For a worker outside its installation.
 OLDEST_TORCH = (2, 10)
 BYTES_FOR_EACH_COMPILER = 3 << 29
+MOST_COMPILERS = 16  # Some login nodes cap memory by means that we cannot see.
 SYSTEM_FOLDERS = re.compile(r"(/usr)?/lib(64|/x86_64-linux-gnu)?")
 LINKED = re.compile(r"lib(torch(_cpu|_cuda)?|c10(_cuda)?|cudart|cublas|g?omp|iomp5)(-\w+)?\.so.*")
 TORCH_HEADERS = ("ATen/ATen.h", "torch/version.h")
@@ -157,7 +159,16 @@ def default_jobs() -> int:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if allowed := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
         memory = min(memory, allowed << 20)
-    return max(1, min(len(os.sched_getaffinity(0)), memory // BYTES_FOR_EACH_COMPILER))
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, group = line.split(":", 2)
+        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+        for folder in (Path(group), *Path(group).parents) if name else ():
+            with contextlib.suppress(OSError, ValueError):  # It is absent, or says "max".
+                limit = Path(f"/sys/fs/cgroup/{controller}{folder}/{name}").read_text()
+                memory = min(memory, int(limit))
+    return max(
+        1, min(len(os.sched_getaffinity(0)), MOST_COMPILERS, memory // BYTES_FOR_EACH_COMPILER)
+    )
 
 
 def build(torch: PyTorch, scratch: Path, jobs: int) -> Path:

@@ -49,3 +49,21 @@ def test_micromamba_is_fetched_and_checked_when_there_is_no_package_manager(tmp_
         server.shutdown()
     assert (done.returncode == 0) == intact == os.access(tmp_path / "made/micromamba", os.X_OK)
     assert intact or "wrong checksum" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("group", "file", "limit", "wanted"),
+    [
+        ("0::/user/session", "user/memory.max", "max", 16),
+        ("0::/user/session", "user/memory.max", 8 << 30, 5),
+        ("4:memory:/user", "memory/user/memory.limit_in_bytes", 1 << 30, 1),
+    ],
+)
+def test_a_build_on_a_login_node_keeps_within_its_memory(tmp_path, group, file, limit, wanted):
+    files = {"proc/self/cgroup": group, "proc/meminfo": "MemAvailable: 500000000 kB"}
+    for name, text in (files | {f"sys/fs/cgroup/{file}": limit}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    script = "set -eu; nproc() { echo 128; }; source deploy/compilers.sh; compilers"
+    env = os.environ | {"TRAINBENCH_SYSTEM_ROOT": str(tmp_path)}
+    assert int(subprocess.check_output(["bash", "-c", script], env=env, cwd=ROOT)) == wanted
