@@ -26,6 +26,11 @@ def read_proc(pid, name):
         return b""
 
 
+def own_warnings(run):
+    """Tests run side by side, so any run may be warned of the others' load."""
+    return [line for line in (run["warnings"] or "").splitlines() if "put load on" not in line]
+
+
 def open_read_only(database):
     return contextlib.closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True, timeout=60))
 

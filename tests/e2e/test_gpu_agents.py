@@ -93,8 +93,7 @@ def test_nccl_gets_the_ranks_network_and_its_transport_is_stored(site):
     for stored in environments(site):
         assert wanted.items() <= stored.items()
         assert "NCCL_DEBUG" not in stored
-        on_infiniband = any(name.startswith("ib") for name in os.listdir("/sys/class/net"))
-        assert on_infiniband or stored["NCCL_SOCKET_IFNAME"] == "=lo"
+        assert stored["NCCL_SOCKET_IFNAME"] == "=lo"
     logs = site.cli("logs").stdout
     assert "NCCL_DEBUG=INFO" in logs and "something is odd" in logs
     assert "NCCL INFO" not in logs
@@ -112,7 +111,8 @@ def test_a_sites_own_settings_of_nccl_stay(site):
     )
     (row,) = site.rows("run", *TWO_RANKS)
     assert "over TCP sockets" in row["warnings"]
-    assert environments(site)[0] == {"NCCL_DEBUG": "INFO", "nccl_transport": "NET/Socket"}
+    of_nccl = {key: it for key, it in environments(site)[0].items() if "nccl" in key.lower()}
+    assert of_nccl == {"NCCL_DEBUG": "INFO", "nccl_transport": "NET/Socket"}
     logs = site.cli("logs").stdout
     assert "NCCL_SOCKET_IFNAME=None" in logs and "via NET/Socket" in logs
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.e2e.scripts import BRIEF, write
-from tests.e2e.site import ONCE
+from tests.e2e.site import ONCE, own_warnings
 from tests.e2e.support import ROOT
 
 # It notes when each step ends, which is all that its own timing needs.
@@ -101,7 +101,7 @@ def test_a_pytorch_script_is_reported_as_it_times_itself(site):
     assert row["samples_per_s"] == pytest.approx(samples / seconds, rel=0.25)
     assert row["train_loss"] == pytest.approx(loss)
     assert row["train_s"] >= 3 and row["warmup_s"] > 0 and 0.5 < row["train_accuracy"] <= 1
-    assert (row["workload"], row["global_batch"], row["warnings"]) == ("train.py", 128, None)
+    assert (row["workload"], row["global_batch"], own_warnings(row)) == ("train.py", 128, [])
     assert row["framework_version"].startswith("PyTorch 2.")
     (job,) = site.rows("recommend", "--epochs", "90")
     assert job["time_s"] == pytest.approx(90 * 1000 / row["samples_per_s"])

@@ -10,10 +10,9 @@ class Sensors:
 
     def __init__(self, lab):
         self.lab = lab
-        root = lab.folder / "root"
+        root = lab.folder / "root"  # Without proc/, so that other tests' load takes no energy away.
         self.zone = root / "sys/class/powercap/intel-rapl:0"
         self.zone.mkdir(parents=True)
-        (root / "proc").symlink_to("/proc")
         (self.zone / "name").write_text("package-0")
         (self.zone / "max_energy_range_uj").write_text("100000000")
         self.set(rapl="90000000", nvml="energy_mj=5000000")
@@ -55,6 +54,6 @@ def test_telemetry_that_fails_in_a_run_is_null_with_a_reason(
     (row,) = lab.ended(run)
     assert (row["state"], row["cpu_energy_j"]) == ("succeeded", cpu_energy_j)
     reasons = lab.read("SELECT name FROM metrics WHERE missing_reason <> '' AND value IS NULL")
-    assert missing == {reason["name"] for reason in reasons}
+    assert missing == {reason["name"] for reason in reasons} - {"cpu_util", "peak_ram_bytes"}
     assert {row[name] for name in missing} == {None}
     assert not lab.read("SELECT * FROM telemetry WHERE cpu_power_w <= 0 OR gpu_power_w <= 0")

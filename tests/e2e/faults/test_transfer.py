@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 
-from tests.e2e.faults.lab import assert_says
+from tests.e2e.faults.lab import assert_says, call, require_root
 from tests.e2e.site import QUICK, open_read_only
 from tests.e2e.support import ROOT
 
@@ -145,3 +145,13 @@ def test_a_database_of_each_version_opens_whole(lab, version):
     assert schema(new) == schema(lab.folder / "fresh/results.db"), (
         "the schema has changed: add a migration, and run python -m tests.tools.make_database"
     )
+
+
+def test_an_earlier_releases_home_that_may_not_be_written_is_read_as_it_is(lab):
+    require_root()
+    lab.home.mkdir()
+    database = sample(lab, VERSIONS[0]).rename(lab.home / "results.db")
+    call("mount", "--bind", "-o", "ro", lab.home, lab.home)
+    lab.undo.callback(call, "umount", "--lazy", lab.home)
+    assert [row["smt"] for row in lab.rows("compare", "sample")] == [0]
+    assert read(database, "PRAGMA user_version") == [(VERSIONS[0],)]

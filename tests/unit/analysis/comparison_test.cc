@@ -18,7 +18,7 @@ struct Measured {
 Table CompareCases(const std::vector<Measured>& cases) {
   Table table{{"case_id", "work_hash", "samples_per_s", "runs", "log_deviation", "ranks", "threads",
                "global_batch", "batch_per_rank", "device", "hardware", "engine", "tuning",
-               "precision", "no_graph", "length"}};
+               "precision", "no_graph", "length", "smt"}};
   for (const Measured& c : cases) {
     table.rows.push_back({"x-c" + std::to_string(table.rows.size() + 1), c.work, c.rate, c.runs,
                           0.02, c.ranks, int64_t{8} / c.ranks, c.global_batch,

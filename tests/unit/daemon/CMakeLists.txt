@@ -1,1 +1,1 @@
-trainbench_test(daemon SOURCES outbox_test.cc LINK trainbench_daemon)
+trainbench_test(daemon SOURCES networks_test.cc outbox_test.cc pauses_test.cc LINK trainbench_daemon trainbench_scheduler)

@@ -26,9 +26,9 @@ class FakeMachine : public testing::Test {
 
   void Reset(const Pairs& files = {}, const Pairs& variables = {}) {
     fs::remove_all(root_);
-    for (const char* name :
-         {"CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "SLURM_CPUS_PER_TASK", "FAKE_NVML",
-          "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "HWLOC_SYNTHETIC", "HWLOC_XMLFILE"}) {
+    for (const char* name : {"CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "SLURM_CPUS_PER_TASK",
+                             "FAKE_NVML", "TRAINBENCH_JOB_CPUS_PER_CORE", "SLURM_MEM_PER_NODE",
+                             "SLURM_MEM_PER_CPU", "HWLOC_SYNTHETIC", "HWLOC_XMLFILE"}) {
       unsetenv(name);
     }
     setenv("TRAINBENCH_SYSTEM_ROOT", root_.c_str(), 1);

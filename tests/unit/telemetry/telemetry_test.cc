@@ -3,11 +3,10 @@
 #include <unistd.h>
 
 #include <fstream>
-#include <numeric>
 
+#include "agent/telemetry/cgroup.h"
 #include "agent/telemetry/meter.h"
 #include "agent/telemetry/node.h"
-#include "common/core/error.h"
 #include "common/core/files.h"
 #include "common/core/text.h"
 #include "tests/unit/telemetry/fake_machine.h"
@@ -15,7 +14,6 @@
 namespace trainbench::telemetry {
 namespace {
 
-using testing::ElementsAre;
 using testing::HasSubstr;
 
 constexpr uint64_t kMiB = 1 << 20;
@@ -66,7 +64,7 @@ TEST_F(NodeTest, DescribesCpusAndGpus) {
   const v1::Node node = DescribeNode(Open());
   EXPECT_EQ(node.cpu_model(), "Xeon: Gold");
   EXPECT_EQ(node.boot_id(), "abc");
-  EXPECT_EQ(node.cpus_size(), 1);
+  EXPECT_EQ(node.cores(), 1U);
   EXPECT_EQ(node.driver_version(), "580.65.06");
   ASSERT_EQ(node.gpus_size(), 1);
   EXPECT_EQ(node.gpus(0).name(), "NVIDIA H100 80GB HBM3");
@@ -75,97 +73,39 @@ TEST_F(NodeTest, DescribesCpusAndGpus) {
 }
 
 TEST_F(NodeTest, CountsOomKillsInBothVersions) {
-  EXPECT_EQ(OomKills(Open()), std::nullopt);
+  EXPECT_EQ(OomKills(root_), std::nullopt);
   Reset(
       {{"proc/self/cgroup", "0::/job"}, {"sys/fs/cgroup/job/memory.events", "oom 5\noom_kill 2"}});
-  EXPECT_EQ(OomKills(Open()), 2U);
+  EXPECT_EQ(OomKills(root_), 2U);
   Reset({{"proc/self/cgroup", "3:memory:/job"},
          {"sys/fs/cgroup/memory/job/memory.oom_control", "oom_kill_disable 0\noom_kill 3"}});
-  EXPECT_EQ(OomKills(Open()), 3U);
-}
-
-using PlacementTest = FakeMachine;
-
-v1::Node NodeWith(const std::vector<uint32_t>& cpus, int gpus = 0) {
-  v1::Node node;
-  node.mutable_cpus()->Add(cpus.begin(), cpus.end());
-  for (int i = 0; i < gpus; ++i) {
-    node.add_gpus()->set_uuid(Uuid(i));
-    node.mutable_gpus(i)->set_pci_address(Concat("0000:0", i + 1, ":00.0"));
-  }
-  return node;
-}
-
-TEST_F(PlacementTest, GivesCoresBeforeHyperthreadsWithinANumaNode) {
-  // CPUs 0 and 1 are one core, and 0 to 7 one NUMA node.
-  setenv("HWLOC_SYNTHETIC", "numa:2 core:4 pu:2", 1);
-  std::vector<uint32_t> all(16);
-  std::iota(all.begin(), all.end(), 0);
-  const struct {
-    const char* name;
-    std::vector<uint32_t> allowed;
-    int threads;
-    std::vector<std::vector<uint32_t>> want;
-  } cases[] = {
-      {"one node", all, 4, {{0, 2, 4, 6}}},
-      {"far cores before hyperthreads", all, 6, {{0, 2, 4, 6, 8, 10}}},
-      {"a node each", all, 2, {{0, 2}, {8, 10}}},
-      {"no core is shared",
-       all,
-       99,
-       {{0, 1, 2, 3}, {8, 9, 10, 11}, {4, 5, 6, 7}, {12, 13, 14, 15}}},
-      {"the node with room", {0, 8, 10}, 2, {{8, 10}}},
-      {"all by default", {2, 3, 9}, 0, {{2, 3, 9}}},
-      {"more ranks than CPUs", {4, 6}, 2, {{4}, {6}, {4}}},
-      {"CPUs unknown to hwloc", {40, 41}, 2, {{40, 41}}},
-  };
-  for (const auto& c : cases) {
-    SCOPED_TRACE(c.name);
-    std::vector<std::vector<uint32_t>> got;
-    for (const Placement& rank : PlaceRanks(NodeWith(c.allowed), c.want.size(), c.threads, false)) {
-      got.push_back(rank.cpus);
-    }
-    EXPECT_EQ(got, c.want);
-  }
-}
-
-TEST_F(PlacementTest, PutsARankNearItsGpu) {
-  const auto open = [](const char* type, int index, int cpus, int nodes) {
-    return Concat("<object type=\"", type, "\" os_index=\"", index, "\" cpuset=\"0x", std::hex,
-                  cpus, "\" complete_cpuset=\"0x", cpus, "\" nodeset=\"0x", nodes,
-                  "\" complete_nodeset=\"0x", nodes, "\">\n");
-  };
-  const std::string close = "</object>\n";
-  std::string xml =
-      "<?xml version=\"1.0\"?>\n<topology version=\"2.0\">\n" + open("Machine", 0, 15, 3);
-  for (const int socket : {0, 1}) {
-    xml += open("Package", socket, 3 << 2 * socket, 1 << socket) +
-           open("NUMANode", socket, 3 << 2 * socket, 1 << socket) + close;
-    for (const int cpu : {2 * socket, 2 * socket + 1})
-      xml += open("PU", cpu, 1 << cpu, 1 << socket) + close;
-    // The first GPU hangs on the second socket.
-    xml += Concat("<object type=\"PCIDev\" pci_busid=\"0000:0", 2 - socket,
-                  ":00.0\" pci_type=\"0302 [10de:2330] [0000:0000] a1\"/>\n", close);
-  }
-  Write("topology.xml", xml + close + "</topology>");
-  setenv("HWLOC_XMLFILE", (root_ / "topology.xml").c_str(), 1);
-
-  const v1::Node node = NodeWith({0, 1, 2, 3}, 2);
-  const std::vector<Placement> ranks = PlaceRanks(node, 2, 0, true);
-  EXPECT_THAT(ranks[0].cpus, ElementsAre(2, 3));
-  EXPECT_THAT(ranks[1].cpus, ElementsAre(0, 1));
-  EXPECT_EQ(ranks[1].gpu_uuid, Uuid(1));
-  EXPECT_THROW(PlaceRanks(node, 3, 1, true), Error);
+  EXPECT_EQ(OomKills(root_), 3U);
 }
 
 class MeterTest : public FakeMachine {
  protected:
   void Process(int pid, int parent, int cpu_seconds, int mebibytes, int start_time = 5) const {
+    Proportional(pid, mebibytes);
     Write(Concat("proc/", pid, "/stat"),
           Concat(pid, " (a) b) S ", parent, " 0 0 0 0 0 0 0 0 0 ",
                  cpu_seconds * sysconf(_SC_CLK_TCK), " 0 0 0 20 0 1 0 ", start_time, " 0"));
     Write(Concat("proc/", pid, "/status"),
           Concat("VmHWM:\t ", mebibytes * 1024, " kB\nVmRSS:\t ", mebibytes * 1024, " kB"));
+  }
+
+  void Proportional(int pid, int mebibytes) const {
+    Write(Concat("proc/", pid, "/smaps_rollup"), Concat("Pss: ", mebibytes * 1024, " kB"));
+  }
+
+  // The seconds for which each CPU has been busy.
+  void Busy(const std::vector<int>& seconds) const {
+    std::string each;
+    int64_t all = 0;
+    for (size_t cpu = 0; cpu < seconds.size(); ++cpu) {
+      each += Concat("\ncpu", cpu, ' ', seconds[cpu] * sysconf(_SC_CLK_TCK), " 0 0 0 0 0 0 0");
+      all += seconds[cpu] * sysconf(_SC_CLK_TCK);
+    }
+    Write("proc/stat", Concat("cpu  ", all, " 0 0 0 0 0 0 0", each));
   }
 
   void Zone(const std::string& zone, const std::string& name, uint64_t joules) const {
@@ -184,9 +124,9 @@ class MeterTest : public FakeMachine {
     Write("nvml", "gpus=2 util.0=1 energy_mj.0=1 " + nvml);
   }
 
-  Meter Measuring() {
+  Meter Measuring(const Company& company = {.agent = 7}) {
     After(0, 0, 0, "energy_mj=5000");
-    Meter meter(Open(), 7, {.cpus = {0, 1}, .gpu_uuid = Uuid(1)}, true);
+    Meter meter(Open(), 7, {.cpus = {0, 1}, .gpu_uuid = Uuid(1), .siblings = {2}}, company);
     meter.SetPhase("measure");
     return meter;
   }
@@ -260,6 +200,53 @@ TEST_F(MeterTest, CountsDescendantsButNotAReusedId) {
   EXPECT_EQ(usage.peak_ram_bytes(), 60 * kMiB);
 }
 
+TEST_F(MeterTest, CountsSharedPagesOnce) {
+  Meter forks = Measuring();
+  for (const int pid : {7, 8, 9}) {
+    Process(pid, pid == 7 ? 1 : 7, 0, 300);
+    Proportional(pid, 110);
+  }
+  Write("proc/7/task/7/children", "8 9");
+  EXPECT_EQ(forks.Sample().ram_bytes(), 330 * kMiB);
+  EXPECT_EQ(forks.Finish(300 * kMiB).peak_ram_bytes(), 330 * kMiB);
+
+  // Four ranks map 400 MiB of data, and this one's peak came after the last reading.
+  Reset();
+  Meter rank = Measuring({.ranks = 4});
+  Process(7, 1, 0, 500);
+  Proportional(7, 200);
+  EXPECT_EQ(rank.Sample().ram_bytes(), 200 * kMiB);
+  EXPECT_EQ(rank.Finish(550 * kMiB).peak_ram_bytes(), 250 * kMiB);
+}
+
+TEST_F(MeterTest, SeesOthersOnSiblingsAndOnTheNodeAndKeepsNoEnergyOfTheirs) {
+  const struct {
+    const char* name;
+    std::vector<int> busy;  // The rank has CPUs 0 and 1, whose sibling is 2.
+    bool shared_by_slurm;
+    double other_load;
+    double neighbour_cpus;
+    bool has_energy;
+  } cases[] = {
+      {"alone", {4, 4, 0, 0}, false, 0, 0, true},
+      {"on a sibling", {4, 4, 4, 0}, false, 0.5, 1, false},
+      {"on another core", {4, 4, 0, 2}, false, 0, 0.5, false},
+      {"in a job that shares its node", {4, 4, 0, 0}, true, 0, 0, false},
+  };
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.name);
+    Busy({0, 0, 0, 0});
+    Meter meter = Measuring({.agent = 7, .shared_by_slurm = c.shared_by_slurm});
+    After(4, 8, 100, "");
+    Busy(c.busy);
+    const v1::Usage usage = meter.Finish();
+    EXPECT_EQ(usage.other_load(), c.other_load);
+    EXPECT_EQ(usage.neighbour_cpus(), c.neighbour_cpus);
+    EXPECT_EQ(usage.has_cpu_energy_j(), c.has_energy);
+    EXPECT_EQ(usage.missing().contains("cpu_energy_j"), !c.has_energy);
+  }
+}
+
 TEST_F(MeterTest, ReadsARealZombie) {
   const pid_t child = fork();
   if (child == 0) {
@@ -270,7 +257,8 @@ TEST_F(MeterTest, ReadsARealZombie) {
   }
   siginfo_t info;
   waitid(P_PID, child, &info, WSTOPPED);
-  Meter meter({.now = [this] { return now_; }}, child, {.cpus = {0}}, false);
+  Meter meter({.now = [this] { return now_; }}, child, {.cpus = {0}}, {});
+  meter.SetPhase("warmup");
   meter.SetPhase("measure");
   kill(child, SIGCONT);
   waitid(P_PID, child, &info, WEXITED | WNOWAIT);
