@@ -50,11 +50,11 @@ v1::Failure Paused(const std::string& how) {
 }
 
 // Our own request was too small, which says nothing about the workload on that node.
-void BlameMemoryRequest(const v1::Hello& hello, v1::Failure& failure) {
+void BlameMemoryRequest(const v1::Hello& hello, bool on_gpu, v1::Failure& failure) {
   const std::string detail = Lowercase(failure.detail());
   const auto mentions = [&](const char* word) { return detail.find(word) != std::string::npos; };
   if (failure.reason() != "out_of_memory" || !hello.allocation().memory_was_estimated() ||
-      mentions("cuda") || mentions("gpu")) {
+      (on_gpu && (mentions("cuda") || mentions("gpu") || mentions("resource_exhausted")))) {
     return;
   }
   failure = MakeFailure("job_memory", "trainbench asked Slurm for too little memory (" +
@@ -75,6 +75,7 @@ Rank::Rank(const Site& site, v1::WorkerSpec spec,
     : site_(site),
       rank_(spec.rank()),
       in_python_(RunsInPython(spec.run())),
+      on_gpu_(spec.run().device() != "cpu"),
       has_own_cpus_(std::cmp_less_equal(placements.size(), site.hello.node().cpus_size())),
       slow_cores_(placements[rank_ % placements.size()].slow_cores),
       emit_(std::move(emit)),
@@ -305,7 +306,7 @@ void Rank::OnExit(const Exit& exit) {
 
 void Rank::Conclude(const v1::Usage& usage) {
   *outcome_.mutable_usage() = usage;
-  if (outcome_.has_failure()) BlameMemoryRequest(site_.hello, *outcome_.mutable_failure());
+  if (outcome_.has_failure()) BlameMemoryRequest(site_.hello, on_gpu_, *outcome_.mutable_failure());
   if (outcome_.has_finished()) {
     outcome_.mutable_finished()->clear_peak_ram_bytes();  // The usage has it, less what is shared.
     if (usage.has_neighbour_cpus()) ReportMetric("node_shared", SharedTheNode(usage) ? 1 : 0);

@@ -53,6 +53,7 @@ class Rank {
   const Site& site_;
   uint32_t rank_;
   bool in_python_;
+  bool on_gpu_;
   bool has_own_cpus_;
   uint32_t slow_cores_;
   Emit emit_;

@@ -31,7 +31,8 @@ Cgroup FindCgroup(const fs::path& root, const std::string& controller,
     }
     if (!cgroup.version1) continue;
     // Controllers that are mounted together have a link each, or only their joint folder.
-    mount /= ListFolder(mount / controller).empty() ? parts[1] : controller;
+    std::error_code ignored;
+    mount /= fs::exists(mount / controller, ignored) ? controller : parts[1];
     break;
   }
   if (!group) return cgroup;

@@ -83,8 +83,9 @@ AgentList AgentsOfJobs(const AgentList& agents, std::vector<Job>& jobs) {
 }
 
 // Only a command's own agent has its environment, so others serve it only if it asks for them.
-AgentList AgentsFor(const Setting& setting, const std::string& command, AgentList agents) {
-  if (setting.on.empty() && !setting.each) {
+AgentList AgentsFor(const Setting& setting, const v1::CampaignRequest& request, AgentList agents) {
+  const std::string& command = request.command_id();
+  if (setting.on.empty() && !setting.each && !request.wait()) {
     std::erase_if(agents, [&](const Agent* agent) { return agent->hello.command_id() != command; });
   }
   return agents;
@@ -143,7 +144,8 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
   for (size_t i = 0; i < campaign.settings.size(); ++i) {
     const Setting& setting = campaign.settings[i];
     const auto [entry, is_new] = choices.try_emplace(ChoiceKey(setting));
-    if (is_new) entry->second = ChooseTargets(setting, AgentsFor(setting, command, agents), by_job);
+    if (is_new)
+      entry->second = ChooseTargets(setting, AgentsFor(setting, campaign.request, agents), by_job);
     for (const Choice& choice : entry->second) {
       v1::RunSpec spec = Resolve(setting, choice);
       if (spec.has_collective() && RankCount(spec) < 2) continue;
@@ -172,7 +174,7 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
     if (!setting.on.empty()) target.set_tag(setting.on);  // Keeps unmet selectors apart.
     add({setting.spec, target,
          FailureOf("no_agent", entry->second.empty()
-                                   ? WhyUnmet(setting, AgentsFor(setting, command, agents))
+                                   ? WhyUnmet(setting, AgentsFor(setting, campaign.request, agents))
                                    : "no node has the two GPUs that " + setting.spec.workload() +
                                          " needs; give --ranks-per-node a number, or --nodes")});
   }
