@@ -26,10 +26,9 @@ Message Parsed(Row& row, const char* column) {
 void LoadCampaign(Database& db, const std::string& id, scheduler::Campaign& campaign) {
   const auto add_job = [&](Row& row) {
     scheduler::Job& job = campaign.jobs.emplace_back();
-    job.slurm.set_id(Text(row, "job_id"));
-    job.slurm.set_partition(Text(row, "partition"));
-    job.slurm.set_gpu_type(Text(row, "gpu_type"));
-    job.slurm.set_nodes(Number(row, "nodes"));
+    for (const v1::SlurmJob& asked : campaign.request.jobs()) {
+      if (asked.id() == Text(row, "job_id")) job.slurm = asked;
+    }
     job.arrived = Number(row, "arrived") != 0;
     job.ended = Number(row, "ended") != 0;
     job.detail = Text(row, "detail");
