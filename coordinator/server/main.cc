@@ -45,8 +45,13 @@ void Declare(Options options, Settings& settings) {
 
 HomeLock TakeHome(const fs::path& home, bool standby, double lease_s) {
   const double stale_s = std::min(lease_s, HomeLock::kStaleSeconds);
+  double heard_at = MonotonicSeconds();
   for (int refusals = 0;; SleepSeconds(standby ? 0.25 : 0.05)) {
-    if (auto lock = HomeLock::TryAcquire(home, "coordinator", stale_s, /*displace=*/standby)) {
+    // After the machine has slept, a live holder's record looks old until it is next renewed.
+    const auto silent = HomeLock::SilentOwner(home);
+    if (!silent) heard_at = MonotonicSeconds();
+    const bool displace = standby && silent && MonotonicSeconds() - heard_at > silent->stale_s / 3;
+    if (auto lock = HomeLock::TryAcquire(home, "coordinator", stale_s, displace)) {
       return std::move(*lock);
     }
     // A client holds it only for a moment, and the record lags the lock a little.
