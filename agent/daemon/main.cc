@@ -5,6 +5,7 @@
 #include "agent/daemon/agent.h"
 #include "agent/daemon/allocation.h"
 #include "agent/daemon/python.h"
+#include "agent/daemon/worker_info.h"
 #include "agent/telemetry/node.h"
 #include "common/core/error.h"
 #include "common/core/text.h"
@@ -51,23 +52,6 @@ void Declare(Options options, Arguments& arguments) {
                "Set by trainbench for an agent that serves one command alone");
   options.Flag("--describe", arguments.describe, "Print what it would offer, as JSON, and exit");
   options.Examples({"trainbench-agent --name lab1 --connect connection.json"});
-}
-
-void DescribeWorker(const Settings& settings, v1::Hello& hello) {
-  constexpr double kTimeoutSeconds = 300;
-  try {
-    if (!std::filesystem::exists(settings.worker) && std::filesystem::exists(SourceDirectory())) {
-      throw Error(settings.worker.string() + " has not been built",
-                  "run `trainbench build-worker --python PATH`");
-    }
-    const Captured run = Capture({{settings.worker, "--describe"}}, kTimeoutSeconds);
-    if (run.exit.Good() && JsonToMessage(run.out, *hello.mutable_worker())) return;
-    hello.set_worker_problem(ValidUtf8(Concat(settings.worker.string(), " ", run.exit.Describe(),
-                                              ": ", Trim(run.error.substr(0, 500)))));
-  } catch (const Error& error) {
-    hello.set_worker_problem(ValidUtf8(error.what()));
-  }
-  Log(hello.worker_problem());
 }
 
 int Serve(const Arguments& arguments) {

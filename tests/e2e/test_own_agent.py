@@ -6,7 +6,7 @@ import signal
 
 from tests.e2e.scripts import BRIEF, write
 from tests.e2e.site import ENDLESS, ONCE, QUICK
-from tests.e2e.support import wait_for
+from tests.e2e.support import BIN, wait_for, write_program
 
 TELL = """
 print(json.dumps([os.environ["WORD"], os.getcwd(), sorted(os.sched_getaffinity(0))]))
@@ -69,3 +69,14 @@ def test_a_command_replaces_its_agent_when_that_dies(site):
     hold.unlink()
     assert run.wait(90) == 0, run.log.read_text()
     assert [json.loads(row["line"])[0] for row in site.sql("SELECT line FROM logs")] == ["mine"] * 2
+
+
+def test_a_loop_of_commands_does_not_load_the_worker_beside_earlier_runs(site):
+    asked = site.folder / "asked"
+    commands = f'[ "$1" != --describe ] || echo >> {asked}\nexec {BIN}/trainbench-worker "$@"'
+    site.env["TRAINBENCH_WORKER"] = str(write_program(site.folder / "worker", commands))
+    for _ in range(3):
+        site.submit(*ENDLESS)
+    assert asked.read_text() == "\n"
+    site.cli("submit", *ENDLESS, env={"LD_LIBRARY_PATH": str(site.folder)})
+    assert asked.read_text() == "\n\n"
