@@ -11,8 +11,10 @@ dependencies:
   - libabseil=20260107
   - libarchive=3.8
   - libcurl=8
+  - libexif=0.6
   - libgrpc=1.80
   - libhwloc=2.15
+  - libiconv=1.18
   - libjpeg-turbo=3.2
   - libmatio=1.5.30
   - libpng=1.6

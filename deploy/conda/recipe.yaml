@@ -35,8 +35,10 @@ outputs:
         - libarchive 3.8.*
         - libboost-headers 1.91.*
         - libcurl 8.*
+        - libexif 0.6.*
         - libgrpc 1.80.*
         - libhwloc 2.15.*
+        - libiconv 1.18.*
         - libjpeg-turbo 3.2.*
         - libmatio 1.5.30.*
         - libpng 1.6.*
