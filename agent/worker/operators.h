@@ -25,13 +25,18 @@ inline bool Applies(const model::Operator& op, model::Function function) {
   return activation != nullptr && activation->function == function;
 }
 
-// Whether operator `index` is read by the next one alone, which reads nothing else.
-inline bool FeedsOnlyNext(const model::Network& network, int index) {
-  int readers = 0;
+// For each operator, whether it is read by the next one alone, which reads nothing else.
+inline std::vector<bool> FeedsOnlyNext(const model::Network& network) {
+  const int count = static_cast<int>(network.operators.size());
+  std::vector<int> readers(count);
   for (const model::Operator& op : network.operators) {
-    readers += std::ranges::count(op.inputs, index);
+    for (const int input : op.inputs) ++readers.at(input);
   }
-  return readers == 1 && network.operators[index + 1].inputs == std::vector{index};
+  std::vector<bool> feeds(count);
+  for (int i = 0; i + 1 < count; ++i) {
+    feeds[i] = readers[i] == 1 && network.operators[i + 1].inputs == std::vector{i};
+  }
+  return feeds;
 }
 
 }  // namespace trainbench::worker

@@ -17,9 +17,11 @@ constexpr int64_t kMostRecurrentUnits = 256;
 // The operators from one on, for as long as each feeds only the next.
 class Chain {
  public:
-  Chain(const model::Network& network, int first, const StateOf& state, const LayerOptions& options)
+  Chain(const model::Network& network, const std::vector<bool>& feeds_only_next, int first,
+        const StateOf& state, const LayerOptions& options)
       : network_(network), first_(first), state_(state), options_(options) {
-    while (FeedsOnlyNext(network, first + length_ - 1)) ++length_;
+    constexpr int kLongestFusion = 3;
+    while (length_ < kLongestFusion && feeds_only_next[first + length_ - 1]) ++length_;
   }
 
   const model::Operator& operator[](int at) const { return network_.operators[first_ + at]; }
@@ -143,9 +145,9 @@ std::optional<Fusion> ReluInPlace(const Chain& chain) {
 
 }  // namespace
 
-std::optional<Fusion> Fuse(const model::Network& network, int first, const StateOf& state,
-                           const LayerOptions& options) {
-  const Chain chain(network, first, state, options);
+std::optional<Fusion> Fuse(const model::Network& network, const std::vector<bool>& feeds_only_next,
+                           int first, const StateOf& state, const LayerOptions& options) {
+  const Chain chain(network, feeds_only_next, first, state, options);
   for (const auto rule : {ConvBlockOnCpu, SmallConvOnCpu, TanhRecurrenceOnCpu, SmallDenseOnCpu,
                           SmallAttentionOnCpu, PoolBeforeRelu, ReluInPlace}) {
     if (auto fusion = rule(chain)) return fusion;

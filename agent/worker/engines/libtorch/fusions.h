@@ -19,7 +19,7 @@ struct Fusion {
 using StateOf = std::function<Tensors(int index)>;
 
 // The tuned form of the operators from `first` on, if they have one.
-std::optional<Fusion> Fuse(const model::Network& network, int first, const StateOf& state,
-                           const LayerOptions& options);
+std::optional<Fusion> Fuse(const model::Network& network, const std::vector<bool>& feeds_only_next,
+                           int first, const StateOf& state, const LayerOptions& options);
 
 }  // namespace trainbench::worker::libtorch

@@ -195,7 +195,7 @@ class TunedNetwork : public Network {
   // The operator after this one, if it is of that kind and the only reader.
   template <typename Kind>
   const Kind* Next(int index) const {
-    return FeedsOnlyNext(setup_.description, index) ? As<Kind>(operators_[index + 1]) : nullptr;
+    return feeds_only_next_[index] ? As<Kind>(operators_[index + 1]) : nullptr;
   }
 
   // Takes in the operators that can be fused with number `last`, and moves it to the last of them.
@@ -286,6 +286,7 @@ class TunedNetwork : public Network {
 
   Setup setup_;
   const std::vector<model::Operator>& operators_;
+  const std::vector<bool> feeds_only_next_ = FeedsOnlyNext(setup_.description);
   Workshop shop_;
   std::vector<Tensor*> tensor_of_;  // By operator.
   std::deque<Inlet> inlets_;        // The last has the targets of a reconstruction.
