@@ -7,15 +7,7 @@
 #include <array>
 #include <csignal>
 
-#include "common/core/text.h"
-
 namespace trainbench::agent {
-namespace {
-
-constexpr size_t kLastLines = 5;
-constexpr size_t kLastLineBytes = 300;
-
-}  // namespace
 
 Child::Child(EventLoop& loop, Command command, int event_descriptor, std::string input,
              Callbacks callbacks)
@@ -25,9 +17,12 @@ Child::Child(EventLoop& loop, Command command, int event_descriptor, std::string
       input_(std::move(input)),
       events_{.pipe = Descriptor(),
               .most_bytes = kMostEventBytes,
-              .deliver = [this](std::string_view line, bool) { callbacks_.event(line); }},
+              .deliver =
+                  [this](std::string_view line, bool cut) {
+                    callbacks_.event(cut ? line.substr(0, line.size() / 2) : line);
+                  }},
       log_{.pipe = Descriptor(),
-           .most_bytes = kMostLogLineBytes,
+           .most_bytes = BoundedLog::kMostLineBytes,
            .deliver = [this](std::string_view line, bool cut) { OnLog(line, cut); }} {
   Pipe in;
   Pipe events;
@@ -80,9 +75,11 @@ bool Child::Read(Stream& stream) {
   if (count == 0) stream.reader.reset();
   for (std::string_view rest(buffer.data(), std::max<ssize_t>(count, 0)); !rest.empty();) {
     const std::string_view part = rest.substr(0, rest.find('\n'));
-    const size_t room = stream.most_bytes - stream.line.size();
-    stream.line += part.substr(0, room);
-    stream.cut = stream.cut || part.size() > room;
+    stream.line += part;
+    if (stream.line.size() > stream.most_bytes) {
+      stream.line.erase(stream.most_bytes / 2, stream.line.size() - stream.most_bytes);
+      stream.cut = true;
+    }
     if (part.size() == rest.size()) break;
     rest.remove_prefix(part.size() + 1);
     stream.deliver(std::exchange(stream.line, {}), std::exchange(stream.cut, false));
@@ -97,14 +94,7 @@ void Child::Drain(Stream& stream) {
 
 void Child::OnLog(std::string_view line, bool cut) {
   if (callbacks_.consume && callbacks_.consume(line)) return;
-  if (!Trim(line).empty()) last_lines_.emplace_back(line.substr(0, kLastLineBytes));
-  if (last_lines_.size() > kLastLines) last_lines_.pop_front();
-  if (logged_bytes_ >= kMostLogBytes) return;
-  callbacks_.log(ValidUtf8(line) + (cut ? " [line cut]" : ""));
-  logged_bytes_ += line.size() + 64;  // Each line is an event and a row, even an empty one.
-  if (logged_bytes_ >= kMostLogBytes) {
-    callbacks_.log("[log cut after " + FormatBytes(kMostLogBytes) + "]");
-  }
+  kept_.Add(line, cut);
 }
 
 void Child::CheckExit() {
@@ -121,11 +111,8 @@ void Child::CheckExit() {
     if (!stream->line.empty() && !cut_short) stream->deliver(stream->line, stream->cut);
     stream->reader.reset();
   }
+  kept_.Close();
   callbacks_.exit(*exit);
-}
-
-std::string Child::LastWords() const {
-  return last_lines_.empty() ? "" : "; its last output: " + ValidUtf8(Join(last_lines_, " | "));
 }
 
 }  // namespace trainbench::agent

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <string>
 #include <string_view>
 
+#include "agent/daemon/log.h"
 #include "common/core/process.h"
 #include "common/rpc/event_loop.h"
 
@@ -15,13 +15,11 @@ namespace trainbench::agent {
 class Child {
  public:
   static constexpr size_t kMostEventBytes = 1 << 20;
-  static constexpr size_t kMostLogLineBytes = 4 << 10;
-  static constexpr size_t kMostLogBytes = 256 << 10;
 
   struct Callbacks {
-    // One line of its event descriptor. One that is too long arrives cut, and so is not valid JSON.
+    // One line of its event descriptor. One that is too long arrives as its first bytes.
     std::function<void(std::string_view)> event;
-    // One line of its other output, as valid UTF-8, until the limit.
+    // One line of its other output, as far as BoundedLog keeps it.
     std::function<void(const std::string&)> log;
     // The last callback. The process stays a zombie until this object goes.
     std::function<void(const Exit&)> exit;
@@ -47,12 +45,12 @@ class Child {
   void CatchUpWithLog() { Drain(log_); }
   // Delivers the events that wait. Not for use within a callback of theirs.
   void CatchUpWithEvents() { Drain(events_); }
-  // "; its last output: ...", or nothing.
-  std::string LastWords() const;
+  std::string LastWords() const { return kept_.LastWords(); }
 
  private:
   struct Stream {
     Descriptor pipe;
+    // Of a longer line, the middle is left out.
     size_t most_bytes;
     std::function<void(std::string_view line, bool cut)> deliver;
     std::string line;
@@ -76,8 +74,7 @@ class Child {
   Subscription input_retry_;
   Stream events_;
   Stream log_;
-  size_t logged_bytes_ = 0;
-  std::deque<std::string> last_lines_;
+  BoundedLog kept_{callbacks_.log};
 };
 
 }  // namespace trainbench::agent

@@ -146,15 +146,14 @@ void Rank::ReportEnd() {
 
 void Rank::OnEvent(std::string_view line) {
   if (HasOutcome()) return;
-  v1::RunEvent relayed;
-  v1::WorkerEvent& event = *relayed.mutable_worker();
+  v1::WorkerEvent event;
   if (!JsonToMessage(line, event)) {
     return Stop(
         MakeFailure("bad_message", "the worker wrote a torn or malformed event ('" +
                                        ValidUtf8(line.substr(0, 80)) +
                                        "'); check that worker and agent are of one release"));
   }
-  event_allowance_ -= std::ssize(line) + 64;
+  if (!Thinner::Takes(event)) event_allowance_ -= std::ssize(line) + 64;
   if (event_allowance_ < 0) {
     return Stop(
         MakeFailure("bad_message", "the worker wrote a flood of events; report less often"));
@@ -167,12 +166,20 @@ void Rank::OnEvent(std::string_view line) {
     return;
   }
   stuck_ticks_ = 0;
+  if (Thinner::Takes(event)) return thinner_.Add(std::move(event));
+  thinner_.Flush();
   if (event.has_finished() || event.has_failure()) return SetOutcome(event);
+  Relay(std::move(event));
+}
+
+void Rank::Relay(v1::WorkerEvent event) {
   if (event.has_phase()) {
     outcome_.set_phase(event.phase());
     site_.loop.Offload([meter = meter_, phase = event.phase()] { (*meter)->SetPhase(phase); });
   }
   if (event.has_started()) Complete(*event.mutable_started());
+  v1::RunEvent relayed;
+  *relayed.mutable_worker() = std::move(event);
   Report(std::move(relayed));
 }
 
@@ -256,6 +263,7 @@ void Rank::StopIfStalled() {
 
 void Rank::Tick() {
   event_allowance_ = std::min(kMostEventBurstBytes, event_allowance_ + kEventBytesPerSecond);
+  thinner_.Tick();
   StopIfStalled();
   site_.loop.Offload([this, meter = meter_, &loop = site_.loop] {
     v1::RunEvent event;
@@ -288,6 +296,7 @@ v1::Failure Rank::Autopsy(const Exit& exit) const {
 void Rank::OnExit(const Exit& exit) {
   ticker_.reset();
   looker_.reset();
+  thinner_.Flush();
   grace_.reset();
   if (!HasOutcome()) *outcome_.mutable_failure() = Autopsy(exit);
   AwaitEnd();

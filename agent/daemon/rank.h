@@ -7,6 +7,7 @@
 #include "agent/daemon/nccl.h"
 #include "agent/daemon/pauses.h"
 #include "agent/daemon/site.h"
+#include "agent/daemon/thinner.h"
 #include "agent/telemetry/placement.h"
 
 namespace trainbench::telemetry {
@@ -35,6 +36,7 @@ class Rank {
 
   bool HasOutcome() const { return outcome_.outcome_case() != v1::RankEnded::OUTCOME_NOT_SET; }
   void OnEvent(std::string_view line);
+  void Relay(v1::WorkerEvent event);
   void Complete(v1::Started& started);
   void Tick();
   void StopIfStalled();
@@ -65,6 +67,7 @@ class Rank {
   std::unique_ptr<Child> child_;
   PauseWatch pauses_{{.now = MonotonicSeconds(), .slept_s = SleptSeconds()}};
   bool frozen_ = false;
+  Thinner thinner_{[this](v1::WorkerEvent event) { Relay(std::move(event)); }};
   // Used only on the loop's second thread, since reading a GPU blocks.
   std::shared_ptr<std::optional<telemetry::Meter>> meter_;
 

@@ -75,7 +75,9 @@ std::optional<Command> DataCommand(const v1::RunSpec& run, const std::filesystem
     arguments.push_back(Concat("--seed=", run.seed()));
   }
   if (data.skip_bad()) arguments.emplace_back("--skip-bad");
-  if (!data.mirror().empty()) arguments.push_back("--mirror=" + data.mirror());
+  if (!data.layout().empty()) arguments.push_back("--layout=" + data.layout());
+  // It may hold a password, and anyone can read arguments.
+  if (!data.mirror().empty()) command.environment["TRAINBENCH_MIRROR"] = data.mirror();
   return command;
 }
 

@@ -36,13 +36,29 @@ void PoolCores(std::vector<telemetry::Placement>& placements) {
   }
 }
 
+// All that can quote what a process was given.
+void Scrub(const Secrets& secrets, v1::RunEvent& event) {
+  const auto scrub = [&](std::string* text) { *text = secrets.Scrub(std::move(*text)); };
+  if (event.has_log()) scrub(event.mutable_log());
+  if (event.has_progress()) scrub(event.mutable_progress());
+  if (event.worker().has_warning()) scrub(event.mutable_worker()->mutable_warning());
+  if (event.rank_ended().has_failure())
+    scrub(event.mutable_rank_ended()->mutable_failure()->mutable_detail());
+  if (event.released().has_failure())
+    scrub(event.mutable_released()->mutable_failure()->mutable_detail());
+}
+
 }  // namespace
 
 Supervisor::Supervisor(const Site& site, v1::Assignment assignment, Meeting meeting, Emit emit)
     : site_(site),
       assignment_(std::move(assignment)),
       meeting_(std::move(meeting)),
-      emit_(std::move(emit)) {
+      secrets_(assignment_.secrets()),
+      emit_([this, emit = std::move(emit)](v1::RunEvent event) {
+        Scrub(secrets_, event);
+        emit(std::move(event));
+      }) {
   if (RunsInPython(assignment_.spec())) {
     Attempt("refused", [this] { AdmitPython(site_.settings.python, *assignment_.mutable_spec()); });
   }
@@ -63,7 +79,7 @@ void Supervisor::Report(v1::RunEvent event) {
 }
 
 void Supervisor::PrepareData() {
-  const auto command = DataCommand(assignment_.spec(), site_.settings.cache);
+  const auto command = DataCommand(secrets_.Revealed(assignment_.spec()), site_.settings.cache);
   if (!command) return OnDataReady();
   data_program_ = std::make_unique<Child>(
       site_.loop, *command, STDOUT_FILENO, "",
@@ -85,6 +101,9 @@ void Supervisor::OnDataEvent(std::string_view line) {
   if (!JsonToMessage(line, event)) return;  // Its exit will tell.
   data_silent_ticks_ = 0;
   if (event.has_prepared()) data_ = event.prepared();
+  if (const std::string& how = event.prepared().understanding(); !how.empty()) {
+    Report(LogEvent("data: " + how));
+  }
   if (event.has_failure() && !failure_) failure_ = event.failure();
   if (!event.has_progress()) return;
   v1::RunEvent progress;
@@ -124,6 +143,8 @@ void Supervisor::AwaitGpus(int attempts_left) {
 void Supervisor::Prepare(const telemetry::GpuChoice& gpus) {
   const v1::RunSpec& run = assignment_.spec();
   auto [spec, prepared] = Resolve(run, data_);
+  // Only now, so that the work's hash holds nothing of them.
+  if (run.has_script()) *spec.mutable_run() = secrets_.Revealed(spec.run());
   prepared.set_data_s(data_s_);
   for (const std::string& warning : gpus.warnings) prepared.add_warnings(warning);
   spec.set_memory_limit_bytes(site_.hello.node().memory_bytes() / run.ranks_per_node());

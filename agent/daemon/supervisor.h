@@ -9,6 +9,7 @@
 #include "agent/daemon/rank.h"
 #include "agent/daemon/site.h"
 #include "agent/telemetry/occupancy.h"
+#include "common/rpc/secrets.h"
 
 namespace trainbench::agent {
 
@@ -50,6 +51,7 @@ class Supervisor {
   const Site& site_;
   v1::Assignment assignment_;
   Meeting meeting_;
+  Secrets secrets_;
   Emit emit_;
   double started_at_ = MonotonicSeconds();
   double data_s_ = 0;

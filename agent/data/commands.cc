@@ -102,9 +102,8 @@ Table FactsOf(const Prepared& prepared, TableFormat format) {
   Table upright{.columns = {"property", "value"}};
   for (const std::string& column : facts.columns) {
     const Cell& cell = facts.At(facts.rows[0], column);
-    upright.rows.push_back({column, std::holds_alternative<double>(cell)
-                                        ? FormatNumber(std::get<double>(cell))
-                                        : TextOf(cell)});
+    upright.rows.push_back(
+        {column, cell.GetKind() == Cell::Kind::kReal ? FormatNumber(cell.Real()) : TextOf(cell)});
   }
   return upright;
 }

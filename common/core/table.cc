@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdio>
+#include <sstream>
 #include <stdexcept>
 
 #include "common/core/error.h"
@@ -38,81 +39,85 @@ std::string JsonString(std::string_view text) {
 }
 
 std::string JsonValue(const Cell& cell) {
-  if (const auto* text = std::get_if<std::string>(&cell)) return JsonString(*text);
+  if (cell.GetKind() == Cell::Kind::kText) return JsonString(cell.Text());
   const auto number = NumberOf(cell);
   return number && std::isfinite(*number) ? TextOf(cell) : "null";
 }
 
-std::string RenderJson(const Table& table) {
-  std::string out = "[";
+void WriteJson(std::ostream& out, const Table& table) {
+  Words keys;
+  for (const std::string& column : table.columns) keys.push_back(JsonString(column) + ": ");
+  out << '[';
   for (const Row& row : table.rows) {
-    out += out.size() == 1 ? "\n  {" : ",\n  {";
-    for (size_t i = 0; i < row.size(); ++i) {
-      out += (i == 0 ? "" : ", ") + JsonString(table.columns[i]) + ": " + JsonValue(row[i]);
-    }
-    out += '}';
+    std::string line = &row == table.rows.data() ? "\n  {" : ",\n  {";
+    for (size_t i = 0; i < row.size(); ++i)
+      line += (i == 0 ? "" : ", ") + keys[i] + JsonValue(row[i]);
+    out << line + '}';
   }
-  return out + (table.rows.empty() ? "]\n" : "\n]\n");
+  out << (table.rows.empty() ? "]\n" : "\n]\n");
 }
 
 std::string CsvField(const Cell& cell) {
-  if (!std::holds_alternative<std::string>(cell)) return TextOf(cell);
+  if (cell.GetKind() != Cell::Kind::kText) return TextOf(cell);
   std::string text = EscapeForTerminal(TextOf(cell), /*multiline=*/true);
   if (Trim(text).find_first_of("=+-@") == 0) text.insert(0, "'");
   if (text.find_first_of(",;\"\n\t") == std::string::npos) return text;
   return '"' + Replace(text, "\"", '"') + '"';
 }
 
-std::string RenderCsv(const Table& table) {
-  std::string out;
+void WriteCsv(std::ostream& out, const Table& table) {
   const auto add = [&](const auto& cells) {
-    for (size_t i = 0; i < cells.size(); ++i) out += (i == 0 ? "" : ",") + CsvField(cells[i]);
-    out += '\n';
+    std::string line;
+    for (size_t i = 0; i < cells.size(); ++i) line += (i == 0 ? "" : ",") + CsvField(cells[i]);
+    out << line + '\n';
   };
   add(table.columns);
   for (const Row& row : table.rows) add(row);
-  return out;
 }
 
 size_t DisplayWidth(std::string_view text) {
   return std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; });
 }
 
-std::string RenderAligned(const Table& table, bool markdown) {
-  const auto readable = [&](const Cell& cell) {
-    if (std::holds_alternative<std::monostate>(cell)) return std::string("-");
-    if (const auto* real = std::get_if<double>(&cell)) return FormatNumber(*real);
-    const std::string text = EscapeForTerminal(TextOf(cell));
-    return markdown ? Replace(text, "\\|<*`[", '\\') : text;
+void WriteAligned(std::ostream& out, const Table& table, bool markdown) {
+  const auto readable = [&](const auto& cells) {
+    Words line;
+    for (const auto& value : cells) {
+      const Cell& cell = value;
+      const std::string text = cell == Cell() ? "-"
+                               : cell.GetKind() == Cell::Kind::kReal
+                                   ? FormatNumber(cell.Real())
+                                   : EscapeForTerminal(TextOf(cell));
+      line.push_back(markdown ? Replace(text, "\\|<*`[", '\\') : text);
+    }
+    return line;
   };
   const size_t count = table.columns.size();
-  std::vector<std::vector<std::string>> lines(2);
   std::vector<size_t> widths(count, markdown ? 3 : 1);
   std::vector<bool> numeric(count);
-  for (const std::string& column : table.columns) lines[0].push_back(readable(column));
+  const auto measure = [&](const Words& line) {
+    for (size_t i = 0; i < count; ++i) widths[i] = std::max(widths[i], DisplayWidth(line[i]));
+  };
+  measure(readable(table.columns));
   for (const Row& row : table.rows) {
-    auto& line = lines.emplace_back();
-    for (size_t i = 0; i < count; ++i) {
-      line.push_back(readable(row[i]));
-      if (NumberOf(row[i])) numeric[i] = true;
-    }
+    measure(readable(row));
+    for (size_t i = 0; i < count; ++i) numeric[i] = numeric[i] || NumberOf(row[i]);
   }
-  for (const auto& line : lines) {
-    for (size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], DisplayWidth(line[i]));
-  }
-  for (size_t i = 0; i < count; ++i) {
-    lines[1].push_back(std::string(widths[i] - 1, '-') + (markdown && numeric[i] ? ':' : '-'));
-  }
-  std::string out;
-  for (const auto& line : lines) {
+  const auto write = [&](const Words& line) {
     std::string text = markdown ? "| " : "";
     for (size_t i = 0; i < count; ++i) {
       const std::string padding(widths[i] - DisplayWidth(line[i]), ' ');
       text += (numeric[i] ? padding + line[i] : line[i] + padding) + (markdown ? " | " : "  ");
     }
-    out += text.erase(text.find_last_not_of(' ') + 1) + '\n';
+    out << text.erase(text.find_last_not_of(' ') + 1) + '\n';
+  };
+  Words rule;
+  for (size_t i = 0; i < count; ++i) {
+    rule.push_back(std::string(widths[i] - 1, '-') + (markdown && numeric[i] ? ':' : '-'));
   }
-  return out;
+  write(readable(table.columns));
+  write(rule);
+  for (const Row& row : table.rows) write(readable(row));
 }
 
 }  // namespace
@@ -125,6 +130,7 @@ size_t Table::Index(std::string_view column) const {
 
 Table Table::Select(const std::vector<std::string>& wanted) const {
   Table selected{wanted, std::vector<Row>(rows.size())};
+  for (Row& row : selected.rows) row.reserve(wanted.size());
   for (const std::string& column : wanted) {
     const size_t index = Index(column);
     for (size_t i = 0; i < rows.size(); ++i) selected.rows[i].push_back(rows[i][index]);
@@ -141,18 +147,28 @@ Table Table::WithoutEmptyColumns() const {
   return Select(filled);
 }
 
+Cell TextPool::Of(size_t column, std::string_view text) {
+  constexpr size_t kMostRecent = 1024;  // A column of ids would only fill it.
+  if (column >= recent_.size()) recent_.resize(column + 1);
+  auto& recent = recent_[column];
+  if (const auto found = recent.find(text); found != recent.end()) return found->second;
+  if (recent.size() == kMostRecent) recent.clear();
+  Cell cell{std::string(text)};
+  recent.emplace(cell.Text(), cell);
+  return cell;
+}
+
 std::string TextOf(const Cell& cell) {
-  if (const auto* text = std::get_if<std::string>(&cell)) return *text;
-  if (const auto* whole = std::get_if<int64_t>(&cell)) return std::to_string(*whole);
-  const auto* real = std::get_if<double>(&cell);
-  if (real == nullptr) return "";
+  if (cell.GetKind() == Cell::Kind::kText) return cell.Text();
+  if (cell.GetKind() == Cell::Kind::kInteger) return std::to_string(cell.Integer());
+  if (cell == Cell()) return "";
   std::array<char, 32> digits{};
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), *real).ptr};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), cell.Real()).ptr};
 }
 
 std::optional<double> NumberOf(const Cell& cell) {
-  if (const auto* whole = std::get_if<int64_t>(&cell)) return static_cast<double>(*whole);
-  if (const auto* real = std::get_if<double>(&cell)) return *real;
+  if (cell.GetKind() == Cell::Kind::kInteger) return static_cast<double>(cell.Integer());
+  if (cell.GetKind() == Cell::Kind::kReal) return cell.Real();
   return std::nullopt;
 }
 
@@ -163,10 +179,16 @@ TableFormat ParseTableFormat(std::string_view name) {
   return static_cast<TableFormat>(found - names.begin());
 }
 
+void Write(std::ostream& out, const Table& table, TableFormat format) {
+  if (format == TableFormat::kJson) return WriteJson(out, table);
+  if (format == TableFormat::kCsv) return WriteCsv(out, table);
+  WriteAligned(out, table, format == TableFormat::kMarkdown);
+}
+
 std::string Render(const Table& table, TableFormat format) {
-  if (format == TableFormat::kJson) return RenderJson(table);
-  if (format == TableFormat::kCsv) return RenderCsv(table);
-  return RenderAligned(table, format == TableFormat::kMarkdown);
+  std::ostringstream out;
+  Write(out, table, format);
+  return std::move(out).str();
 }
 
 std::string FormatNumber(double value) {

@@ -1,16 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <variant>
+#include <unordered_map>
 #include <vector>
+
+#include "common/core/cell.h"
 
 namespace trainbench {
 
-// std::monostate is NULL: a value that was not measured.
-using Cell = std::variant<std::monostate, int64_t, double, std::string>;
 using Row = std::vector<Cell>;
 
 struct Table {
@@ -25,6 +26,15 @@ struct Table {
   Table WithoutEmptyColumns() const;
 };
 
+// Lets the equal texts of a table share their memory.
+class TextPool {
+ public:
+  Cell Of(size_t column, std::string_view text);
+
+ private:
+  std::vector<std::unordered_map<std::string_view, Cell>> recent_;
+};
+
 // Empty for NULL; numbers with every digit.
 std::string TextOf(const Cell& cell);
 std::optional<double> NumberOf(const Cell& cell);
@@ -37,6 +47,7 @@ TableFormat ParseTableFormat(std::string_view name);
 // JSON and CSV keep every digit; the other two round for reading. Text is never trusted: it
 // cannot steer a terminal, break the table or become a spreadsheet's formula.
 std::string Render(const Table& table, TableFormat format);
+void Write(std::ostream& out, const Table& table, TableFormat format);
 
 // Four significant digits, or a whole number with thousands separated: "0.8712", "12,345".
 std::string FormatNumber(double value);

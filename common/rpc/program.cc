@@ -26,8 +26,43 @@ std::vector<std::string> CommandNames(const CLI::App& app) {
   return names;
 }
 
+std::string AdviceOn(std::string option, const Words& names, const Words& words) {
+  // Other tools' names for the same, which spelling would correct to something else.
+  const std::map<std::string, std::string> synonyms = {{"--batch-size", "--batch"},
+                                                       {"--batchsize", "--batch"},
+                                                       {"--bs", "--batch"},
+                                                       {"--gpus", "--ranks-per-node"},
+                                                       {"--num-gpus", "--ranks-per-node"},
+                                                       {"--gpus-per-node", "--ranks-per-node"},
+                                                       {"--nproc-per-node", "--ranks-per-node"},
+                                                       {"--nnodes", "--nodes"},
+                                                       {"--num-threads", "--threads"},
+                                                       {"--cores", "--threads"},
+                                                       {"--dtype", "--precision"},
+                                                       {"--dataset", "--data"},
+                                                       {"--partition", "--slurm"},
+                                                       {"--iterations", "--steps"}};
+  std::ranges::replace(option, '_', '-');
+  const auto has = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
+  const auto meant = synonyms.contains(option) && has(synonyms.at(option)) ? synonyms.at(option)
+                                                                           : Nearest(option, names);
+  const std::string guess = meant ? "did you mean '" + *meant + "'?" : "";
+  if (!has("--set")) return meant ? guess : "see --help";
+  const auto script = std::ranges::find_if(words, [](auto& word) { return word.ends_with(".py"); });
+  if (script != words.end()) {
+    return "a script's own options go after `--`, as in `" + *script + " -- " + option + " ...`" +
+           (meant ? "; or " + guess : "");
+  }
+  if (option == "--lr" || option == "--learning-rate") {
+    return "the learning rate is part of the workload: copy it with `trainbench show NAME --format "
+           "yaml`, "
+           "or if it is a parameter there, give --set lr=VALUE";
+  }
+  return meant ? guess : "see --help; a workload's own parameters take --set KEY=VALUE";
+}
+
 // CLI11 says only that a word was not expected; this also finds the nearest one that is.
-void RefuseUnknownWords(CLI::App& app) {
+void RefuseUnknownWords(CLI::App& app, const Words& words) {
   const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
   const auto extra = std::ranges::find_if(extras, [](const auto& word) { return word != "--"; });
   if (extra == extras.end()) return;
@@ -42,9 +77,7 @@ void RefuseUnknownWords(CLI::App& app) {
     for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
   }
   const std::string word = extra->substr(0, extra->find('='));
-  const auto nearest = Nearest(word, names);
-  throw InputError("unknown option '" + word + "'",
-                   nearest ? "did you mean '" + *nearest + "'?" : "see --help");
+  throw InputError("unknown option '" + word + "'", AdviceOn(word, names, words));
 }
 
 }  // namespace
@@ -103,7 +136,7 @@ int RunProgram(const std::string& name, const std::string& summary, int argc, ch
     } catch (const CLI::Success& help) {
       return app.exit(help);
     } catch (const CLI::ParseError& error) {
-      RefuseUnknownWords(app);
+      RefuseUnknownWords(app, Words(argv, argv + argc));
       return fail(Concat(error.what(), "; see --help"), 2);
     }
     if (const CLI::App& command = ChosenCommand(app); !CommandNames(command).empty()) {

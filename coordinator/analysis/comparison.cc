@@ -1,6 +1,7 @@
 #include "coordinator/analysis/comparison.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "common/core/error.h"
@@ -121,16 +122,30 @@ void AddScaling(const std::vector<CaseRow>& rows) {
     if (std::ranges::all_of(family, [](const CaseRow& row) { return row.Number("ranks") == 1; })) {
       continue;
     }
+    // For each batch, its first case with each number of threads among those with the fewest ranks.
+    std::map<std::pair<const char*, Cell>, std::vector<const CaseRow*>> bases;
+    constexpr std::array kBatches = {"batch_per_rank", "global_batch"};
+    for (const CaseRow& row : family) {
+      for (const char* batch : kBatches) {
+        std::vector<const CaseRow*>& known = bases[{batch, row[batch]}];
+        if (!known.empty() && row.Number("ranks") < known[0]->Number("ranks")) known.clear();
+        const auto covers = [&](const CaseRow* other) {
+          return other->Number("ranks") < row.Number("ranks") ||
+                 (*other)["threads"] == row["threads"];
+        };
+        if (std::ranges::none_of(known, covers)) known.push_back(&row);
+      }
+    }
     for (const CaseRow& row : family) {
       const auto distance = [&](const CaseRow& other) {
-        return std::pair(other.Number("ranks"), other["threads"] != row["threads"]);
+        return std::tuple(other.Number("ranks"), other["threads"] != row["threads"], &other);
       };
       const CaseRow* smallest = nullptr;
-      for (const CaseRow& other : family) {
-        const bool scales = other["batch_per_rank"] == row["batch_per_rank"] ||
-                            other["global_batch"] == row["global_batch"];
-        if (!scales || other.Number("ranks") >= row.Number("ranks")) continue;
-        if (smallest == nullptr || distance(other) < distance(*smallest)) smallest = &other;
+      for (const char* batch : kBatches) {
+        for (const CaseRow* other : bases[{batch, row[batch]}]) {
+          if (other->Number("ranks") >= row.Number("ranks")) continue;
+          if (smallest == nullptr || distance(*other) < distance(*smallest)) smallest = other;
+        }
       }
       if (smallest == nullptr) continue;
       row["scaling_efficiency"] = row.Number("samples_per_s") / smallest->Number("samples_per_s") /
@@ -141,15 +156,15 @@ void AddScaling(const std::vector<CaseRow>& rows) {
 
 }  // namespace
 
-Table Compare(const Table& cases, const Table& metrics, const Table& runs,
-              const std::string& baseline) {
-  Table compared = cases;
+Table Compare(Table cases, const Table& metrics, const Table& runs, const std::string& baseline) {
+  Table compared = std::move(cases);
   for (const auto* added : {&kRankingColumns, &kMetricColumns}) {
     compared.columns.insert(compared.columns.end(), added->begin(), added->end());
   }
   std::map<std::string, CaseRow> by_id;
   std::map<Row, std::vector<CaseRow>> by_work;
   for (Row& cells : compared.rows) {
+    cells.reserve(compared.columns.size());
     cells.resize(compared.columns.size());
     const CaseRow row(compared, cells);
     by_id.emplace(row.Id(), row);

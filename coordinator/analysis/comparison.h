@@ -15,7 +15,6 @@ namespace trainbench::analysis {
 // It adds baseline_case_id; speedup and time_saved, each with _low and _high; verdict;
 // interval_method; scaling_efficiency; and the means of a few metrics. A case without a good run is
 // not ranked. Throws InputError if `baseline` names no ranked case.
-Table Compare(const Table& cases, const Table& metrics, const Table& runs,
-              const std::string& baseline);
+Table Compare(Table cases, const Table& metrics, const Table& runs, const std::string& baseline);
 
 }  // namespace trainbench::analysis

@@ -101,15 +101,44 @@ Words OfTuning(const Records& measured) {
   return findings;
 }
 
+Words OfPrecision(const Records& measured) {
+  Words findings;
+  for (const Records& family : GroupBy(measured, {"workload", "hardware", "device"})) {
+    std::map<std::string, std::vector<Estimate>> gains;
+    for (const Records& alike : AlikeBut(family, {"precision", "requested_precision"})) {
+      const Records single = Where(alike, "requested_precision", "fp32");
+      for (const Record& of : single.empty() ? single : alike) {
+        if (of["precision"] != single[0]["precision"])
+          gains[of.Text("precision")].push_back(RateRatio(of, single[0]));
+      }
+    }
+    for (const auto& [precision, ratios] : gains) {
+      const auto [least, most] = std::ranges::minmax(ratios, {}, &Estimate::value);
+      const bool unclear = std::ranges::none_of(ratios, [](const Estimate& ratio) {
+        return ratio.interval && (ratio.interval->low > 1 || ratio.interval->high < 1);
+      });
+      const Record& first = family.front();
+      findings.push_back(fmt::format(
+          "{}: on the {}, {} is {} as fast as fp32{}.", first.Text("workload"),
+          first.Text("device_name"), precision,
+          ratios.size() == 1 ? TimesText(most)
+                             : fmt::format("{:.2f} to {:.2f} times", least.value, most.value),
+          unclear ? ", which is no clear difference" : ""));
+    }
+  }
+  return findings;
+}
+
 Words OfScaling(const Records& measured) {
   Words findings;
+  const CaseIds ids(measured);
   const auto scales = [](const Record& of) { return of.Find("scaling_efficiency").has_value(); };
   for (const Records& family :
        GroupBy(Where(measured, scales), {"work_hash", "hardware", "device"})) {
     const Record of =
         std::ranges::max(family, {}, [](const Record& r) { return r.Number("ranks"); });
     findings.push_back(fmt::format("{} on {} ranks ({}) scales with an efficiency of {}.",
-                                   of.Text("workload"), of.Text("ranks"), CaseIds(measured).Of(of),
+                                   of.Text("workload"), of.Text("ranks"), ids.Of(of),
                                    PercentText(of.Number("scaling_efficiency"))));
   }
   return findings;
@@ -120,8 +149,8 @@ Words OfScaling(const Records& measured) {
 Words Findings(const Table& compared, const Table& explained) {
   const Records cases = RecordsOf(compared), measured = Measured(cases);
   Words findings;
-  for (Words sort : {OfWorks(measured, explained), OfTuning(measured), OfScaling(measured),
-                     SweepFindings(compared)}) {
+  for (Words sort : {OfWorks(measured, explained), OfTuning(measured), OfPrecision(measured),
+                     OfScaling(measured), SweepFindings(compared)}) {
     sort.resize(std::min(sort.size(), kMostOfOneSort));
     std::ranges::move(sort, std::back_inserter(findings));
   }

@@ -92,30 +92,33 @@ std::optional<std::string> Throttling(const Records& runs) {
                      worst.Text("throttled_node"), cause, PercentText(share));
 }
 
-Words Warnings(const Table& cases, const Table& runs) {
-  const Records measured = Measured(RecordsOf(cases));
-  const CaseIds ids(measured);
-  Words warnings;
-  const auto add = [&](const std::map<std::string, std::string>& by_case) {
-    size_t count = 0;
-    for (const auto& [id, text] : by_case) {
-      if (++count > kMostListed) break;
-      warnings.push_back(ids.Of(id) + ": " + text);
-    }
-    if (count > kMostListed) {
-      warnings.back() += Concat(" (and likewise ", by_case.size() - kMostListed, " more)");
-    }
-  };
+CaseWarnings WarningsByCase(const Table& cases, const Table& runs) {
+  CaseWarnings warnings;
   const std::vector<Records> by_case = GroupBy(Measured(RecordsOf(runs)), {"case_id"});
   for (const auto find : {Throttled, OtherLoad, Drift, Outlier}) {
-    std::map<std::string, std::string> found;
+    auto& found = warnings.emplace_back();
     for (const Records& of_case : by_case) {
       if (const Warning warning = find(of_case)) found[of_case.front().Text("case_id")] = *warning;
     }
-    add(found);
   }
-  add(TooManyThreads(measured));
+  warnings.push_back(TooManyThreads(Measured(RecordsOf(cases))));
   return warnings;
+}
+
+Words Summarise(const CaseWarnings& warnings, const Table& cases) {
+  const CaseIds ids(Measured(RecordsOf(cases)));
+  Words lines;
+  for (const auto& by_case : warnings) {
+    size_t count = 0;
+    for (const auto& [id, text] : by_case) {
+      if (++count > kMostListed) break;
+      lines.push_back(ids.Of(id) + ": " + text);
+    }
+    if (count > kMostListed) {
+      lines.back() += Concat(" (and likewise ", by_case.size() - kMostListed, " more)");
+    }
+  }
+  return lines;
 }
 
 }  // namespace trainbench::analysis

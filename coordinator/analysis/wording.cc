@@ -115,6 +115,29 @@ Words Labels(const Records& cases) {
   return labels;
 }
 
+std::map<Cell, Cell> VaryingSettings(const Table& asked, const Words& shown) {
+  const Records cases = RecordsOf(asked);
+  std::vector<SettingColumn> varying = kSettings;
+  std::erase_if(varying, [&](const SettingColumn& setting) {
+    return std::ranges::count(asked.columns, setting.column) == 0 ||
+           std::ranges::count(shown, setting.column) > 0 || AllEqual(cases, setting.column);
+  });
+  std::map<Cell, Cell> labels;
+  for (const Record& of : cases) {
+    Words phrases;
+    for (SettingColumn setting : varying) {
+      // The usual value goes without saying only where it is a flag's.
+      if (std::string_view(setting.column) != "no_graph") setting.usual = "";
+      std::string phrase = setting.Phrase(of);
+      if (phrase.starts_with("with ")) phrase.erase(0, 5);
+      if (phrase == "1 nodes" || phrase == "1 ranks") phrase.pop_back();
+      if (!phrase.empty()) phrases.push_back(phrase);
+    }
+    labels[of["case_id"]] = TextOrNull(Join(phrases, ", "));
+  }
+  return labels;
+}
+
 Words GroupLabels(const std::vector<Records>& groups) {
   Records firsts;
   for (const Records& group : groups) firsts.push_back(group.front());

@@ -32,6 +32,10 @@ std::vector<SettingColumn> SettingColumns(const Records& cases);
 // For each case, the settings in which they differ: "stock, threads 2". If none do, the workload.
 Words Labels(const Records& cases);
 
+// By case id, all the settings in which these cases differ, but those of the columns `shown`:
+// "workers=2, bf16, batch 32". The table is as store::AskedSettings gives it.
+std::map<Cell, Cell> VaryingSettings(const Table& asked, const Words& shown);
+
 // The same for groups, each named by its first case.
 Words GroupLabels(const std::vector<Records>& groups);
 

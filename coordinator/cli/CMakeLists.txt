@@ -13,7 +13,7 @@ trainbench_program(
           expectations.cc
           explain_command.cc
           installation_commands.cc
-          invocation.cc
+          interruption.cc invocation.cc
           main.cc
           output.cc own_agent.cc
           progress.cc

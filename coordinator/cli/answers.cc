@@ -34,14 +34,19 @@ void PrintProblemsOf(Client& client, const Words& campaigns, const Table& cases,
 }  // namespace
 
 Words AllWarnings(Client& client, const Words& campaigns, const Table& cases, const Table& runs) {
-  Words warnings;
+  // A campaign that has ended has these stored too, but without their cases.
+  const CaseWarnings by_case = WarningsByCase(cases, runs);
   std::set<std::string> known;
+  for (const auto& of_one_sort : by_case) {
+    for (const auto& [id, text] : of_one_sort) known.insert(text);
+  }
+  Words warnings;
   for (const Row& row : client.Query(store::Warnings(campaigns)).rows) {
     for (const std::string& warning : Split(TextOf(row[0]), '\n')) {
       if (known.insert(warning).second) warnings.push_back(warning);
     }
   }
-  std::ranges::move(Warnings(cases, runs), std::back_inserter(warnings));
+  std::ranges::move(Summarise(by_case, cases), std::back_inserter(warnings));
   return warnings;
 }
 
@@ -50,15 +55,15 @@ Table Explained(Client& client, const Words& campaigns, const Table& runs) {
                  client.Query(store::Ceilings()));
 }
 
-std::vector<Section> StudySections(Client& client, const Words& campaigns, const Table& runs) {
+std::vector<Section> StudySections(Client& client, const Words& campaigns) {
   std::vector<Section> sections;
   const Table found = client.Query(store::Studies(campaigns));
   for (const Record& campaign : RecordsOf(found)) {
     if (!studies::IsStudy(campaign.Text("study"))) continue;  // From a later release.
     const Table cases = client.Query(store::CaseFacts({campaign.Text("campaign_id")}));
-    const auto [figures, claims] =
-        studies::Repeat(campaign.Text("study"), campaign.Number("quick") != 0, RecordsOf(cases),
-                        Where(RecordsOf(runs), "campaign_id", campaign["campaign_id"]));
+    const Table runs = client.Query(store::GoodRuns({campaign.Text("campaign_id")}));
+    const auto [figures, claims] = studies::Repeat(
+        campaign.Text("study"), campaign.Number("quick") != 0, RecordsOf(cases), RecordsOf(runs));
     sections.insert(sections.end(), {figures, claims});
   }
   return sections;
@@ -66,23 +71,22 @@ std::vector<Section> StudySections(Client& client, const Words& campaigns, const
 
 void PrintComparison(const Invocation& invocation, Client& client, const Words& campaigns,
                      const std::string& baseline) {
-  const Table cases = client.Query(store::Cases(campaigns));
   const Table metrics = client.Query(store::CaseMetrics(campaigns));
-  const Table runs = client.Query(store::GoodRuns(campaigns));
-  const Table compared = Compare(cases, metrics, runs, baseline);
+  const Table runs = client.Query(store::RunRates(campaigns));
+  const Table compared = Compare(client.Query(store::Cases(campaigns)), metrics, runs, baseline);
   if (invocation.ForMachines()) {
     invocation.Print(compared);
   } else {
     std::vector<Section> sections = Present(compared, metrics);
-    std::ranges::move(StudySections(client, campaigns, runs), std::back_inserter(sections));
+    std::ranges::move(StudySections(client, campaigns), std::back_inserter(sections));
     PrintSections(sections, invocation.Format());
   }
-  PrintProblemsOf(client, campaigns, cases, runs);
+  PrintProblemsOf(client, campaigns, compared, runs);
 }
 
 void PrintProblems(Client& client, const Words& campaigns) {
   PrintProblemsOf(client, campaigns, client.Query(store::Cases(campaigns)),
-                  client.Query(store::GoodRuns(campaigns)));
+                  client.Query(store::RunRates(campaigns)));
 }
 
 }  // namespace trainbench::cli

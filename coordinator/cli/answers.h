@@ -12,8 +12,7 @@ namespace trainbench::cli {
 Words AllWarnings(Client& client, const Words& campaigns, const Table& cases, const Table& runs);
 Table Explained(Client& client, const Words& campaigns, const Table& runs);
 // For each campaign that repeats a study: its published figures, and its claims.
-std::vector<analysis::Section> StudySections(Client& client, const Words& campaigns,
-                                             const Table& runs);
+std::vector<analysis::Section> StudySections(Client& client, const Words& campaigns);
 
 // The comparison, followed by the problems.
 void PrintComparison(const Invocation& invocation, Client& client, const Words& campaigns,

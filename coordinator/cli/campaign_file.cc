@@ -70,6 +70,32 @@ std::string FlagOf(const Yaml& value) {
   throw value.Problem(value.Key() + " cannot be '" + value.Text() + "'", "write true or false");
 }
 
+// Words that can only have landed among the targets by mistake.
+void RefuseSlips(const Words& targets) {
+  const auto script = std::ranges::find_if(targets, IsScript);
+  for (auto word = targets.begin(); word != targets.end(); ++word) {
+    if (IsScript(*word) || IsBundled(Split(*word, ',').front())) continue;
+    const std::string program = fs::path(*word).filename();
+    if (word < script && script != targets.end() &&
+        (program.starts_with("python") || program == "torchrun")) {
+      throw InputError("'" + *word + "' is no workload",
+                       "name the script alone, as in `run " + *script + "`; " +
+                           (program == "torchrun" ? "--ranks-per-node starts its ranks"
+                                                  : "--python chooses the interpreter"));
+    }
+    if (Lowercase(*word).ends_with(".yaml") || Lowercase(*word).ends_with(".yml")) continue;
+    if (ParseNumber<double>(*word) && !IsFile(*word, "")) {
+      throw InputError(
+          "'" + *word + "' is no workload",
+          "separate an option's values with commas, as in --batch 32,64" +
+              std::string(script < word ? ", and put a script's own arguments after `--`" : ""));
+    }
+    if (script < word && !fs::is_regular_file(*word) && !Nearest(*word, catalog::BundledNames())) {
+      throw InputError("'" + *word + "' is no workload", "a script's own arguments go after `--`");
+    }
+  }
+}
+
 class RequestBuilder {
  public:
   explicit RequestBuilder(Choices options) : options_(std::move(options)) {
@@ -80,6 +106,7 @@ class RequestBuilder {
   }
 
   v1::CampaignRequest Build(const Words& targets) {
+    RefuseSlips(targets);
     Words workloads;
     for (const std::string& text : targets) {
       for (const std::string& target : IsFile(text, "") ? Words{text} : Split(text, ',')) {
@@ -158,17 +185,14 @@ class RequestBuilder {
     whole_ = Override(whole_, top);
     if (!whole_.contains("name")) whole_["name"] = {name};
     const Yaml* cases = root.Find("cases");
-    if (cases == nullptr || cases->Items().empty()) AddSweep(root, top);
+    if (cases == nullptr || cases->Items().empty()) AddSweep({&root}, top);
     for (const Yaml& entry : cases == nullptr ? std::vector<Yaml>() : cases->Items()) {
-      AddSweep(entry, Override(top, Read(entry, folder, /*is_case=*/true)));
+      AddSweep({&entry, &root}, Override(top, Read(entry, folder, /*is_case=*/true)));
     }
   }
 
-  // Checks the sweep alone, so that an error can say where it stands.
-  void AddSweep(const Yaml& place, const Choices& choices) {
-    if (!choices.contains("workload")) {
-      throw place.Problem("no workload is named", "add a line such as `workload: cnn-mnist`");
-    }
+  // Adds the sweep, and says what is wrong with it alone, if anything.
+  std::string TrySweep(const Choices& choices) {
     try {
       v1::CampaignRequest alone;
       alone.set_id("check");
@@ -178,8 +202,31 @@ class RequestBuilder {
       SetCampaignOptions(choices, alone);
       scheduler::ExpandSweeps(scheduler::Completed(alone));
     } catch (const InputError& error) {
-      throw place.Problem(error.what());
+      return error.what();
     }
+    return "";
+  }
+
+  // `places` are the maps that its choices come from, the innermost first.
+  void AddSweep(const std::vector<const Yaml*>& places, const Choices& choices) {
+    if (!choices.contains("workload")) {
+      throw places[0]->Problem("no workload is named", "add a line such as `workload: cnn-mnist`");
+    }
+    const std::string problem = TrySweep(choices);
+    if (problem.empty()) return;
+    // To blame is the line without which it would be otherwise.
+    for (const Yaml* place : places) {
+      for (const Yaml& entry : place->Entries()) {
+        std::string key = entry.Key() == "workloads" ? "workload" : entry.Key();
+        std::ranges::replace(key, '_', '-');
+        Choices others = choices;
+        const bool is_cause = key == "workload"
+                                  ? problem.starts_with("unknown workload")
+                                  : others.erase(key) > 0 && TrySweep(others) != problem;
+        if (is_cause) throw entry.Problem(problem);
+      }
+    }
+    throw places[0]->Problem(problem);
   }
 
   Choices Read(const Yaml& map, const fs::path& folder, bool is_case) {

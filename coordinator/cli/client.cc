@@ -7,6 +7,9 @@
 #include "common/core/process.h"
 #include "common/core/quantities.h"
 #include "common/core/text.h"
+#include "common/rpc/secrets.h"
+#include "common/rpc/spool.h"
+#include "coordinator/cli/interruption.h"
 #include "coordinator/cli/remote.h"
 #include "coordinator/cli/scripts.h"
 #include "coordinator/server/dispatcher.h"
@@ -115,6 +118,17 @@ void Client::ChangeAlone(const std::function<void(server::Dispatcher&)>& change)
   dispatcher.Settle(now);
 }
 
+void Client::Sweep() {
+  std::error_code absent;
+  if (!ListSpools(home_).empty() ||
+      (fs::exists(home_ / "inbox") && !fs::is_empty(home_ / "inbox", absent))) {
+    return ChangeAlone([](server::Dispatcher&) {});
+  }
+  // Loading the open campaigns would cost more than most queries. Opening migrates and rolls back.
+  const store::Database opened(store::ResultsFile(home_));
+  swept_ = true;
+}
+
 bool Client::IsReadOnly() const {
   return place_.connect.empty() && fs::exists(store::ResultsFile(home_)) &&
          access(home_.c_str(), W_OK) != 0;
@@ -131,7 +145,7 @@ Table Client::Query(const store::Query& query) {
   Reach({.live = [&](Remote& remote) { table = remote.Query(query); },
          .alone =
              [&] {
-               if (!swept_) ChangeAlone([](server::Dispatcher&) {});
+               if (!swept_) Sweep();
                read();
              },
          .beside = read});
@@ -163,7 +177,10 @@ OwnAgent& Client::AgentFor(const v1::CampaignRequest& request) {
 }
 
 void Client::Submit(v1::CampaignRequest request) {
+  CatchInterruptions();
+  RefuseIfInterrupted();
   request.clear_command_id();
+  ConcealSecrets(request);
   if (!request.jobs().empty()) {  // They bring the coordinator, so none is started here.
     v1::Notice notice;
     *notice.mutable_submit() = request;
@@ -176,6 +193,7 @@ void Client::Submit(v1::CampaignRequest request) {
     request.set_command_id(was_local_ ? AgentFor(request).CommandId() : "");
     while (!remote.Submit(request)) {
       SleepSeconds(0.02);
+      RefuseIfInterrupted();
       AgentFor(request);
     }
   };
@@ -262,13 +280,18 @@ std::string Client::Import(const fs::path& file, const std::string& site) {
     throw InputError(error.what(), "");
   }
   store::PrepareImport(copy, site);
-  store::Store::Merged merged;
-  const auto live = [&](Remote& remote) {
-    std::tie(merged.added, merged.known) = remote.Import(copy, site);
+  uint64_t added = 0, known = 0;
+  const auto live = [&](Remote& remote) { std::tie(added, known) = remote.Import(copy, site); };
+  const auto merge = [&](server::Dispatcher& to) {
+    store::Merger merger(copy.Path(), site);
+    merger.Check(store::ResultsFile(home_), fs::temp_directory_path());
+    while (!merger.Done()) to.Merge(merger);
+    added = merger.Added();
+    known = merger.Known();
   };
-  Reach({live, [&] { ChangeAlone([&](auto& to) { merged = to.Import(copy.Path(), site); }); }});
-  return Concat("imported ", merged.added, merged.added == 1 ? " run; " : " runs; ", merged.known,
-                merged.known == 1 ? " was" : " were", " here already");
+  Reach({live, [&] { ChangeAlone(merge); }});
+  return Concat("imported ", added, added == 1 ? " run; " : " runs; ", known,
+                known == 1 ? " was" : " were", " here already");
 }
 
 }  // namespace trainbench::cli

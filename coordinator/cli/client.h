@@ -68,6 +68,8 @@ class Client {
   void Attempt(const Ways& ways);
   // Under the lock: takes in what waits in the home, applies the change, and commits.
   void ChangeAlone(const std::function<void(server::Dispatcher&)>& change);
+  // The same with no change.
+  void Sweep();
   void StartLocalCoordinator();
   OwnAgent& AgentFor(const v1::CampaignRequest& request);
   v1::WatchResponse StoredProgress(const std::string& campaign_id) const;

@@ -57,6 +57,7 @@ std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep
   }
   const auto or_all = [](uint32_t count) { return count == 0 ? "all" : Concat(count); };
   line.Option("data", sweep.data());
+  line.Option("layout", Words{sweep.layout()});
   line.Option("limit", sweep.limits());
   line.Option("task", sweep.tasks());
   line.Option("engine", sweep.engines());

@@ -61,12 +61,12 @@ bool Invocation::ForMachines() const {
 
 void Invocation::Print(const Table& table) const {
   if (ForMachines()) {
-    std::cout << Render(table, Format());
+    Write(std::cout, table, Format());
     return;
   }
   Table shown = table.WithoutEmptyColumns();
   std::ranges::transform(shown.columns, shown.columns.begin(), analysis::Heading);
-  std::cout << Render(shown, Format());
+  Write(std::cout, shown, Format());
 }
 
 void Invocation::Print(const Table& table, const Words& brief) const {

@@ -6,6 +6,7 @@
 #include "common/core/error.h"
 #include "common/core/files.h"
 #include "common/rpc/exit.h"
+#include "common/rpc/secrets.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/completion.h"
 #include "coordinator/cli/slurm_watch.h"
@@ -16,8 +17,23 @@ namespace {
 // The data program has the decoders, and so the whole of `trainbench data`.
 int ExecuteDataProgram(char** argv) {
   std::string program = SiblingProgram("trainbench-data");
-  argv[1] = program.data();
-  execv(program.c_str(), argv + 1);
+  std::vector<char*> words = {program.data()};
+  // A mirror may hold a password, and anyone can read arguments.
+  constexpr std::string_view kJoined = "--mirror=";
+  for (char** word = argv + 2; *word != nullptr; ++word) {
+    const std::string_view text = *word;
+    const char* mirror = text.starts_with(kJoined) ? *word + kJoined.size()
+                         : text == "--mirror"      ? word[1]
+                                                   : nullptr;
+    if (mirror == nullptr || !HasPassword(mirror)) {
+      words.push_back(*word);
+      continue;
+    }
+    setenv("TRAINBENCH_MIRROR", mirror, 1);
+    if (mirror == word[1]) ++word;
+  }
+  words.push_back(nullptr);
+  execv(program.c_str(), words.data());
   std::cerr << "trainbench: " << SystemError("start " + program, "install it").what() << '\n';
   return 1;
 }
@@ -56,6 +72,11 @@ int Execute(const Invocation& invocation) {
 
 int main(int argc, char** argv) {
   using namespace trainbench::cli;
+  std::string help = "--help";
+  if (argc > 1 && std::string_view(argv[1]) == "help") {
+    std::rotate(argv + 1, argv + 2, argv + argc);
+    argv[argc - 1] = help.data();
+  }
   if (argc > 1 && std::string_view(argv[1]) == "data") return ExecuteDataProgram(argv);
   if (argc > 2 && std::string_view(argv[1]) == "--complete") {
     PrintCompletions({argv + 3, argv + argc}, argv[2]);

@@ -14,7 +14,8 @@ void Say(const std::string& text) { Say(std::cerr, text); }
 void PrintSections(const std::vector<analysis::Section>& sections, TableFormat format) {
   const char* gap = "";
   for (const auto& [heading, table] : sections) {
-    std::cout << std::exchange(gap, "\n") << heading << "\n\n" << Render(table, format);
+    std::cout << std::exchange(gap, "\n") << heading << "\n\n";
+    Write(std::cout, table, format);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "common/core/text.h"
+#include "coordinator/analysis/wording.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/output.h"
 #include "coordinator/store/queries.h"
@@ -10,14 +11,30 @@
 namespace trainbench::cli {
 namespace {
 
+// People also get a column with the other settings that vary.
+void PrintRuns(const Invocation& invocation, Client& client, Words brief) {
+  const Words campaigns = invocation.Campaigns(client);
+  if (invocation.ForMachines()) return invocation.Print(client.Query(store::Results(campaigns)));
+  const std::map<Cell, Cell> labels =
+      analysis::VaryingSettings(client.Query(store::AskedSettings(campaigns)), brief);
+  brief.insert(brief.begin() + 2, "case_id");
+  Table runs = client.Query(store::Results(campaigns)).Select(brief);
+  runs.columns[2] = "varying";
+  for (Row& run : runs.rows) {
+    const auto label = labels.find(run[2]);
+    run[2] = label == labels.end() ? Cell() : label->second;
+  }
+  invocation.Print(runs);
+}
+
 int Status(const Invocation& invocation) {
   constexpr int kLatest = 10;
   Client client(invocation.place);
   if (invocation.words.empty()) {
     invocation.Print(client.Query(store::CampaignOverview(invocation.all ? -1 : kLatest)));
   } else {
-    invocation.Print(
-        client.Query(store::Results(invocation.Campaigns(client))),
+    PrintRuns(
+        invocation, client,
         {"run_id", "workload", "node", "device", "threads", "repeat", "state", "reason", "detail"});
   }
   if (!client.Live()) std::cerr << "no coordinator is running\n";
@@ -66,8 +83,8 @@ int Agents(const Invocation& invocation) {
 
 int Results(const Invocation& invocation) {
   Client client(invocation.place);
-  invocation.Print(
-      client.Query(store::Results(invocation.Campaigns(client))),
+  PrintRuns(
+      invocation, client,
       {"run_id", "workload", "data", "node", "device", "tuning", "precision", "threads", "ranks",
        "global_batch", "state", "reason", "samples_per_s", "train_s", "test_accuracy"});
   return 0;
@@ -75,7 +92,8 @@ int Results(const Invocation& invocation) {
 
 int Sql(const Invocation& invocation, const std::string& sql) {
   // The columns are the user's own, so they stay as they are.
-  std::cout << Render(Client(invocation.place).Query({sql}), invocation.Format());
+  Write(std::cout, Client(invocation.place).Query({.sql = sql, .bounded = true}),
+        invocation.Format());
   return 0;
 }
 
@@ -111,7 +129,7 @@ void DeclareReadCommands(Options app, Invocation& invocation) {
                                         [&invocation, word] { return Sql(invocation, *word); });
   sql.Text("query", "SQL", *word,
            "Views: results, cases, metrics, windows, epochs, telemetry, ranks, nodes, logs, "
-           "campaigns, jobs",
+           "scripts, campaigns, jobs",
            /*required=*/true);
   sql.Examples({"trainbench sql 'SELECT node, avg(samples_per_s) FROM results GROUP BY node'",
                 "trainbench sql 'PRAGMA table_info(results)'"});

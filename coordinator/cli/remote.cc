@@ -32,10 +32,10 @@ class Call : public grpc::ClientContext {
   const Connection& connection_;
 };
 
-Cell CellOf(const v1::QueryValue& value) {
+Cell CellOf(const v1::QueryValue& value, size_t column, TextPool& texts) {
   if (value.has_integer()) return value.integer();
   if (value.has_real()) return value.real();
-  return value.has_text() ? Cell(value.text()) : Cell();
+  return value.has_text() ? texts.Of(column, value.text()) : Cell();
 }
 
 }  // namespace
@@ -83,14 +83,19 @@ bool Remote::Cancel(const std::string& campaign_id) {
 Table Remote::Query(const store::Query& query) {
   v1::QueryRequest request;
   request.set_sql(ValidUtf8(query.sql));
+  request.set_unbounded(!query.bounded);
   for (const std::string& value : query.parameters) request.add_parameters(ValidUtf8(value));
   Call call(stub_->connection, 0);
   const auto reader = stub_->service->Query(&call, request);
   Table table;
+  TextPool texts;
   for (v1::QueryResponse page; reader->Read(&page);) {
     table.columns.insert(table.columns.end(), page.columns().begin(), page.columns().end());
     for (const v1::QueryRow& row : page.rows()) {
-      std::ranges::transform(row.values(), std::back_inserter(table.rows.emplace_back()), CellOf);
+      Row& cells = table.rows.emplace_back();
+      cells.reserve(row.values_size());
+      for (const v1::QueryValue& value : row.values())
+        cells.push_back(CellOf(value, cells.size(), texts));
     }
   }
   call.Check(reader->Finish());

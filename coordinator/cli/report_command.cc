@@ -36,11 +36,11 @@ int WriteReport(const Invocation& invocation, const std::string& file) {
                             .metrics = client.Query(store::CaseMetrics(campaigns)),
                             .runs = client.Query(store::GoodRuns(campaigns)),
                             .environments = client.Query(store::Environments(campaigns))};
-  const Table cases = client.Query(store::CaseFacts(campaigns));
-  material.compared = Compare(cases, material.metrics, material.runs, "");
+  material.compared =
+      Compare(client.Query(store::CaseFacts(campaigns)), material.metrics, material.runs, "");
   material.explained = Explained(client, campaigns, material.runs);
-  material.studies = StudySections(client, campaigns, material.runs);
-  material.warnings = AllWarnings(client, campaigns, cases, material.runs);
+  material.studies = StudySections(client, campaigns);
+  material.warnings = AllWarnings(client, campaigns, material.compared, material.runs);
   for (const Record& campaign : RecordsOf(material.campaigns)) {
     std::ranges::move(CommandsOf(StoredRequest(campaign.Text("request"))),
                       std::back_inserter(material.commands));

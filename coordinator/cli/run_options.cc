@@ -114,6 +114,7 @@ const std::vector<RunOption>& RunOptions() {
       {"data", "NAME|PATH", "A data set, a folder or a file (default: synthetic)"},
       {"limit", "N", "Keep a seeded subset of N samples"},
       {"skip-bad", nullptr, "Leave out images that cannot be read"},
+      {"layout", "SPEC", "How the data's files are labelled, where that is not plain"},
       {"mirror", "URL", "Where to download named data sets from"},
       {"device", "cpu|cuda|tpu", "Default: all there are"},
       {"on", "SELECTOR",
@@ -210,6 +211,7 @@ v1::Sweep SweepOf(const Choices& choices) {
   sweep.set_skip_bad(Single(choices, "skip-bad") == "true");
   sweep.set_no_graph(Single(choices, "no-graph") == "true");
   sweep.set_python(Single(choices, "python"));
+  sweep.set_layout(Join(Raw(choices, "layout"), ","));
   sweep.set_mirror(Single(choices, "mirror"));
   return sweep;
 }

@@ -13,6 +13,8 @@ using nlohmann::json;
 
 // A browser draws so many in a few seconds.
 constexpr size_t kMostChartsInPart = 8;
+constexpr size_t kMostTablesInPart = 50;
+constexpr size_t kMostRows = 1000;
 
 json ToJson(const Row& cells) {
   json values = json::array();
@@ -45,17 +47,18 @@ json ToJson(const analysis::Section& section) {
   const Words heading = Split(section.heading, '\n');
   json rows = json::array();
   for (const Row& row : section.table.rows) {
+    if (rows.size() == kMostRows) break;
     json& cells = rows.emplace_back(json::array());
     for (const Cell& cell : row) {
-      const auto* real = std::get_if<double>(&cell);
-      cells.push_back(real             ? FormatNumber(*real)
-                      : cell == Cell() ? "-"
-                                       : EscapeForTerminal(TextOf(cell)));
+      cells.push_back(cell.GetKind() == Cell::Kind::kReal ? FormatNumber(cell.Real())
+                      : cell == Cell()                    ? "-"
+                                                          : EscapeForTerminal(TextOf(cell)));
     }
   }
   return {{"title", heading.front()},
           {"shared", Join(Words(heading.begin() + 1, heading.end()), " · ")},
           {"columns", section.table.columns},
+          {"left_out", section.table.rows.size() - rows.size()},
           {"rows", std::move(rows)}};
 }
 
@@ -65,7 +68,7 @@ std::string RenderPage(const Page& page) {
   json parts = json::array(), charts = json::array();
   for (const Part& part : page.parts) {
     json figures = json::array(), tables = json::array();
-    size_t left_out = 0;
+    size_t left_out = 0, tables_left_out = 0;
     for (const Chart& chart : part.charts) {
       if (std::ranges::all_of(chart.series, &Series::is_guide)) continue;
       if (figures.size() == kMostChartsInPart && ++left_out > 0) continue;
@@ -73,7 +76,9 @@ std::string RenderPage(const Page& page) {
       charts.push_back(ToJson(chart));
     }
     for (const analysis::Section& section : part.tables) {
-      if (!section.table.rows.empty()) tables.push_back(ToJson(section));
+      if (section.table.rows.empty()) continue;
+      if (tables.size() == kMostTablesInPart && ++tables_left_out > 0) continue;
+      tables.push_back(ToJson(section));
     }
     if (figures.empty() && tables.empty() && part.sentences.empty() && part.commands.empty())
       continue;
@@ -82,6 +87,7 @@ std::string RenderPage(const Page& page) {
                      {"sentences", part.sentences},
                      {"figures", figures},
                      {"left_out", left_out},
+                     {"tables_left_out", tables_left_out},
                      {"tables", tables},
                      {"commands", part.commands}});
   }

@@ -65,6 +65,18 @@ function axis(title, log, values) {
   };
 }
 
+// Two runs can give an interval a hundred times as long as any value, which would flatten all else.
+// Null if the intervals fit.
+function rangeOfValues(chart) {
+  const ROOM = 1.6;
+  const all = (pick) => chart.series.flatMap(pick).filter((value) => typeof value === "number");
+  const values = all((series) => (chart.kind === "bars" ? series.x : series.y));
+  const [least, most] = [Math.min(...values) / ROOM, Math.max(...values) * ROOM];
+  const tooHigh = all((series) => series.high).some((high) => high > most);
+  if (!chart.logY) return tooHigh ? [0, most] : null;
+  return tooHigh || all((series) => series.low).some((low) => low < least) ? [least, most].map(Math.log10) : null;
+}
+
 function layout(chart, labelWidth) {
   const result = {
     font: { family: "Helvetica, Arial, sans-serif", size: 13, color: "#1c2430" },
@@ -86,8 +98,10 @@ function layout(chart, labelWidth) {
   } else {
     const labels = chart.series[0].y.map((label) => wrapped(label, labelWidth).split("<br>").length);
     result.height = (result.showlegend ? 130 : 90) + labels.length * Math.max(34, 8 + 17 * Math.max(...labels));
-    Object.assign(result.yaxis, { type: "category", autorange: "reversed", ticklabelstandoff: 6 });
+    Object.assign(result.yaxis, { type: "category", autorange: "reversed", ticklabelstandoff: 6, tickmode: "linear", dtick: 1 });
   }
+  const range = rangeOfValues(chart);
+  if (range) Object.assign(chart.kind === "bars" ? result.xaxis : result.yaxis, { range, autorange: false });
   if (chart.kind === "bars") {
     result.shapes = [{ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, line: { color: GUIDE, dash: "dash", width: 1 } }];
   }
@@ -99,6 +113,7 @@ async function draw(chart, number) {
   const labelWidth = Math.max(14, Math.min(34, element.clientWidth / 20));
   const traces = chart.series.map((series, index) => trace(chart, series, index, labelWidth));
   await Plotly.newPlot(element, traces, layout(chart, labelWidth), { responsive: true, displayModeBar: false });
+  if (rangeOfValues(chart)) element.parentElement.querySelector("p span").append(" Intervals that leave the chart are cut off.");
   for (const button of element.parentElement.querySelectorAll("button")) {
     const format = button.textContent;
     const filename = chart.title.replace(/\W+/g, "-");

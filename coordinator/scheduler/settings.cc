@@ -42,8 +42,19 @@ void Cross(Settings& settings, const Values& values, Apply apply) {
 
 std::string OneOf(const char* kind, const std::string& value,
                   const std::vector<std::string>& known) {
-  if (std::ranges::count(known, value) == 0) throw UnknownNameError(kind, value, known);
-  return value;
+  if (std::ranges::count(known, value) > 0) return value;
+  // Other tools' words for the same, which spelling would correct to something else.
+  const std::map<std::string, std::string> synonyms = {
+      {"gpu", "cuda"},       {"gpus", "cuda"},       {"nvidia", "cuda"},   {"cuda:0", "cuda"},
+      {"half", "fp16"},      {"float16", "fp16"},    {"f16", "fp16"},      {"16", "fp16"},
+      {"bfloat16", "bf16"},  {"float", "fp32"},      {"float32", "fp32"},  {"f32", "fp32"},
+      {"32", "fp32"},        {"torch", "pytorch"},   {"tf", "tensorflow"}, {"keras", "tensorflow"},
+      {"training", "train"}, {"inference", "infer"}, {"eval", "infer"}};
+  if (synonyms.contains(value) && std::ranges::count(known, synonyms.at(value)) > 0) {
+    throw InputError(Concat("unknown ", kind, " '", value, "'"),
+                     "did you mean '" + synonyms.at(value) + "'?");
+  }
+  throw UnknownNameError(kind, value, known);
 }
 
 uint32_t Within(const char* option, uint64_t value, uint64_t least, uint64_t most) {
@@ -205,6 +216,7 @@ void CrossModel(Settings& settings, const v1::Sweep& sweep, const model::Model& 
     work.mutable_data()->set_source("synthetic");
     work.mutable_data()->set_skip_bad(sweep.skip_bad());
     work.mutable_data()->set_mirror(sweep.mirror());
+    work.mutable_data()->set_layout(sweep.layout());
     v1::Batch own;
     own.set_per_rank(model.batch);
     SetBatch(setting, own);

@@ -8,6 +8,7 @@
 #include "common/rpc/program.h"
 #include "common/rpc/spool.h"
 #include "coordinator/scheduler/settings.h"
+#include "coordinator/store/secret_files.h"
 
 namespace trainbench::server {
 namespace {
@@ -67,6 +68,7 @@ void Dispatcher::Reload(double now) {
   ready_ = {};
   changes_ = {};
   last_tick_ = now;
+  need_fewer_secrets_ = true;
   for (auto& [id, agent] : state_.agents) {
     agent.heard_at = now;
     agent.awaited = true;
@@ -94,7 +96,11 @@ bool Dispatcher::LacksAgentOf(const v1::CampaignRequest& request) const {
 }
 
 void Dispatcher::Submit(const v1::CampaignRequest& request) {
-  Campaign campaign{.request = scheduler::Completed(request)};
+  v1::CampaignRequest concealed = request;
+  ConcealSecrets(concealed);
+  const Secrets secrets(concealed.secrets());
+  concealed.clear_secrets();
+  Campaign campaign{.request = scheduler::Completed(std::move(concealed))};
   if (const auto earlier = store_.FindRequest(request.id())) {
     if (MessageKey(*earlier) == MessageKey(campaign.request)) return;
     throw InputError("another campaign has the id '" + request.id() + "'", "draw a new one");
@@ -107,6 +113,7 @@ void Dispatcher::Submit(const v1::CampaignRequest& request) {
     }
     campaign.jobs.push_back({job});
   }
+  store::KeepSecrets(home_, request.id(), secrets);
   store_.AddCampaign(campaign.request);
   store_.SaveGrowth(campaign);
   state_.campaigns[request.id()] = std::move(campaign);
@@ -129,8 +136,7 @@ bool Dispatcher::Cancel(const std::string& campaign_id) {
     for (const scheduler::Run& run : lane.queue) EndRun(found->second, run, verdict);
     ready_.Forget(lane);
   }
-  store_.CloseCampaign(campaign_id, "cancelled");
-  TellCommandsAgent(found->second.request);
+  Close(found->second, "cancelled");
   state_.campaigns.erase(found);
   changes_.campaigns.insert(campaign_id);
   need_schedule_ = true;
@@ -156,6 +162,12 @@ void Dispatcher::TellCommandsAgent(const v1::CampaignRequest& request) {
   for (const auto& [id, agent] : state_.agents) {
     if (agent.hello.command_id() == request.command_id()) changes_.agents.insert(id);
   }
+}
+
+void Dispatcher::Close(const Campaign& campaign, const std::string& state) {
+  store_.CloseCampaign(campaign.request.id(), state);
+  TellCommandsAgent(campaign.request);
+  need_fewer_secrets_ = true;
 }
 
 void Dispatcher::AgentsChanged() {
@@ -186,6 +198,10 @@ Dispatcher::Changes Dispatcher::Settle(double now) {
            std::ranges::all_of(entry.second.seats, &scheduler::Seat::released);
   });
   store_.Commit();
+  if (std::exchange(need_fewer_secrets_, false)) {
+    store::RemoveSecrets(home_,
+                         [&](const std::string& id) { return state_.campaigns.contains(id); });
+  }
   for (const std::string& incarnation : std::exchange(spent_spools_, {})) {
     spool_sizes_.erase(incarnation);
     std::error_code ignored;
@@ -240,8 +256,7 @@ void Dispatcher::AddRounds(Campaign& campaign) {
   }
   if (!scheduler::IsComplete(campaign)) return;
   const std::string id = campaign.request.id();
-  store_.CloseCampaign(id, "complete");
-  TellCommandsAgent(campaign.request);
+  Close(campaign, "complete");
   changes_.campaigns.insert(id);
   state_.campaigns.erase(id);
 }
@@ -391,7 +406,8 @@ v1::WatchResponse Dispatcher::Progress(const std::string& campaign_id) const {
   const Campaign& campaign = found->second;
   for (const auto& [id, run] : state_.runs) {
     if (run.campaign_id == campaign_id && !run.final && progress.runs_size() < kMostListed) {
-      *progress.add_runs() = ProgressOf(run);
+      v1::RunProgress& running = *progress.add_runs() = ProgressOf(run);
+      running.set_case_id(campaign.cases[run.run.case_index].id);
     }
   }
   uint64_t ended = campaign.run_count;
@@ -401,6 +417,7 @@ v1::WatchResponse Dispatcher::Progress(const std::string& campaign_id) const {
     v1::RunProgress& next = *progress.add_runs();
     next.set_run_id(lane.queue.front().id);
     next.set_workload(campaign.cases[lane.queue.front().case_index].spec.workload());
+    next.set_case_id(campaign.cases[lane.queue.front().case_index].id);
     next.set_state("queued");
     next.set_activity(lane.queue.front().waiting_detail);
   }

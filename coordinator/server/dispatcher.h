@@ -49,9 +49,7 @@ class Dispatcher {
   // False if the campaign has ended already.
   bool Cancel(const std::string& campaign_id);
   void EndJob(const v1::JobEnded& ended, double now);
-  store::Store::Merged Import(const std::filesystem::path& file, const std::string& site) {
-    return store_.Merge(file, site);
-  }
+  void Merge(store::Merger& merger) { store_.Merge(merger); }
 
   // Expires leases and other waits. Call it often: a long gap is taken for a pause of the
   // coordinator itself, which is no agent's fault.
@@ -105,6 +103,7 @@ class Dispatcher {
   void EndRun(scheduler::Campaign& campaign, const scheduler::Run& run,
               const scheduler::Verdict& verdict);
   void MarkJobEnded(const scheduler::JobKey& key, const std::string& detail);
+  void Close(const scheduler::Campaign& campaign, const std::string& state);
   void TellCommandsAgent(const v1::CampaignRequest& request);
   void AgentsChanged();
   scheduler::AgentList SortedAgents() const;
@@ -128,6 +127,7 @@ class Dispatcher {
   std::set<std::string> need_cases_;
   std::set<std::string> need_rounds_;
   bool need_schedule_ = false;
+  bool need_fewer_secrets_ = false;
   bool need_all_reasons_ = false;  // Also of runs far back in the queue.
   std::optional<double> next_orphan_deadline_;
   std::set<std::string> spent_spools_;

@@ -8,6 +8,7 @@
 #include "coordinator/scheduler/networks.h"
 #include "coordinator/scheduler/targets.h"
 #include "coordinator/server/dispatcher.h"
+#include "coordinator/store/secret_files.h"
 
 namespace trainbench::server {
 namespace {
@@ -345,6 +346,8 @@ std::optional<v1::SessionResponse> Dispatcher::Orders(const std::string& incarna
   if (run.final) return orders;
   if (!run.seats[seat].prepared) {
     *assignment.mutable_spec() = run.spec;
+    const Secrets secrets = store::ReadSecrets(home_, run.campaign_id);
+    assignment.mutable_secrets()->insert(secrets.All().begin(), secrets.All().end());
     std::vector<const v1::Node*> nodes;
     for (const Seat& other : run.seats) {
       if (!other.released) nodes.push_back(&state_.agents.at(other.incarnation).hello.node());

@@ -60,9 +60,9 @@ class AgentService final : public v1::AgentService::CallbackService {
 void AddRow(const Row& row, v1::QueryRow& out) {
   for (const Cell& cell : row) {
     v1::QueryValue& value = *out.add_values();
-    if (const auto* whole = std::get_if<int64_t>(&cell)) value.set_integer(*whole);
-    if (const auto* real = std::get_if<double>(&cell)) value.set_real(*real);
-    if (const auto* text = std::get_if<std::string>(&cell)) value.set_text(*text);
+    if (cell.GetKind() == Cell::Kind::kInteger) value.set_integer(cell.Integer());
+    if (cell.GetKind() == Cell::Kind::kReal) value.set_real(cell.Real());
+    if (cell.GetKind() == Cell::Kind::kText) value.set_text(cell.Text());
   }
 }
 
@@ -164,10 +164,13 @@ class ControlService final : public ControlBase {
                      grpc::ServerWriter<v1::QueryResponse>* writer) override {
     return Blocking(*call, [&] {
       // Read whole, so that no transaction stays open across the network.
-      const Table table = store::RunQuery(
-          context_.database,
-          {request->sql(), {request->parameters().begin(), request->parameters().end()}},
-          {.abandoned = [call] { return call->IsCancelled(); }});
+      const Table table =
+          store::RunQuery(context_.database,
+                          {request->sql(),
+                           {request->parameters().begin(), request->parameters().end()},
+                           !request->unbounded()},
+                          {.abandoned = [call] { return call->IsCancelled(); },
+                           .folder_for_copy = ScratchFolder(context_.database)});
       return WritePages(table, *writer) ? Outcome{} : Outcome{Outcome::kTryAgain};
     });
   }
@@ -198,17 +201,21 @@ class ControlService final : public ControlBase {
       }
       if (call->IsCancelled()) return Outcome{Outcome::kTryAgain};
       store::PrepareImport(copy, site);
-      const auto merge = [&](Dispatcher& dispatcher) {
-        const auto [added, known] = dispatcher.Import(copy.Path(), site);
-        response->set_added(added);
-        response->set_known(known);
-      };
-      const auto end = std::make_shared<std::promise<Outcome>>();
-      std::future<Outcome> outcome = end->get_future();
-      context_.loop.Post([this, merge, end] {
-        context_.hub.ClientChange(merge, [end](const Outcome& how) { end->set_value(how); });
-      });
-      return outcome.get();
+      store::Merger merger(copy.Path(), site);
+      merger.Check(context_.database, ScratchFolder(context_.database));
+      // In parts, between which the loop hears its agents.
+      while (!merger.Done()) {
+        const auto end = std::make_shared<std::promise<Outcome>>();
+        std::future<Outcome> ended = end->get_future();
+        context_.loop.Post([this, &merger, end] {
+          context_.hub.ClientChange([&](Dispatcher& to) { to.Merge(merger); },
+                                    [end](const Outcome& how) { end->set_value(how); });
+        });
+        if (Outcome outcome = ended.get(); outcome.code != Outcome::kOk) return outcome;
+      }
+      response->set_added(merger.Added());
+      response->set_known(merger.Known());
+      return Outcome{};
     });
   }
 

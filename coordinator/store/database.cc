@@ -8,6 +8,7 @@
 #include "common/core/error.h"
 #include "common/core/files.h"
 #include "common/core/text.h"
+#include "coordinator/store/erase_secrets.h"
 #include "schema_text.h"
 
 namespace trainbench::store {
@@ -90,7 +91,14 @@ void Database::Migrate() {
   connection_.exec("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL");
   connection_.exec("PRAGMA cache_size = -65536");  // KiB. A long queue outgrows the default.
   if (version == kVersion) return;
+  const bool has_secrets = version == 1 && HoldsSecrets(*this);
+  // Free pages keep old rows, so those go first, and from then on whatever is deleted is zeroed.
+  if (has_secrets) connection_.exec("PRAGMA secure_delete = ON; VACUUM");
   Begin();
+  if (has_secrets) {
+    const std::filesystem::path folder = file_.parent_path();
+    EraseSecrets(*this, file_ == ResultsFile(folder) ? std::optional(folder) : std::nullopt);
+  }
   std::vector<std::string> views;
   Read("SELECT name FROM sqlite_schema WHERE type = 'view'",
        [&](SQLite::Statement& row) { views.push_back(row.getColumn(0).getString()); });
@@ -105,6 +113,7 @@ void Database::Migrate() {
   connection_.exec(
       Concat("PRAGMA application_id=", kApplicationId, ";PRAGMA user_version=", kVersion));
   Commit();
+  if (has_secrets) connection_.tryExec("PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
 void Database::PreferWriteAheadLog() {

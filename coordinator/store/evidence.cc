@@ -48,7 +48,9 @@ Query CaseFacts(const Ids& campaigns) {
       campaigns};
 }
 
-Query GoodRuns(const Ids& campaigns) {
+namespace {
+
+Query GoodRunsWith(const std::string& columns, const Ids& campaigns) {
   // NVML's bits for slowdowns by heat and by the hardware; the power cap is none.
   const std::string is_throttled = "gpu_throttle_reasons & 0xE8 <> 0";
   const std::string readings =
@@ -57,14 +59,15 @@ Query GoodRuns(const Ids& campaigns) {
                             "AND gpu_throttle_reasons IS NOT NULL GROUP BY rank ORDER BY avg(" +
                             is_throttled + ") DESC LIMIT 1)";
   return {
-      "SELECT results.*, coalesce(r.samples, r.steps) / r.train_s AS rate, r.round, "
-      "c.precision AS requested_precision, "
-      "(SELECT c.campaign_id || c.target FROM stored_campaigns "
-      "WHERE campaign_id = c.campaign_id AND request ->> '$.auto_repeat') AS pairing, "
-      "(SELECT started ->> '$.optimisations' FROM stored_ranks WHERE run = r.id AND rank = 0) "
-      "AS optimisations, "
-      "(SELECT max(value) FROM stored_metrics WHERE run = r.id AND name = 'other_load') "
-      "AS other_load, (SELECT avg(" +
+      "SELECT " + columns +
+          ", coalesce(r.samples, r.steps) / r.train_s AS rate, r.round, "
+          "c.precision AS requested_precision, "
+          "(SELECT c.campaign_id || c.target FROM stored_campaigns "
+          "WHERE campaign_id = c.campaign_id AND request ->> '$.auto_repeat') AS pairing, "
+          "(SELECT started ->> '$.optimisations' FROM stored_ranks WHERE run = r.id AND rank = 0) "
+          "AS optimisations, "
+          "(SELECT max(value) FROM stored_metrics WHERE run = r.id AND name = 'other_load') "
+          "AS other_load, (SELECT avg(" +
           is_throttled + ")" + worst + " AS throttled, (SELECT max(gpu_throttle_reasons & 0xE8)" +
           worst +
           " AS throttle_reasons, (SELECT node FROM stored_ranks JOIN stored_agents "
@@ -72,6 +75,15 @@ Query GoodRuns(const Ids& campaigns) {
           worst + ") AS throttled_node" + GoodRunsOf(campaigns) +
           "CROSS JOIN results ON results.run_id = r.run_id ORDER BY r.id",
       campaigns};
+}
+
+}  // namespace
+
+Query GoodRuns(const Ids& campaigns) { return GoodRunsWith("results.*", campaigns); }
+
+Query RunRates(const Ids& campaigns) {
+  return GoodRunsWith(
+      "r.run_id, r.case_id, r.reason, r.train_s, results.samples_per_s, results.node", campaigns);
 }
 
 Query RankFigures(const Ids& campaigns) {

@@ -16,6 +16,8 @@ Query CaseFacts(const Ids& campaigns);
 //   other_load; throttled, as a share of the readings, with throttle_reasons and throttled_node
 //   requested_precision, optimisations
 Query GoodRuns(const Ids& campaigns);
+// The same with only those columns of `results` that ranking and warnings need.
+Query RunRates(const Ids& campaigns);
 
 // run_id, rank, node, name, value: the metrics of good runs, and input_wait as a share of the time.
 Query RankFigures(const Ids& campaigns);

@@ -69,8 +69,28 @@ Query CaseMetrics(const Ids& campaigns) {
               OfCampaigns(campaigns, "stored_cases") +
               "CROSS JOIN stored_runs AS r USING (case_id) "
               "CROSS JOIN stored_metrics AS m ON m.run = r.id AND m.rank = 0 "
-              "WHERE r.state = 'succeeded' GROUP BY case_id, m.name",
+              "WHERE r.state = 'succeeded' AND (m.name IN ('exposed_communication', "
+              "'latency_p50', 'latency_p99', 'time_to_accuracy', 'epoch_samples') "
+              "OR m.name GLOB '*/[0-9]*') GROUP BY case_id, m.name",
           campaigns};
+}
+
+Query AskedSettings(const Ids& campaigns) {
+  return {
+      "SELECT case_id, settings, data, data_limit, task, tuning, engine, precision, no_graph, "
+      "device, threads, coalesce(spec ->> '$.smt', 0) AS smt, node_count, ranks, "
+      "iif(spec ->> '$.model.max_batch', 'max', (global_batch + ranks - 1) / ranks) "
+      "AS batch_per_rank, length, seed" +
+          OfCampaigns(campaigns, "stored_cases"),
+      campaigns};
+}
+
+Query DataNotes(const std::string& run_id) {
+  return {
+      "SELECT line FROM stored_runs AS r JOIN stored_cases AS c USING (case_id) "
+      "JOIN stored_logs ON run = r.id WHERE run_id = ?1 AND c.data <> 'synthetic' "
+      "AND line LIKE 'data: %'",
+      {run_id}};
 }
 
 Query Warnings(const Ids& campaigns) {

@@ -28,8 +28,13 @@ Query Standing(const std::string& campaign);
 Query Results(const Ids& campaigns);
 Query Cases(const Ids& campaigns);
 // For each case and name: the mean of rank 0's values over its good runs, and how many lack one.
+// Only those that comparing and recommending read.
 Query CaseMetrics(const Ids& campaigns);
 // Each distinct text of the column `warnings`.
+// What each case was asked to be, which is known before it runs.
+Query AskedSettings(const Ids& campaigns);
+// How the agents of that run understood its data.
+Query DataNotes(const std::string& run_id);
 Query Warnings(const Ids& campaigns);
 // A campaign's ended runs, after the first `known` to end.
 Query EndedRuns(const std::string& campaign, size_t known);

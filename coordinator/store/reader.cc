@@ -1,6 +1,9 @@
 #include "coordinator/store/reader.h"
 
+#include <SQLiteCpp/Backup.h>
 #include <sqlite3.h>
+
+#include <ctime>
 
 #include "common/core/error.h"
 #include "common/core/process.h"
@@ -13,6 +16,9 @@ namespace {
 
 // Each row must fit into one message.
 constexpr int kMostRowBytes = 3 << 20;
+constexpr size_t kBytesForEachCell = 40;
+// For so long a writer may wait for one reader.
+constexpr double kLongestHoldSeconds = 0.5;
 
 int AllowOnlyReading(void* /*unused*/, int action, const char* first, const char* second,
                      const char* /*database*/, const char* /*view*/) {
@@ -32,7 +38,7 @@ int AllowOnlyReading(void* /*unused*/, int action, const char* first, const char
   }
 }
 
-Cell CellOf(sqlite3_stmt* statement, int column) {
+Cell CellOf(sqlite3_stmt* statement, int column, TextPool& texts) {
   switch (sqlite3_column_type(statement, column)) {
     case SQLITE_NULL:
       return {};
@@ -42,7 +48,8 @@ Cell CellOf(sqlite3_stmt* statement, int column) {
       return sqlite3_column_double(statement, column);
     default:
       const auto* bytes = static_cast<const char*>(sqlite3_column_blob(statement, column));
-      return ValidUtf8({bytes, static_cast<size_t>(sqlite3_column_bytes(statement, column))});
+      return texts.Of(
+          column, ValidUtf8({bytes, static_cast<size_t>(sqlite3_column_bytes(statement, column))}));
   }
 }
 
@@ -65,29 +72,13 @@ InputError NotAllowed() {
   throw InputError("bad query: " + words, "`trainbench sql --help` lists the views");
 }
 
-}  // namespace
+double ThreadCpuSeconds() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return used.tv_sec + used.tv_nsec / 1e9;
+}
 
-Table RunQuery(const std::filesystem::path& file, const Query& query, const QueryLimits& limits) {
-  SQLite::Database connection = OpenForReading(file);
-  if (IsOutdated(CheckedVersion(connection))) {
-    // Whoever may write has migrated it by now, so this one must stay as it is.
-    const ScratchFile copy(std::filesystem::temp_directory_path());
-    Snapshot(file, copy);
-    {
-      const Database migrated(copy.Path());
-    }
-    return RunQuery(copy.Path(), query, limits);
-  }
-  sqlite3* handle = connection.getHandle();
-  sqlite3_limit(handle, SQLITE_LIMIT_LENGTH, kMostRowBytes);
-  sqlite3_set_authorizer(handle, AllowOnlyReading, nullptr);
-  sqlite3_limit(handle, SQLITE_LIMIT_ATTACHED, 0);
-  std::function<bool()> must_end = [&, deadline = MonotonicSeconds() + limits.seconds] {
-    return MonotonicSeconds() > deadline || (limits.abandoned && limits.abandoned());
-  };
-  const auto ask = [](void* asked) { return int{(*static_cast<std::function<bool()>*>(asked))()}; };
-  sqlite3_progress_handler(handle, 1000, ask, &must_end);
-
+Table Read(sqlite3* handle, const Query& query, const QueryLimits& limits) {
   const char* rest = query.sql.c_str();
   const auto next_statement = [&] {
     sqlite3_stmt* prepared = nullptr;
@@ -107,17 +98,19 @@ Table RunQuery(const std::filesystem::path& file, const Query& query, const Quer
     table.columns.push_back(ValidUtf8(sqlite3_column_name(statement.get(), i)));
   }
   size_t bytes = 0;
+  TextPool texts;
   for (int code; (code = sqlite3_step(statement.get())) != SQLITE_DONE;) {
     if (code != SQLITE_ROW) Refuse(handle, limits);
     Row& row = table.rows.emplace_back();
     row.reserve(columns);
-    size_t row_bytes = columns * sizeof(Cell);
+    size_t row_bytes = columns * kBytesForEachCell;
     for (int i = 0; i < columns; ++i) {
-      const auto* text = std::get_if<std::string>(&row.emplace_back(CellOf(statement.get(), i)));
-      if (text != nullptr) row_bytes += text->size();
+      const Cell& cell = row.emplace_back(CellOf(statement.get(), i, texts));
+      if (cell.GetKind() == Cell::Kind::kText) row_bytes += cell.Text().size();
     }
     bytes += row_bytes;
-    if (table.rows.size() > limits.rows || bytes > limits.bytes || row_bytes > kMostRowBytes) {
+    if ((query.bounded && (table.rows.size() > limits.rows || bytes > limits.bytes)) ||
+        row_bytes > kMostRowBytes) {
       throw InputError(
           Concat("the answer has more than ", limits.rows, " rows, ", FormatBytes(limits.bytes),
                  ", or ", FormatBytes(kMostRowBytes), " in a row"),
@@ -125,6 +118,49 @@ Table RunQuery(const std::filesystem::path& file, const Query& query, const Quer
     }
   }
   return table;
+}
+
+}  // namespace
+
+Table ReadTable(sqlite3* connection, const Query& query) { return Read(connection, query, {}); }
+
+Table RunQuery(const std::filesystem::path& file, const Query& query, const QueryLimits& limits) {
+  SQLite::Database connection = OpenForReading(file);
+  if (IsOutdated(CheckedVersion(connection))) {
+    // Whoever may write has migrated it by now, so this one must stay as it is.
+    const ScratchFile copy(std::filesystem::temp_directory_path());
+    Snapshot(file, copy);
+    return RunQuery(copy.Path(), query, limits);
+  }
+  const bool holds_writer = !limits.folder_for_copy.empty() &&
+                            connection.execAndGet("PRAGMA journal_mode").getString() != "wal";
+  sqlite3* handle = connection.getHandle();
+  sqlite3_limit(handle, SQLITE_LIMIT_LENGTH, kMostRowBytes);
+  sqlite3_set_authorizer(handle, AllowOnlyReading, nullptr);
+  sqlite3_limit(handle, SQLITE_LIMIT_ATTACHED, 0);
+  bool yields = false;
+  std::function<bool()> must_end = [&, cpu = ThreadCpuSeconds(), start = MonotonicSeconds()] {
+    yields = holds_writer && MonotonicSeconds() - start > kLongestHoldSeconds;
+    return yields || (query.bounded && ThreadCpuSeconds() - cpu > limits.seconds) ||
+           (limits.abandoned && limits.abandoned());
+  };
+  const auto ask = [](void* asked) { return int{(*static_cast<std::function<bool()>*>(asked))()}; };
+  sqlite3_progress_handler(handle, 1000, ask, &must_end);
+  try {
+    return Read(handle, query, limits);
+  } catch (const InputError&) {
+    if (!yields) throw;
+  }
+  const ScratchFile copy(limits.folder_for_copy);
+  {
+    SQLite::Database source = OpenForReading(file), target(copy.Path(), SQLite::OPEN_READWRITE);
+    target.exec("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF");
+    source.exec("BEGIN; SELECT count(*) FROM sqlite_schema");  // Only this waits for a writer.
+    SQLite::Backup(target, source).executeStep();
+  }
+  QueryLimits alone = limits;
+  alone.folder_for_copy.clear();
+  return RunQuery(copy.Path(), query, alone);
 }
 
 }  // namespace trainbench::store

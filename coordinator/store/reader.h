@@ -7,20 +7,31 @@
 
 #include "common/core/table.h"
 
+struct sqlite3;
+
 namespace trainbench::store {
 
 struct Query {
   std::string sql;
   std::vector<std::string> parameters;
+  // For a user's own SQL, which may never end. Ours grow only with the campaign.
+  bool bounded = false;
 };
 
 struct QueryLimits {
+  // Of CPU time, which other load on the machine does not change.
   double seconds = 15;
   size_t rows = 1'000'000;
   size_t bytes = size_t{1} << 30;
   // Asked often; true ends the query.
   std::function<bool()> abandoned;
+  // Set while a coordinator writes the file. Where a reader would hold that up, a long query goes
+  // on in a copy in this folder.
+  std::filesystem::path folder_for_copy;
 };
+
+// On a connection that the caller has open, without limits.
+Table ReadTable(sqlite3* connection, const Query& query);
 
 // Runs one statement on a connection of its own, which cannot write, attach or load anything.
 // Thread-safe. Throws InputError for bad SQL and beyond the limits, and Error for a bad file.

@@ -38,6 +38,8 @@ Store::~Store() = default;
 void Store::Commit() { db_->Commit(); }
 void Store::Rollback() { db_->Rollback(); }
 
+void Store::Merge(Merger& merger) { merger.AddPart(*db_); }
+
 void Store::SaveAgent(const scheduler::Agent& agent) {
   db_->Write(
       "INSERT INTO stored_agents (incarnation, name, node, state, joined_at, hardware, hello) "
@@ -79,6 +81,7 @@ void Store::SaveGrowth(const scheduler::Campaign& campaign) {
 
 void Store::CloseCampaign(const std::string& id, const std::string& state) {
   db_->Write("UPDATE stored_campaigns SET state = ?2 WHERE campaign_id = ?1", id, state);
+  StoreWarningsOfCases(id);
 }
 
 void Store::AddCase(const scheduler::Campaign& campaign, size_t index) {

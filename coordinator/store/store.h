@@ -8,6 +8,7 @@
 
 #include "coordinator/scheduler/state.h"
 #include "coordinator/scheduler/verdict.h"
+#include "coordinator/store/merger.h"
 
 namespace trainbench::store {
 
@@ -64,13 +65,8 @@ class Store {
   // per second; for a collective, its steps.
   double SaveResult(const scheduler::ActiveRun& run, const std::string& case_id);
 
-  struct Merged {
-    uint64_t added = 0;
-    uint64_t known = 0;
-  };
-  // Adds the ended runs of a file that PrepareImport() has passed, unless they are here already.
-  // Throws InputError, and changes nothing, if the file is damaged.
-  Merged Merge(const std::filesystem::path& file, const std::string& site);
+  // Adds the next part of its runs.
+  void Merge(Merger& merger);
 
  private:
   void RecordWorker(int64_t run, uint32_t rank, const v1::WorkerEvent& event);
@@ -79,6 +75,7 @@ class Store {
                     std::optional<double> value, const std::string& unit,
                     const std::string& missing_reason);
   void AddWarning(int64_t run, const std::string& warning);
+  void StoreWarningsOfCases(const std::string& campaign_id);
   void WarnOfStraggler(const scheduler::ActiveRun& run);
   void RenewInterval(const std::string& case_id);
 

@@ -8,7 +8,9 @@
 #include "common/core/text.h"
 #include "common/rpc/json.h"
 #include "coordinator/analysis/statistics.h"
+#include "coordinator/analysis/warnings.h"
 #include "coordinator/store/database.h"
+#include "coordinator/store/evidence.h"
 #include "coordinator/store/store.h"
 
 // An optional field of a message, as std::optional.
@@ -176,6 +178,22 @@ double Store::SaveResult(const scheduler::ActiveRun& run, const std::string& cas
   WarnOfStraggler(run);
   RenewInterval(case_id);
   return rate;
+}
+
+// They need all of a case's runs, and some also its rivals.
+void Store::StoreWarningsOfCases(const std::string& campaign_id) {
+  sqlite3* connection = db_->Connection().getHandle();
+  const Table runs = ReadTable(connection, RunRates({campaign_id}));
+  if (runs.rows.empty()) return;
+  for (const auto& of_one_sort :
+       analysis::WarningsByCase(ReadTable(connection, Cases({campaign_id})), runs)) {
+    for (const auto& [case_id, warning] : of_one_sort) {
+      db_->Write(
+          "UPDATE stored_runs SET warnings = coalesce(warnings || char(10), '') || ?2 "
+          "WHERE case_id = ?1 AND state = 'succeeded'",
+          case_id, warning);
+    }
+  }
 }
 
 void Store::WarnOfStraggler(const scheduler::ActiveRun& run) {

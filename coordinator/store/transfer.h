@@ -10,7 +10,8 @@
 // Copies of whole databases, for `export` and `import`.
 namespace trainbench::store {
 
-// A new, empty file in that folder, removed with this object unless it was moved away.
+// A new, empty and private file in that folder. Unless it was moved away, it is removed with this
+// object, or by a signal that ends the program.
 class ScratchFile {
  public:
   explicit ScratchFile(const std::filesystem::path& folder);
@@ -27,11 +28,12 @@ class ScratchFile {
 
  private:
   std::filesystem::path path_;
+  int slot_;
   Descriptor file_;
 };
 
-// Writes one moment's state of a database, which may be in use, into the empty `copy`. Throws
-// Error, also for a foreign or newer database.
+// Writes one moment's state of a database, which may be in use, into the empty `copy`, with our
+// schema. Throws Error, also for a foreign or newer database.
 void Snapshot(const std::filesystem::path& database, const ScratchFile& copy);
 
 // Checks a copy and its label, and migrates it to our schema. Throws InputError.

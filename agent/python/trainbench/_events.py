@@ -62,6 +62,7 @@ class Events:
         self.progress = 0
         self._descriptor = descriptor
         self._lock = threading.Lock()
+        self._warned: set[str] = set()
 
     def send(self, kind: str, body: Message | str) -> None:
         if isinstance(body, dict):
@@ -72,6 +73,12 @@ class Events:
             while line and not self.ended:
                 line = line[os.write(self._descriptor, line) :]
             self.ended = self.ended or kind in ("finished", "failure")
+
+    def warn(self, warning: str) -> None:
+        """Once, however often its cause comes up."""
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self.send("warning", warning)
 
     def metric(self, name: str, value: float | None, unit: str, missing_reason: str = "") -> None:
         self.send(

@@ -63,7 +63,6 @@ class Script:
         self._step_samples = self._largest_batch = 0
         self._epoch_samples: int | None = None
         self._latest_loss: Any = None
-        self._warned: set[str] = set()
 
     def execute(self) -> None:
         """Runs it as `python SCRIPT` would. Raises Failure if it ends before it is timed."""
@@ -125,9 +124,7 @@ class Script:
         return Failure("ended_early", f"the script ended {when}; {advice}")
 
     def warn(self, sentence: str) -> None:
-        if sentence not in self._warned:
-            self._warned.add(sentence)
-            self._events.send("warning", sentence)
+        self._events.warn(sentence)
 
     def wrap(self, loader: Iterable[Any], samples: Samples) -> Iterable[Any]:
         return TimedLoader(self, loader, samples)

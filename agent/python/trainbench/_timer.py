@@ -239,7 +239,7 @@ class Timer:
         scores = {f"train_{name}": train.mean(name) for name in ("loss", "accuracy")} | self.test
         for name in ("train_accuracy", "test_accuracy"):
             if not 0 <= (scores.get(name) or 0) <= 1 + 1e-6:
-                self._events.send("warning", "an accuracy is left out; log a fraction from 0 to 1")
+                self._events.warn("an accuracy is left out; log a fraction from 0 to 1")
                 del scores[name]
         return scores
 

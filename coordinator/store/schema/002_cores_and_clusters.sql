@@ -1,1 +1,2 @@
 -- No table changes: the views gain columns on cores, clusters, shared nodes and networks.
+-- erase_secrets.cc is part of this step.

@@ -1,4 +1,5 @@
-// Adding the ended runs of another database.
+#include "coordinator/store/merger.h"
+
 #include <sqlite3.h>
 
 #include <array>
@@ -6,9 +7,10 @@
 #include <set>
 
 #include "common/core/error.h"
+#include "common/core/process.h"
 #include "common/core/text.h"
 #include "coordinator/store/database.h"
-#include "coordinator/store/store.h"
+#include "coordinator/store/transfer.h"
 
 namespace trainbench::store {
 namespace {
@@ -83,10 +85,63 @@ std::vector<Copier> CopiersOfDetails(SQLite::Database& from, SQLite::Database& i
   return copiers;
 }
 
+SQLite::Database OpenUntrusted(const std::filesystem::path& file) {
+  SQLite::Database from(file.string(), SQLite::OPEN_READONLY);
+  // A view in place of a table could compute for ever.
+  sqlite3_db_config(from.getHandle(), SQLITE_DBCONFIG_ENABLE_VIEW, 0, nullptr);
+  sqlite3_db_config(from.getHandle(), SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, nullptr);
+  return from;
+}
+
+constexpr const char* kEndedRuns =
+    "SELECT id, run_id, case_id, campaign_id FROM stored_runs AS r "
+    "CROSS JOIN stored_cases USING (case_id) "
+    "WHERE r.state IN ('succeeded', 'failed', 'cancelled') AND id > ? ORDER BY id";
+
+void RefuseOwnCampaigns(SQLite::Database& from, SQLite::Database& into) {
+  SQLite::Statement ended(from, kEndedRuns);
+  SQLite::Statement lacks(into,
+                          "SELECT 1 FROM stored_campaigns WHERE campaign_id = ?1 AND site IS NULL "
+                          "AND NOT EXISTS (SELECT * FROM stored_runs WHERE run_id = ?2)");
+  for (ended.bind(1, INT64_MIN); ended.executeStep(); lacks.reset()) {
+    const std::string campaign = ended.getColumn(3).getString();
+    lacks.bind(1, campaign);
+    lacks.bind(2, ended.getColumn(1).getString());
+    if (!lacks.executeStep()) continue;
+    throw InputError(
+        "the file has further runs of " + campaign + ", which is a campaign of this home's own",
+        "restore the file as the home's database, or import it into another home");
+  }
+}
+
+}  // namespace
+
+Merger::Merger(std::filesystem::path file, std::string site)
+    : file_(std::move(file)), site_(std::move(site)) {}
+
+void Merger::Check(const std::filesystem::path& database,
+                   const std::filesystem::path& scratch_folder) const {
+  try {
+    const ScratchFile scratch(scratch_folder);
+    Database trial(scratch.Path());
+    for (Merger merger(file_, site_); !merger.Done();) merger.AddPart(trial);
+  } catch (const SQLite::Exception& error) {
+    const int code = error.getErrorCode();
+    if (code != SQLITE_ERROR && code != SQLITE_CORRUPT && code != SQLITE_CONSTRAINT) throw;
+    throw Damaged(error.what());
+  }
+  if (!std::filesystem::exists(database)) return;
+  SQLite::Database from = OpenUntrusted(file_), into = OpenForReading(database);
+  RefuseOwnCampaigns(from, into);
+}
+
 // Nothing that is imported may look like work to do: campaigns are not open, agents not up, and
 // another site's Slurm jobs stay out.
-Store::Merged CopyRuns(SQLite::Database& from, Database& db, const std::string& site) {
+void Merger::AddPart(Database& db) {
+  constexpr double kPartSeconds = 0.1;
+  SQLite::Database from = OpenUntrusted(file_);
   SQLite::Database& into = db.Connection();
+  db.Begin();
   const std::string label = "coalesce(site, ?2)";
   Copier campaigns(from, into, "stored_campaigns", "campaign_id",
                    {{"site", label}, {"state", "iif(state = 'open', 'partial', state)"}});
@@ -95,69 +150,46 @@ Store::Merged CopyRuns(SQLite::Database& from, Database& db, const std::string& 
   Copier runs(from, into, "stored_runs", "id", {{"id", "NULL"}});
   std::vector<Copier> details = CopiersOfDetails(from, into);
   SQLite::Statement seats(from, "SELECT incarnation FROM stored_seats WHERE run = ?");
+  SQLite::Statement state(from, "SELECT state FROM stored_campaigns WHERE campaign_id = ?");
+  // A campaign's row grows with its cases, so it must not be copied for each of them.
+  std::set<std::string> met_campaigns, met_agents;
 
-  Store::Merged merged;
-  SQLite::Statement ended(
-      from,
-      "SELECT id, run_id, case_id, campaign_id, p.state FROM stored_runs AS r "
-      "JOIN stored_cases USING (case_id) JOIN stored_campaigns AS p USING (campaign_id) "
-      "WHERE r.state IN ('succeeded', 'failed', 'cancelled') ORDER BY id");
-  while (ended.executeStep()) {
-    const int64_t row = ended.getColumn(0).getInt64();
-    const auto [run, of_case, campaign, state] =
+  SQLite::Statement ended(from, kEndedRuns);
+  ended.bind(1, last_row_);
+  for (const double start = MonotonicSeconds(); MonotonicSeconds() - start < kPartSeconds;) {
+    done_ = !ended.executeStep();
+    if (done_) return;
+    last_row_ = ended.getColumn(0).getInt64();
+    const auto [run, of_case, campaign] =
         std::array{ended.getColumn(1).getString(), ended.getColumn(2).getString(),
-                   ended.getColumn(3).getString(), ended.getColumn(4).getString()};
+                   ended.getColumn(3).getString()};
     if (!run.starts_with(campaign + "-r") || !of_case.starts_with(campaign + "-c")) {
       throw Damaged("a run is not named after its campaign");
     }
-    db.Write(
-        "UPDATE stored_campaigns SET state = ?2 WHERE campaign_id = ?1 AND state = 'partial' "
-        "AND ?2 IN ('complete', 'cancelled')",
-        campaign, state);
+    if (met_campaigns.insert(campaign).second) {
+      state.reset();
+      state.bind(1, campaign);
+      if (!state.executeStep()) throw Damaged("a run has no campaign");
+      campaigns.Copy(campaign, site_);
+      db.Write(
+          "UPDATE stored_campaigns SET state = ?2 WHERE campaign_id = ?1 AND state = 'partial' "
+          "AND ?2 IN ('complete', 'cancelled')",
+          campaign, state.getColumn(0).getString());
+    }
     if (db.Exists("SELECT 1 FROM stored_runs WHERE run_id = ?", run)) {
-      ++merged.known;
+      ++known_;
       continue;
     }
-    if (db.Exists("SELECT 1 FROM stored_campaigns WHERE campaign_id = ? AND site IS NULL",
-                  campaign)) {
-      throw InputError(
-          "the file has further runs of " + campaign + ", which is a campaign of this home's own",
-          "restore the file as the home's database, or import it into another home");
-    }
-    ++merged.added;
-    campaigns.Copy(campaign, site);
-    cases.Copy(of_case, site);
+    ++added_;
+    cases.Copy(of_case, site_);
     seats.reset();
-    for (seats.bind(1, row); seats.executeStep();) {
-      agents.Copy(seats.getColumn(0).getString(), site);
+    for (seats.bind(1, last_row_); seats.executeStep();) {
+      const std::string agent = seats.getColumn(0).getString();
+      if (met_agents.insert(agent).second) agents.Copy(agent, site_);
     }
-    runs.Copy(row, row);
+    runs.Copy(last_row_, last_row_);
     const int64_t new_row = db.LastRow();
-    for (Copier& table : details) table.Copy(row, new_row);
-  }
-  return merged;
-}
-
-}  // namespace
-
-Store::Merged Store::Merge(const std::filesystem::path& file, const std::string& site) {
-  db_->Write("SAVEPOINT merge");
-  try {
-    SQLite::Database from(file.string(), SQLite::OPEN_READONLY);
-    // A view in place of a table could compute for ever.
-    sqlite3_db_config(from.getHandle(), SQLITE_DBCONFIG_ENABLE_VIEW, 0, nullptr);
-    sqlite3_db_config(from.getHandle(), SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, nullptr);
-    const Merged merged = CopyRuns(from, *db_, site);
-    db_->Write("RELEASE merge");
-    return merged;
-  } catch (const InputError&) {
-    db_->Write("ROLLBACK TO merge");
-    throw;
-  } catch (const SQLite::Exception& error) {
-    const int code = error.getErrorCode();
-    if (code != SQLITE_ERROR && code != SQLITE_CORRUPT && code != SQLITE_CONSTRAINT) throw;
-    db_->Write("ROLLBACK TO merge");
-    throw Damaged(error.what());
+    for (Copier& table : details) table.Copy(last_row_, new_row);
   }
 }
 
