@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import signal
 
 import pytest
@@ -26,7 +27,15 @@ def messages(done):
         ("run fnn --seconds nan", "--seconds cannot be 'nan'"),
         ("run fnn --repeat 0", "--repeat cannot be '0'"),
         ("run fnn --steps 1 --epochs 1", "only one of"),
-        ("run fnn --device gpu", "unknown device 'gpu'"),
+        ("run fnn --device gpu", "unknown device 'gpu'; did you mean 'cuda'?"),
+        ("run fnn --precision float16", "did you mean 'fp16'?"),
+        ("run fnn --gpus 2", "did you mean '--ranks-per-node'?"),
+        ("run fnn --batch-size 32", "did you mean '--batch'?"),
+        ("run fnn --lr 0.1", "the learning rate is part of the workload"),
+        ("run fnn --batch 32 64", "with commas, as in --batch 32,64"),
+        ("run img.py --workers 4", "as in `img.py -- --workers ...`"),
+        ("run img.py photos/", "a script's own arguments go after `--`"),
+        ("run python img.py", "name the script alone, as in `run img.py`"),
         ("run fnn --format xml", "unknown format 'xml'"),
         ("run fnn --on lab1", "--on cannot be 'lab1'"),
         ("run fnn --global-batch 1 --ranks-per-node 2", "--global-batch cannot be 1"),
@@ -45,6 +54,32 @@ def test_bad_usage_is_refused_before_anything_is_queued(site, command, words):
     assert len(done.stderr.splitlines()) == 1
     assert words in done.stderr
     assert not site.home.exists()
+
+
+def test_help_comes_also_as_a_command(site):
+    assert site.cli("help", "run").stdout == site.cli("run", "--help").stdout
+
+
+def test_sqls_help_names_every_view(site):
+    site.cli("run", *QUICK)
+    views = {row["name"] for row in site.sql("SELECT name FROM sqlite_master WHERE type = 'view'")}
+    assert views <= set(re.findall(r"\w+", site.cli("sql", "--help").stdout))
+
+
+@pytest.mark.parametrize(
+    ("line", "wrong"),
+    [
+        (1, "workload: cnn-minst"),
+        (2, "data: synthetic."),
+        (3, "repeat: 0"),
+        (6, "    tuning: fast"),
+    ],
+)
+def test_a_campaign_files_error_names_the_line_that_is_wrong(site, line, wrong):
+    lines = ["workload: cnn-mnist", "data: synthetic", "repeat: 2", "cases:", "  - batch: 32", ""]
+    lines[line - 1] = wrong
+    (site.folder / "plan.yaml").write_text("\n".join(lines))
+    assert f"plan.yaml, line {line}:" in site.cli("run", "plan.yaml", "--dry-run", status=2).stderr
 
 
 def test_cuda_without_a_gpu_does_not_fall_back(site):

@@ -143,3 +143,28 @@ def test_it_overwrites_nothing_but_a_page(site, name, status, words):
     site.cli("run", "fnn", *ONCE)
     assert words in site.cli("report", "-o", site.home / name, status=status).stderr
     assert len(site.rows("results")) == 1
+
+
+def test_charts_keep_every_label_and_their_scale_and_a_phone_shows_the_results(site):
+    Fleet(site).add("a")
+    sweep = ("--precision", "fp32,bf16", "--batch", "32,128", "--threads", "1,2", "--repeat", "2")
+    site.cli("run", "fnn", *sweep)
+    with contextlib.closing(sqlite3.connect(site.home / "results.db", autocommit=True)) as db:
+        db.execute(
+            "UPDATE stored_cases SET log_deviation = 1, samples_per_s_high = 90 * samples_per_s "
+            "WHERE number = 3"
+        )
+    with opened(write_report(site), width=400) as page:
+        assert page.locator("#chart-0 .ytick").count() == 8
+        spans = """(charts) => charts.map((chart) => {
+            const along = chart.data[0].type === "bar" ? "x" : "y";
+            const values = chart.data.flatMap((trace) => trace[along]);
+            const axis = chart._fullLayout[along + "axis"];
+            return axis.type === "linear" ? axis.range[1] / Math.max(...values) : 1;
+        })"""
+        speed_and_sweeps = page.locator("section:not(:has-text('Inside a step')) .chart")
+        assert max(speed_and_sweeps.evaluate_all(spans)) < 2
+        assert "cut off" in page.locator("figure").first.inner_text()
+        result = page.locator("td[data-column^='samples/s']").first.bounding_box()
+        assert result["x"] + result["width"] <= 400
+        assert re.search(r"bf16 is .* as fast as fp32", page.locator("#findings").inner_text())

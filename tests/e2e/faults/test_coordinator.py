@@ -298,3 +298,16 @@ def test_jumps_of_the_wall_clock_change_nothing(lab):
     assert progress.index("stock") < progress.index("tuned")
     for process in (agent, coordinator):
         lab.kill(process)
+
+
+def test_a_long_query_in_rollback_mode_holds_up_no_agent(lab):
+    use_journal(lab, "rollback")
+    lab.serve()
+    run = lab.run_until("measure")
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
+    query = lab.start("trainbench", "sql", endless + "SELECT count(*) FROM results, n")
+    wait_for(lambda: list((lab.home / "transfers").iterdir()), "the query to move to a copy")
+    lab.go_on()
+    assert lab.outcomes(run) == ["succeeded"]
+    assert query.poll() is None
+    lab.kill(query)

@@ -126,8 +126,8 @@ def test_a_worker_that_freezes_before_its_first_word_is_killed(lab):
 @pytest.mark.parametrize(
     ("act", "words"),
     [
-        ("flood_log", ["[log cut after 256.0 KiB]"]),
-        ("write_odd_lines", ["xxx [line cut]", "bad \ufffd\ufffd bytes", "\\x1b[31mred"]),
+        ("flood_log", ["lines are left out here]"]),
+        ("write_odd_lines", ["xxx [line cut] xxx", "bad \ufffd\ufffd bytes", "\\x1b[31mred"]),
     ],
 )
 def test_wild_output_is_cut_and_the_run_succeeds(lab, act, words):

@@ -2,10 +2,26 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
+#include <cmath>
 #include <limits>
 
 namespace trainbench {
 namespace {
+
+TEST(CellTest, KeepsEveryValueAndOrdersByKindFirst) {
+  const Row ascending = {{},        INT64_MIN, -(int64_t{1} << 47),
+                         -1,        0,         int64_t{1} << 47,
+                         INT64_MAX, -HUGE_VAL, -1.5,
+                         0.0,       HUGE_VAL,  "",
+                         "a"};
+  for (size_t i = 1; i < ascending.size(); ++i) EXPECT_TRUE(ascending[i - 1] < ascending[i]) << i;
+  for (const int64_t number : {INT64_MIN, -(int64_t{1} << 47), int64_t{-1}, INT64_MAX}) {
+    EXPECT_EQ(Cell(number).Integer(), number);
+  }
+  EXPECT_EQ(Cell(std::bit_cast<double>(~uint64_t{0})).GetKind(), Cell::Kind::kReal);
+  EXPECT_TRUE(Cell("a") == ascending.back());
+}
 
 TEST(TableTest, RendersEveryFormat) {
   const Table table{{"name", "rate"}, {{"a|b", 12345.678}, {"\u00fc", Cell()}}};
