@@ -3,18 +3,20 @@
 # Each node offers 2 CPUs and 4 GiB. Slurm books them but enforces nothing, and there is no sacct.
 #   partition cpu (default)  n1, n2      partition urgent  the same nodes; its jobs preempt
 #   partition gpu            g1          partition mixed   g1 (2 fake a100) and g2 (2 fake v100)
+# Each LINE is one of slurm.conf, and replaces the setting of that name. Lines for nodes (at most
+# four, with up to two GPUs each) or for partitions replace all of the usual ones.
 # A requeued job waits two minutes unless told: run DIR scontrol update JobId=N StartTime=now
 # Time limits and --signal are checked every 30 s; KILL follows TERM after about 5 s.
 set -euo pipefail
 die() { echo "slurm-sandbox: $*" >&2; exit 1; }
-usage() { echo "usage: ${0##*/} start DIR | run DIR CMD... | stop DIR" >&2; exit 2; }
+usage() { echo "usage: ${0##*/} start DIR [LINE...] | run DIR CMD... | stop DIR" >&2; exit 2; }
 (($# >= 2)) || usage
 verb=$1 dir=$(realpath -m -- "$2")
 shift 2
 # Settings inherited from a surrounding real cluster must not leak in.
 unset "${!SLURM@}" "${!SBATCH_@}" "${!SRUN_@}" "${!SALLOC_@}" "${!SCANCEL_@}" "${!SQUEUE_@}" "${!SINFO_@}"
 export SLURM_CONF=$dir/slurm.conf PATH=$PATH:/usr/sbin
-nodes=(n1 n2 g1 g2)
+mapfile -t nodes < <(sed -n 's/^NodeName=\([^ ]*\).*/\1/p' "$SLURM_CONF" 2>/dev/null)
 
 # A process is named by pid and start time, so a recycled pid is never signalled.
 born() { sed 's/.*) //' "/proc/$1/stat" 2>/dev/null | awk '$1 != "Z" { print $20 }'; }
@@ -54,8 +56,44 @@ stop() {
   done
 }
 
+# Writes slurm.conf and gres.conf for the caller's addr and port.
+configure() {
+  local line given=() all=()
+  for line; do given+=("${line%%=*}"); done
+  for line in ClusterName=sandbox "SlurmctldHost=${HOSTNAME%%.*}($addr)" "SlurmctldPort=$port" \
+    CommunicationParameters=NoCtldInAddrAny,NoInAddrAny "SlurmUser=$(id -un)" "SlurmdUser=$(id -un)" \
+    AuthType=auth/munge CredType=cred/munge "AuthInfo=socket=$dir/munge.sock" \
+    "StateSaveLocation=$dir/state" "SlurmdSpoolDir=$dir/spool/%n" "PlugStackConfig=$dir/plugstack.conf" \
+    "SlurmctldPidFile=$dir/state/slurmctld.pid" "SlurmdPidFile=$dir/spool/%n.pid" \
+    ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none MailProg=/bin/true \
+    SelectType=select/cons_tres SelectTypeParameters=CR_CPU_Memory DefMemPerCPU=1024 GresTypes=gpu \
+    SlurmdParameters=config_overrides SchedulerParameters=batch_sched_delay=0,sched_interval=1 \
+    PreemptType=preempt/partition_prio PreemptMode=REQUEUE KillWait=3 ReturnToService=2 \
+    NodeName=n1 NodeName=n2 "NodeName=g1 Gres=gpu:a100:2" "NodeName=g2 Gres=gpu:v100:2" \
+    "PartitionName=cpu Nodes=n1,n2 Default=YES MaxTime=2:00:00" "PartitionName=urgent Nodes=n1,n2 PriorityTier=2" \
+    "PartitionName=gpu Nodes=g1" "PartitionName=mixed Nodes=g1,g2"; do
+    [[ " ${given[*]} " == *" ${line%%=*} "* ]] || all+=("$line")
+  done
+  nodes=()
+  : >"$dir/gres.conf"
+  for line in "${all[@]}" "$@"; do
+    if [[ $line =~ ^NodeName=([^ ]+) ]]; then
+      nodes+=("${BASH_REMATCH[1]}")
+      mkdir "$dir/spool/${nodes[-1]}"
+      line+=" Port=$((port + ${#nodes[@]})) NodeAddr=$addr NodeHostname=${HOSTNAME%%.*}"
+      [[ $line == *" CPUs="* ]] || line+=" CPUs=2"
+      [[ $line == *" RealMemory="* ]] || line+=" RealMemory=4096"
+      if [[ $line =~ Gres=gpu:(([^: ]+):)?([12]) ]]; then
+        echo "NodeName=${nodes[-1]} Name=gpu ${BASH_REMATCH[2]:+Type=${BASH_REMATCH[2]}}" \
+          "File=$dir/gpu/gpu[0-$((BASH_REMATCH[3] - 1))]" >>"$dir/gres.conf"
+      fi
+    fi
+    echo "$line"
+  done >"$SLURM_CONF"
+}
+
 start() {
-  local name addr port node
+  local name addr port
   for name in munged slurmctld slurmd sinfo pgrep; do command -v $name >/dev/null || die "$name is not installed"; done
   [[ $dir =~ ^[[:alnum:]/._-]{2,70}$ ]] || die "DIR must be a plain path of at most 70 characters (it holds sockets)"
   [[ -e $dir/.slurm-sandbox || -z $(ls -A "$dir" 2>/dev/null) ]] || die "$dir is neither empty nor a sandbox"
@@ -65,7 +103,7 @@ start() {
   addr=$(getent ahostsv4 "$HOSTNAME" | awk 'NR == 1 { print $1 }') || true
   [[ $addr == 127.* ]] || die "$HOSTNAME is not a loopback name; use 'unshare --uts' and 'hostname localhost'"
   rm -rf "${dir:?}"/{state,spool,log,gpu,munge.*}
-  mkdir -p "$dir"/{state,spool/{n1,n2,g1,g2},log,gpu}
+  mkdir -p "$dir"/{state,spool,log,gpu}
   touch "$dir/.slurm-sandbox"
   # Slurm sets CUDA_VISIBLE_DEVICES only for real character devices.
   ln -s /dev/null "$dir/gpu/gpu0"
@@ -75,23 +113,7 @@ start() {
   while port=$((20000 + RANDOM % 2400 * 5)); do
     grep -qsE ":($(seq $port $((port + 4)) | xargs printf '%04X|')-) " /proc/net/tcp{,6} || break
   done
-  node="NodeAddr=$addr NodeHostname=${HOSTNAME%%.*} CPUs=2 RealMemory=4096"
-  printf '%s\n' >"$SLURM_CONF" \
-    ClusterName=sandbox "SlurmctldHost=${HOSTNAME%%.*}($addr)" "SlurmctldPort=$port" \
-    CommunicationParameters=NoCtldInAddrAny,NoInAddrAny "SlurmUser=$(id -un)" "SlurmdUser=$(id -un)" \
-    AuthType=auth/munge CredType=cred/munge "AuthInfo=socket=$dir/munge.sock" \
-    "StateSaveLocation=$dir/state" "SlurmdSpoolDir=$dir/spool/%n" "PlugStackConfig=$dir/plugstack.conf" \
-    "SlurmctldPidFile=$dir/state/slurmctld.pid" "SlurmdPidFile=$dir/spool/%n.pid" \
-    ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none MailProg=/bin/true \
-    SelectType=select/cons_tres SelectTypeParameters=CR_CPU_Memory DefMemPerCPU=1024 GresTypes=gpu \
-    SlurmdParameters=config_overrides SchedulerParameters=batch_sched_delay=0,sched_interval=1 \
-    PreemptType=preempt/partition_prio PreemptMode=REQUEUE KillWait=3 ReturnToService=2 \
-    "NodeName=n1 Port=$((port + 1)) $node" "NodeName=n2 Port=$((port + 2)) $node" \
-    "NodeName=g1 Port=$((port + 3)) $node Gres=gpu:a100:2" "NodeName=g2 Port=$((port + 4)) $node Gres=gpu:v100:2" \
-    "PartitionName=cpu Nodes=n1,n2 Default=YES MaxTime=2:00:00" "PartitionName=urgent Nodes=n1,n2 PriorityTier=2" \
-    "PartitionName=gpu Nodes=g1" "PartitionName=mixed Nodes=g1,g2"
-  printf '%s\n' >"$dir/gres.conf" "NodeName=g1 Name=gpu Type=a100 File=$dir/gpu/gpu[0-1]" \
-    "NodeName=g2 Name=gpu Type=v100 File=$dir/gpu/gpu[0-1]"
+  configure "$@"
   echo CgroupPlugin=cgroup/v1 >"$dir/cgroup.conf" # never used, but the v2 plugin would call systemd
   trap 'tail -n 5 "$dir"/log/*.log >&2; stop' EXIT
   launch munged munged --foreground --force --origin="$addr" --socket="$dir/munge.sock" \
@@ -106,7 +128,7 @@ start() {
 }
 
 case $verb in
-  start) start ;;
+  start) start "$@" ;;
   stop) stop ;;
   run) (($#)) || usage; alive slurmctld || die "nothing is running in $dir"; exec "$@" ;;
   *) usage ;;
