@@ -43,6 +43,8 @@ std::optional<LogSample> JoulesPerSample(const Offer& offer, bool with_cpu) {
   for (const Record& run : offer.runs) {
     const auto gpu = OnGpu(run) ? run.Find("gpu_energy_j") : 0.0;
     const auto cpu = with_cpu ? run.Find("cpu_energy_j") : 0.0;
+    // The counters of a shared node's processors include other jobs.
+    if (with_cpu && run.Number("shared") > 0) return std::nullopt;
     if (!gpu || !cpu || *gpu + *cpu <= 0) return std::nullopt;
     values.push_back((*gpu + *cpu) / run.Number("samples"));
   }
@@ -64,6 +66,9 @@ void Assess(Offer& offer, const Job& job, bool with_cpu_energy) {
     if (price <= 0) offer.why_not = "site.yaml gives no price for what it uses";
   } else if (const auto joules = JoulesPerSample(offer, with_cpu_energy)) {
     offer.value = Scaled(*joules, offer.samples / 3.6e6);
+  } else if (of.Number("shared") > 0 && (with_cpu_energy || !OnGpu(of))) {
+    offer.why_not = "it shared its node, whose CPU energy includes other jobs";
+    if (of["partition"] != Cell()) offer.next = Again(of, "--sbatch=--exclusive");
   } else {
     offer.why_not = "its energy is unknown (the view metrics says why)";
     if (of.Number("train_s") < 2) offer.next = Again(of, "--seconds 10");
@@ -88,9 +93,15 @@ std::string SbatchLines(const Offer& offer) {
       std::ceil(((interval ? interval->high : seconds) * kTimeMargin + start_s) / 60));
   Words lines;
   if (of["partition"] != Cell()) lines.push_back("partition=" + of.Text("partition"));
+  if (of["node_constraint"] != Cell()) lines.push_back("constraint=" + of.Text("node_constraint"));
+  if (of["excluded_nodes"] != Cell()) lines.push_back("exclude=" + of.Text("excluded_nodes"));
   lines.push_back("nodes=" + of.Text("node_count"));
   lines.push_back(Concat("ntasks-per-node=", per_node));
   if (of["threads"] != Cell()) lines.push_back("cpus-per-task=" + of.Text("threads"));
+  // With these, the count means the same whether the site's CPUs are cores or hardware threads.
+  if (of.Number("threads_per_core") > 1) {
+    lines.emplace_back(of.Number("smt") != 0 ? "hint=multithread" : "hint=nomultithread");
+  }
   const std::string type = of["gpu_type"] == Cell() ? "" : of.Text("gpu_type") + ":";
   if (OnGpu(of)) lines.push_back(Concat("gpus-per-node=", type, per_node));
   if (const std::vector<double> peaks = Numbers(offer.runs, "peak_ram_bytes"); !peaks.empty()) {
@@ -183,14 +194,16 @@ Section PresentContest(const Records& contest, const Job& job) {
   }
   Table& table = section.table;
   table.columns.insert(table.columns.begin(), "place");
-  table.columns.insert(table.columns.end(),
-                       {"time (95 %)", contest.front().Text("unit") + " (95 %)", "verdict"});
+  table.columns.insert(
+      table.columns.end(),
+      {"time (95 %)", contest.front().Text("unit") + " (95 %)", "node shared", "verdict"});
   for (size_t i = 0; i < contest.size(); ++i) {
     const Record& of = contest[i];
     Row& row = table.rows[i];
     row.insert(row.begin(), of["place"]);
     row.insert(row.end(), {WithInterval(of, "time_s", DurationText),
                            job.goal == "time" ? Cell() : WithInterval(of, "value", FormatNumber),
+                           of.Number("shared") > 0 ? Cell("yes") : Cell(),
                            of[of["why_not"] == Cell() ? "verdict" : "why_not"]});
   }
   table = table.WithoutEmptyColumns();

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 #include <memory>
 #include <set>
@@ -31,8 +32,10 @@ std::optional<double> PricePerHour(const slurm::SiteFile& site, const Record& of
   if (of["site"] != Cell()) return std::nullopt;
   const std::optional<slurm::Price> price = site.PriceOf(of.Text("partition"));
   if (!price || (OnGpu(of) && !price->gpu_hour && !price->node_hour)) return std::nullopt;
-  const double per_rank = price->core_hour.value_or(0) * of.Number("threads") +
-                          (OnGpu(of) ? price->gpu_hour.value_or(0) : 0);
+  const double threads_per_core = of.Number("smt") != 0 ? of.Number("threads_per_core") : 1;
+  const double cores = std::ceil(of.Number("threads") / std::max(1.0, threads_per_core));
+  const double per_rank =
+      price->core_hour.value_or(0) * cores + (OnGpu(of) ? price->gpu_hour.value_or(0) : 0);
   return price->node_hour.value_or(0) * of.Number("node_count") + per_rank * of.Number("ranks");
 }
 

@@ -33,6 +33,7 @@ Table Rows(const std::vector<Fields>& rows, Fields shared = {}) {
             "param_count flops_per_sample steps samples train_s setup_s warmup_s peak_ram_bytes "
             "gpu_energy_j cpu_energy_j pairing "
             "optimisations other_load throttled throttle_reasons throttled_node rank name value "
+            "smt cluster network shared node_constraint excluded_nodes threads_per_core "
             "test gpu_count problem",
             ' ')};
   shared.insert({{"campaign_id", "x"},
@@ -249,6 +250,46 @@ TEST(RecommendTest, NeverRanksOnWhatIsUnknown) {
   EXPECT_THAT(ranking("gpu-hours", 3610), ElementsAre("x-c3 1.333"));  // c2's interval passes it.
   EXPECT_THAT(ranking("energy"), ElementsAre("x-c2 0.36", "x-c3 0.72"));
   EXPECT_THAT(ranking("cost"), ElementsAre("x-c1 20"));
+}
+
+// The rows that `recommend` gives for these cases.
+Table Recommended(const std::vector<Fields>& fields, const Table& runs, const Job& job) {
+  Table cases = Rows(fields);
+  cases.columns[cases.Index("value")] = "not a column of cases";
+  return Recommend(cases, "gan", runs, {}, job);
+}
+
+TEST(RecommendTest, AsksForTheMeasuredKindOfNodeAndItsCores) {
+  const std::pair<Fields, const char*> cases[] = {
+      {{{"node_constraint", "genoa"}, {"excluded_nodes", "n[3-4]"}},
+       "#SBATCH --constraint=genoa\n#SBATCH --exclude=n[3-4]\n"},
+      {{{"threads_per_core", 1.0}}, "--cpus-per-task=4\n#SBATCH --time"},
+      {{{"threads_per_core", 2.0}}, "--cpus-per-task=4\n#SBATCH --hint=nomultithread\n"},
+      {{{"threads_per_core", 2.0}, {"smt", 1.0}},
+       "--cpus-per-task=4\n#SBATCH --hint=multithread\n"},
+  };
+  for (auto [fields, want] : cases) {
+    fields["samples_per_s"] = 100.0;
+    const Table table = Recommended({fields}, Rows({}), {"time", 1e6});
+    EXPECT_THAT(RecordsOf(table).at(0).Text("sbatch"), HasSubstr(want));
+  }
+}
+
+TEST(RecommendTest, ShowsASharedNodeAndNeverRanksItsEnergy) {
+  const Table runs = Rows(
+      {{{"cpu_energy_j", 1.0}, {"shared", 1.0}}, {{"case_id", "x-c2"}, {"cpu_energy_j", 360.0}}},
+      {{"samples", 1000.0}});
+  const Job job{"energy", 1e6};
+  const Table table = Recommended({{{"samples_per_s", 200.0}, {"shared", 1.0}},
+                                   {{"case_id", "x-c2"}, {"samples_per_s", 100.0}}},
+                                  runs, job);
+  const Records ranked = RecordsOf(table);
+  EXPECT_EQ(ranked.at(0).Text("case_id"), "x-c2");
+  EXPECT_EQ(ranked.at(1)["place"], Cell());
+  EXPECT_THAT(ranked.at(1).Text("why_not"), HasSubstr("includes other jobs"));
+  const Table shown = PresentContest(ranked, job).table;
+  EXPECT_EQ(shown.At(shown.rows[0], "node shared"), Cell());
+  EXPECT_EQ(shown.At(shown.rows[1], "node shared"), Cell("yes"));
 }
 
 TEST(CheckupTest, BlamesTheNodeThatTwoSlowLinksShare) {
