@@ -25,8 +25,11 @@ trainbench_program(
           run_options.cc
           scripts.cc
           slurm_commands.cc
+          slurm_doctor.cc
+          slurm_existing_jobs.cc
           slurm_jobs.cc
           slurm_needs.cc
+          slurm_options.cc
           slurm_watch.cc
           transfer_commands.cc
   LINK trainbench_channel trainbench_digest trainbench_dispatcher trainbench_report trainbench_slurm

@@ -12,10 +12,12 @@
 #include "coordinator/cli/output.h"
 #include "coordinator/cli/progress.h"
 #include "coordinator/cli/run_options.h"
+#include "coordinator/cli/slurm_existing_jobs.h"
 #include "coordinator/cli/slurm_jobs.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/slurm/cluster.h"
 #include "coordinator/slurm/notation.h"
+#include "coordinator/slurm/plans.h"
 #include "coordinator/store/evidence.h"
 
 namespace trainbench::cli {
@@ -51,8 +53,20 @@ class Check {
         expectations_(arguments.expect.empty() ? std::vector<Expectation>()
                                                : ReadExpectations(arguments.expect)),
         client_(invocation.place) {
+    const bool only_names = slurm_.Given() && slurm_.partitions.empty();
+    if (only_names || !slurm_.Given()) allocation_ = AllocationOf(invocation.place);
+    if (allocation_) {
+      // Jobs of their own would wait for the very nodes that the user holds.
+      const Words held = slurm::ExpandHostList(allocation_->node_list);
+      named_ = only_names ? slurm::ExpandHostList(slurm_.nodelist) : held;
+      const auto is_held = [&](const auto& node) { return std::ranges::count(held, node) > 0; };
+      if (allocation_->is_here && !only_names) named_ = {*Environment("SLURMD_NODENAME")};
+      if (std::ranges::all_of(named_, is_held)) return;
+      allocation_.reset();
+      named_.clear();
+    }
     // Without Slurm, the names are those of agents that are running.
-    const bool by_name = slurm_.Given() && slurm_.partitions.empty() && !slurm::IsSetUp();
+    const bool by_name = only_names && !slurm::IsSetUp();
     if (by_name) named_ = Split(slurm_.nodelist, ',');
     on_slurm_ = slurm_.Given() && !by_name;
   }
@@ -136,8 +150,13 @@ class Check {
         }
       }
     }
-    if (!on_slurm_) {
-      SubmitWithoutJobs(client_, request);
+    if (allocation_job_ && !NodesUp().empty()) {
+      *request.add_jobs() = *allocation_job_;
+      request.mutable_jobs(0)->set_nodes(NodesUp().size());
+      client_.Submit(request);
+    } else if (!on_slurm_) {
+      SubmitWithoutJobs(client_, invocation_.place, slurm_, allocation_, request);
+      if (allocation_ && !request.jobs().empty()) allocation_job_ = request.jobs(0);
     } else if (nodes.empty() || !gone.empty()) {
       SlurmOptions options = slurm_;
       if (!gone.empty()) options.nodelist = slurm::HostList(gone);
@@ -156,7 +175,11 @@ class Check {
 
   bool IsChosen(const Record& agent) const {
     const std::string node = agent.Text("node");
-    if (on_slurm_) return jobs_.contains(node) && jobs_.at(node).id() == agent.Text("job_id");
+    const auto is_of = [&](const std::string& job_id) {
+      return job_id == agent.Text("job_id") && slurm::IsReachable(agent.Text("cluster"));
+    };
+    if (on_slurm_) return jobs_.contains(node) && is_of(jobs_.at(node).id());
+    if (allocation_ && !is_of(allocation_->job_id)) return false;
     return agent["site"] == Cell() && (named_.empty() || std::ranges::count(named_, node) > 0);
   }
 
@@ -195,8 +218,9 @@ class Check {
           node, jobs_.contains(node)
                     ? "Slurm job " + jobs_.at(node).id() +
                           " brought no agent; it was still pending, or its log in the home says why"
-                : on_slurm_ ? "Slurm could not give it a job"
-                            : "no agent has this name; see `trainbench agents`");
+                : on_slurm_   ? "Slurm could not give it a job"
+                : allocation_ ? "no agent started on it; the job's log in the home says why"
+                              : "no agent has this name; see `trainbench agents`");
     }
     if (known.empty() && checkup.Untested().empty())
       throw Error("no agent has joined", "start trainbench-agent, or give --slurm");
@@ -209,17 +233,12 @@ class Check {
   std::set<std::string> AskedFor() const {
     if (!on_slurm_) return {named_.begin(), named_.end()};
     const Words listed = slurm_.nodelist.empty() ? Words() : slurm::ExpandHostList(slurm_.nodelist);
-    const Words partitions = slurm_.PartitionNames();
+    const slurm::SiteFile site = SiteOf(invocation_.place);
+    const slurm::JobSettings chosen = slurm_.Settings();
     std::set<std::string> nodes;
-    for (const slurm::Node& node : slurm::ReadNodes()) {
-      const auto names_it = [&](const std::string& word) {
-        const Words parts = Split(word, ':');
-        return parts[0] == node.partition && (parts.size() == 1 || node.gpus.contains(parts[1]));
-      };
-      if ((listed.empty() || std::ranges::count(listed, node.name) > 0) &&
-          (partitions.empty() || std::ranges::any_of(partitions, names_it))) {
-        nodes.insert(node.name);
-      }
+    for (const slurm::Node& node : slurm::SelectNodes(
+             slurm_.PartitionNames(), listed, slurm::ReadNodesFor(site, chosen), site, chosen)) {
+      nodes.insert(node.name);
     }
     for (const auto& [node, job] : jobs_) nodes.insert(node);
     return nodes;
@@ -261,6 +280,9 @@ class Check {
   bool on_slurm_ = false;
   bool interrupted_ = false;
   Words named_;
+  // The user's own job, and once agents were started in it, how campaigns name it.
+  std::optional<slurm::Allocation> allocation_;
+  std::optional<v1::SlurmJob> allocation_job_;
   Words campaigns_;
   std::map<std::string, v1::SlurmJob> jobs_;  // The latest of each node.
 };

@@ -10,10 +10,11 @@
 #include "common/core/version.h"
 #include "common/rpc/json.h"
 #include "coordinator/analysis/record.h"
+#include "coordinator/analysis/wording.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/remote.h"
+#include "coordinator/cli/slurm_doctor.h"
 #include "coordinator/server/home_lock.h"
-#include "coordinator/slurm/script.h"
 #include "coordinator/store/database.h"
 #include "coordinator/store/queries.h"
 #include "trainbench/v1/agent.pb.h"
@@ -72,6 +73,7 @@ class Doctor {
         throw Error(Concat(name, " does not start: ", Trim(version.error)), install);
     }
     Command describe{{SiblingProgram("trainbench-agent"), "--describe"}};
+    describe.environment = FactsOfOwnJob();
     if (!worker_.empty()) describe.arguments.push_back("--worker=" + worker_);
     const Captured agent = Capture(describe, kPatienceSeconds);
     if (!agent.exit.Good() || !JsonToMessage(agent.out, hello_)) {
@@ -103,9 +105,10 @@ class Doctor {
     const v1::Node& node = hello_.node();
     Words gpus;
     for (const v1::Gpu& gpu : node.gpus()) gpus.push_back(gpu.name());
-    Add("ok",
-        Concat(node.cpus_size(), " x ", node.cpu_model(), ", ", FormatBytes(node.memory_bytes()),
-               "; GPUs: ", gpus.empty() ? "none" : Join(gpus, ", ")));
+    Add("ok", Concat(node.cpu_model(), ", ", analysis::Counted(node.cores(), "core"), " with ",
+                     analysis::Counted(node.hardware_threads(), "hardware thread"), ", ",
+                     FormatBytes(node.memory_bytes()),
+                     "; GPUs: ", gpus.empty() ? "none" : Join(gpus, ", ")));
     if (!node.gpu_problem().empty()) {
       Add("problem", "a GPU cannot be used: " + node.gpu_problem(),
           "install NVIDIA's driver or restart after its update, until nvidia-smi lists the GPU, "
@@ -188,56 +191,7 @@ class Doctor {
   }
 
   void CheckSlurm() {
-    const fs::path home = HomeDirectory(place_.home);
-    const slurm::SiteFile site = slurm::ReadSiteFile(home);
-    if (!slurm::IsSetUp()) {
-      return Add("skipped",
-                 slurm::IsInstalled() ? "no slurm.conf was found" : "sbatch is not on PATH",
-                 "on a cluster, load its slurm module or set SLURM_CONF");
-    }
-    std::map<std::string, std::string> partitions;  // By the name in lower case.
-    Words to_try;
-    try {
-      for (const slurm::Node& node : slurm::ReadNodes()) {
-        const bool is_new = partitions.emplace(Lowercase(node.partition), node.partition).second;
-        if (is_new &&
-            (node.in_default_partition || site.partitions.contains(Lowercase(node.partition)))) {
-          to_try.push_back(node.partition);
-        }
-      }
-    } catch (const Error& error) {
-      return Add("problem", error.what(), "check SLURM_CONF, and ask whether the cluster is down");
-    }
-    Words names;
-    for (const auto& [key, name] : partitions) names.push_back(name);
-    Add("ok", "partitions: " + Join(names, ", "));
-    const std::string file = slurm::SitePath(home);
-    for (const auto& [name, section] : site.partitions) {
-      if (!partitions.contains(name)) {
-        Add("problem", "Slurm has no partition " + name, "correct or remove it in " + file);
-      }
-    }
-    for (const std::string& partition : to_try) TryPartition(partition, site, home);
-    for (const fs::path& folder : {home, SiblingProgram("").parent_path()}) {
-      if (!fs::exists(folder) || store::IsOnNetwork(folder)) continue;
-      Add("warning", folder.string() + " is on a local filesystem",
-          "unless the compute nodes mount it, move it to one that they share");
-    }
-  }
-
-  void TryPartition(const std::string& partition, const slurm::SiteFile& site,
-                    const fs::path& home) {
-    const slurm::JobShape job{
-        .partition = partition,
-        .settings = slurm::JobSettings{.cpus = 1, .minutes = 10}.With(site.SettingsOf(partition))};
-    try {
-      slurm::TryArguments(slurm::SbatchArguments(job, home));
-      Add("ok", "partition " + partition + " would take a job");
-    } catch (const InputError& error) {
-      Add("warning",
-          "partition " + partition + " would refuse a small job without GPUs: " + error.what(),
-          "set its account, qos or constraint in " + slurm::SitePath(home).string());
-    }
+    for (const auto& [status, finding, remedy] : ExamineSlurm(place_)) Add(status, finding, remedy);
   }
 
   Place place_;

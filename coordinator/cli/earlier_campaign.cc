@@ -37,6 +37,7 @@ v1::Sweep SweepOfCase(const v1::RunSpec& spec, const v1::Target& target, const v
   }
   *sweep.add_lengths() = spec.length();
   sweep.add_threads(spec.threads());
+  if (spec.smt()) sweep.add_smt(true);
   sweep.add_nodes(spec.nodes());
   sweep.add_ranks_per_node(spec.ranks_per_node());
   if (!spec.has_script() || spec.seed() != 0) sweep.add_seeds(spec.seed());
@@ -65,6 +66,15 @@ v1::Sweep SweepOfCase(const v1::RunSpec& spec, const v1::Target& target, const v
   return sweep;
 }
 
+// The later of two options holds, so these narrow what the campaign asked for.
+void KeepKindOfNode(const v1::SlurmJob& job, v1::CampaignRequest& request) {
+  const auto add = [&](const std::string& option, const std::string& value) {
+    if (!value.empty()) (*request.mutable_slurm_options())["sbatch"].add_values(option + value);
+  };
+  add("--constraint=", job.constraint());
+  add("--exclude=", job.exclude());
+}
+
 void KeepCase(v1::CampaignRequest& request, const Record& of, const Choices& options) {
   const auto spec = Parsed<v1::RunSpec>(of.Text("spec"));
   const auto target = Parsed<v1::Target>(of.Text("target"));
@@ -77,11 +87,13 @@ void KeepCase(v1::CampaignRequest& request, const Record& of, const Choices& opt
   const bool moves = options.contains("device");
   if (moves || (options.contains("nodes") && !target.agent_names().empty())) sweep.clear_on();
   if (moves || options.contains("ranks-per-node")) sweep.clear_threads();
+  if (moves) sweep.clear_smt();
   auto& jobs = *request.mutable_jobs();
   const auto is_other = [&](const v1::SlurmJob& job) {
     return !moves && !target.job_id().empty() && job.id() != target.job_id();
   };
   jobs.erase(std::remove_if(jobs.begin(), jobs.end(), is_other), jobs.end());
+  if (!moves && !target.job_id().empty() && jobs.size() == 1) KeepKindOfNode(jobs[0], request);
   request.clear_study();
   request.clear_quick();
 }

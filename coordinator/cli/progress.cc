@@ -35,8 +35,8 @@ void CatchInterrupt() {
 std::string EndedLine(const Record& run) {
   std::string line = run.Text("workload");
   if (!run.Text("node").empty()) {
-    line += fmt::format(" on {} ({}, threads {}", run.Text("node"), run.Text("device"),
-                        run.Text("threads"));
+    line += fmt::format(" on {} ({}, {}threads {}", run.Text("node"), run.Text("device"),
+                        run.Number("smt") != 0 ? "hardware " : "", run.Text("threads"));
     if (run.Text("ranks") != "1") line += ", " + run.Text("ranks") + " ranks";
     if (!run.Text("tuning").empty()) line += ", " + run.Text("tuning");
     line += ")";

@@ -16,6 +16,7 @@
 #include "coordinator/cli/output.h"
 #include "coordinator/cli/progress.h"
 #include "coordinator/cli/scripts.h"
+#include "coordinator/cli/slurm_existing_jobs.h"
 #include "coordinator/cli/slurm_jobs.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/slurm/cluster.h"
@@ -46,8 +47,10 @@ struct RunArguments {
 
 Table SettingsTable(const std::vector<scheduler::Setting>& settings, const Cell& repeat) {
   Table table{{"workload", "set", "data", "limit", "task", "on", "device", "engine", "tuning",
-               "precision", "threads", "nodes", "ranks", "global_batch", "length", "seed",
+               "precision", "threads", "smt", "nodes", "ranks", "global_batch", "length", "seed",
                "repeat"}};
+  const bool has_smt =
+      std::ranges::any_of(settings, [](const auto& setting) { return setting.spec.smt(); });
   for (const auto& [spec, on, each, per_gpu, fixed_batch] : settings) {
     const std::map<std::string, std::string> set(spec.settings().begin(), spec.settings().end());
     const v1::ModelWork& work = spec.model();
@@ -58,7 +61,8 @@ Table SettingsTable(const std::vector<scheduler::Setting>& settings, const Cell&
          TextOrNull(std::string(Trim((each ? "each " : "") + on))),
          spec.device().empty() ? "all" : spec.device(), TextOrNull(spec.engine()),
          TextOrNull(spec.tuning()), TextOrNull(spec.precision()), number(spec.threads(), "all"),
-         int64_t{spec.nodes()}, per_gpu ? Cell("all") : int64_t{scheduler::RankCount(spec)},
+         has_smt ? Cell(spec.smt() ? "on" : "off") : Cell(), int64_t{spec.nodes()},
+         per_gpu ? Cell("all") : int64_t{scheduler::RankCount(spec)},
          work.max_batch() ? "max" : number(work.global_batch() + spec.script().global_batch(), {}),
          store::LengthText(spec.length()), number(spec.seed(), int64_t{0}), repeat});
   }
@@ -98,13 +102,16 @@ void WarnOfUnusableGpus(Client& client, const std::string& campaign_id) {
 
 int ExitStatus(Client& client, const std::string& campaign_id) {
   const Table cases = client.Query(store::Cases({campaign_id}));
+  // Running out of memory is a result only beside a case that did not.
+  const bool measured = !Where(RecordsOf(cases), "state", "succeeded").empty();
   const auto is_result = [&](const Record& of) {
-    return of.Text("state") == "succeeded" ||
-           (cases.rows.size() > 1 && of.Text("reason") == "out_of_memory");
+    return of.Text("state") == "succeeded" || of.Text("reason") == "out_of_memory";
   };
   const bool cancelled = !client.Query(store::IfCancelled(campaign_id)).rows.empty();
   if (cancelled) std::cerr << "trainbench: campaign " << campaign_id << " was cancelled\n";
-  return !cancelled && std::ranges::all_of(RecordsOf(cases), is_result) ? 0 : 1;
+  const bool complete = measured && std::ranges::all_of(RecordsOf(cases), is_result) &&
+                        UnmeasuredGpus(client, campaign_id).empty();
+  return complete && !cancelled ? 0 : 1;
 }
 
 int PrintOutcome(const Invocation& invocation, Client& client, const std::string& campaign_id) {
@@ -117,6 +124,15 @@ int PrintOutcome(const Invocation& invocation, Client& client, const std::string
     PrintComparison(invocation, client, {campaign_id});
   }
   return ExitStatus(client, campaign_id);
+}
+
+// Another cluster's partition of the same name is other hardware.
+void RequireSameCluster(const v1::CampaignRequest& earlier) {
+  for (const v1::SlurmJob& job : earlier.jobs()) {
+    if (slurm::IsReachable(job.cluster())) continue;
+    throw InputError("that campaign ran on cluster " + job.cluster(),
+                     "repeat it there, or name partitions of this one with --slurm");
+  }
 }
 
 v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& arguments) {
@@ -135,12 +151,14 @@ v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& argume
   }
   Client client(invocation.place);
   v1::CampaignRequest request = RequestLike(client, arguments.like, arguments.Given());
-  if (arguments.slurm.partitions.empty() && slurm::IsSetUp()) {
-    arguments.slurm.partitions = PartitionsOf(request);
-    if (!request.jobs().empty())
-      std::cerr << "note: --like keeps the partitions, but not --cpus, --mem or --sbatch; give "
-                   "those again\n";
+  SlurmOptions& slurm = arguments.slurm;
+  const bool stays = request.slurm_options().contains(kInAllocation) && Environment("SLURM_JOB_ID");
+  if (slurm.partitions.empty() && slurm::IsSetUp() && !stays) {
+    RequireSameCluster(request);
+    slurm.partitions = PartitionsOf(request);
   }
+  if (!slurm.partitions.empty()) slurm.Inherit(request);
+  request.clear_slurm_options();
   request.clear_jobs();
   return request;
 }
@@ -165,7 +183,8 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
   if (on_slurm) {
     SubmitWithJobs(client, invocation.place, arguments.slurm, request);
   } else {
-    SubmitWithoutJobs(client, request);
+    SubmitWithoutJobs(client, invocation.place, arguments.slurm, AllocationOf(invocation.place),
+                      request);
   }
   if (!follow) {
     if (invocation.ForMachines()) invocation.Print({{"campaign_id"}, {{request.id()}}});

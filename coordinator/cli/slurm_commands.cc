@@ -11,6 +11,7 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/slurm_jobs.h"
 #include "coordinator/cli/slurm_watch.h"
+#include "coordinator/slurm/cluster.h"
 #include "coordinator/slurm/own_jobs.h"
 #include "coordinator/store/job_queries.h"
 
@@ -41,7 +42,7 @@ std::string OfJob(const Table& table, const std::string& job_id, const char* col
 }
 
 int Up(const Invocation& invocation, const Arguments& arguments) {
-  slurm::Needs needs{.nodes = ParseCount("--nodes", arguments.nodes),
+  slurm::Needs needs{.node_counts = {ParseCount("--nodes", arguments.nodes)},
                      .gpus = 1,
                      .seconds = [](uint32_t, uint32_t) { return kPoolSeconds; }};
   if (!arguments.gpus.empty()) {
@@ -69,10 +70,12 @@ int Status(const Invocation& invocation) {
   Client client(invocation.place);
   const auto& home = client.Home();
   const bool used = std::filesystem::is_directory(home);
-  const Table open = used ? client.Query(store::OpenJobs()) : Table();
-  const Table agents = used ? client.Query(store::AgentsByJob()) : Table();
-  const slurm::Queue queue = slurm::ReadQueue();
-  if (MayHaveJobs(home)) NoteEndedJobs(home, open, queue);
+  Table open = used ? client.Query(store::OpenJobs()) : Table();
+  std::erase_if(open.rows, [&](const Row& row) {
+    return !slurm::IsReachable(TextOf(open.At(row, "cluster")));
+  });
+  const Table agents = used ? client.Query(store::AgentsByJob(slurm::ClusterName())) : Table();
+  const slurm::Queue queue = MayHaveJobs(home) ? NoteEndedJobs(home, open) : slurm::ReadQueue();
   Table table{{"job_id", "kind", "partition", "gpus", "state", "reason", "start", "time_left",
                "node_list", "nodes", "agents", "campaigns", "runs", "log"}};
   for (const auto& [id, job] : queue) {
@@ -105,7 +108,7 @@ void Drain(Client& client, const slurm::Queue& jobs) {
   slurm::Cancel(waiting);
   slurm::Signal(running, "URG");
   for (std::string said;; SleepSeconds(0.5)) {
-    const Table agents = client.Query(store::AgentsByJob());
+    const Table agents = client.Query(store::AgentsByJob(slurm::ClusterName()));
     Words runs;
     for (const std::string& id : running) runs.push_back(OfJob(agents, id, "runs"));
     std::erase(runs, "");
@@ -151,7 +154,7 @@ void DeclareSlurmCommands(Options app, Invocation& invocation) {
       invocation.TableCommand(group, "up", "Submit jobs whose agents serve later runs",
                               [&invocation, arguments] { return Up(invocation, *arguments); });
   up.List("--partition", "PARTITION", arguments->options.partitions,
-          "A job for each, and for each GPU type in it; gpu:a100 names one type",
+          "A job for each kind of node in each; gpu:a100 names one GPU type",
           /*required=*/true);
   up.Text("--nodes", "N", arguments->nodes, "Of each job (default: 1)");
   up.Text("--gpus-per-node", "N|all", arguments->gpus, "Default: 1 where there are any");

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "common/rpc/program.h"
 #include "coordinator/cli/client.h"
+#include "coordinator/cli/slurm_options.h"
 #include "coordinator/slurm/script.h"
 
 // Campaigns on Slurm jobs:
@@ -16,34 +16,6 @@
 //   Follow(client, second.id());
 //   ReleaseJobs(client, request.id());
 namespace trainbench::cli {
-
-struct SlurmOptions {
-  // As the user wrote them.
-  std::vector<std::string> partitions;
-  std::string nodelist;
-  std::string cpus;
-  std::string mem;
-  std::string time;
-  std::string idle;
-  std::vector<std::string> sbatch;
-  bool no_data_check = false;
-
-  // One exclusive job for each node, instead of one for each partition and GPU type.
-  bool each_node = false;
-  // For a command that has more work for the jobs than its first campaign: how many times as much,
-  // and how long agents wait for it unless the user has said.
-  double work_factor = 1;
-  uint32_t default_idle_s = 15;
-
-  // --slurm, the options that shape jobs, and with `each_node` also --nodelist.
-  void Declare(Options command);
-  void DeclareShape(Options command);
-
-  // Whether jobs are asked for. Throws InputError if they are only shaped.
-  bool Given() const;
-  // `partitions`, split at commas.
-  std::vector<std::string> PartitionNames() const;
-};
 
 // Throws InputError for --connect.
 void RequireOwnHome(const Place& place);
@@ -62,17 +34,26 @@ std::vector<SubmittedJob> SubmitWithJobs(Client& client, const Place& place,
 std::string BatchScripts(const Place& place, const SlurmOptions& options,
                          const v1::CampaignRequest& request);
 
-// Submits a request without --slurm: to the home's pool if it has one, and otherwise as
-// Client::Submit does, with a warning if that would compute on a login node.
-void SubmitWithoutJobs(Client& client, v1::CampaignRequest& request);
-
 // Ends the jobs that were submitted for the campaign, unless an open campaign still uses them, and
-// waits a little for them to leave the queue. A failure is only a warning.
+// waits a little for them to leave the queue. Of the user's own allocation, only the agents end. A
+// failure is only a warning.
 void ReleaseJobs(Client& client, const std::string& campaign_id);
 
 // Names on standard error the partitions and GPUs that the campaign asked for and did not measure,
 // as far as no failed case does.
 void PrintUnmeasured(Client& client, const std::string& campaign_id);
+
+// The same as sentences, for the GPUs that Slurm gave the campaign and that it could not use.
+std::vector<std::string> UnmeasuredGpus(Client& client, const std::string& campaign_id);
+
+// site.yaml, with what the SBATCH_ variables add.
+slurm::SiteFile SiteOf(const Place& place);
+
+// Also makes the folder of the logs, which sbatch would not.
+slurm::Paths PathsOf(const Place& place);
+
+// How a campaign names a job of this cluster.
+v1::SlurmJob JobOf(const std::string& id, const slurm::JobShape& shape);
 
 // The steps of SubmitWithJobs, for a pool. PlanJobs names on standard error what it leaves out.
 std::vector<slurm::JobShape> PlanJobs(const Place& place, const SlurmOptions& options,

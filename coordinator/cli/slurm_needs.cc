@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <iostream>
 #include <set>
@@ -11,8 +12,10 @@
 #include "common/catalog/datasets/known.h"
 #include "common/core/error.h"
 #include "common/core/process.h"
+#include "common/core/python.h"
 #include "common/core/table.h"
 #include "common/core/text.h"
+#include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/settings.h"
 
 namespace trainbench::cli {
@@ -30,6 +33,15 @@ constexpr double kUnknownRunSeconds = 120;
 // Up to 15 trials, in each of which cuDNN times its kernels on a full GPU.
 constexpr double kBatchSearchSeconds = 15 * 90;
 constexpr uint64_t kUnknownSamples = 60'000;
+
+// The agent and the coordinator share the job's memory with the ranks.
+constexpr double kDaemonBytes = 256 << 20;
+constexpr double kProgramBytes = 512 << 20;
+constexpr double kPythonBytes = 1536 << 20;
+// The memory ceiling shrinks its arrays where it has less.
+constexpr double kCeilingBytes = 4096e6;
+// The estimate is rough, and allocators keep some of what is freed.
+constexpr double kMemoryMargin = 1.5;
 
 // Lowering is slow, and most settings of a campaign share their model.
 class Models {
@@ -66,12 +78,12 @@ struct Effort {
   double flops_per_step = 0;
   bool searches = false;  // For its batch on a GPU, which only the first run does.
 
-  double Seconds(uint32_t cpus, uint32_t gpus) const {
+  double Seconds(uint32_t job_cores, uint32_t gpus) const {
     const auto at = [&](double flops) {
       return kSecondsAroundRun + seconds + steps * (kLeastStepSeconds + flops_per_step / flops);
     };
-    const double cores = std::min(
-        {1.0 * cpus / ranks_per_node, kMostUsefulCores, threads > 0 ? threads : kMostUsefulCores});
+    const double cores = std::min({1.0 * job_cores / ranks_per_node, kMostUsefulCores,
+                                   threads > 0 ? threads : kMostUsefulCores});
     return (device != "cuda" ? at(kCoreFlops * cores) : 0) +
            (device != "cpu" && gpus > 0 ? at(kGpuFlops) : 0);
   }
@@ -94,6 +106,72 @@ Effort EffortOf(const v1::RunSpec& spec, Models& models) {
                           model::MacsPerSample(models.Of(spec), work.task()) * batch /
                           (spec.nodes() * effort.ranks_per_node);
   return effort;
+}
+
+// A sample as it is stored: images in bytes, and the rest in numbers of up to eight.
+double SampleBytes(const model::Data& data) {
+  if (data.kind == model::DataKind::kSparse) return 16.0 * data.nonzeros;
+  const bool images = data.kind == model::DataKind::kImages;
+  const bool values =
+      data.kind == model::DataKind::kNormalValues || data.kind == model::DataKind::kUniformValues;
+  return 8 + (images ? 1.0 : values ? 4 : 16) * (model::Elements(data.shape) + data.source_tokens);
+}
+
+// The host memory that one rank needs, in bytes.
+struct Appetite {
+  // With 0, one on each GPU.
+  uint32_t ranks = 1;
+  // It is 0 for work that does not run on that device.
+  double on_cpu = 0;
+  double on_gpu = 0;
+  // Nothing is known of a script, or of the size of the user's own data.
+  bool unknown = false;
+
+  double OnNode(uint32_t gpus) const {
+    // A GPU's share of the memory is what its users get, but a few cores' share means nothing.
+    if (unknown && gpus == 0) return HUGE_VAL;
+    return std::max(std::max(1U, ranks) * on_cpu,
+                    (ranks == 0 || gpus == 0 ? gpus : ranks) * on_gpu);
+  }
+};
+
+Appetite AppetiteOf(const scheduler::Setting& setting, Models& models) {
+  v1::RunSpec spec = setting.spec;
+  Appetite appetite{.ranks = setting.per_gpu ? 0 : spec.ranks_per_node(),
+                    .on_cpu = kProgramBytes,
+                    .on_gpu = kProgramBytes,
+                    .unknown = spec.has_script()};
+  if (spec.has_ceiling()) appetite.on_cpu = kCeilingBytes;
+  if (spec.has_collective()) {
+    spec.set_device("cpu");
+    scheduler::ChooseMessageSizes(spec);
+    for (const uint64_t bytes : spec.collective().message_bytes()) {
+      appetite.on_cpu = std::max(appetite.on_cpu, kProgramBytes + 4.0 * bytes);
+    }
+  }
+  if (spec.has_model()) {
+    const v1::ModelWork& work = spec.model();
+    const model::Model& model = models.Of(spec);
+    const v1::DataRequest& data = work.data();
+    const bool synthetic = data.source() == "synthetic", in_python = IsFramework(spec.engine());
+    const uint32_t world = scheduler::RankCount(spec);
+    const int64_t batch = (work.global_batch() + world - 1) / world;
+    const double drawn =
+        data.limit() > 0 ? 2 * data.limit() : model.data.train_samples + model.data.test_samples;
+    const double samples = synthetic ? drawn + work.global_batch() : EpochSamples(data);
+    // Engines read data anew in each epoch if it takes more than a quarter of the memory.
+    const double stored = (synthetic && !in_python ? 1 : 4) * samples * SampleBytes(model.data);
+    const double base = stored + (in_python ? kPythonBytes : 0);
+    const double buckets = world > 1 ? 4.0 * model::ParameterCount(model) : 0;
+    const double step =
+        buckets + model::EstimateMemory(model, batch, work.task(), spec.precision());
+    appetite.on_cpu = work.max_batch() ? HUGE_VAL : base + kMemoryMargin * step;
+    appetite.on_gpu += base + 8 * batch * SampleBytes(model.data);
+    appetite.unknown = data.source().starts_with('/') && data.limit() == 0;
+  }
+  if (setting.spec.device() == "cuda") appetite.on_cpu = 0;
+  if (setting.spec.device() == "cpu") appetite.on_gpu = 0;
+  return appetite;
 }
 
 void Fetch(const std::string& name, const std::string& mirror, const std::string& cache) {
@@ -122,25 +200,33 @@ void CheckSource(const std::string& source, const Words& options) {
 }  // namespace
 
 slurm::Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
-  slurm::Needs needs{.only_gpus = true, .all_threads = false};
+  slurm::Needs needs{.node_counts = {}, .only_gpus = true, .all_cores = false};
   Models models(request);
   std::vector<Effort> efforts;
+  std::vector<Appetite> appetites;
   for (const scheduler::Setting& setting : scheduler::ExpandSweeps(request)) {
     const v1::RunSpec& spec = setting.spec;
     const uint32_t ranks = spec.ranks_per_node();
-    needs.nodes = std::max(needs.nodes, spec.nodes());
+    needs.node_counts.insert(spec.nodes());
     if (spec.device() != "cpu")
       needs.gpus = std::max(needs.gpus, setting.per_gpu ? slurm::kAll : ranks);
     if (spec.device() != "cuda") needs.only_gpus = false;
-    if (spec.threads() == 0) needs.all_threads = true;
-    needs.threads = std::max(needs.threads, spec.threads() * ranks);
+    if (spec.threads() == 0) needs.all_cores = true;
+    uint32_t& most = spec.smt() ? needs.hardware_threads : needs.cores;
+    most = std::max(most, spec.threads() * ranks);
     efforts.push_back(EffortOf(spec, models));
+    appetites.push_back(AppetiteOf(setting, models));
   }
+  needs.memory_mib = [appetites = std::move(appetites)](uint32_t gpus) {
+    double bytes = 0;
+    for (const Appetite& appetite : appetites) bytes = std::max(bytes, appetite.OnNode(gpus));
+    return (kDaemonBytes + bytes) / 0x1p20;
+  };
   const double rounds = work_factor * request.repeat();
-  needs.seconds = [efforts = std::move(efforts), rounds](uint32_t cpus, uint32_t gpus) {
+  needs.seconds = [efforts = std::move(efforts), rounds](uint32_t cores, uint32_t gpus) {
     double seconds = kSecondsAroundJob;
     for (const Effort& effort : efforts) {
-      seconds += rounds * effort.Seconds(cpus, gpus);
+      seconds += rounds * effort.Seconds(cores, gpus);
       if (effort.searches && gpus > 0) seconds += kBatchSearchSeconds;
     }
     return seconds;

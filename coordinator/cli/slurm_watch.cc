@@ -10,6 +10,8 @@
 #include "common/core/text.h"
 #include "common/rpc/connection.h"
 #include "coordinator/server/inbox.h"
+#include "coordinator/slurm/allocation.h"
+#include "coordinator/slurm/cluster.h"
 #include "coordinator/slurm/own_jobs.h"
 #include "coordinator/store/job_queries.h"
 
@@ -17,16 +19,20 @@ namespace trainbench::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using analysis::Record;
+using analysis::Records;
+using analysis::RecordsOf;
 
 void PostEnd(const fs::path& home, const std::string& job_id, const std::string& detail) {
   v1::Notice notice;
   notice.mutable_job_ended()->set_job_id(job_id);
+  notice.mutable_job_ended()->set_cluster(slurm::ClusterName());
   notice.mutable_job_ended()->set_detail(ValidUtf8(detail));
   server::PostNotice(home, notice);
 }
 
 // All commands on a home share the time of the last poll, as that of this file.
-fs::path PollStamp(const fs::path& home) { return slurm::JobFolder(home) / "polled"; }
+fs::path PollStamp(const fs::path& home) { return slurm::SlurmFolder(home) / "polled"; }
 
 // A slip in the site file must not end the wait for jobs that are already queued.
 uint32_t PollSeconds(const fs::path& home) {
@@ -39,15 +45,39 @@ uint32_t PollSeconds(const fs::path& home) {
 
 slurm::Queue PollSlurm(const fs::path& home, const Table& open_jobs) {
   std::ofstream(PollStamp(home)) << '\n';
-  slurm::Queue queue = slurm::ReadQueue();
-  NoteEndedJobs(home, open_jobs, queue);
-  return queue;
+  return NoteEndedJobs(home, open_jobs);
+}
+
+// Empty while the job may still bring agents.
+std::string WhyOver(const fs::path& home, const std::string& id, const slurm::Queue& queue) {
+  if (!queue.contains(id)) return "it is gone from the queue";
+  const slurm::QueuedJob& job = queue.at(id);
+  const bool ours = slurm::PurposeOf(home, job).has_value();
+  // Its script does this too, unless it was killed first.
+  if (ours && job.state == "PREEMPTED" && slurm::Requeue(id)) return "";
+  if (job.HasEnded()) return "Slurm says " + job.state;
+  return !ours && slurm::StepHasEnded(home, id) ? "the step with its agents is over" : "";
+}
+
+// Only the log tells why a job that has run is pending again.
+bool WasPreempted(const fs::path& home, const std::string& id) {
+  const std::string log = ReadFile(slurm::LogFile(home, id)).value_or("");
+  return log.find("was preempted") != std::string::npos ||
+         log.find("DUE TO PREEMPTION") != std::string::npos;
 }
 
 }  // namespace
 
 bool MayHaveJobs(const fs::path& home) {
-  return !home.empty() && access(slurm::JobFolder(home).c_str(), W_OK) == 0 && slurm::IsInstalled();
+  return !home.empty() && access(slurm::SlurmFolder(home).c_str(), W_OK) == 0 &&
+         slurm::IsInstalled();
+}
+
+std::string LabelOf(const Record& job) {
+  return slurm::JobShape{.partition = job.Text("partition"),
+                         .gpu_type = job.Text("gpu_type"),
+                         .settings = {.constraint = job.Text("node_constraint")}}
+      .Label();
 }
 
 JobWatcher::JobWatcher(Client& client, std::string campaign_id)
@@ -66,13 +96,8 @@ std::vector<std::string> JobWatcher::News() {
 
 std::vector<std::string> JobWatcher::Poll() {
   const Table open = client_.Query(store::OpenJobs());
-  std::map<std::string, std::string> labels;
-  for (const Row& row : open.rows) {
-    const auto text = [&](const char* column) { return TextOf(open.At(row, column)); };
-    if (text("campaign_id") != campaign_id_) continue;
-    labels[text("job_id")] = slurm::JobShape{text("partition"), text("gpu_type")}.Label();
-  }
-  has_jobs_ = all_pending_ = !labels.empty();
+  const Records own = analysis::Where(RecordsOf(open), "campaign_id", campaign_id_);
+  has_jobs_ = all_pending_ = !own.empty();
   if (!has_jobs_) return {};
   slurm::Queue queue;
   try {
@@ -84,14 +109,19 @@ std::vector<std::string> JobWatcher::Poll() {
     return {Concat("warning: ", error.what(), "; trying again")};
   }
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> changed;
-  for (const auto& [id, label] : labels) {
-    const auto job = queue.find(id);
-    std::string news = job == queue.end() ? "gone from the queue" : job->second.Describe();
+  for (const Record& of : own) {
+    const std::string id = of.Text("job_id"), cluster = of.Text("cluster");
+    const bool reachable = slurm::IsReachable(cluster);
+    const auto job = reachable ? queue.find(id) : queue.end();
+    std::string news = !reachable           ? "on cluster " + cluster + ", which is not asked"
+                       : job == queue.end() ? "gone from the queue"
+                                            : job->second.Describe();
     const bool pending = job != queue.end() && job->second.state == "PENDING";
     all_pending_ &= pending;
     if (std::exchange(said_[id], news) == news) continue;
+    if (pending && WasPreempted(client_.Home(), id)) news.insert(0, "preempted, and now ");
     if (pending && !job->second.start.empty()) news += ", expected at " + job->second.start;
-    changed[{label, news}].push_back(id);
+    changed[{LabelOf(of), news}].push_back(id);
   }
   std::vector<std::string> lines;
   lines.reserve(changed.size());
@@ -112,6 +142,7 @@ void JobWatcher::Doze() const {
 }
 
 void CatchUpWithSlurm(const Place& place) {
+  constexpr double kCatchUpSeconds = 5;
   try {
     const fs::path home = place.connect.empty() ? HomeDirectory(place.home) : fs::path();
     if (!MayHaveJobs(home)) return;
@@ -120,21 +151,24 @@ void CatchUpWithSlurm(const Place& place) {
     const std::chrono::seconds interval(PollSeconds(home));
     if (!never && fs::file_time_type::clock::now() - polled_at < interval) return;
     const Table open = Client(place).Query(store::OpenJobs());
+    const slurm::Deadline deadline(kCatchUpSeconds);
     if (!open.rows.empty()) PollSlurm(home, open);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The command reports what concerns it, and results must be readable while Slurm is down.
   }
 }
 
-void NoteEndedJobs(const fs::path& home, const Table& open_jobs, const slurm::Queue& queue) {
-  for (const Row& row : open_jobs.rows) {
-    const std::string id = TextOf(open_jobs.At(row, "job_id"));
-    const auto job = queue.find(id);
-    if (job != queue.end() && !job->second.HasEnded()) continue;
-    const std::string state =
-        job == queue.end() ? "it is gone from the queue" : "Slurm says " + job->second.state;
-    PostEnd(home, id, state + "; " + slurm::LastWords(home, id));
+slurm::Queue NoteEndedJobs(const fs::path& home, const Table& open_jobs) {
+  Words ids;
+  for (const Record& job : RecordsOf(open_jobs)) {
+    if (slurm::IsReachable(job.Text("cluster"))) ids.push_back(job.Text("job_id"));
   }
+  slurm::Queue queue = slurm::ReadQueue(ids);
+  for (const std::string& id : ids) {
+    const std::string why = WhyOver(home, id, queue);
+    if (!why.empty()) PostEnd(home, id, why + "; " + slurm::LastWords(home, id));
+  }
+  return queue;
 }
 
 void EndJobs(const fs::path& home, const slurm::Queue& jobs, const std::string& why) {

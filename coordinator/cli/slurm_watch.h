@@ -5,14 +5,18 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/analysis/record.h"
 #include "coordinator/cli/client.h"
-#include "coordinator/slurm/cluster.h"
+#include "coordinator/slurm/queue.h"
 
 // Only Slurm knows that a job has ended without a word. Clients ask it, and tell the home.
 namespace trainbench::cli {
 
 // Whether jobs were ever submitted for this home, and Slurm's commands are at hand.
 bool MayHaveJobs(const std::filesystem::path& home);
+
+// As JobShape::Label, for a row of the view `jobs`.
+std::string LabelOf(const analysis::Record& job);
 
 // Follows the jobs of one campaign, with one call to Slurm for all of them, at growing intervals.
 class JobWatcher {
@@ -38,12 +42,11 @@ class JobWatcher {
 };
 
 // For any command: notes the jobs that have ended while nobody watched, unless Slurm was asked a
-// moment ago. Never throws.
+// moment ago. It waits only a few seconds for Slurm, and never throws.
 void CatchUpWithSlurm(const Place& place);
 
-// Notes the end of each of store::OpenJobs that is not alive in a queue which was read after them.
-void NoteEndedJobs(const std::filesystem::path& home, const Table& open_jobs,
-                   const slurm::Queue& queue);
+// Reads the queue, and notes the end of each of this cluster's store::OpenJobs that is over.
+slurm::Queue NoteEndedJobs(const std::filesystem::path& home, const Table& open_jobs);
 
 // Ends the jobs, and gives `why` as the cause to the campaigns that still counted on them.
 void EndJobs(const std::filesystem::path& home, const slurm::Queue& jobs, const std::string& why);

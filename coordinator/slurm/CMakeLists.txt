@@ -1,8 +1,21 @@
-set(template ${PROJECT_SOURCE_DIR}/deploy/slurm/agents.sbatch)
-file(READ ${template} script)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${template})
+set(templates ${PROJECT_SOURCE_DIR}/deploy/slurm)
+file(READ ${templates}/agents.sbatch batch_script)
+file(READ ${templates}/step.sh step_script)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${templates}/agents.sbatch ${templates}/step.sh)
 configure_file(script_text.h.in ${CMAKE_CURRENT_BINARY_DIR}/script_text.h @ONLY)
 
-trainbench_library(slurm SOURCES cluster.cc notation.cc own_jobs.cc script.cc shapes.cc site_file.cc
-                   LINK trainbench_catalog fmt::fmt)
+trainbench_library(
+  slurm
+  SOURCES allocation.cc
+          cluster.cc
+          kinds.cc
+          nodes.cc
+          notation.cc
+          own_jobs.cc
+          plans.cc
+          queue.cc
+          script.cc
+          shapes.cc
+          site_file.cc
+  LINK trainbench_catalog fmt::fmt)
 target_include_directories(trainbench_slurm SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

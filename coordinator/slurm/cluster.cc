@@ -3,20 +3,17 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
+#include <array>
+#include <cmath>
 
 #include "common/core/error.h"
-#include "common/core/process.h"
-#include "common/core/text.h"
-#include "coordinator/slurm/notation.h"
 
 namespace trainbench::slurm {
 namespace {
 
 namespace fs = std::filesystem;
 
-// A busy controller can take this long, and sbatch retries by itself.
-constexpr double kPatienceSeconds = 180;
+double deadline = HUGE_VAL;
 
 std::optional<fs::path> FindSbatch() {
   for (const std::string& folder : Split(Environment("PATH").value_or(""), ':')) {
@@ -26,19 +23,18 @@ std::optional<fs::path> FindSbatch() {
   return std::nullopt;
 }
 
-// The user's defaults would hide jobs or nodes from us, and a surrounding job's variables would
-// pass for those of the new one.
+// The user's defaults would change our jobs or hide them from us, and a surrounding job's variables
+// would pass for those of a new one. Only those that lead to the controller stay.
 bool Disturbs(const std::string& variable) {
-  for (const char* prefix : {"SQUEUE_", "SINFO_", "SCANCEL_", "SRUN_", "SLURM_CLUSTERS",
-                             "SBATCH_CLUSTERS", "SBATCH_ARRAY_INX", "SBATCH_WAIT"}) {
-    if (variable.starts_with(prefix)) return true;
-  }
-  return variable == "SLURM_TIME_FORMAT" ||
-         (Environment("SLURM_JOB_ID") && variable.starts_with("SLURM_") &&
-          !variable.starts_with("SLURM_CONF") && variable != "SLURM_JWT");
+  const auto starts = [&](const char* prefix) { return variable.starts_with(prefix); };
+  return std::ranges::any_of(std::array{"SLURM_", "SBATCH_", "SRUN_", "SQUEUE_", "SINFO_",
+                                        "SCANCEL_", "SCONTROL_", "TRAINBENCH_JOB_"},
+                             starts) &&
+         std::ranges::none_of(std::array{"SLURM_CONF", "SLURM_JWT", "SLURM_SACK"}, starts);
 }
 
-Captured Call(const Words& arguments, double patience_s = kPatienceSeconds) {
+// An empty `cluster` stands for this machine's.
+Command CommandFor(const std::string& cluster, const Words& arguments) {
   if (!IsInstalled()) {
     throw InputError("Slurm's commands are not on PATH",
                      "run this on a cluster's login node, or load its slurm module");
@@ -48,63 +44,37 @@ Captured Call(const Words& arguments, double patience_s = kPatienceSeconds) {
     const std::string variable = Split(*entry, '=').front();
     if (Disturbs(variable)) line.push_back("--unset=" + variable);
   }
+  if (!cluster.empty()) line.push_back("SLURM_CLUSTERS=" + cluster);
   line.insert(line.end(), arguments.begin(), arguments.end());
-  return Capture({line}, patience_s);
+  return {line};
 }
 
-std::string WordsOf(const Captured& call) {
-  return call.error.empty() ? call.exit.Describe() : ValidUtf8(Trim(call.error));
-}
-
-std::string Output(const Words& arguments) {
-  const Captured call = Call(arguments);
-  if (!call.exit.Good()) throw Error(arguments[0] + " failed: " + WordsOf(call), "");
-  return ValidUtf8(call.out);
-}
-
-// The lines with that many fields, of which only the last may hold the separator.
-std::vector<Words> Records(const std::string& text, size_t fields) {
-  std::vector<Words> records;
-  for (const std::string& line : Split(text, '\n')) {
-    Words parts = Split(line, '|');
-    if (parts.size() < fields) continue;
-    parts[fields - 1] = Join(Words(parts.begin() + fields - 1, parts.end()), "|");
-    records.push_back(std::move(parts));
+Fields ConfigurationOf(const std::string& cluster) {
+  static std::map<std::string, Fields> known;
+  Fields& fields = known[cluster];
+  for (int attempt = 0; attempt < 2 && fields.empty(); ++attempt) {
+    const Captured call = Call(CommandFor(cluster, {"scontrol", "show", "config"}));
+    for (const std::string& line : Split(ValidUtf8(call.out), '\n')) {
+      const size_t sign = line.find('=');
+      if (sign == std::string::npos) continue;
+      fields.emplace(Trim(line.substr(0, sign)), Trim(line.substr(sign + 1)));
+    }
   }
-  return records;
+  return fields;
 }
 
-bool IsUsable(const std::string& state) {
-  return !state.ends_with('*') &&
-         std::ranges::none_of(Words{"down", "drain", "drng", "fail", "futr", "inval", "unk"},
-                              [&](const std::string& bad) { return state.starts_with(bad); });
-}
-
-std::string Meaning(const std::string& reason) {
-  const std::pair<const char*, const char*> meanings[] = {
-      {"Resources", "the nodes are busy"},
-      {"Priority", "other jobs come first"},
-      {"BeginTime", "its time to start has not come"},
-      {"JobHeld", "it is held until `scontrol release`"},
-      {"Dependency", "it waits for another job"},
-      {"ReqNodeNotAvail", "a node that it needs is down or reserved"},
-      {"PartitionTimeLimit", "it will not start unless --time is lower"},
-      {"PartitionNodeLimit", "it will not start with this number of nodes"},
-      {"PartitionConfig", "it will not start, since it asks for more than the partition allows"},
-      {"PartitionDown", "the partition is closed for now"},
-      {"QOS", "a limit of your QOS holds it back"},
-      {"Assoc", "a limit of your account holds it back"}};
-  for (const auto& [start, meaning] : meanings) {
-    if (reason.starts_with(start)) return reason + ": " + meaning;
+// Empty for this machine's, which Slurm can reach by name only through an accounting database.
+std::string ChosenCluster() {
+  const char* variable = Environment("SLURM_CLUSTERS") ? "SLURM_CLUSTERS" : "SBATCH_CLUSTERS";
+  const auto chosen = Environment(variable);
+  if (!chosen) return "";
+  const Words names = Split(Lowercase(*chosen), ',');
+  if (names == Words{"all"} || std::ranges::count(names, ConfigurationOf("")["ClusterName"]) > 0) {
+    return "";
   }
-  return reason;
-}
-
-Captured Sbatch(const std::string& mode, Words arguments) {
-  arguments.insert(arguments.begin(), {"sbatch", mode});
-  Captured call = Call(arguments);
-  if (!call.exit.Good()) throw InputError(WordsOf(call), "");
-  return call;
+  if (names.size() == 1) return names[0];
+  throw InputError(Concat(variable, " names several clusters, and a job is shaped for one"),
+                   "name one, and give a command for each");
 }
 
 }  // namespace
@@ -124,97 +94,75 @@ bool IsSetUp() {
          });
 }
 
-std::vector<Node> ReadNodes() {
-  std::vector<Node> nodes;
-  const std::string listed =
-      Output({"sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%c|%m|%G|%t|%B|%l"});
-  for (Words& field : Records(listed, 8)) {
-    const bool is_default = field[1].ends_with('*');
-    if (is_default) field[1].pop_back();
-    nodes.push_back({.name = field[0],
-                     .partition = field[1],
-                     .cpus = ParseNumber<uint32_t>(field[2]).value_or(1),
-                     .memory_mib = ParseNumber<uint64_t>(field[3]).value_or(0),
-                     .gpus = ParseGpus(field[4]),
-                     .usable = IsUsable(field[5]),
-                     .most_cpus = ParseNumber<uint32_t>(field[6]),
-                     .most_minutes = ParseMinutes(field[7]),
-                     .in_default_partition = is_default});
+std::string ClusterName() {
+  const std::string chosen = ChosenCluster();
+  return chosen.empty() ? ConfigurationOf("")["ClusterName"] : chosen;
+}
+
+bool IsReachable(const std::string& cluster) { return cluster.empty() || cluster == ClusterName(); }
+
+std::optional<std::string> ClusterOption() {
+  // A federation would offer the job to all its members.
+  if (ChosenCluster().empty() &&
+      !Call(SlurmCommand({"scontrol", "show", "federation"})).out.starts_with("Federation:")) {
+    return std::nullopt;
   }
-  return nodes;
+  return "--clusters=" + ClusterName();
 }
 
-Words ExpandHostList(const std::string& list) {
-  const Captured call = Call({"scontrol", "show", "hostnames", "--", list});
-  if (!call.exit.Good() || Trim(call.out).empty()) {
-    throw InputError("'" + list + "' is no list of nodes", "write it as in gpu[01-04],fat1");
+Fields Configuration() { return ConfigurationOf(ChosenCluster()); }
+
+std::map<std::string, Fields> Show(const Words& what) {
+  Words line = {"scontrol", "--all", "--oneliner", "show"};
+  line.insert(line.end(), what.begin(), what.end());
+  std::map<std::string, Fields> records;
+  for (const std::string& record : Split(ValidUtf8(Call(SlurmCommand(line)).out), '\n')) {
+    Fields* fields = nullptr;
+    for (const std::string& word : Split(record, ' ')) {
+      const size_t sign = word.find('=');
+      if (sign == std::string::npos) continue;
+      if (fields == nullptr) fields = &records[word.substr(sign + 1)];
+      fields->emplace(word.substr(0, sign), word.substr(sign + 1));
+    }
   }
-  return Split(Trim(call.out), '\n');
+  return records;
 }
 
-bool QueuedJob::HasEnded() const {
-  static const std::set<std::string> kEnded = {
-      "BOOT_FAIL", "CANCELLED",     "COMPLETED", "DEADLINE", "FAILED",
-      "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "REVOKED",  "TIMEOUT"};
-  return kEnded.contains(state);
+Command SlurmCommand(const Words& arguments) { return CommandFor(ChosenCluster(), arguments); }
+
+Captured Call(const Command& command, double patience_s) {
+  return Capture(command, std::clamp(deadline - MonotonicSeconds(), 0.0, patience_s));
 }
 
-std::string QueuedJob::Describe() const {
-  if (state == "RUNNING") return "running on " + node_list;
-  return Lowercase(state) + (reason.empty() ? "" : " (" + Meaning(reason) + ")");
+std::string WordsOf(const Captured& call) {
+  return call.error.empty() ? call.exit.Describe() : ValidUtf8(Trim(call.error));
 }
 
-Queue ReadQueue() {
-  Queue queue;
-  const std::string listed = Output({"squeue", "--all", "--states=all", Concat("--user=", getuid()),
-                                     "--noheader", "--format=%i|%P|%T|%r|%D|%N|%b|%L|%S|%o"});
-  for (const Words& field : Records(listed, 10)) {
-    queue[field[0]] = {.id = field[0],
-                       .partition = field[1],
-                       .state = field[2],
-                       .reason = field[3] == "None" ? "" : field[3],
-                       .nodes = ParseNumber<uint32_t>(field[4]).value_or(1),
-                       .node_list = field[5],
-                       .gpus = ParseGpus(field[6]),
-                       .time_left = field[7],
-                       .start = field[8] == "N/A" ? "" : field[8],
-                       .script = field[9]};
+std::string Output(const Words& arguments, const Fields& environment) {
+  Words line;
+  for (const auto& [name, value] : environment) line.push_back(Concat(name, '=', value));
+  line.insert(line.end(), arguments.begin(), arguments.end());
+  const Captured call = Call(SlurmCommand(line));
+  // With several clusters, a listing that has timed out still exits with 0.
+  if (!call.exit.Good() || call.error.find("slurm_load_") != std::string::npos) {
+    throw Error(arguments[0] + " failed: " + WordsOf(call), "");
   }
-  return queue;
+  return ValidUtf8(call.out);
 }
 
-std::string SubmitScript(const fs::path& script, const Words& arguments) {
-  Words line = arguments;
-  line.push_back(script);
-  const Captured call = Sbatch("--parsable", line);
-  // A site's wrapper may print more before it.
-  std::string id = Split(Split(Trim(call.out), '\n').back(), ';').front();
-  if (!ParseNumber<uint64_t>(id)) {
-    throw Error("sbatch printed '" + ValidUtf8(Trim(call.out)) + "' instead of a job's id",
-                "see `trainbench slurm status` for a job that it may have queued");
+std::vector<Words> Records(const std::string& text, size_t fields, size_t least) {
+  std::vector<Words> records;
+  for (const std::string& line : Split(text, '\n')) {
+    Words parts = Split(line, '|');
+    if (parts.size() < least) continue;
+    parts.resize(std::max(parts.size(), fields));
+    parts[fields - 1] = Join(Words(parts.begin() + fields - 1, parts.end()), "|");
+    records.push_back(std::move(parts));
   }
-  return id;
+  return records;
 }
 
-void TryArguments(const Words& arguments) {
-  Words line = arguments;
-  line.emplace_back("--wrap=true");
-  Sbatch("--test-only", line);
-}
-
-void Cancel(const Words& ids) {
-  if (ids.empty()) return;
-  Words line = {"scancel", "--quiet"};
-  line.insert(line.end(), ids.begin(), ids.end());
-  Output(line);
-}
-
-void Signal(const Words& ids, const std::string& signal) {
-  constexpr double kSeconds = 10;  // It would retry for minutes on a job that was just requeued.
-  if (ids.empty()) return;
-  Words line = {"scancel", "--quiet", "--signal=" + signal};
-  line.insert(line.end(), ids.begin(), ids.end());
-  Call(line, kSeconds);
-}
+Deadline::Deadline(double seconds) { deadline = MonotonicSeconds() + seconds; }
+Deadline::~Deadline() { deadline = HUGE_VAL; }
 
 }  // namespace trainbench::slurm

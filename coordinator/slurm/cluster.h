@@ -1,71 +1,60 @@
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-// Slurm's commands. Each function is one call to its controller, and throws Error in Slurm's words.
+#include "common/core/process.h"
+#include "common/core/text.h"
+
+// The cluster that Slurm's commands reach from here: this machine's, or the one that
+// SLURM_CLUSTERS chooses. Only one thread may use these functions.
 namespace trainbench::slurm {
 
 // Whether sbatch and a cluster's configuration are on this machine. It asks no controller.
 bool IsSetUp();
 bool IsInstalled();
 
-// A node that is in several partitions is listed for each.
-struct Node {
-  std::string name;
-  std::string partition;
-  uint32_t cpus = 0;
-  uint64_t memory_mib = 0;
-  std::map<std::string, uint32_t> gpus;  // By type.
-  // Not down, drained or the like.
-  bool usable = true;
-  // The partition's limits.
-  std::optional<uint32_t> most_cpus;
-  std::optional<uint32_t> most_minutes;
-  bool in_default_partition = false;
+// Empty if the controller does not tell. Throws InputError if SLURM_CLUSTERS chooses no one
+// cluster.
+std::string ClusterName();
+
+// Whether a job that was stored with this cluster's name can be asked about from here.
+bool IsReachable(const std::string& cluster);
+
+// The option that keeps a job on this cluster, if it could otherwise go to another.
+std::optional<std::string> ClusterOption();
+
+// One record of `scontrol show`, by key.
+using Fields = std::map<std::string, std::string>;
+// The controller's slurm.conf. Empty if it does not tell.
+Fields Configuration();
+// What `scontrol show` prints for these words, by each record's name. Empty if it does not tell.
+std::map<std::string, Fields> Show(const Words& what);
+
+// One of Slurm's commands, without the variables that would change its meaning. Throws InputError
+// if they are not installed.
+Command SlurmCommand(const Words& arguments);
+// A busy controller can take this long, and sbatch retries by itself.
+inline constexpr double kPatienceSeconds = 180;
+Captured Call(const Command& command, double patience_s = kPatienceSeconds);
+// Why a call failed, as Slurm says it.
+std::string WordsOf(const Captured& call);
+// Throws Error in Slurm's words if the command fails.
+std::string Output(const Words& arguments, const Fields& environment = {});
+
+// The lines with at least `least` of `fields` fields, of which only the last may hold the
+// separator. Missing ones are empty.
+std::vector<Words> Records(const std::string& text, size_t fields, size_t least);
+
+// While it lives, all calls together take at most so long.
+class Deadline {
+ public:
+  explicit Deadline(double seconds);
+  Deadline(const Deadline&) = delete;
+  Deadline& operator=(const Deadline&) = delete;
+  ~Deadline();
 };
-
-std::vector<Node> ReadNodes();
-
-// The names in a host list such as "gpu[01-04]".
-std::vector<std::string> ExpandHostList(const std::string& list);
-
-struct QueuedJob {
-  std::string id;
-  std::string partition;
-  std::string state;  // "PENDING", "RUNNING", "TIMEOUT", ...
-  std::string reason;
-  uint32_t nodes = 0;
-  std::string node_list;
-  std::map<std::string, uint32_t> gpus;  // On each node, by type.
-  std::string time_left;
-  // When it started, or is expected to. Empty if Slurm cannot tell.
-  std::string start;
-  std::filesystem::path script;
-
-  bool HasEnded() const;
-  // "pending (Resources: the nodes are busy)", "running on n[1-2]".
-  std::string Describe() const;
-};
-
-// All of this user's jobs by their id, with those that ended in the last minutes.
-using Queue = std::map<std::string, QueuedJob>;
-Queue ReadQueue();
-
-// Returns the job's id. Throws InputError if Slurm refuses the job.
-std::string SubmitScript(const std::filesystem::path& script,
-                         const std::vector<std::string>& arguments);
-// Throws InputError if Slurm would refuse a job with these arguments.
-void TryArguments(const std::vector<std::string>& arguments);
-
-// A job that has ended meanwhile is no error.
-void Cancel(const std::vector<std::string>& ids);
-// Reaches the jobs' agents and workers, but not their scripts and coordinators. Never throws,
-// since Slurm refuses it for jobs that are starting or ending.
-void Signal(const std::vector<std::string>& ids, const std::string& signal);
 
 }  // namespace trainbench::slurm

@@ -1,10 +1,11 @@
 #include "coordinator/slurm/own_jobs.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "common/core/error.h"
-#include "common/core/process.h"
-#include "common/core/text.h"
+#include "coordinator/slurm/cluster.h"
 
 namespace trainbench::slurm {
 namespace {
@@ -13,10 +14,19 @@ namespace fs = std::filesystem;
 
 std::string Prefix(Purpose purpose) { return purpose == Purpose::kPool ? "pool-" : "campaign-"; }
 
-std::vector<fs::path> Scripts(const fs::path& home) {
+fs::path FirstClusterFile(const fs::path& home) { return SlurmFolder(home) / "first-cluster"; }
+
+void MakeFolder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error) return;
+  throw Error("cannot make " + folder.string() + ": " + error.message(), "choose another --home");
+}
+
+std::vector<fs::path> Scripts(const fs::path& folder) {
   std::vector<fs::path> scripts;
   std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(JobFolder(home), ignored)) {
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename();
     if (name.ends_with(".sbatch") && (name.starts_with(Prefix(Purpose::kPool)) ||
                                       name.starts_with(Prefix(Purpose::kCampaign)))) {
@@ -47,32 +57,43 @@ void AwaitEnd(Queue& jobs, std::initializer_list<double> pauses_s) {
 
 }  // namespace
 
-void PrepareHome(const fs::path& home) {
+fs::path JobFolder(const fs::path& home) {
+  const std::string first = ReadFile(FirstClusterFile(home)).value_or("");
+  const std::string cluster = first.empty() ? "" : ClusterName();
+  return cluster.empty() || cluster == first ? SlurmFolder(home) : SlurmFolder(home) / cluster;
+}
+
+fs::path PrepareHome(const fs::path& home) {
   constexpr uint64_t kLeastBytes = 16 << 20;
-  std::error_code error;
-  fs::create_directories(JobFolder(home), error);
-  if (error) {
-    throw Error("cannot make " + JobFolder(home).string() + ": " + error.message(),
-                "choose another --home");
-  }
+  MakeFolder(SlurmFolder(home));
   if (const uint64_t free = fs::space(home).available; free < kLeastBytes) {
     throw Error("only " + FormatBytes(free) + " are free in " + home.string(),
                 "free some space, or choose another --home");
   }
+  if (const std::string cluster = ClusterName(); !cluster.empty()) {
+    const Descriptor first(
+        open(FirstClusterFile(home).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+    if (first) WriteAll(first.Get(), cluster);
+  }
+  fs::path folder = JobFolder(home);
+  MakeFolder(folder);
+  return folder;
 }
 
 std::string SubmitJob(const JobShape& job, const Paths& paths, Purpose purpose) {
-  const fs::path script = JobFolder(paths.home) / (Prefix(purpose) + RandomHex(12) + ".sbatch");
+  const fs::path script = paths.jobs / (Prefix(purpose) + RandomHex(12) + ".sbatch");
   WriteFileAtomically(script, BatchScript(job, paths, purpose));
+  Words arguments = SbatchArguments(job, paths.jobs);
   try {
-    return SubmitScript(script, SbatchArguments(job, paths.home));
+    return SubmitScript(script, arguments);
   } catch (const InputError& error) {
     fs::remove(script);
-    throw InputError("Slurm refused the job for " + job.Label() + ":\n" + error.what() +
-                         "\nSee what was asked with --dry-run. --cpus, --mem, --time and --sbatch "
-                         "change it, and " +
-                         SitePath(paths.home).string() + " holds account and QOS.",
-                     "");
+    std::erase_if(arguments, [](const std::string& one) { return OptionName(one) == "--output"; });
+    throw InputError(
+        Concat("Slurm refused the job for ", job.Label(), ":\n", error.what(), "\nIt asked for ",
+               Join(arguments, " "), "\n--cpus, --mem, --time and --sbatch change that, and ",
+               SitePath(paths.home).string(), " holds account and QOS."),
+        "");
   }
 }
 
@@ -88,16 +109,18 @@ std::optional<Purpose> PurposeOf(const fs::path& home, const QueuedJob& job) {
 }
 
 bool MayHavePool(const fs::path& home) {
-  return std::ranges::any_of(Scripts(home), [](const fs::path& script) {
-    return script.filename().string().starts_with(Prefix(Purpose::kPool));
-  });
+  std::error_code ignored;
+  return std::ranges::any_of(
+      fs::recursive_directory_iterator(SlurmFolder(home), ignored), [](const auto& entry) {
+        return entry.path().filename().string().starts_with(Prefix(Purpose::kPool));
+      });
 }
 
 void RemoveOldScripts(const fs::path& home, const Queue& queue) {
   // A newer one may be on its way to sbatch.
   const auto old = fs::file_time_type::clock::now() - std::chrono::minutes(10);
   std::error_code ignored;
-  for (const fs::path& script : Scripts(home)) {
+  for (const fs::path& script : Scripts(JobFolder(home))) {
     const bool queued = std::ranges::any_of(queue, [&](const auto& entry) {
       return entry.second.script.filename() == script.filename();
     });

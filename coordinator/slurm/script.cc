@@ -22,10 +22,31 @@ std::string ShellArray(const std::string& name, Words words) {
   return name + "=(" + Join(words, " ") + ")\n";
 }
 
+std::string SharedSettings(const JobSettings& settings, JobFacts facts, const Paths& paths) {
+  facts["TRAINBENCH_HOME"] = paths.home;
+  facts["TRAINBENCH_CACHE"] = paths.cache;
+  // Only the home's first cluster has the folder "slurm" itself, and agents with short names.
+  if (paths.jobs.parent_path() != paths.home)
+    facts["TRAINBENCH_JOB_SUFFIX"] = paths.jobs.filename();
+  std::string lines;
+  for (const auto& [name, value] : facts) {
+    if (!value.empty()) lines += Concat("export ", name, '=', ShellWord(value), '\n');
+  }
+  return Concat(lines, "programs=", ShellWord(paths.programs), '\n',
+                ShellArray("coordinator_options", settings.coordinator),
+                ShellArray("agent_options", settings.agent), "idle_seconds=", *settings.idle_s,
+                '\n');
+}
+
+std::string Filled(std::string script, const std::string& settings) {
+  const size_t start = script.find('\n', script.find("# Settings")) + 1;
+  return script.replace(start, script.find("# End of the settings") - start, settings);
+}
+
 }  // namespace
 
-Words SbatchArguments(const JobShape& job, const std::filesystem::path& home) {
-  const std::string folder = JobFolder(home);
+Words SbatchArguments(const JobShape& job, const std::filesystem::path& logs) {
+  const std::string folder = logs;
   if (std::ranges::any_of(folder, [](unsigned char c) { return c == '\\' || std::iscntrl(c); })) {
     throw InputError("Slurm cannot write logs to " + folder,
                      "choose a --home without backslashes and control characters");
@@ -47,8 +68,9 @@ Words SbatchArguments(const JobShape& job, const std::filesystem::path& home) {
     const std::string type = job.gpu_type == kAnyGpu ? "" : job.gpu_type + ":";
     add_unless({"--gpus", "-G"}, Concat("--gres=gpu:", type, job.gpus));
   }
-  if (!job.node.empty())
-    arguments.insert(arguments.end(), {"--nodelist=" + job.node, "--exclusive"});
+  if (!job.node.empty()) arguments.push_back("--nodelist=" + job.node);
+  if (job.exclusive) arguments.emplace_back("--exclusive");
+  if (!job.exclude.empty()) arguments.push_back("--exclude=" + job.exclude);
   if (!settings.account.empty()) arguments.push_back("--account=" + settings.account);
   if (!settings.qos.empty()) arguments.push_back("--qos=" + settings.qos);
   if (!settings.constraint.empty()) arguments.push_back("--constraint=" + settings.constraint);
@@ -58,21 +80,23 @@ Words SbatchArguments(const JobShape& job, const std::filesystem::path& home) {
 
 std::string BatchScript(const JobShape& job, const Paths& paths, Purpose purpose) {
   std::string own;
-  for (const std::string& argument : SbatchArguments(job, paths.home)) {
+  for (const std::string& argument : SbatchArguments(job, paths.jobs)) {
     own += "#SBATCH " + ForDirective(argument) + "\n";
   }
-  own += "export TRAINBENCH_HOME=" + ShellWord(paths.home) + "\n";
-  own += "export TRAINBENCH_CACHE=" + ShellWord(paths.cache) + "\n";
-  own += "programs=" + ShellWord(paths.programs) + "\n";
   own += ShellArray("modules", job.settings.modules);
-  own += ShellArray("coordinator_options", job.settings.coordinator);
-  own += ShellArray("agent_options", job.settings.agent);
-  own += Concat("idle_seconds=", *job.settings.idle_s, '\n');
   own += Concat("for_one_campaign=", purpose == Purpose::kCampaign ? "true" : "false", '\n');
+  const JobFacts facts = {{"TRAINBENCH_JOB_CONSTRAINT", job.settings.constraint},
+                          {"TRAINBENCH_JOB_GPUS", Concat(job.gpus)},
+                          {"TRAINBENCH_JOB_NODE_CPUS", Concat(job.node_cpus)},
+                          {"TRAINBENCH_JOB_CPUS_PER_CORE", Concat(job.cpus_per_core)},
+                          {"TRAINBENCH_JOB_MEMORY_ESTIMATED", job.memory_is_estimated ? "1" : ""}};
+  return Filled(kBatchTemplate, own + SharedSettings(job.settings, facts, paths));
+}
 
-  std::string script = kScriptTemplate;
-  const size_t start = script.find('\n', script.find("# Settings")) + 1;
-  return script.replace(start, script.find("# End of the settings") - start, own);
+std::string StepScript(const Words& srun_options, const JobSettings& settings,
+                       const JobFacts& facts, const Paths& paths) {
+  return Filled(kStepTemplate,
+                ShellArray("srun_options", srun_options) + SharedSettings(settings, facts, paths));
 }
 
 }  // namespace trainbench::slurm

@@ -2,30 +2,37 @@
 
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "coordinator/slurm/cluster.h"
+#include "coordinator/slurm/nodes.h"
 #include "coordinator/slurm/site_file.h"
 
-// Which jobs to ask for. Pure functions, which throw InputError.
+// How large a job is. Pure functions, which throw InputError.
 namespace trainbench::slurm {
 
 inline constexpr uint32_t kAll = UINT32_MAX;
 
 // What the work needs of each job.
 struct Needs {
-  uint32_t nodes = 1;
+  // Of each of its runs.
+  std::set<uint32_t> node_counts = {1};
   // On each node that has GPUs; may be kAll.
   uint32_t gpus = 0;
   // Nothing can be measured without GPUs.
   bool only_gpus = false;
-  // The most threads on one node that were asked for by number.
-  uint32_t threads = 0;
+  // The most on one node that were asked for by number.
+  uint32_t cores = 0;
+  uint32_t hardware_threads = 0;
   // Some of the work takes as many cores as there are.
-  bool all_threads = true;
+  bool all_cores = true;
+  // On each node of a job with so many GPUs. It is infinite for work that may take all there is.
+  std::function<double(uint32_t gpus)> memory_mib = [](uint32_t) { return 0; };
   // A guess at how long all of it takes on such a job.
-  std::function<double(uint32_t cpus, uint32_t gpus)> seconds;
+  std::function<double(uint32_t cores, uint32_t gpus)> seconds = [](uint32_t, uint32_t) {
+    return 0;
+  };
 };
 
 struct JobShape {
@@ -33,30 +40,37 @@ struct JobShape {
   std::string gpu_type;  // Empty without GPUs.
   uint32_t nodes = 1;
   uint32_t gpus = 0;  // On each node.
-  // If set, the job has all of this node to itself.
+  // If set, the job has this node, and all of it if `exclusive`.
   std::string node;
+  bool exclusive = false;
   // With cpus and minutes always set.
   JobSettings settings;
+  // A host list of the partition's other kinds of node, as far as the constraint admits them.
+  std::string exclude;
 
-  // "gpu:a100".
+  // The memory is our guess, and the job could have had more.
+  bool memory_is_estimated = false;
+  // How many of its CPUs make one core.
+  uint32_t cpus_per_core = 1;
+  // The most CPUs that one of its nodes offers to jobs.
+  uint32_t node_cpus = 0;
+
+  // "gpu:a100", "cpu (genoa)".
   std::string Label() const;
+  // "1 node with 16 CPUs, 1 GPU, 87.9 GiB, for up to 0:10:00".
+  std::string Describe() const;
 };
 
-struct Shapes {
-  std::vector<JobShape> jobs;
-  // Sentences on what gets no job.
-  std::vector<std::string> left_out;
-};
+// Of that type; kAnyGpu counts all.
+uint32_t GpuCount(const Node& node, const std::string& type);
 
-// A job for each "PARTITION:GPU_TYPE", and for each type in each "PARTITION". `chosen` overrides
-// the site file.
-Shapes ShapePartitionJobs(const std::vector<std::string>& partitions,
-                          const std::vector<Node>& cluster, const Needs& needs,
-                          const SiteFile& site, const JobSettings& chosen);
+// Whether the node has the CPUs that the work or the user asks for.
+bool HasEnoughCpus(const Node& node, const JobSettings& settings, const Needs& needs);
 
-// A job for each node that is in one of `partitions` and among `names`; an empty list admits all.
-Shapes ShapeNodeJobs(const std::vector<std::string>& partitions,
-                     const std::vector<std::string>& names, const std::vector<Node>& cluster,
-                     const Needs& needs, const SiteFile& site, const JobSettings& chosen);
+// Fills in the CPUs, memory and time that the user has left open, so that `nodes` can start it.
+JobShape Sized(JobShape job, Nodes nodes, const Needs& needs);
+
+// A job that has all that the partition gives of the node.
+JobShape WholeNode(const Node& node, const JobSettings& settings, const Needs& needs);
 
 }  // namespace trainbench::slurm

@@ -6,6 +6,7 @@
 
 #include "common/catalog/options.h"
 #include "common/catalog/yaml.h"
+#include "common/core/files.h"
 #include "common/core/quantities.h"
 #include "common/core/text.h"
 #include "coordinator/slurm/notation.h"
@@ -32,20 +33,39 @@ uint32_t WholeSeconds(const std::string& key, const std::string& text) {
 
 // With these, jobs or their logs would not be where they are looked for.
 void CheckSbatchArgument(const std::string& text) {
-  const std::string name = text.substr(0, text.starts_with("--") ? text.find('=') : 2);
-  const Words ours = {
-      "--partition",       "-p",     "--nodes",    "-N", "--ntasks",   "-n", "--output", "-o",
-      "--array",           "-a",     "--wait",     "-W", "--clusters", "-M", "--error",  "-e",
-      "--ntasks-per-node", "--wrap", "--test-only"};
+  const std::string name = OptionName(text);
+  const Words ours = {"--partition", "-p", "--nodes",           "-N",     "--ntasks",   "-n",
+                      "--output",    "-o", "--array",           "-a",     "--wait",     "-W",
+                      "--error",     "-e", "--ntasks-per-node", "--wrap", "--test-only"};
   if (!text.starts_with('-') || text == "--" || text == "-" ||
       name.find(' ') != std::string::npos) {
     throw InputError("sbatch cannot be '" + text + "'",
                      "give one option with its value, such as --reservation=course");
   }
+  if (name == "--clusters" || name == "--cluster" || name == "-M") {
+    throw InputError("sbatch cannot hold " + name, "choose the cluster with SLURM_CLUSTERS");
+  }
   if (std::ranges::count(ours, name) > 0) {
     throw InputError("sbatch cannot hold " + name,
                      "trainbench lays out the jobs and their logs itself, so leave it out");
   }
+}
+
+// Options that have a key of their own become its value, so that the job is shaped by them.
+void MoveToKeys(JobSettings& settings) {
+  const auto move = [&](auto& value, const char* name, const char* short_name, const auto& parse) {
+    const auto parsed = parse(settings.SbatchValue(name, short_name).value_or(""));
+    if (!parsed) return;
+    value = parsed;
+    settings.TakeSbatchValue(name, short_name);
+  };
+  settings.account = settings.TakeSbatchValue("--account", "-A").value_or(settings.account);
+  settings.qos = settings.TakeSbatchValue("--qos", "-q").value_or(settings.qos);
+  settings.constraint =
+      settings.TakeSbatchValue("--constraint", "-C").value_or(settings.constraint);
+  move(settings.cpus, "--cpus-per-task", "-c", ParseNumber<uint32_t>);
+  move(settings.memory_mib, "--mem", "", ParseMebibytes);
+  move(settings.minutes, "--time", "-t", ParseMinutes);
 }
 
 std::optional<Price> ReadPrice(const Yaml& map) {
@@ -102,6 +122,10 @@ bool HoldsOnlyComments(const std::string& text) {
 
 }  // namespace
 
+std::string OptionName(const std::string& argument) {
+  return argument.substr(0, argument.starts_with("--") ? argument.find('=') : 2);
+}
+
 void JobSettings::Set(const std::string& key, const std::string& text) {
   if (std::ranges::any_of(text, [](unsigned char c) { return std::iscntrl(c) != 0; })) {
     throw InputError(key + " holds a line break or another control character", "remove it");
@@ -121,9 +145,29 @@ void JobSettings::Set(const std::string& key, const std::string& text) {
     std::ranges::copy_if(Split(text, ' '), std::back_inserter(modules),
                          [](const std::string& word) { return !word.empty(); });
   }
-  if (key == "sbatch") CheckSbatchArgument(sbatch.emplace_back(text));
+  if (key == "sbatch") {
+    CheckSbatchArgument(sbatch.emplace_back(text));
+    MoveToKeys(*this);
+  }
   if (key == "agent") agent.push_back(text);
   if (key == "coordinator") coordinator.push_back(text);
+}
+
+std::optional<std::string> JobSettings::SbatchValue(const std::string& name,
+                                                    const std::string& short_name) const {
+  return JobSettings{.sbatch = sbatch}.TakeSbatchValue(name, short_name);
+}
+
+std::optional<std::string> JobSettings::TakeSbatchValue(const std::string& name,
+                                                        const std::string& short_name) {
+  std::optional<std::string> value;
+  std::erase_if(sbatch, [&](const std::string& argument) {
+    const std::string own = OptionName(argument);
+    if (own != name && own != short_name) return false;
+    value = Trim(argument.substr(std::min(argument.size(), own.size() + (own == name ? 1 : 0))));
+    return true;
+  });
+  return value;
 }
 
 JobSettings JobSettings::With(const JobSettings& other) const {
@@ -150,6 +194,15 @@ JobSettings SiteFile::SettingsOf(const std::string& partition) const {
 std::optional<Price> SiteFile::PriceOf(const std::string& partition) const {
   const auto own = partitions.find(Lowercase(partition));
   return own != partitions.end() && own->second.price ? own->second.price : defaults.price;
+}
+
+void AddSbatchVariables(SiteFile& site) {
+  JobSettings variables;
+  for (const std::string name : {"ACCOUNT", "QOS", "RESERVATION", "WCKEY"}) {
+    const auto value = Environment(("SBATCH_" + name).c_str());
+    if (value) variables.Set("sbatch", Concat("--", Lowercase(name), '=', *value));
+  }
+  site.defaults.jobs = variables.With(site.defaults.jobs);
 }
 
 SiteFile ReadSiteFile(const std::filesystem::path& home) {

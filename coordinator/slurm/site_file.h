@@ -16,6 +16,9 @@ struct Price {
   std::optional<double> gpu_hour;
 };
 
+// "--mem" for "--mem=4G", and "-c" for "-c4".
+std::string OptionName(const std::string& argument);
+
 // What the user has said about jobs. What is absent is worked out, or left to Slurm.
 struct JobSettings {
   std::string account;
@@ -36,6 +39,12 @@ struct JobSettings {
   // Sets the value of a key of the site file, or adds to its list. Throws InputError, whose
   // message begins with the key.
   void Set(const std::string& key, const std::string& text);
+  // Of the last option in `sbatch` with this long or short name; "" if it has no value.
+  std::optional<std::string> SbatchValue(const std::string& name,
+                                         const std::string& short_name = "") const;
+  // The same, and it removes every such option.
+  std::optional<std::string> TakeSbatchValue(const std::string& name,
+                                             const std::string& short_name = "");
   // The values of `other` replace these, and its lists follow these.
   JobSettings With(const JobSettings& other) const;
 };
@@ -63,6 +72,10 @@ struct SiteFile {
 inline std::filesystem::path SitePath(const std::filesystem::path& home) {
   return home / "site.yaml";
 }
+
+// What gives the user access to nodes, from SBATCH_ACCOUNT, _QOS, _RESERVATION and _WCKEY, where
+// neither the file nor an option says otherwise. No other such variable reaches a job.
+void AddSbatchVariables(SiteFile& site);
 
 // All defaults if there is no such file. Throws InputError, which names the line.
 SiteFile ReadSiteFile(const std::filesystem::path& home);

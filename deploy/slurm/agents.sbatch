@@ -29,10 +29,17 @@ if [[ ! -x $programs/trainbench-agent ]]; then
   exit 1
 fi
 
-about_job() { SLURM_TIME_FORMAT=%s squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format="$1"; }
+# From here on, this job's own cluster is meant.
+unset SLURM_CLUSTERS
+about_job() {
+  for _ in 1 2 3; do
+    SLURM_TIME_FORMAT=%s squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --Format="$1" | grep . && return
+    sleep 0.5
+  done
+}
 # Inside srun, Slurm's own variable may list all the partitions that were asked for.
 export TRAINBENCH_JOB_PARTITION=$SLURM_JOB_PARTITION TRAINBENCH_JOB_END TRAINBENCH_JOB_SHARING
-read -r TRAINBENCH_JOB_END TRAINBENCH_JOB_SHARING < <(about_job '%e %h')
+read -r TRAINBENCH_JOB_END TRAINBENCH_JOB_SHARING < <(about_job EndTime,OverSubscribe)
 # srun sets it if the job has GPUs. Otherwise it would be the submitting shell's.
 unset CUDA_VISIBLE_DEVICES
 
@@ -47,18 +54,30 @@ trap 'terminated=true' TERM
 srun "${step[@]}" "$programs/trainbench-agent" --idle-exit "$idle_seconds" "${agent_options[@]}" &
 agents=$!
 agents_run() { kill -0 "$agents" 2>/dev/null; }
-for start in 1 2 3; do
+# A coordinator also ends when another has taken over during a suspension, so only quick deaths count.
+for ((deaths = 0; ; deaths += SECONDS < 10)); do
+  ((deaths < 3)) || exit 1
+  SECONDS=0
   "$programs/trainbench-coordinator" --standby "${coordinator_options[@]}" &
   coordinator=$!
   wait -n
   status=$?
   if $terminated || ! agents_run; then break; fi
-  ((start < 3)) || exit 1
 done
 
 trap '' TERM # It comes several times, and must not hit the commands below.
-# Slurm starts a preempted job again by itself, but not one that has reached its time limit.
-if $for_one_campaign && ((${SLURM_RESTART_COUNT:-0} < 2)) && [[ $(about_job %r) == TimeLimit ]]; then
+# A job that was only suspended to make room also has a time of preemption.
+was_preempted() {
+  [[ $preempted_at == [1-9]* ]] && (($(date +%s) - preempted_at < 120)) || return
+  [[ ! $(SLURM_TIME_FORMAT=%s scontrol show job "$SLURM_JOB_ID") =~ SuspendTime=([0-9]+) ]] ||
+    ((BASH_REMATCH[1] < preempted_at))
+}
+# Slurm starts a preempted job again only in some modes, and never one that has reached its time limit.
+read -r preempted_at reason < <(about_job PreemptTime,Reason)
+if was_preempted; then
+  echo "job $SLURM_JOB_ID was preempted, and is queued again"
+  scontrol requeue "$SLURM_JOB_ID"
+elif $for_one_campaign && ((${SLURM_RESTART_COUNT:-0} < 2)) && [[ $reason == TimeLimit ]]; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 while agents_run; do wait "$agents"; done

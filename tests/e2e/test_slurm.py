@@ -39,7 +39,8 @@ def outcomes(site, *columns):
 
 def test_one_command_compares_partitions_and_releases_the_nodes(site):
     site.configure(poll=30, idle=600)
-    done = site.cli("run", "cnn-mnist", "--slurm", "cpu,gpu")
+    # The cluster's GPUs are only pretended, so not all that was asked for is measured.
+    done = site.cli("run", "cnn-mnist", "--slurm", "cpu,gpu", status=1)
     assert site.queue() == []
     assert "partition" in done.stdout and "speed-up" in done.stdout
     assert "not measured: the GPUs of gpu:a100" in done.stderr
@@ -168,6 +169,7 @@ def test_a_refusal_shows_slurms_words_and_leaves_no_job(site):
     site.configure(partitions={"gpu": {"constraint": "absent"}})
     done = site.cli("run", *QUICK, "--slurm", "cpu,gpu", "--sbatch=--hold", status=2)
     assert "Invalid feature specification" in done.stderr
+    assert "--partition=gpu" in done.stderr and "--constraint=absent" in done.stderr
     assert site.queue() == [] and site.rows("status") == []
 
 
@@ -184,7 +186,7 @@ def test_a_job_that_dies_or_cannot_train_is_named_beside_the_other_results(site)
         ("gpu", "job_ended"),
         ("mixed", "no_agent"),
     ]
-    assert "unknown IPv4 interface 'absent0'" in done.stderr
+    assert "interface 'absent0'" in done.stderr
     assert "cannot start its worker" in done.stderr
 
 

@@ -4,7 +4,7 @@
 #include "common/core/files.h"
 #include "common/core/text.h"
 #include "coordinator/slurm/notation.h"
-#include "coordinator/slurm/script.h"
+#include "coordinator/slurm/site_file.h"
 
 namespace trainbench::slurm {
 namespace {
@@ -53,54 +53,6 @@ TEST(NotationTest, ReadsGpus) {
   for (const auto& [text, want] : cases) EXPECT_EQ(ParseGpus(text), want) << text;
 }
 
-const std::vector<Node> kCluster = {
-    {"c1", "cpu", 64, 256'000, {}, true, {}, 60},    {"c2", "cpu", 32, 100'000, {}, true, {}, 60},
-    {"a1", "gpu", 64, 400'000, {{"a100", 4}}},       {"v1", "gpu", 16, 100'000, {{"v100", 2}}},
-    {"k1", "gpu", 16, 100'000, {{"k80", 2}}, false},
-};
-
-Words Asked(const Shapes& shapes) {
-  Words asked;
-  for (const JobShape& job : shapes.jobs) {
-    asked.push_back(Concat(job.Label(), ' ', job.gpus, ' ', *job.settings.cpus, ' ',
-                           *job.settings.memory_mib, ' ', *job.settings.minutes));
-  }
-  return asked;
-}
-
-TEST(ShapesTest, AsksForEachGpusShareAndAShortTime) {
-  const struct {
-    const char* partition;
-    Needs needs;
-    double seconds;
-    Words want;  // Label, GPUs, CPUs, MiB, minutes.
-  } cases[] = {
-      {"gpu", {.gpus = 1}, 1, {"gpu:a100 1 16 90000 10", "gpu:v100 1 8 45000 10"}},
-      {"gpu:A100", {.gpus = 2}, 1000, {"gpu:a100 2 32 180000 20"}},
-      {"gpu:v100", {.gpus = kAll}, 1, {"gpu:v100 2 16 90000 10"}},
-      {"gpu:v100", {.gpus = 1, .threads = 12}, 1, {"gpu:v100 1 12 45000 10"}},
-      {"cpu", {.gpus = 1}, 1e6, {"cpu 0 32 90000 60"}},
-      {"cpu", {.threads = 4, .all_threads = false}, 1, {"cpu 0 4 11250 10"}},
-      {"cpu", {.threads = 48, .all_threads = false}, 1, {"cpu 0 48 172800 10"}},
-  };
-  for (auto c : cases) {
-    c.needs.seconds = [&](uint32_t, uint32_t) { return c.seconds; };
-    EXPECT_EQ(Asked(ShapePartitionJobs({c.partition}, kCluster, c.needs, {}, {})), c.want);
-  }
-}
-
-TEST(ShapesTest, GivesEachUsableNodeAJobOfItsOwn) {
-  const Needs needs{.seconds = [](uint32_t, uint32_t) { return 1; }};
-  const Shapes all = ShapeNodeJobs({"gpu"}, {}, kCluster, needs, {}, {});
-  EXPECT_THAT(Asked(all), ElementsAre("node a1 4 64 0 10", "node v1 2 16 0 10"));
-  EXPECT_THAT(all.left_out, ElementsAre(HasSubstr("k1")));
-  EXPECT_THAT(Join(SbatchArguments(all.jobs[0], "/h"), " "),
-              HasSubstr("--mem=0M --gres=gpu:4 --nodelist=a1 --exclusive"));
-  EXPECT_THAT(Asked(ShapeNodeJobs({}, {"c2"}, kCluster, needs, {}, {})),
-              ElementsAre("node c2 0 32 0 10"));
-  EXPECT_THROW(ShapeNodeJobs({"gpu"}, {"c2"}, kCluster, needs, {}, {}), InputError);
-}
-
 SiteFile Read(const std::string& text) {
   const std::filesystem::path home = testing::TempDir() + "site-" + RandomHex(8);
   std::filesystem::create_directory(home);
@@ -133,6 +85,18 @@ partitions:
   EXPECT_FALSE(Read("# nothing yet\n").PriceOf(""));
 }
 
+TEST(SiteFileTest, SbatchOptionsThatHaveAKeyBecomeItsValue) {
+  const JobSettings settings =
+      Read("sbatch: [-Cgenoa, --mem=2G, -c4, --time=0, -xn1, --exclude=n2, --exclusive]")
+          .SettingsOf("cpu");
+  EXPECT_EQ(Concat(settings.constraint, ' ', *settings.memory_mib, ' ', *settings.cpus),
+            "genoa 2048 4");
+  EXPECT_THAT(settings.sbatch, ElementsAre("--time=0", "-xn1", "--exclude=n2", "--exclusive"));
+  EXPECT_EQ(settings.SbatchValue("--exclude", "-x"), "n2");
+  EXPECT_EQ(settings.SbatchValue("--exclusive"), "");
+  EXPECT_EQ(settings.SbatchValue("--hint"), std::nullopt);
+}
+
 TEST(SiteFileTest, NamesTheLineOfAMistake) {
   const std::pair<const char*, const char*> cases[] = {
       {"qos: a\nacount: b", "line 2: unknown key 'acount'"},
@@ -140,6 +104,7 @@ TEST(SiteFileTest, NamesTheLineOfAMistake) {
       {"price:\n  gpu_hour: 1,50", "line 2: gpu_hour cannot be '1,50'"},
       {"price: {gpu_hour: -1}", "gpu_hour cannot be '-1'"},
       {"account: \"a\\nb\"", "line break"},
+      {"sbatch: -Mother", "choose the cluster with SLURM_CLUSTERS"},
       {"sbatch: --reservation course", "give one option with its value"},
   };
   for (const auto& c : cases) {
