@@ -60,7 +60,6 @@ class Check {
       const Words held = slurm::ExpandHostList(allocation_->node_list);
       named_ = only_names ? slurm::ExpandHostList(slurm_.nodelist) : held;
       const auto is_held = [&](const auto& node) { return std::ranges::count(held, node) > 0; };
-      if (allocation_->is_here && !only_names) named_ = {*Environment("SLURMD_NODENAME")};
       if (std::ranges::all_of(named_, is_held)) return;
       allocation_.reset();
       named_.clear();

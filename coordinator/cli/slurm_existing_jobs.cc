@@ -5,6 +5,7 @@
 
 #include "common/core/error.h"
 #include "common/rpc/connection.h"
+#include "coordinator/analysis/record.h"
 #include "coordinator/cli/output.h"
 #include "coordinator/cli/scripts.h"
 #include "coordinator/cli/slurm_jobs.h"
@@ -37,10 +38,14 @@ bool MayUse(const v1::CampaignRequest& request, const std::string& partition) {
   });
 }
 
-// An empty `job_id` stands for the machines outside Slurm.
-bool HasAgents(Client& client, const std::string& job_id) {
-  return !client.Query(store::IfAgentsServe(job_id, slurm::ClusterName())).rows.empty() &&
-         client.Live();
+// Those of any job, or of one. An empty id stands for the machines outside Slurm.
+bool HasAgents(Client& client, const std::optional<std::string>& job_id = std::nullopt) {
+  if (!fs::is_directory(client.Home())) return false;
+  const Table jobs = client.Query(store::ServingJobs());
+  return client.Live() && std::ranges::any_of(analysis::RecordsOf(jobs), [&](const auto& job) {
+           return !job_id ||
+                  (job.Text("job_id") == job_id && slurm::IsReachable(job.Text("cluster")));
+         });
 }
 
 // A pool's jobs may be pending, and they bring the coordinator, so the campaign names them.
@@ -98,7 +103,8 @@ std::optional<slurm::Allocation> AllocationOf(const Place& place) {
 void SubmitWithoutJobs(Client& client, const Place& place, const SlurmOptions& options,
                        const std::optional<slurm::Allocation>& allocation,
                        v1::CampaignRequest& request) {
-  if (allocation && !allocation->is_here) {
+  // Client::Submit would hand the campaign to a pool's agents, and start none here.
+  if (allocation && (!allocation->is_here || HasAgents(client))) {
     return SubmitToAllocation(client, place, options, *allocation, request);
   }
   if (allocation) {

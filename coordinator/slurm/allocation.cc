@@ -102,6 +102,10 @@ std::optional<Allocation> SurroundingAllocation() {
   try {
     Allocation allocation = ReadAllocation(*id);
     allocation.is_here = is_here;
+    if (is_here) {
+      allocation.node_list = *Environment("SLURMD_NODENAME");
+      allocation.nodes = 1;
+    }
     // A script has the CPUs of all the job's tasks on its node.
     if (const auto cpus = Environment("SLURM_CPUS_ON_NODE"); cpus && is_here && !IsTaskOfSrun()) {
       allocation.facts["SLURM_CPUS_PER_TASK"] = *cpus;
@@ -130,7 +134,7 @@ Step::Step(Allocation allocation, Paths paths, const std::function<void()>& wait
 void Step::Start(const JobSettings& settings) {
   const fs::path script = ScriptFile(paths_.jobs, allocation_.job_id);
   Words options = {"--jobid=" + allocation_.job_id, Concat("--nodes=", allocation_.nodes),
-                   Concat("--ntasks=", allocation_.nodes)};
+                   Concat("--ntasks=", allocation_.nodes), "--nodelist=" + allocation_.node_list};
   // The only task on a node would otherwise get one task's GPUs.
   if (const uint32_t gpus = GpuCount({.gpus = GpusOfTasks()}, kAnyGpu); gpus > 0) {
     options.push_back(Concat("--gres=gpu:", gpus));

@@ -18,11 +18,12 @@ struct Allocation {
   std::string job_id;
   std::string partition;
   std::string constraint;
+  // The nodes that the command should measure.
   std::string node_list;
   uint32_t nodes = 1;
   std::map<std::string, uint32_t> gpus;  // On each node, by type.
   JobFacts facts;
-  // This process has all that the command should measure, and agents need no step of their own.
+  // This process has all that the command should measure, so an agent can simply be its child.
   bool is_here = false;
 };
 

@@ -53,14 +53,11 @@ inline Query DesertedNodes(const std::string& job_id, const std::string& cluster
           {job_id, cluster}};
 }
 
-// Whether the job has agents up that serve any command. An empty id stands for the machines outside
-// Slurm.
-inline Query IfAgentsServe(const std::string& job_id, const std::string& cluster) {
+// The jobs with agents up that serve any command. A NULL job stands for those outside Slurm.
+inline Query ServingJobs() {
   return {
-      "SELECT 1 FROM nodes AS n JOIN stored_agents AS a USING (incarnation) WHERE n.state = 'up' "
-      "AND a.hello ->> '$.command_id' IS NULL AND coalesce(job_id, '') = ?1 AND" +
-          SameCluster("cluster", "?2") + "LIMIT 1",
-      {job_id, cluster}};
+      "SELECT DISTINCT job_id, cluster FROM nodes AS n JOIN stored_agents AS a USING (incarnation) "
+      "WHERE n.state = 'up' AND a.hello ->> '$.command_id' IS NULL"};
 }
 
 // For each of the cluster's jobs with agents that are up: how many, and their runs.
