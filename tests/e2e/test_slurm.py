@@ -15,9 +15,6 @@ from tests.e2e.support import BIN, FAKE_NVML, ROOT, wait_for, write_program
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
-# Long enough to catch it running.
-BRIEF = ("fnn", "--device", "cpu", "--threads", "1", "--seconds", "3", "--repeat", "1")
-
 
 @pytest.fixture(scope="module")
 def configuration():
@@ -104,17 +101,16 @@ def test_submit_collects_jobs_that_never_meet(site):
 
 
 def test_a_run_outlives_the_coordinators_job(site):
+    site.pace(hold=True)
     (first,) = site.rows("slurm", "up", "--partition", "cpu")
     wait_for((site.home / "connection.json").exists, "the first job's coordinator")
-    run = site.start("trainbench", "run", *BRIEF, "--slurm", "gpu")
-    site.wait_for_run(1)
-    (worker,) = site.workers()
-    os.kill(worker, signal.SIGSTOP)  # So that the run cannot end first.
+    run = site.start("trainbench", "run", *QUICK, "--slurm", "gpu")
+    site.wait_for_measuring()
     log = site.home / f"slurm/{site.job_in('gpu')}.log"
     assert "serving" not in log.read_text()
     site.slurm("scancel", first["job_id"])
     wait_for(lambda: "serving" in log.read_text(), "the second job's coordinator")
-    os.kill(worker, signal.SIGCONT)
+    site.pace()
     assert run.wait(90) == 0, run.log.read_text()
     (row,) = site.rows("results")
     assert row["state"] == "succeeded"
@@ -226,6 +222,7 @@ def test_a_job_that_vanishes_unwatched_is_noticed_by_the_next_command(site):
 
 
 def test_a_pool_serves_runs_and_down_drains_only_our_jobs(site):
+    site.pace()
     other = site.slurm("sbatch", "--parsable", "--hold", "--job-name=trainbench", "--wrap=true")
     up = ("slurm", "up", "--partition", "mixed:v100", "--nodes", 1, "--gpus-per-node", 2)
     (job,) = site.rows(*up, "--sbatch=--hold")
@@ -237,17 +234,16 @@ def test_a_pool_serves_runs_and_down_drains_only_our_jobs(site):
     site.slurm("scontrol", "release", job["job_id"])
     assert [row["node"] for row in site.rows("watch")] == ["g2"]
 
-    second = site.submit(*BRIEF[:-1], 2)
-    site.wait_for_rows("SELECT 1 FROM windows WHERE run_id = ?", f"{second}-r1")
-    (worker,) = site.workers()
-    os.kill(worker, signal.SIGSTOP)
+    site.pace(hold=True)
+    second = site.submit(*QUICK[:-1], 2)
+    site.wait_for_rows("SELECT 1 FROM ranks WHERE run_id = ? AND phase = 'measure'", f"{second}-r1")
     (row,) = site.rows("slurm", "status")
     assert (row["kind"], row["state"], row["gpus"]) == ("pool", "running", "2 x v100")
     assert (row["agents"], row["runs"]) == (1, f"{second}-r1")
     assert "not one that trainbench" in site.cli("slurm", "down", other, status=2).stderr
     down = site.start("trainbench", "slurm", "down")
     site.wait_for_log(down, "waiting for")
-    os.kill(worker, signal.SIGCONT)
+    site.pace()
     assert down.wait(90) == 0 and site.queue() == [other]
     assert outcomes(site)[1:] == [("succeeded", None), ("failed", "no_agent")]
 
