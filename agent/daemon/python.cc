@@ -1,6 +1,6 @@
 #include "agent/daemon/python.h"
 
-#include <iomanip>
+#include <wordexp.h>
 
 #include "common/core/digest.h"
 #include "common/core/error.h"
@@ -15,15 +15,21 @@ namespace fs = std::filesystem;
 
 constexpr uintmax_t kMostScriptBytes = 8 << 20;
 
+Words ShellWords(const std::string& command) {
+  wordexp_t split{};
+  if (wordexp(command.c_str(), &split, WRDE_NOCMD) != 0) {
+    throw InputError("--launcher is no plain command",
+                     "close its quotes, and quote any of |&;<>(){}");
+  }
+  Words words(split.we_wordv, split.we_wordv + split.we_wordc);
+  wordfree(&split);
+  return words;
+}
+
 // The launcher's words, the interpreter, and one of the programs in agent/python.
 Words PythonCommand(const PythonSettings& python, const std::string& interpreter,
                     const char* program) {
-  Words words;
-  std::istringstream launcher(python.launcher);
-  for (std::string word; launcher >> std::ws && !launcher.eof();) {
-    launcher >> std::quoted(word, launcher.peek() == '\'' ? '\'' : '"');
-    words.push_back(word);
-  }
+  Words words = ShellWords(python.launcher);
   words.push_back(interpreter);
   words.push_back((SiblingProgram("../share/trainbench/python") / program).lexically_normal());
   return words;
@@ -101,6 +107,7 @@ void DeclarePythonOptions(Options options, PythonSettings& python) {
 
 v1::Hello FindPython(PythonSettings& python) {
   v1::Hello found;
+  ShellWords(python.launcher);
   for (std::string& folder : python.script_directories) {
     std::error_code ignored;
     if (!fs::is_directory(folder, ignored)) {

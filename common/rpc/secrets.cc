@@ -244,7 +244,7 @@ v1::RunSpec Secrets::Revealed(v1::RunSpec spec) const {
 std::set<std::string> Secrets::Lacking(v1::CampaignRequest request) const {
   std::set<std::string> names;
   ChangeNeeded(request, [&](const std::string& name, const std::string& mask) {
-    if (IsMask(mask) && !values_.contains(name + ' ' + mask)) names.insert(name);
+    if (IsMask(mask) && !values_.contains(name + ' ' + mask)) names.insert(name + ' ' + mask);
     return mask;
   });
   return names;

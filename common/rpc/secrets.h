@@ -27,7 +27,7 @@ class Secrets {
 
   // For the process that needs them. Throws Error if one is lacking.
   v1::RunSpec Revealed(v1::RunSpec spec) const;
-  // The names of those that the request's runs need and that we lack.
+  // The keys of those that the request's runs need and that we lack.
   std::set<std::string> Lacking(v1::CampaignRequest request) const;
 
   // For what a process writes: without these secrets, also in part, or any password in a URL.

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "common/core/error.h"
 #include "common/core/text.h"
@@ -146,6 +148,7 @@ void Rank(std::vector<Offer> offers, const Job& job, int64_t contest, const Word
         offer.next = "trainbench run --like " + offer.of.Text("campaign_id") + " --repeat auto";
     }
     Row& row = table.rows.emplace_back(offer.of.Cells(columns));
+    row.reserve(table.columns.size());
     row.insert(row.end(), {contest, ranked ? Cell(static_cast<int64_t>(i + 1)) : Cell(),
                            TextOrNull(offer.why_not), offer.samples});
     Append(row, offer.time);
@@ -153,6 +156,15 @@ void Rank(std::vector<Offer> offers, const Job& job, int64_t contest, const Word
     row.insert(row.end(), {unit, verdict, ranked && i == 0 ? Cell(SbatchLines(offer)) : Cell(),
                            TextOrNull(offer.next)});
   }
+}
+
+constexpr std::array kBatches = {"global_batch", "batch_per_rank"};
+
+// Equal for the cases that scale with that batch fixed.
+Row KinOf(const Record& of, const char* batch) {
+  Row key = of.Cells({"work_hash", "hardware", "device", "engine", "tuning", "precision", batch});
+  key.emplace_back(batch == kBatches[0]);
+  return key;
 }
 
 }  // namespace
@@ -210,15 +222,20 @@ Section PresentContest(const Records& contest, const Job& job) {
   return section;
 }
 
-Section ScalingTable(const Record& winner, const Records& recommended) {
-  const auto same = [&](const Record& of, const char* column) {
-    return of[column] == winner[column];
-  };
-  Records family = Where(recommended, [&](const Record& of) {
-    return same(of, "work_hash") && same(of, "hardware") && same(of, "device") &&
-           same(of, "engine") && same(of, "tuning") && same(of, "precision") &&
-           (same(of, "global_batch") || same(of, "batch_per_rank"));
-  });
+ScalingTables::ScalingTables(const Records& recommended) : all_(recommended) {
+  for (size_t i = 0; i < all_.size(); ++i) {
+    for (const char* batch : kBatches) kin_[KinOf(all_[i], batch)].push_back(i);
+  }
+}
+
+Section ScalingTables::Of(const Record& winner) const {
+  std::set<size_t> places;
+  for (const char* batch : kBatches) {
+    const std::vector<size_t>& kin = kin_.at(KinOf(winner, batch));
+    places.insert(kin.begin(), kin.end());
+  }
+  Records family;
+  for (const size_t place : places) family.push_back(all_[place]);
   std::ranges::stable_sort(family, {}, Units);
   const std::string noun = OnGpu(winner)                    ? "GPU"
                            : winner.Text("device") == "cpu" ? "core"

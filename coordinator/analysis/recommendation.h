@@ -39,6 +39,15 @@ Section PresentContest(const Records& contest, const Job& job);
 
 // How the winner's setting scales with the number of ranks. It has no rows if only one was
 // measured.
-Section ScalingTable(const Record& winner, const Records& recommended);
+class ScalingTables {
+ public:
+  explicit ScalingTables(const Records& recommended);
+
+  Section Of(const Record& winner) const;
+
+ private:
+  Records all_;
+  std::map<Row, std::vector<size_t>> kin_;
+};
 
 }  // namespace trainbench::analysis

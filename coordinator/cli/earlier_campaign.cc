@@ -5,6 +5,7 @@
 #include "common/core/error.h"
 #include "common/core/text.h"
 #include "common/rpc/json.h"
+#include "common/rpc/secrets.h"
 #include "coordinator/analysis/record.h"
 #include "coordinator/cli/campaign_file.h"
 #include "coordinator/cli/invocation.h"
@@ -56,6 +57,7 @@ v1::Sweep SweepOfCase(const v1::RunSpec& spec, const v1::Target& target, const v
   if (work.data().limit() > 0) sweep.add_limits(work.data().limit());
   sweep.set_skip_bad(work.data().skip_bad());
   sweep.set_mirror(work.data().mirror());
+  sweep.set_layout(work.data().layout());
   const uint32_t ranks = spec.nodes() * spec.ranks_per_node();
   const bool per_rank = work.global_batch() % ranks == 0 &&
                         std::ranges::none_of(stored.batches(), &v1::Batch::has_global);
@@ -94,6 +96,11 @@ void KeepCase(v1::CampaignRequest& request, const Record& of, const Choices& opt
   };
   jobs.erase(std::remove_if(jobs.begin(), jobs.end(), is_other), jobs.end());
   if (!moves && !target.job_id().empty() && jobs.size() == 1) KeepKindOfNode(jobs[0], request);
+  if (spec.has_script()) {  // The others' secrets are not needed.
+    const v1::ScriptWork script = request.scripts().at(spec.workload());
+    request.clear_scripts();
+    (*request.mutable_scripts())[spec.workload()] = script;
+  }
   request.clear_study();
   request.clear_quick();
 }
@@ -106,6 +113,45 @@ void Apply(const v1::Sweep& changes, v1::Sweep& sweep) {
     if (!field->is_map()) sweep.GetReflection()->ClearField(&sweep, field);
   }
   sweep.MergeFrom(changes);
+}
+
+// The stored request has only masks. `words` are the script's arguments that have the values.
+void SupplySecrets(const Words& words, v1::CampaignRequest& request) {
+  v1::RunSpec typed;
+  typed.mutable_script()->mutable_arguments()->Add(words.begin(), words.end());
+  Secrets given;
+  given.Conceal(typed);
+  const auto is_kept = [&](const std::string& word) {
+    return word.find("***") != std::string::npos ||
+           std::ranges::any_of(request.scripts(), [&](const auto& script) {
+             return std::ranges::any_of(script.second.arguments(), [&](const std::string& own) {
+               return own == word || own.starts_with(word + "=***");
+             });
+           });
+  };
+  if (!words.empty() &&
+      (given.All().empty() || !std::ranges::all_of(typed.script().arguments(), is_kept))) {
+    throw InputError("--like keeps a script's arguments", "name the script to give it others");
+  }
+  ConcealSecrets(request);
+  const auto name_of = [](const std::string& key) { return key.substr(0, key.rfind(' ')); };
+  Secrets::Values unused = given.All();
+  std::set<std::string> lacking;
+  for (const std::string& key : Secrets(request.secrets()).Lacking(request)) {
+    const auto value =
+        std::ranges::find(unused, name_of(key), [&](auto& it) { return name_of(it.first); });
+    if (value == unused.end()) {
+      lacking.insert(name_of(key));
+      continue;
+    }
+    (*request.mutable_secrets())[key] = value->second;
+    unused.erase(value);
+  }
+  if (lacking.empty()) return;
+  throw InputError(
+      "secrets are not stored, so --like needs these again: " + Join(lacking, ", "),
+      "repeat the --mirror or --set that had them, or a script's argument after `--`, as in "
+      "`-- --hf-token VALUE`");
 }
 
 }  // namespace
@@ -124,7 +170,9 @@ Words PartitionsOf(const v1::CampaignRequest& request) {
   return partitions;
 }
 
-v1::CampaignRequest RequestLike(Client& client, const std::string& word, const Choices& options) {
+v1::CampaignRequest RequestLike(Client& client, const std::string& word, Choices options) {
+  const Words arguments = options["arguments"];
+  options.erase("arguments");
   const Table found = client.Query(store::FindCase(word));
   const std::string id = found.rows.empty() ? FindCampaign(client, word) : TextOf(found.rows[0][0]);
   const Table stored = client.Query(store::Requests({id}));
@@ -140,6 +188,7 @@ v1::CampaignRequest RequestLike(Client& client, const std::string& word, const C
   }
   request.set_name(changes.name());
   request.set_wait(changes.wait());
+  SupplySecrets(arguments, request);
   return request;
 }
 

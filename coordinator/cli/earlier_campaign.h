@@ -12,7 +12,7 @@ namespace trainbench::cli {
 // For --like: the request of that campaign, or for a case's id of that case alone, changed by
 // `options`. It has no id yet, but still its Slurm jobs and the options that shaped them.
 // Throws InputError.
-v1::CampaignRequest RequestLike(Client& client, const std::string& word, const Choices& options);
+v1::CampaignRequest RequestLike(Client& client, const std::string& word, Choices options);
 
 // "PARTITION" or "PARTITION:GPU_TYPE" for each of its jobs, as --slurm takes them.
 std::vector<std::string> PartitionsOf(const v1::CampaignRequest& request);

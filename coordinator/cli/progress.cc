@@ -4,7 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <csignal>
+#include <cmath>
 #include <iostream>
 #include <map>
 #include <set>
@@ -13,6 +13,7 @@
 #include "common/core/process.h"
 #include "common/core/text.h"
 #include "coordinator/analysis/wording.h"
+#include "coordinator/cli/interruption.h"
 #include "coordinator/cli/slurm_watch.h"
 #include "coordinator/store/queries.h"
 
@@ -22,18 +23,55 @@ namespace {
 using analysis::RateText;
 using analysis::Record;
 
-volatile std::sig_atomic_t interrupted = 0;
+// What sets a campaign's cases apart, beyond what each line says anyway.
+class CaseLabels {
+ public:
+  CaseLabels(Client& client, std::string campaign_id)
+      : client_(client), campaign_id_(std::move(campaign_id)) {}
 
-// The first Ctrl-C asks to stop; a second one ends the program.
-void CatchInterrupt() {
-  struct sigaction action{};
-  action.sa_handler = [](int) { interrupted = 1; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
+  std::string Of(const std::string& case_id) {
+    // Cases are added as agents join.
+    if (!labels_.contains(case_id)) {
+      labels_ = analysis::VaryingSettings(client_.Query(store::AskedSettings({campaign_id_})),
+                                          {"device", "threads", "smt", "ranks", "tuning"});
+    }
+    return TextOf(labels_[case_id]);
+  }
+
+ private:
+  Client& client_;
+  std::string campaign_id_;
+  std::map<Cell, Cell> labels_;
+};
+
+// In runs, with the measured share of those that are running.
+double Done(const v1::WatchResponse& progress) {
+  double done = progress.ended_runs();
+  for (const v1::RunProgress& run : progress.runs()) done += run.fraction();
+  return done;
 }
 
-std::string EndedLine(const Record& run) {
-  std::string line = run.Text("workload");
+// From the pace since a run was first seen to run, so that a wait in the queue does not count.
+class TimeLeft {
+ public:
+  std::string Text(const v1::WatchResponse& progress) {
+    const double now = MonotonicSeconds(), done = Done(progress);
+    if (!start_ && std::ranges::count(progress.runs(), "running", &v1::RunProgress::state) > 0)
+      start_ = {now, done};
+    if (!start_ || done - start_->second < 0.05) return "";
+    const double pace = (now - start_->first) / (done - start_->second);
+    return ", " +
+           analysis::DurationText(
+               std::ceil(std::max(0.01, pace * (progress.planned_runs() - done)))) +
+           " left";
+  }
+
+ private:
+  std::optional<std::pair<double, double>> start_;
+};
+
+std::string EndedLine(const Record& run, const std::string& label) {
+  std::string line = run.Text("workload") + (label.empty() ? "" : " with " + label);
   if (!run.Text("node").empty()) {
     line += fmt::format(" on {} ({}, {}threads {}", run.Text("node"), run.Text("device"),
                         run.Number("smt") != 0 ? "hardware " : "", run.Text("threads"));
@@ -48,17 +86,20 @@ std::string EndedLine(const Record& run) {
   return run.Text("state") == "failed" ? line + " (" + run.Text("reason") + ")" : line;
 }
 
-std::string BarLine(const v1::WatchResponse& progress) {
+std::string BarLine(const v1::WatchResponse& progress, const std::string& left,
+                    CaseLabels& labels) {
   constexpr int kWidth = 20;
-  double done = progress.ended_runs();
-  for (const v1::RunProgress& run : progress.runs()) done += run.fraction();
+  const double done = Done(progress);
   const int filled =
       std::min<double>(kWidth, kWidth * done / std::max<double>(1, progress.planned_runs()));
   std::string line = fmt::format("[{:#<{}}{:.<{}}] {}/{}", "", filled, "", kWidth - filled,
-                                 progress.ended_runs(), progress.planned_runs());
+                                 progress.ended_runs(), progress.planned_runs()) +
+                     left;
   if (progress.runs().empty()) return line + " waiting for agents";
   const v1::RunProgress& run = progress.runs(0);
-  line += " " + run.workload() + (run.node().empty() ? "" : " on " + run.node());
+  const std::string label = labels.Of(run.case_id());
+  line += ": " + run.workload() + (label.empty() ? "" : " with " + label) +
+          (run.node().empty() ? "" : " on " + run.node());
   line += ": " + (run.activity().empty() ? "starting" : run.activity());
   if (run.has_samples_per_s()) line += ", " + RateText(run.workload(), run.samples_per_s());
   return line;
@@ -74,12 +115,13 @@ class Display {
     std::cerr << EscapeForTerminal(line) + '\n';
   }
 
-  void Show(const v1::WatchResponse& progress) {
+  void Show(const v1::WatchResponse& progress, CaseLabels& labels) {
     if (has_bar_) {
       winsize size{};
       ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
       const size_t width = size.ws_col > 1 ? size.ws_col - 1 : 79;
-      const std::string line = EscapeForTerminal(BarLine(progress)).substr(0, width);
+      const std::string line =
+          EscapeForTerminal(BarLine(progress, left_.Text(progress), labels)).substr(0, width);
       std::cerr << "\r\x1b[K" + ValidUtf8(line);
       return;
     }
@@ -104,13 +146,24 @@ class Display {
       isatty(STDERR_FILENO) != 0 && !Environment("NO_COLOR") && Environment("TERM") != "dumb";
   std::map<std::string, double> waiting_since_;
   std::set<std::string> said_;
+  TimeLeft left_;
 };
 
 }  // namespace
 
 bool Follow(Client& client, const std::string& campaign_id) {
-  CatchInterrupt();
+  CatchInterruptions();
+  SayOnHangUp("campaign " + campaign_id +
+              " goes on; see `trainbench watch` and `trainbench cancel`");
   Display display;
+  CaseLabels labels(client, campaign_id);
+  std::set<std::string> notes, noted_runs;
+  const auto say_how_data_was_read = [&](const std::string& run_id) {
+    if (!noted_runs.insert(run_id).second) return;
+    for (const Row& note : client.Query(store::DataNotes(run_id)).rows) {
+      if (notes.insert(TextOf(note[0])).second) display.Line(TextOf(note[0]));
+    }
+  };
   JobWatcher jobs(client, campaign_id);
   size_t shown = 0;
   bool ended = false;
@@ -120,16 +173,23 @@ bool Follow(Client& client, const std::string& campaign_id) {
       for (const Record& run : analysis::RecordsOf(runs)) {
         ++shown;
         if (run.Text("state") == "cancelled") continue;
+        if (run["data"] != Cell() && run["started_at"] != Cell())
+          say_how_data_was_read(run.Text("run_id"));
         display.Line(fmt::format("[{}/{}] {}", shown,
-                                 std::max<size_t>(shown, progress.planned_runs()), EndedLine(run)));
+                                 std::max<size_t>(shown, progress.planned_runs()),
+                                 EndedLine(run, labels.Of(run.Text("case_id")))));
       }
+    }
+    for (const v1::RunProgress& run : progress.runs()) {
+      if (run.activity() == "warmup" || run.activity() == "measure")
+        say_how_data_was_read(run.run_id());
     }
     ended = progress.state() != "open";
     for (const std::string& line : ended ? std::vector<std::string>() : jobs.News())
       display.Line(line);
-    display.Show(progress);
-    if (!ended && interrupted == 0) jobs.Doze();
-    return interrupted == 0;
+    display.Show(progress, labels);
+    if (!ended && !Interrupted()) jobs.Doze();
+    return !Interrupted();
   });
   return ended;
 }

@@ -55,13 +55,14 @@ Job JobOf(const JobArguments& arguments, const slurm::SiteFile& site) {
   return job;
 }
 
-void PrintContest(const Records& contest, const Records& all, const Job& job, TableFormat format) {
+void PrintContest(const Records& contest, const ScalingTables& scalings, bool one_size,
+                  const Job& job, TableFormat format) {
   PrintSections({PresentContest(contest, job)}, format);
   const Record& first = contest.front();
   if (first["sbatch"] != Cell()) {
     const std::string lines = "\n" + first.Text("sbatch");
     Say(std::cout, format == TableFormat::kMarkdown ? "\n```" + lines + "\n```" : lines);
-    if (const Section scaling = ScalingTable(first, all); !scaling.table.rows.empty()) {
+    if (const Section scaling = scalings.Of(first); !scaling.table.rows.empty()) {
       std::cout << '\n';
       PrintSections({scaling}, format);
     }
@@ -72,8 +73,8 @@ void PrintContest(const Records& contest, const Records& all, const Job& job, Ta
   }
   const bool too_slow =
       first["place"] == Cell() && first.Text("why_not") == "it misses the deadline";
-  if (too_slow || (next.empty() && first["place"] != Cell() && AllEqual(all, "ranks") &&
-                   first["global_batch"] != Cell())) {
+  if (too_slow ||
+      (next.empty() && first["place"] != Cell() && one_size && first["global_batch"] != Cell())) {
     const auto nodes = static_cast<int64_t>(first.Number("node_count"));
     const std::string batch =
         first["global_batch"] == Cell() ? "" : " --global-batch " + first.Text("global_batch");
@@ -112,9 +113,11 @@ int PrintRecommendation(const Invocation& invocation, const JobArguments& argume
   if (invocation.ForMachines()) {
     invocation.Print(table);
   } else {
+    const ScalingTables scalings(all);
+    const bool one_size = AllEqual(all, "ranks");
     for (const Records& contest : GroupBy(all, {"contest"})) {
       if (contest.front().Number("contest") > 1) std::cout << '\n';
-      PrintContest(contest, all, job, invocation.Format());
+      PrintContest(contest, scalings, one_size, job, invocation.Format());
     }
   }
   std::cout.flush();

@@ -8,11 +8,13 @@
 #include "common/core/python.h"
 #include "common/core/text.h"
 #include "common/rpc/connection.h"
+#include "common/rpc/secrets.h"
 #include "coordinator/analysis/wording.h"
 #include "coordinator/cli/answers.h"
 #include "coordinator/cli/campaign_file.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/earlier_campaign.h"
+#include "coordinator/cli/interruption.h"
 #include "coordinator/cli/output.h"
 #include "coordinator/cli/progress.h"
 #include "coordinator/cli/scripts.h"
@@ -146,11 +148,8 @@ v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& argume
   if (invocation.words.end() - dashes > 1)
     given["arguments"].assign(dashes + 1, invocation.words.end());
   if (arguments.like.empty()) return BuildRequest(targets, given);
-  if (given.contains("arguments")) {
-    throw InputError("--like keeps a script's arguments", "name the script to give it others");
-  }
   Client client(invocation.place);
-  v1::CampaignRequest request = RequestLike(client, arguments.like, arguments.Given());
+  v1::CampaignRequest request = RequestLike(client, arguments.like, given);
   SlurmOptions& slurm = arguments.slurm;
   const bool stays = request.slurm_options().contains(kInAllocation) && Environment("SLURM_JOB_ID");
   if (slurm.partitions.empty() && slurm::IsSetUp() && !stays) {
@@ -166,6 +165,7 @@ v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& argume
 int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
   v1::CampaignRequest request = RequestOf(invocation, arguments);
   request.set_id(RandomHex(12));
+  ConcealSecrets(request);
   request = scheduler::Completed(request);
   const std::vector<scheduler::Setting> settings = scheduler::ExpandSweeps(request);
   const bool on_slurm = arguments.slurm.Given();
@@ -185,6 +185,11 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
   } else {
     SubmitWithoutJobs(client, invocation.place, arguments.slurm, AllocationOf(invocation.place),
                       request);
+  }
+  if (!follow && Interrupted()) {
+    client.Cancel(request.id());
+    ReleaseJobs(client, request.id());
+    throw Error("campaign " + request.id() + " was cancelled", "");
   }
   if (!follow) {
     if (invocation.ForMachines()) invocation.Print({{"campaign_id"}, {{request.id()}}});

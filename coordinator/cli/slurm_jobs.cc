@@ -7,6 +7,7 @@
 #include "common/core/files.h"
 #include "common/core/text.h"
 #include "coordinator/analysis/record.h"
+#include "coordinator/cli/interruption.h"
 #include "coordinator/cli/output.h"
 #include "coordinator/cli/scripts.h"
 #include "coordinator/cli/slurm_needs.h"
@@ -128,10 +129,12 @@ std::vector<SubmittedJob> SubmitJobs(const Place& place, const std::vector<JobSh
   // A home that cannot be used should show now, and not after hours in the queue.
   Client(place).Query(store::OpenJobs());
   std::vector<SubmittedJob> jobs;
+  CatchInterruptions();
   try {
     for (const JobShape& shape : shapes) {
       const std::string id = slurm::SubmitJob(shape, paths, purpose);
       jobs.push_back({JobOf(id, shape), shape});
+      RefuseIfInterrupted();
     }
   } catch (const std::exception&) {
     Withdraw(jobs);

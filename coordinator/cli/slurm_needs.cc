@@ -15,6 +15,7 @@
 #include "common/core/python.h"
 #include "common/core/table.h"
 #include "common/core/text.h"
+#include "common/rpc/secrets.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/settings.h"
 
@@ -178,7 +179,8 @@ void Fetch(const std::string& name, const std::string& mirror, const std::string
   Command command{.arguments = {SiblingProgram("trainbench-data"), "fetch", name, "--cache", cache},
                   .descriptors = {{STDERR_FILENO, STDERR_FILENO}},
                   .parent_death_signal = SIGTERM};
-  if (!mirror.empty()) command.arguments.push_back("--mirror=" + mirror);
+  if (!mirror.empty())
+    command.environment["TRAINBENCH_MIRROR"] = mirror;  // It may hold a password.
   if (!Reap(Spawn(command)).Good())
     throw InputError("nothing was queued, for lack of " + name,
                      "fetch it with `trainbench data fetch`, or give --mirror");
@@ -252,8 +254,12 @@ void CheckData(const v1::CampaignRequest& request, const std::filesystem::path& 
       options.push_back(Concat("--seed=", setting.spec.seed()));
     }
     if (data.skip_bad()) options.emplace_back("--skip-bad");
+    if (!data.layout().empty()) options.push_back("--layout=" + data.layout());
     if (!checked.emplace(data.source(), options).second) continue;
-    if (!data.source().starts_with('/')) Fetch(data.source(), data.mirror(), cache);
+    if (!data.source().starts_with('/')) {
+      const v1::RunSpec revealed = Secrets(request.secrets()).Revealed(setting.spec);
+      Fetch(data.source(), revealed.model().data().mirror(), cache);
+    }
     CheckSource(data.source(), options);
   }
 }

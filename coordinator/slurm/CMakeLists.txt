@@ -17,5 +17,5 @@ trainbench_library(
           script.cc
           shapes.cc
           site_file.cc
-  LINK trainbench_catalog fmt::fmt)
+  LINK trainbench_messages trainbench_catalog fmt::fmt)
 target_include_directories(trainbench_slurm SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

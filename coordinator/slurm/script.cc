@@ -6,6 +6,7 @@
 
 #include "common/core/error.h"
 #include "common/core/text.h"
+#include "common/rpc/secrets.h"
 #include "coordinator/slurm/notation.h"
 #include "script_text.h"
 
@@ -38,8 +39,17 @@ std::string SharedSettings(const JobSettings& settings, JobFacts facts, const Pa
                 '\n');
 }
 
+// Slurm keeps scripts and arguments, and shows them to others.
+void RefusePassword(const std::string& text) {
+  if (!HasPassword(text)) return;
+  throw InputError(
+      "an option for Slurm holds a URL with a password, which the job's script would show",
+      "export it as a variable before this command instead; jobs inherit those");
+}
+
 std::string Filled(std::string script, const std::string& settings) {
   const size_t start = script.find('\n', script.find("# Settings")) + 1;
+  RefusePassword(settings);
   return script.replace(start, script.find("# End of the settings") - start, settings);
 }
 
@@ -75,6 +85,7 @@ Words SbatchArguments(const JobShape& job, const std::filesystem::path& logs) {
   if (!settings.qos.empty()) arguments.push_back("--qos=" + settings.qos);
   if (!settings.constraint.empty()) arguments.push_back("--constraint=" + settings.constraint);
   arguments.insert(arguments.end(), settings.sbatch.begin(), settings.sbatch.end());
+  RefusePassword(Join(arguments, " "));
   return arguments;
 }
 

@@ -64,5 +64,5 @@ def test_a_launcher_wraps_python_and_nothing_else_needs_it(site):
     site.agent("bare", "--allow-scripts", site.folder, "--python", "/no/such/python")
     site.cli("run", *QUICK)
     assert "has no Python" in site.cli("run", "train.py", *BRIEF, status=1).stderr
-    site.agent("wrapped", "--allow-scripts", site.folder, "--launcher", "env 'WRAPPED=a b'")
+    site.agent("wrapped", "--allow-scripts", site.folder, "--launcher", "env WRAPPED='a b'")
     assert [row["node"] for row in site.rows("run", "train.py", *BRIEF)] == ["wrapped"]

@@ -1,10 +1,13 @@
 """A job counts as ended only when its own cluster says so."""
 
+import shutil
+
 import pytest
 
 from tests.e2e.cluster import paced_site, sandbox
+from tests.e2e.scripts import BRIEF, write
 from tests.e2e.site import QUICK
-from tests.e2e.support import wait_for
+from tests.e2e.support import wait_for, write_program
 
 pytestmark = pytest.mark.xdist_group("slurm-queue")
 
@@ -117,3 +120,25 @@ def test_a_silent_controller_blocks_no_reading(site):
 def test_a_member_of_a_federation_keeps_its_jobs(site):
     site.wrap("scontrol", '[ "$*" != "show federation" ] || exec echo "Federation: both"')
     assert site.requests("run", *HELD)[0]["clusters"] == "sandbox"
+
+
+@pytest.mark.parametrize("number", ["INT", "TERM"])
+def test_a_signal_while_jobs_are_being_submitted_leaves_none(site, number):
+    (site.folder / "bin").mkdir()
+    signals = f'case "$*" in *--parsable*) kill -{number} $PPID ;; esac'
+    write_program(site.folder / "bin/sbatch", f'{signals}\nexec {shutil.which("sbatch")} "$@"')
+    path = {"PATH": f"{site.folder}/bin:{site.env['PATH']}"}
+    assert "nothing was queued" in site.cli("run", *HELD, env=path, status=1).stderr
+    site.wait_for_queue()
+    assert site.slurm("squeue", "--noheader", "--states=all", "--format=%T").endswith("CANCELLED")
+    assert site.sql("SELECT * FROM campaigns") == []
+
+
+def test_no_secret_is_in_a_batch_script_or_a_log(site):
+    write(site, "assert sys.argv[2] == 'hunter' + '2'\nprint(sys.argv)\ntrain(loader())")
+    site.cli("run", "train.py", *BRIEF, "--slurm", "debug", "--", "--token", "hunter2")
+    proxy = "--sbatch=--export=ALL,https_proxy=http://me:hunter2@proxy"
+    refusal = site.cli("run", *HELD, proxy, status=2).stderr
+    assert "password" in refusal and "hunter2" not in refusal
+    kept = [file for file in site.home.rglob("*") if file.is_file()]
+    assert [file for file in kept if b"hunter2" in file.read_bytes()] == []

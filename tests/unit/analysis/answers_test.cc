@@ -201,12 +201,16 @@ TEST(WordingTest, HeadingsAreThoseOfAComparison) {
   EXPECT_EQ(Heading("test_accuracy"), "test accuracy");
 }
 
+Words WarningsOn(const Table& cases, const Table& runs) {
+  return Summarise(WarningsByCase(cases, runs), cases);
+}
+
 TEST(WarningsTest, WarnsOnlyWithCause) {
   const auto warnings = [](const std::vector<double>& rates, const Fields& shared = {}) {
     std::vector<Fields> runs;
     runs.reserve(rates.size());
     for (const double rate : rates) runs.push_back({{"samples_per_s", rate}});
-    return Warnings(Rows({}), Rows(runs, shared));
+    return WarningsOn(Rows({}), Rows(runs, shared));
   };
   EXPECT_THAT(warnings({100, 103, 98, 101, 99, 102}, {{"other_load", 0.02}, {"throttled", 0.0}}),
               IsEmpty());
@@ -217,9 +221,9 @@ TEST(WarningsTest, WarnsOnlyWithCause) {
               ElementsAre(HasSubstr("took 40 % of its cores")));
   EXPECT_THAT(warnings({100}, {{"throttled", 1.0}, {"throttle_reasons", 64.0}}),
               ElementsAre(HasSubstr("too hot")));
-  EXPECT_THAT(Warnings(Rows({{{"threads", 8.0}, {"samples_per_s", 100.0}},
-                             {{"case_id", "x-c2"}, {"threads", 32.0}, {"samples_per_s", 70.0}}}),
-                       Rows({})),
+  EXPECT_THAT(WarningsOn(Rows({{{"threads", 8.0}, {"samples_per_s", 100.0}},
+                               {{"case_id", "x-c2"}, {"threads", 32.0}, {"samples_per_s", 70.0}}}),
+                         Rows({})),
               ElementsAre("c2: 32 threads are too many, and 30 % slower than 8; use --threads 8"));
 }
 
