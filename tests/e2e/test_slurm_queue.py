@@ -130,7 +130,7 @@ def test_a_signal_while_jobs_are_being_submitted_leaves_none(site, number):
     path = {"PATH": f"{site.folder}/bin:{site.env['PATH']}"}
     assert "nothing was queued" in site.cli("run", *HELD, env=path, status=1).stderr
     site.wait_for_queue()
-    assert site.slurm("squeue", "--noheader", "--states=all", "--format=%T").endswith("CANCELLED")
+    assert site.queue("%T", "--states=all", "--sort=i")[-1] == "CANCELLED"
     assert site.sql("SELECT * FROM campaigns") == []
 
 
