@@ -83,7 +83,7 @@ def test_secrets_on_the_command_line(site):
     refusal = site.cli("run", "--like", first["case_id"], status=2).stderr
     assert "hf-token" in refusal and "--like" in refusal
     other = [word.replace(SECRET, f"new{SECRET}") for word in words]
-    site.cli("run", "--like", first["case_id"], "--set", f"s={SECRET}g", "--", *other[:4])
+    site.cli("run", "--like", first["case_id"], "--set", f"s={SECRET}g", "--", *other[:5])
     (again,) = site.rows("results")
     assert digest([*other[:-1], f"{SECRET}g"]) in received(site)
     assert again["work_hash"] == first["work_hash"]
