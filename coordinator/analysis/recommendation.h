@@ -30,7 +30,7 @@ struct Job {
 //   job_samples, time_s, value (of the goal, in `unit`); time_s and value also _low and _high
 //   verdict: against the winner; sbatch: the winner's lines; next: what to measure, as a command
 //
-// The tables are as store::Cases, GoodRuns and CaseMetrics give them. Throws InputError.
+// The tables are as store::Cases, RunCosts and CaseMetrics give them. Throws InputError.
 Table Recommend(const Table& cases, const std::string& workload, const Table& runs,
                 const Table& metrics, const Job& job);
 

@@ -50,9 +50,23 @@ Words AllWarnings(Client& client, const Words& campaigns, const Table& cases, co
   return warnings;
 }
 
-Table Explained(Client& client, const Words& campaigns, const Table& runs) {
-  return Explain(runs, client.Query(store::RankFigures(campaigns)),
-                 client.Query(store::Ceilings()));
+Table Explained(Client& client, const Words& campaigns, int64_t last_case,
+                const std::string& only) {
+  // What explains a case is many times its explanation, so it is read for a few at a time.
+  const Table ceilings = client.Query(store::Ceilings());
+  Table explained;
+  for (int64_t first = 1; first <= std::max<int64_t>(1, last_case); first += kCasesAtOnce) {
+    const store::CaseRange range{first, first + kCasesAtOnce - 1};
+    Table runs = client.Query(store::GoodRuns(campaigns, range));
+    std::erase_if(runs.rows, [&](const Row& row) {
+      return !only.empty() && TextOf(runs.At(row, "run_id")) != only &&
+             TextOf(runs.At(row, "case_id")) != only;
+    });
+    Table part = Explain(runs, client.Query(store::RankFigures(campaigns, range)), ceilings);
+    explained.columns = part.columns;
+    std::ranges::move(part.rows, std::back_inserter(explained.rows));
+  }
+  return explained;
 }
 
 std::vector<Section> StudySections(Client& client, const Words& campaigns) {

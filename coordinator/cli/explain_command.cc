@@ -47,12 +47,8 @@ int PrintExplanation(const Invocation& invocation) {
                               ? invocation.Campaigns(client)
                               : Words{TextOf(found.At(found.rows[0], "campaign_id"))};
   const Table cases = client.Query(store::CaseFacts(campaigns));
-  Table runs = client.Query(store::GoodRuns(campaigns));
-  std::erase_if(runs.rows, [&](const Row& row) {
-    return !found.rows.empty() && TextOf(runs.At(row, "run_id")) != word &&
-           TextOf(runs.At(row, "case_id")) != word;
-  });
-  const Table explained = Explained(client, campaigns, runs);
+  const Table explained =
+      Explained(client, campaigns, std::ssize(cases.rows), found.rows.empty() ? "" : word);
   if (explained.rows.empty()) {
     throw InputError("no run of a model or a script has succeeded there",
                      "see `trainbench status` and `trainbench logs`");

@@ -106,7 +106,7 @@ int PrintRecommendation(const Invocation& invocation, const JobArguments& argume
   if (latest.rows.empty()) throw InputError(unmeasured);
   const Words campaigns = chosen ? invocation.Campaigns(client) : Words{TextOf(latest.rows[0][0])};
   const Table table = Recommend(client.Query(store::CaseFacts(campaigns)), workload,
-                                client.Query(store::GoodRuns(campaigns)),
+                                client.Query(store::RunCosts(campaigns)),
                                 client.Query(store::CaseMetrics(campaigns)), job);
   if (table.rows.empty()) throw InputError(unmeasured);
   const Records all = RecordsOf(table);

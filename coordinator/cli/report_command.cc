@@ -34,11 +34,11 @@ int WriteReport(const Invocation& invocation, const std::string& file) {
   const Words campaigns = invocation.Campaigns(client);
   report::Material material{.campaigns = client.Query(store::Requests(campaigns)),
                             .metrics = client.Query(store::CaseMetrics(campaigns)),
-                            .runs = client.Query(store::GoodRuns(campaigns)),
+                            .runs = client.Query(store::RunRates(campaigns)),
                             .environments = client.Query(store::Environments(campaigns))};
   material.compared =
       Compare(client.Query(store::CaseFacts(campaigns)), material.metrics, material.runs, "");
-  material.explained = Explained(client, campaigns, material.runs);
+  material.explained = Explained(client, campaigns, kCasesAtOnce);
   material.studies = StudySections(client, campaigns);
   material.warnings = AllWarnings(client, campaigns, material.compared, material.runs);
   for (const Record& campaign : RecordsOf(material.campaigns)) {

@@ -14,11 +14,13 @@ using nlohmann::json;
 // A browser draws so many in a few seconds.
 constexpr size_t kMostChartsInPart = 8;
 constexpr size_t kMostTablesInPart = 50;
+constexpr size_t kMostPoints = 5000;
 constexpr size_t kMostRows = 1000;
 
 json ToJson(const Row& cells) {
   json values = json::array();
-  for (const Cell& cell : cells) {
+  for (size_t i = 0; i < cells.size(); i += 1 + (cells.size() - 1) / kMostPoints) {
+    const Cell& cell = cells[i];
     const auto number = NumberOf(cell);
     values.push_back(number ? json(*number) : cell == Cell() ? json() : json(TextOf(cell)));
   }

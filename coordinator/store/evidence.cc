@@ -6,9 +6,10 @@ namespace trainbench::store {
 namespace {
 
 // The good runs `r` of the cases `c` of the chosen campaigns.
-std::string GoodRunsOf(const Ids& campaigns) {
+std::string GoodRunsOf(const Ids& campaigns, CaseRange range = {}) {
   return OfCampaigns(campaigns, "stored_cases AS c") +
-         "CROSS JOIN stored_runs AS r ON r.case_id = c.case_id AND r.state = 'succeeded' ";
+         "CROSS JOIN stored_runs AS r ON r.case_id = c.case_id AND r.state = 'succeeded' " +
+         Concat("AND c.number BETWEEN ", range.first, " AND ", range.last, " ");
 }
 
 // Each rank `k` of `r`, with its agent `a`.
@@ -50,7 +51,7 @@ Query CaseFacts(const Ids& campaigns) {
 
 namespace {
 
-Query GoodRunsWith(const std::string& columns, const Ids& campaigns) {
+Query GoodRunsWith(const std::string& columns, const Ids& campaigns, CaseRange range = {}) {
   // NVML's bits for slowdowns by heat and by the hardware; the power cap is none.
   const std::string is_throttled = "gpu_throttle_reasons & 0xE8 <> 0";
   const std::string readings =
@@ -72,26 +73,38 @@ Query GoodRunsWith(const std::string& columns, const Ids& campaigns) {
           worst +
           " AS throttle_reasons, (SELECT node FROM stored_ranks JOIN stored_agents "
           "USING (incarnation) WHERE run = r.id AND rank = (SELECT rank" +
-          worst + ") AS throttled_node" + GoodRunsOf(campaigns) +
+          worst + ") AS throttled_node" + GoodRunsOf(campaigns, range) +
           "CROSS JOIN results ON results.run_id = r.run_id ORDER BY r.id",
       campaigns};
 }
 
 }  // namespace
 
-Query GoodRuns(const Ids& campaigns) { return GoodRunsWith("results.*", campaigns); }
+Query GoodRuns(const Ids& campaigns, CaseRange range) {
+  return GoodRunsWith("results.*", campaigns, range);
+}
+
+Query RunCosts(const Ids& campaigns) {
+  return {
+      "SELECT r.case_id, c.device, r.samples, r.setup_s, r.warmup_s, r.peak_ram_bytes, "
+      "r.gpu_energy_j, r.cpu_energy_j, results.shared" +
+          GoodRunsOf(campaigns) + "CROSS JOIN results ON results.run_id = r.run_id",
+      campaigns};
+}
 
 Query RunRates(const Ids& campaigns) {
   return GoodRunsWith(
       "r.run_id, r.case_id, r.reason, r.train_s, results.samples_per_s, results.node", campaigns);
 }
 
-Query RankFigures(const Ids& campaigns) {
-  const std::string ranks = GoodRunsOf(campaigns) + kRanks;
+Query RankFigures(const Ids& campaigns, CaseRange range) {
+  const std::string ranks = GoodRunsOf(campaigns, range) + kRanks;
   return {
       "SELECT r.run_id, k.rank, a.node, m.name, m.value" + ranks +
           "CROSS JOIN stored_metrics AS m ON m.run = r.id AND m.rank = k.rank "
-          "WHERE m.value IS NOT NULL UNION ALL "
+          "WHERE m.value IS NOT NULL AND (m.name GLOB 'phase_*' OR m.name IN ('cudnn_share', "
+          "'traffic_per_step', 'exposed_communication', 'compute_step_s', 'host_step_s')) UNION "
+          "ALL "
           "SELECT r.run_id, k.rank, a.node, 'input_wait', (SELECT sum(input_wait_s) / sum(seconds) "
           "FROM stored_windows WHERE run = r.id AND rank = k.rank)" +
           ranks,

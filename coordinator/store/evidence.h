@@ -7,6 +7,12 @@
 // The rows that analysis reads. An empty list of campaigns stands for all.
 namespace trainbench::store {
 
+// Of each campaign's cases, by their numbers.
+struct CaseRange {
+  int64_t first = 1;
+  int64_t last = INT64_MAX;
+};
+
 // The view `cases`, with param_count, flops_per_sample, and the gpu_type of its Slurm job.
 Query CaseFacts(const Ids& campaigns);
 
@@ -15,12 +21,14 @@ Query CaseFacts(const Ids& campaigns);
 //   round, and under --repeat auto a pairing that all runs which took turns share
 //   other_load; throttled, as a share of the readings, with throttle_reasons and throttled_node
 //   requested_precision, optimisations
-Query GoodRuns(const Ids& campaigns);
+Query GoodRuns(const Ids& campaigns, CaseRange range = {});
 // The same with only those columns of `results` that ranking and warnings need.
 Query RunRates(const Ids& campaigns);
+// And with those that recommending needs.
+Query RunCosts(const Ids& campaigns);
 
 // run_id, rank, node, name, value: the metrics of good runs, and input_wait as a share of the time.
-Query RankFigures(const Ids& campaigns);
+Query RankFigures(const Ids& campaigns, CaseRange range);
 
 // What each device reached in each case of matmul and memory in any campaign, oldest first.
 Query Ceilings();

@@ -23,7 +23,7 @@ void Floats::Zero() { std::fill_n(Data(), count_, 0.0F); }
 
 void MemoryPlan::Add(float*& buffer, int64_t count, int first, int last) {
   count = Padded(count);
-  int64_t offset = 0;
+  int64_t offset = floor_;
   for (const Place& place : places_) {
     if (place.last < first || place.first > last) continue;
     if (offset + count <= place.offset) break;
@@ -32,10 +32,18 @@ void MemoryPlan::Add(float*& buffer, int64_t count, int first, int last) {
   places_.insert(std::ranges::upper_bound(places_, offset, {}, &Place::offset),
                  {&buffer, offset, count, first, last});
   size_ = std::max(size_, offset + count);
+  // Searching among all would take a very deep model quadratic time, to save very little.
+  constexpr size_t kMostOpenPlaces = 512;
+  if (places_.size() <= kMostOpenPlaces) return;
+  const Place& lowest = settled_.emplace_back(places_.front());
+  floor_ = std::max(floor_, lowest.offset + lowest.count);
+  places_.erase(places_.begin());
 }
 
 void MemoryPlan::Assign(float* block) const {
-  for (const Place& place : places_) *place.buffer = block + place.offset;
+  for (const auto* places : {&settled_, &places_}) {
+    for (const Place& place : *places) *place.buffer = block + place.offset;
+  }
 }
 
 }  // namespace trainbench::worker::native

@@ -53,7 +53,9 @@ class MemoryPlan {
     int first, last;
   };
 
-  std::vector<Place> places_;  // By offset.
+  std::vector<Place> places_;   // By offset.
+  std::vector<Place> settled_;  // Those that no later buffer shares. They end below floor_.
+  int64_t floor_ = 0;
   int64_t size_ = 0;
 };
 
