@@ -50,6 +50,12 @@ Child::~Child() {
 
 void Child::Kill() const { kill(-pid_, SIGKILL); }
 
+void Child::Terminate() {
+  if (grace_) return;
+  kill(-pid_, SIGTERM);
+  grace_ = loop_.After(1, [this] { Kill(); });
+}
+
 bool Child::Stopped() const {
   siginfo_t info{};
   waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT);

@@ -36,6 +36,8 @@ class Child {
 
   pid_t Pid() const { return pid_; }
   void Kill() const;
+  // Gives it a second to clean up first.
+  void Terminate();
   // By a signal such as SIGSTOP.
   bool Stopped() const;
   // Whether it has gone on after such a stop, since the last call.
@@ -72,6 +74,7 @@ class Child {
   Descriptor input_pipe_;
   std::string input_;
   Subscription input_retry_;
+  Subscription grace_;
   Stream events_;
   Stream log_;
   BoundedLog kept_{callbacks_.log};

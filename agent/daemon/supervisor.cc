@@ -221,7 +221,7 @@ void Supervisor::Launch(const std::string& store_host, uint32_t store_port) {
 void Supervisor::Stop(const v1::Failure& why) {
   if (!failure_) failure_ = why;
   gpu_retry_.reset();
-  if (data_program_) data_program_->Kill();
+  if (data_program_) data_program_->Terminate();
   for (const auto& rank : ranks_) rank->Stop(why);
   ReleaseIfDone();
 }

@@ -32,9 +32,13 @@ bool IsSecretName(std::string_view name) {
     if ((begins || !is_letter) && !words.back().empty()) words.emplace_back();
     if (is_letter) words.back() += absl::ascii_tolower(name[i]);
   }
-  const std::string last =
-      words.back() == "key" && words.size() > 1 ? words.end()[-2] + "key" : words.back();
-  return std::ranges::count(Words{"token", "secret", "password", "apikey", "accesskey"}, last) > 0;
+  const std::string& last = words.back();
+  const std::string two = words.size() > 1 ? words.end()[-2] + last : "";
+  // As in --experts-per-token, which is part of the work.
+  if (two == "pertoken") return false;
+  const Words endings = {"token",     "secret",    "password",  "passwd",     "apikey",
+                         "accesskey", "secretkey", "authtoken", "accesstoken"};
+  return std::ranges::count(endings, last) + std::ranges::count(endings, two) > 0;
 }
 
 // No URL parser will do: these stand within other text, and people do not escape their passwords.
@@ -171,20 +175,26 @@ void DropPasswords(google::protobuf::Message& message) {
   }
 }
 
-// A line may have been cut within the value, so its start counts too. A short value counts only as
-// a whole word, or it would garble much else.
-void Replace(std::string& text, const std::string& value, std::string_view mask) {
-  constexpr size_t kLong = 8;
-  const std::string start = value.substr(0, kLong);
-  for (size_t at = text.find(start); at != std::string::npos; at = text.find(start, at + 1)) {
-    const size_t size =
-        std::ranges::mismatch(value, std::string_view(text).substr(at)).in1 - value.begin();
-    const bool within_word =
-        (at > 0 && absl::ascii_isalnum(text[at - 1])) || absl::ascii_isalnum(text[at + size]);
-    if (size < kLong / 2 && within_word) continue;
-    text.replace(at, size, mask);
-    at += mask.size() - 1;
+// As it is, and as Python's repr and JSON escape it. Text is logged line by line.
+void AddForms(const std::string& value, std::set<std::string>& forms) {
+  for (const std::string& line : Split(value, '\n')) {
+    if (line.empty()) continue;
+    const std::string escaped = absl::StrReplaceAll(line, {{"\\", "\\\\"}});
+    forms.insert({line, escaped, absl::StrReplaceAll(escaped, {{"'", "\\'"}}),
+                  absl::StrReplaceAll(escaped, {{"\"", "\\\""}})});
   }
+}
+
+// How much of `text` from `at` on is that secret. A line may have been cut within it, so its start
+// counts too. A short one counts only as a whole word, or it would garble much else.
+size_t Match(const std::string& text, size_t at, const std::string& form) {
+  constexpr size_t kLong = 8, kShort = 4;
+  const size_t size =
+      std::ranges::mismatch(form, std::string_view(text).substr(at)).in1 - form.begin();
+  if (size < std::min(kLong, form.size())) return 0;
+  const bool within_word =
+      (at > 0 && absl::ascii_isalnum(text[at - 1])) || absl::ascii_isalnum(text[at + size]);
+  return size < kShort && within_word ? 0 : size;
 }
 
 }  // namespace
@@ -251,11 +261,14 @@ std::set<std::string> Secrets::Lacking(v1::CampaignRequest request) const {
 }
 
 std::string Secrets::Scrub(std::string text) const {
-  for (const auto& [key, value] : values_) {
-    // Text is logged line by line.
-    for (const std::string& line : Split(value, '\n')) {
-      if (!line.empty()) Replace(text, line, kMask);
-    }
+  std::set<std::string> forms;
+  for (const auto& [key, value] : values_) AddForms(value, forms);
+  for (size_t at = 0; at < text.size() && !forms.empty(); ++at) {
+    size_t size = 0;
+    for (const std::string& form : forms) size = std::max(size, Match(text, at, form));
+    if (size == 0) continue;
+    text.replace(at, size, kMask);
+    at += kMask.size() - 1;
   }
   return ValidUtf8(WithoutPasswords(std::move(text)));
 }
@@ -267,6 +280,10 @@ void ConcealSecrets(v1::CampaignRequest& request) {
   request.mutable_secrets()->insert(secrets.All().begin(), secrets.All().end());
 }
 
-bool HasPassword(const std::string& text) { return WithoutPasswords(text) != text; }
+bool HoldsSecret(const std::string& text) {
+  const Words parts = Split(text, '=');
+  return WithoutPasswords(text) != text ||
+         std::any_of(parts.begin(), parts.end() - 1, IsSecretName);
+}
 
 }  // namespace trainbench

@@ -45,6 +45,7 @@ class Secrets {
 // Moves the request's secrets into its field `secrets`.
 void ConcealSecrets(v1::CampaignRequest& request);
 
-bool HasPassword(const std::string& text);
+// A URL with a password, or NAME=VALUE with a secret's name.
+bool HoldsSecret(const std::string& text);
 
 }  // namespace trainbench

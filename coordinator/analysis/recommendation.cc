@@ -162,7 +162,8 @@ constexpr std::array kBatches = {"global_batch", "batch_per_rank"};
 
 // Equal for the cases that scale with that batch fixed.
 Row KinOf(const Record& of, const char* batch) {
-  Row key = of.Cells({"work_hash", "hardware", "device", "engine", "tuning", "precision", batch});
+  Row key =
+      of.Cells({"work_hash", "hardware", "device", "engine", "tuning", "precision", "smt", batch});
   key.emplace_back(batch == kBatches[0]);
   return key;
 }
@@ -237,9 +238,10 @@ Section ScalingTables::Of(const Record& winner) const {
   Records family;
   for (const size_t place : places) family.push_back(all_[place]);
   std::ranges::stable_sort(family, {}, Units);
-  const std::string noun = OnGpu(winner)                    ? "GPU"
-                           : winner.Text("device") == "cpu" ? "core"
-                                                            : "device";
+  const std::string noun = OnGpu(winner) ? "GPU"
+                           : winner.Text("device") == "cpu"
+                               ? (winner.Number("smt") > 0 ? "hardware thread" : "core")
+                               : "device";
   Section section{"Scaling on " + EscapeForTerminal(winner.Text("hardware")),
                   {{"nodes", "ranks", noun + "s", "global batch", "time", "speed-up", "scaling",
                     noun + " hours"}}};

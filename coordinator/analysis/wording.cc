@@ -23,7 +23,7 @@ const std::vector<SettingColumn> kSettings = {
     {"no_graph", "no graph", "no graph", "0"},
     {"device", "device", "{}"},
     {"threads", "threads", "threads {}"},
-    {"smt", "counted as", "counted as {}", "cores"},
+    {"smt", "smt", "counted as {}", "cores"},
     {"node_count", "nodes", "{} nodes", "1"},
     {"ranks", "ranks", "{} ranks", "1"},
     {"batch_per_rank", "batch", "batch {}"},
@@ -130,6 +130,7 @@ std::map<Cell, Cell> VaryingSettings(const Table& asked, const Words& shown) {
       if (std::string_view(setting.column) != "no_graph") setting.usual = "";
       std::string phrase = setting.Phrase(of);
       if (phrase.starts_with("with ")) phrase.erase(0, 5);
+      if (phrase.starts_with("on ")) phrase.erase(0, 3);
       if (phrase == "1 nodes" || phrase == "1 ranks") phrase.pop_back();
       if (!phrase.empty()) phrases.push_back(phrase);
     }

@@ -232,16 +232,18 @@ void Client::Watch(const std::string& campaign_id,
   while (watching) {
     std::optional<v1::WatchResponse> stored;
     const auto alone = [&] {
-      bool by_slurm = false;
+      bool by_slurm = false, by_command = false;
       ChangeAlone([&](server::Dispatcher& dispatcher) {
         stored = dispatcher.Progress(campaign_id);
         const auto open = dispatcher.State().campaigns.find(campaign_id);
         by_slurm = open != dispatcher.State().campaigns.end() && !open->second.jobs.empty();
+        by_command = open != dispatcher.State().campaigns.end() &&
+                     !open->second.request.command_id().empty();
       });
       // Slurm's jobs bring their own coordinator. Someone else's service is not ours to replace.
       if (by_slurm || stored->state() != "open") return;
       stored.reset();
-      if (was_local_) StartLocalCoordinator();
+      if (was_local_ || by_command) StartLocalCoordinator();
       throw Unreachable("no coordinator serves " + home_.string(), "");
     };
     Reach({.live = [&](Remote& remote) { remote.Watch(campaign_id, update); },

@@ -52,6 +52,7 @@ class Client {
 
   // Whether the last call went through a coordinator.
   bool Live() const { return remote_ != nullptr; }
+  bool SawSuspension() const { return told_of_suspension_; }
   const std::filesystem::path& Home() const { return home_; }
 
  private:

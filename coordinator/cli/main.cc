@@ -25,7 +25,7 @@ int ExecuteDataProgram(char** argv) {
     const char* mirror = text.starts_with(kJoined) ? *word + kJoined.size()
                          : text == "--mirror"      ? word[1]
                                                    : nullptr;
-    if (mirror == nullptr || !HasPassword(mirror)) {
+    if (mirror == nullptr || !HoldsSecret(mirror)) {
       words.push_back(*word);
       continue;
     }

@@ -37,7 +37,7 @@ int Status(const Invocation& invocation) {
         invocation, client,
         {"run_id", "workload", "node", "device", "threads", "repeat", "state", "reason", "detail"});
   }
-  if (!client.Live()) std::cerr << "no coordinator is running\n";
+  if (!client.Live() && !client.SawSuspension()) std::cerr << "no coordinator is running\n";
   return 0;
 }
 

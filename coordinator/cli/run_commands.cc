@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <iostream>
 #include <memory>
+#include <set>
 
 #include "common/core/error.h"
 #include "common/core/files.h"
@@ -166,6 +167,9 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
   v1::CampaignRequest request = RequestOf(invocation, arguments);
   request.set_id(RandomHex(12));
   ConcealSecrets(request);
+  std::set<std::string> hidden;
+  for (const auto& [key, value] : request.secrets()) hidden.insert(key.substr(0, key.rfind(' ')));
+  if (!hidden.empty()) Say("note: taken for secrets, and not stored: " + Join(hidden, ", "));
   request = scheduler::Completed(request);
   const std::vector<scheduler::Setting> settings = scheduler::ExpandSweeps(request);
   const bool on_slurm = arguments.slurm.Given();
@@ -192,6 +196,9 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
     throw Error("campaign " + request.id() + " was cancelled", "");
   }
   if (!follow) {
+    if (Environment("SLURM_JOB_ID") && !on_slurm) {
+      Say("note: the campaign ends with this Slurm job; keep that alive with `trainbench watch`");
+    }
     if (invocation.ForMachines()) invocation.Print({{"campaign_id"}, {{request.id()}}});
     if (!invocation.ForMachines()) std::cout << request.id() << '\n';
     return 0;

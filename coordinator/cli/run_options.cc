@@ -113,8 +113,8 @@ const std::vector<RunOption>& RunOptions() {
   static const std::vector<RunOption> kOptions = {
       {"data", "NAME|PATH", "A data set, a folder or a file (default: synthetic)"},
       {"limit", "N", "Keep a seeded subset of N samples"},
-      {"skip-bad", nullptr, "Leave out images that cannot be read"},
-      {"layout", "SPEC", "How the data's files are labelled, where that is not plain"},
+      {"skip-bad", nullptr, "Leave out images that cannot be read or have no label"},
+      {"layout", "SPEC", "How to read ambiguous data: classes, parts or table=FILE,label=COLUMN"},
       {"mirror", "URL", "Where to download named data sets from"},
       {"device", "cpu|cuda|tpu", "Default: all there are"},
       {"on", "SELECTOR",

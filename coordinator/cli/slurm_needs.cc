@@ -216,6 +216,7 @@ slurm::Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
     if (spec.threads() == 0) needs.all_cores = true;
     uint32_t& most = spec.smt() ? needs.hardware_threads : needs.cores;
     most = std::max(most, spec.threads() * ranks);
+    needs.longest_run_s = std::max(needs.longest_run_s, spec.length().seconds());
     efforts.push_back(EffortOf(spec, models));
     appetites.push_back(AppetiteOf(setting, models));
   }

@@ -143,8 +143,9 @@ void CrossPlaces(Settings& settings, const v1::Sweep& sweep) {
   Cross(settings, sweep.devices(), [](Setting& s, const std::string& device) {
     s.spec.set_device(OneOf("device", device, {"cpu", "cuda", "tpu"}));
   });
-  Cross(settings, sweep.threads(),
-        [](Setting& s, uint32_t n) { s.spec.set_threads(Within("threads", n, 0, 4096)); });
+  Cross(settings, sweep.threads(), [](Setting& s, uint32_t n) {
+    s.spec.set_threads(n == 0 ? 0 : Within("threads", n, 1, 4096));
+  });
   Cross(settings, sweep.smt(), [](Setting& s, bool smt) { s.spec.set_smt(smt); });
 }
 

@@ -307,11 +307,19 @@ void Dispatcher::EndJob(const v1::JobEnded& ended, double now) {
 void Dispatcher::Tick(double now) {
   const double gap = now - std::exchange(last_tick_, now);
   const double paused = gap > timeouts_.lease_s / 3 ? gap : 0;
-  std::vector<std::string> silent;
+  // A command's agent is on this machine, so only its death keeps it from connecting again.
+  const double local_s = std::min(timeouts_.lease_s, 4 * HeartbeatSeconds());
+  std::vector<std::string> silent, dead;
   for (auto& [id, agent] : state_.agents) {
     agent.heard_at = std::min(now, agent.heard_at + paused);
-    if (now - agent.heard_at > timeouts_.lease_s) silent.push_back(id);
+    if (now - agent.heard_at > timeouts_.lease_s) {
+      silent.push_back(id);
+    } else if (!agent.hello.command_id().empty() && !agent.connected && !agent.awaited &&
+               now - agent.heard_at > local_s) {
+      dead.push_back(id);
+    }
   }
+  for (const std::string& id : dead) Lose(id, "has ended", now);
   for (const std::string& id : silent) {
     Lose(id, Concat("was silent for ", timeouts_.lease_s, " s"), now);
   }

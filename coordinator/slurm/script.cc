@@ -40,16 +40,16 @@ std::string SharedSettings(const JobSettings& settings, JobFacts facts, const Pa
 }
 
 // Slurm keeps scripts and arguments, and shows them to others.
-void RefusePassword(const std::string& text) {
-  if (!HasPassword(text)) return;
+void RefuseSecret(const std::string& text) {
+  if (!HoldsSecret(text)) return;
   throw InputError(
-      "an option for Slurm holds a URL with a password, which the job's script would show",
+      "an option for Slurm holds a password or a token, which the job's script would show",
       "export it as a variable before this command instead; jobs inherit those");
 }
 
 std::string Filled(std::string script, const std::string& settings) {
   const size_t start = script.find('\n', script.find("# Settings")) + 1;
-  RefusePassword(settings);
+  RefuseSecret(settings);
   return script.replace(start, script.find("# End of the settings") - start, settings);
 }
 
@@ -85,7 +85,7 @@ Words SbatchArguments(const JobShape& job, const std::filesystem::path& logs) {
   if (!settings.qos.empty()) arguments.push_back("--qos=" + settings.qos);
   if (!settings.constraint.empty()) arguments.push_back("--constraint=" + settings.constraint);
   arguments.insert(arguments.end(), settings.sbatch.begin(), settings.sbatch.end());
-  RefusePassword(Join(arguments, " "));
+  RefuseSecret(Join(arguments, " "));
   return arguments;
 }
 

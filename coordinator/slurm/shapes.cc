@@ -49,6 +49,12 @@ uint32_t NeededCpus(const Node& node, const Capacity& capacity, const Needs& nee
 }
 
 void SetTime(JobShape& job, const Node& node, const Needs& needs) {
+  if (node.most_minutes && needs.longest_run_s >= 60.0 * *node.most_minutes) {
+    throw InputError(
+        Concat("partition ", job.partition, " allows ", FormatMinutes(*node.most_minutes),
+               " at most, which one run would outlast"),
+        "lower --seconds, or choose another partition");
+  }
   if (job.settings.minutes) {
     if (job.settings.minutes <= node.most_minutes.value_or(kAll)) return;
     throw InputError(Concat("partition ", job.partition, " allows ",

@@ -29,6 +29,8 @@ struct Needs {
   bool all_cores = true;
   // On each node of a job with so many GPUs. It is infinite for work that may take all there is.
   std::function<double(uint32_t gpus)> memory_mib = [](uint32_t) { return 0; };
+  // The longest measured part that was asked for in seconds.
+  double longest_run_s = 0;
   // A guess at how long all of it takes on such a job.
   std::function<double(uint32_t cores, uint32_t gpus)> seconds = [](uint32_t, uint32_t) {
     return 0;

@@ -40,7 +40,7 @@ void CheckSbatchArgument(const std::string& text) {
   if (!text.starts_with('-') || text == "--" || text == "-" ||
       name.find(' ') != std::string::npos) {
     throw InputError("sbatch cannot be '" + text + "'",
-                     "give one option with its value, such as --reservation=course");
+                     "give one option, joined to its value by =, such as --reservation=course");
   }
   if (name == "--clusters" || name == "--cluster" || name == "-M") {
     throw InputError("sbatch cannot hold " + name, "choose the cluster with SLURM_CLUSTERS");

@@ -80,3 +80,24 @@ def test_a_loop_of_commands_does_not_load_the_worker_beside_earlier_runs(site):
     assert asked.read_text() == "\n"
     site.cli("submit", *ENDLESS, env={"LD_LIBRARY_PATH": str(site.folder)})
     assert asked.read_text() == "\n\n"
+
+
+def test_watch_replaces_the_coordinator_of_a_submitted_campaign(site):
+    hold = site.folder / "hold"
+    hold.touch()
+    write(site, TELL)
+    site.cli("submit", "train.py", *BRIEF[:4], "--steps", "5", "--", hold, env={"WORD": "mine"})
+    site.wait_for_rows("SELECT 1 FROM logs")
+    os.kill(site.processes("trainbench-coordinator")[0], signal.SIGKILL)
+    hold.unlink()
+    watch = site.start("trainbench", "watch")
+    assert watch.wait(60) == 0, watch.log.read_text()
+
+
+def test_a_dead_agents_run_keeps_no_cores_for_a_whole_lease(site):
+    site.submit(*ENDLESS)
+    site.wait_for_windows()
+    os.kill(site.processes("trainbench-agent")[0], signal.SIGKILL)
+    site.cli("run", *QUICK)
+    (lost,) = site.sql("SELECT detail FROM results WHERE reason = 'agent_lost'")
+    assert "has ended" in lost["detail"]

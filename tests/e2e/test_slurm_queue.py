@@ -137,8 +137,8 @@ def test_a_signal_while_jobs_are_being_submitted_leaves_none(site, number):
 def test_no_secret_is_in_a_batch_script_or_a_log(site):
     write(site, "assert sys.argv[2] == 'hunter' + '2'\nprint(sys.argv)\ntrain(loader())")
     site.cli("run", "train.py", *BRIEF, "--slurm", "debug", "--", "--token", "hunter2")
-    proxy = "--sbatch=--export=ALL,https_proxy=http://me:hunter2@proxy"
-    refusal = site.cli("run", *HELD, proxy, status=2).stderr
-    assert "password" in refusal and "hunter2" not in refusal
+    for variable in ("https_proxy=http://me:hunter2@proxy", "HF_TOKEN=hunter2"):
+        refusal = site.cli("run", *HELD, f"--sbatch=--export=ALL,{variable}", status=2).stderr
+        assert "password" in refusal and "hunter2" not in refusal
     kept = [file for file in site.home.rglob("*") if file.is_file()]
     assert [file for file in kept if b"hunter2" in file.read_bytes()] == []

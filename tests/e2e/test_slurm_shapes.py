@@ -194,3 +194,10 @@ def test_doctor_tries_the_real_request_of_each_partition(site):
     assert found["partition cores would refuse a job"]["status"] == "warning"
     site.configure(cpus=64)
     assert "no partition would take" in site.cli("doctor", status=1).stdout
+
+
+def test_a_run_that_would_outlast_the_partitions_limit_is_not_queued(tmp_path):
+    lines = ("NodeName=n1", "PartitionName=short Nodes=n1 Default=YES MaxTime=5")
+    with sandbox(*lines) as configuration, paced_site(tmp_path, configuration) as site:
+        refusal = site.cli("run", "fnn", "--seconds", "10m", "--slurm", "short", status=2).stderr
+        assert "lower --seconds" in refusal and site.queue() == []

@@ -24,7 +24,8 @@ TEST(Secrets, AreMaskedByNameAndComeBack) {
       {"--token a --token b --token a", "--token *** --token ***2 --token ***"},
       {"--db=postgres://me:p@ss@host:5/x,ftp://u:a/b@c",
        "--db=postgres://me:***@host:5/x,ftp://u:***@c"},
-      {"--use-auth-token --epochs 3", nullptr},
+      {"--secret-key a --authtoken b", "--secret-key *** --authtoken ***"},
+      {"--use-auth-token --experts-per-token 2", nullptr},
       {"--max-tokens 5 --tokenizer gpt2 --num_key_value_heads 8 --key k token x", nullptr},
       {"http://host:80/a@b ssh://git@host/x http://[::1]:80/@", nullptr},
   };
@@ -51,6 +52,15 @@ TEST(Secrets, ASettingIsOneIfItsPlaceholderStandsForOne) {
   EXPECT_EQ(Join(spec.script().arguments(), " "), "--token {t} --url s3://me:{p}@store {n}");
   EXPECT_EQ(spec.settings().at("t") + spec.settings().at("p") + spec.settings().at("n"), "******c");
   EXPECT_EQ(secrets.Revealed(spec).settings().at("p"), "b");
+}
+
+TEST(Secrets, OutputLosesThemAlsoWhenEscapedOrAlikeAtFirst) {
+  Secrets secrets;
+  v1::RunSpec spec =
+      ScriptWith(R"(--password Tr0ub\4'd"or --token 0123456789a --token 0123456789bc)");
+  secrets.Conceal(spec);
+  EXPECT_EQ(secrets.Scrub(R"('Tr0ub\\4\'d"or' "Tr0ub\\4'd\"or" 0123456789bc)"),
+            R"('***' "***" ***)");
 }
 
 TEST(Secrets, OutputLosesThemAlsoWhereALineWasCut) {
