@@ -1,5 +1,6 @@
-trainbench_library(core SOURCES core/cell.cc core/error.cc core/files.cc core/process.cc
-                                core/quantities.cc core/random.cc core/table.cc core/text.cc)
+trainbench_library(core SOURCES core/cell.cc core/error.cc core/files.cc core/npy.cc
+                                core/process.cc core/quantities.cc core/random.cc core/table.cc
+                                core/text.cc)
 add_subdirectory(model)
 
 if(NOT TRAINBENCH_WORKER_ONLY)
