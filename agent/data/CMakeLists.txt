@@ -4,22 +4,31 @@ find_package(LibArchive REQUIRED)
 find_package(PNG REQUIRED)
 find_package(TIFF REQUIRED)
 find_package(ZLIB REQUIRED)
+find_library(EXIF_LIBRARY exif REQUIRED)
+# glibc's iconv loads plug-ins, which a small system may lack.
+find_library(ICONV_LIBRARY iconv REQUIRED)
 find_library(MATIO_LIBRARY matio REQUIRED)
 find_library(WEBP_LIBRARY webp REQUIRED)
+find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
 
 trainbench_library(data
-  SOURCES cache.cc decoding.cc download.cc json.cc named.cc prepare.cc progress.cc selection.cc
-          sparse.cc
-          files/archive.cc files/file.cc files/inflater.cc files/lines.cc files/listing.cc
-          files/lock.cc files/scratch.cc
+  SOURCES cache.cc decoding.cc download.cc json.cc named.cc pins.cc prepare.cc progress.cc
+          selection.cc sparse.cc understanding.cc url.cc
+          files/archive.cc files/cells.cc files/file.cc files/inflater.cc files/lines.cc
+          files/listing.cc files/lock.cc files/scratch.cc files/signals.cc files/text_table.cc
           images/bmp.cc images/decode.cc images/image.cc images/jpeg.cc images/png.cc
           images/pnm.cc images/tiff.cc
-          layouts/cifar.cc layouts/class_folders.cc layouts/csv.cc layouts/csv_rows.cc
-          layouts/idx.cc layouts/layout.cc layouts/npy.cc layouts/oxford_flowers.cc
-          layouts/pickle.cc layouts/recognise.cc layouts/records.cc layouts/sparse_text.cc
+          layouts/archives.cc layouts/cifar.cc layouts/class_folders.cc layouts/columns.cc
+          layouts/csv.cc layouts/csv_rows.cc layouts/foreign.cc layouts/idx.cc
+          layouts/image_files.cc layouts/image_index.cc layouts/label_columns.cc
+          layouts/label_tables.cc layouts/layout.cc layouts/npy.cc layouts/npy_array.cc
+          layouts/npy_samples.cc layouts/oxford_flowers.cc layouts/packed_table.cc
+          layouts/pickle.cc layouts/pixel_tables.cc layouts/recognise.cc layouts/records.cc
+          layouts/sparse_text.cc layouts/spec.cc layouts/wide_table.cc
   LINK trainbench_core trainbench_datasets trainbench_digest nlohmann_json::nlohmann_json
        CURL::libcurl JPEG::JPEG LibArchive::LibArchive PNG::PNG TIFF::TIFF ZLIB::ZLIB
-       ${MATIO_LIBRARY} ${WEBP_LIBRARY} Threads::Threads)
+       ${EXIF_LIBRARY} ${ICONV_LIBRARY} ${MATIO_LIBRARY} ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY}
+       Threads::Threads)
 
 trainbench_program(trainbench-data SOURCES commands.cc main.cc
                    LINK trainbench_catalog trainbench_data CLI11::CLI11)

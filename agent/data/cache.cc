@@ -8,8 +8,8 @@
 
 #include "agent/data/files/scratch.h"
 #include "agent/data/json.h"
-#include "agent/data/layouts/npy.h"
 #include "common/core/error.h"
+#include "common/core/npy.h"
 #include "common/core/text.h"
 
 namespace trainbench::data {
@@ -94,7 +94,7 @@ void Cache::Store(const Prepared& prepared, const fs::path& folder) const {
   if (StoredBytes(prepared)) return;
   fs::create_directories(FolderOf(prepared));
   for (const auto& [name, size] : FileSizes(prepared))
-    fs::rename(folder / name, FolderOf(prepared) / name);
+    Publish(folder / name, FolderOf(prepared) / name);
 }
 
 void Cache::Record(const std::string& key, const Prepared& prepared) const {

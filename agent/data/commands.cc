@@ -66,15 +66,20 @@ std::optional<Shape> ShapeForWorkload(const Options& options) {
 
 Request RequestOf(const Options& options) {
   Request request = options.request;
+  request.recipe.layout = LayoutSpec::Parse(options.layout);
   if (options.shape != Shape()) request.recipe.shape = options.shape;
   if (!options.workload.empty()) request.recipe.shape = ShapeForWorkload(options);
   return request;
 }
 
+bool IsForPeople(TableFormat format) {
+  return format == TableFormat::kTable || format == TableFormat::kMarkdown;
+}
+
 Table FactsOf(const Prepared& prepared, TableFormat format) {
   constexpr size_t kClassesToRead = 12;
   std::vector<std::string> names = prepared.class_names;
-  const bool for_people = format == TableFormat::kTable || format == TableFormat::kMarkdown;
+  const bool for_people = IsForPeople(format);
   if (for_people && names.size() > kClassesToRead) {
     names.resize(kClassesToRead);
     names.back() = "...";
@@ -97,6 +102,8 @@ Table FactsOf(const Prepared& prepared, TableFormat format) {
                                           : std::vector{"mean_grey"};
   for (size_t c = 0; c < means.size(); ++c) add(channels.at(c), means[c]);
   add("fingerprint", prepared.fingerprint);
+  add("left_out", static_cast<int64_t>(prepared.left_out));
+  if (!for_people) add("understanding", prepared.understanding);
   if (!for_people) return facts;
 
   Table upright{.columns = {"property", "value"}};
@@ -117,12 +124,16 @@ void PrepareAndPrint(const Options& options, bool store) {
   for (const std::string& warning : prepared.warnings)
     std::cerr << "warning: " << EscapeForTerminal(warning) << '\n';
   std::cout << Render(FactsOf(prepared, format), format);
+  // The sentence would make the table too wide.
+  if (IsForPeople(format)) std::cout << '\n' << EscapeForTerminal(prepared.understanding) << '\n';
 }
 
 void PrepareForAgent(const Options& options) {
   const pid_t parent = getppid();
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) raise(SIGKILL);
+  // Unlike SIGKILL, SIGTERM leaves time to remove the temporary files.
+  std::signal(SIGTERM, SIG_DFL);
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (getppid() != parent) raise(SIGTERM);
   Progress progress(
       [](const std::string& text) { std::cout << ProgressEvent(text) << std::flush; });
   try {
@@ -137,8 +148,8 @@ void PrepareForAgent(const Options& options) {
 
 Cell WhereIs(const datasets::KnownSet& set, const Cache& cache) {
   if (IsDownloaded(set, cache)) return cache.Downloads(set.name).string();
-  if (const auto copy = FindLocalCopy(set)) return copy->string();
-  return {};
+  const fs::path copy = FindLocalCopy(set).location;
+  return copy.empty() ? Cell() : copy.string();
 }
 
 }  // namespace
@@ -152,10 +163,12 @@ void RunFetch(const Options& options) {
   Table table{.columns = {"data", "location"}};
   for (const std::string& name : options.names) {
     const datasets::KnownSet set = *FindKnownSet(name);
-    if (options.force || IsDownloaded(set, cache) || !FindLocalCopy(set)) {
-      Fetch(set, options.request.mirror, cache, Console().Reporter());
+    LocalCopy copy = options.force || IsDownloaded(set, cache) ? LocalCopy() : FindLocalCopy(set);
+    if (copy.location.empty()) {
+      Fetch(set, options.request.mirror, copy.rejected, cache, Console().Reporter());
+      copy.location = cache.Downloads(name);
     }
-    table.rows.push_back({name, WhereIs(set, cache)});
+    table.rows.push_back({name, copy.location.string()});
   }
   std::cout << Render(table, format);
 }

@@ -14,6 +14,7 @@ struct Options {
   // All 0 unless given.
   Shape shape;
   std::string workload;
+  std::string layout;
   std::vector<std::string> settings;
   std::string cache;
   std::string format = "table";

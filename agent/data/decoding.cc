@@ -3,15 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <map>
 #include <numeric>
 #include <span>
 #include <thread>
 
 #include "agent/data/files/bytes.h"
-#include "agent/data/layouts/npy.h"
 #include "common/core/digest.h"
 #include "common/core/error.h"
+#include "common/core/npy.h"
 #include "common/core/text.h"
 
 namespace trainbench::data {
@@ -150,6 +151,9 @@ struct Decoded {
   std::array<std::atomic<uint64_t>, 3> channel_sums{};
   // The first few, by slot.
   std::map<size_t, std::string> bad_images;
+  // The number of 16-bit images, and all bits that are set in their high bytes.
+  std::atomic<uint64_t> deep_images = 0;
+  std::atomic<uint8_t> deep_bits = 0;
 };
 
 void AddChannelSums(const Image& image, Decoded& decoded) {
@@ -186,12 +190,28 @@ void DecodeAll(const Selection& selection, const DecodingOptions& options, const
     }
     trace.fate = selection.cut || slot < selection.train ? Fate::kTrain : Fate::kTest;
     trace.label = sample.label;
+    if (image.deep) {
+      ++decoded.deep_images;
+      decoded.deep_bits |=
+          std::reduce(image.Row(0), image.Row(image.shape.height), 0, std::bit_or());
+    }
     trace.shuffle_key = ShuffleKey(image);
     image = Convert(std::move(image), shape);
     Sha256().Add(image.bytes).Hex().copy(trace.digest.data(), trace.digest.size());
     AddChannelSums(image, decoded);
     if (slots != nullptr) slots->Write(slot, image.bytes);
   });
+}
+
+// Scanners and microscopes keep 10 to 14 bits in 16, and the high byte of those is almost black.
+void RequireWholeRange(const Decoded& decoded) {
+  constexpr int kMostNarrowBits = 14;
+  const int bits = 8 + std::bit_width(decoded.deep_bits.load());
+  if (decoded.deep_images == 0 || bits > kMostNarrowBits) return;
+  throw InputError(Concat("the samples of ", Counted(decoded.deep_images, "16-bit image"),
+                          " use only the low ", bits, " bits, and so would be almost black"),
+                   Concat("pass --layout bits=", bits,
+                          " to take that as their whole range, or bits=16 to keep them dark"));
 }
 
 std::string Fingerprint(const Prepared& prepared, std::span<const Trace> traces) {
@@ -227,6 +247,7 @@ Prepared Decode(const Selection& selection, const DecodingOptions& options, Prog
   }
   Decoded decoded;
   DecodeAll(selection, options, shape, slots ? &*slots : nullptr, progress, decoded);
+  if (options.recipe.layout.bits == 0) RequireWholeRange(decoded);
   std::vector<Trace>& traces = decoded.traces;
   std::ranges::sort(traces);
 

@@ -1,13 +1,16 @@
 #include "agent/data/download.h"
 
 #include <curl/curl.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <exception>
 
-#include "agent/data/files/inflater.h"
-#include "common/core/digest.h"
+#include "agent/data/pins.h"
+#include "agent/data/url.h"
 #include "common/core/error.h"
+#include "common/core/process.h"
 #include "common/core/text.h"
 #include "common/core/version.h"
 
@@ -16,39 +19,36 @@ namespace {
 
 constexpr long kConnectSeconds = 15;
 constexpr long kStallSeconds = 30;
-constexpr int kMostAttempts = 20;
-
-bool Matches(const fs::path& path, const datasets::PinnedFile& pin) {
-  constexpr uint64_t kChunkBytes = 1 << 20;
-  const File file = File::Open(path);
-  Sha256 digest;
-  if (file.Size() == pin.bytes) {
-    for (uint64_t at = 0; at < pin.bytes; at += kChunkBytes)
-      digest.Add(file.Read(at, std::min(kChunkBytes, pin.bytes - at)));
-    if (digest.Hex() == pin.sha256) return true;
-  }
-  if (pin.unpacked_sha256.empty()) return false;
-  try {
-    Sha256 unpacked;
-    Inflater in(path);
-    for (std::string_view chunk; !(chunk = in.Next()).empty();) unpacked.Add(chunk);
-    return unpacked.Hex() == pin.unpacked_sha256;
-  } catch (const InputError&) {
-    return false;
-  }
-}
+constexpr int kMostResumptions = 20;
+constexpr int kMostRounds = 5;
+constexpr double kFirstPauseSeconds = 0.5;
+// No later round starts after this time, so that a node without internet access soon says so.
+constexpr double kPatienceSeconds = 90;
 
 struct Outcome {
   CURLcode code;
   long http_status = 0;
+  curl_off_t retry_after_seconds = 0;
   std::string problem;
+
+  bool MayPass() const {
+    if (code == CURLE_HTTP_RETURNED_ERROR)
+      return http_status == 408 || http_status == 429 || http_status >= 500;
+    constexpr std::array kPassing = {
+        CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_OPERATION_TIMEDOUT,
+        CURLE_SSL_CONNECT_ERROR,    CURLE_GOT_NOTHING,     CURLE_PARTIAL_FILE,
+        CURLE_SEND_ERROR,           CURLE_RECV_ERROR,      CURLE_HTTP2,
+        CURLE_HTTP2_STREAM};
+    return std::ranges::count(kPassing, code) > 0;
+  }
 };
 
-// One request, which appends to `part`.
 // Sites that inspect TLS name their own authority. The portable archive's libcurl has no bundle of
 // its own, and cannot know where a distribution keeps one.
 std::optional<std::string> Certificates() {
-  if (auto named = Environment("SSL_CERT_FILE")) return named;
+  for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
+    if (auto named = Environment(variable)) return named;
+  }
   for (const char* bundle : {"/etc/ssl/certs/ca-certificates.crt",
                              "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
     if (std::filesystem::exists(bundle)) return bundle;
@@ -56,6 +56,7 @@ std::optional<std::string> Certificates() {
   return std::nullopt;
 }
 
+// One request, which appends to `part`.
 class Transfer {
  public:
   Transfer(const File& part, const datasets::PinnedFile& pin, Progress& progress)
@@ -68,7 +69,8 @@ class Transfer {
     curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
     curl_easy_setopt(curl, CURLOPT_USERAGENT, Concat("trainbench/", kVersion).c_str());
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https,file");
-    curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR,
+                     url.starts_with("https:") ? "https" : "http,https");
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
@@ -79,10 +81,16 @@ class Transfer {
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);
     if (const auto bundle = Certificates()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
+    if (const auto folder = Environment("SSL_CERT_DIR"))
+      curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
     Outcome outcome{.code = curl_easy_perform(curl)};
     if (failure_) std::rethrow_exception(failure_);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &outcome.http_status);
-    outcome.problem = message[0] != '\0' ? message.data() : curl_easy_strerror(outcome.code);
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &outcome.retry_after_seconds);
+    outcome.problem = message.data();
+    // libcurl quotes a proxy's address that it cannot parse, password and all.
+    if (outcome.problem.empty() || outcome.problem.find('@') != std::string::npos)
+      outcome.problem = curl_easy_strerror(outcome.code);
     return outcome;
   }
 
@@ -117,13 +125,13 @@ class Transfer {
 };
 
 // Returns what went wrong, or nothing once `part` is the pinned file.
-std::optional<std::string> Complete(const File& part, const datasets::PinnedFile& pin,
-                                    const std::string& url, Progress& progress) {
+std::optional<Outcome> Complete(const File& part, const datasets::PinnedFile& pin,
+                                const std::string& url, Progress& progress) {
   constexpr long kRangeNotSatisfiable = 416;
   bool started_over = false;
   for (int attempt = 1;; ++attempt) {
     const uint64_t before = part.Size();
-    const Outcome outcome = Transfer(part, pin, progress).Run(url);
+    Outcome outcome = Transfer(part, pin, progress).Run(url);
     const bool cannot_resume = outcome.code == CURLE_RANGE_ERROR ||
                                outcome.code == CURLE_BAD_DOWNLOAD_RESUME ||
                                outcome.http_status == kRangeNotSatisfiable;
@@ -131,19 +139,48 @@ std::optional<std::string> Complete(const File& part, const datasets::PinnedFile
       if (Matches(part.Path(), pin)) return std::nullopt;
       part.Resize(0);
       // What was there before may be to blame.
-      if (before == 0 || std::exchange(started_over, true))
-        return cannot_resume ? outcome.problem : "the checksum is wrong";
-    } else if (part.Size() == before || attempt >= kMostAttempts) {
-      return outcome.problem;
+      if (before > 0 && !std::exchange(started_over, true)) continue;
+      if (!cannot_resume) outcome.problem = "the checksum is wrong";
+      return outcome;
+    }
+    if (part.Size() == before || attempt >= kMostResumptions) return outcome;
+  }
+}
+
+// Asks the addresses in turn, and after a pause again those whose failure may pass. Returns the
+// last failure at each, or nothing once `part` is the pinned file.
+std::vector<Outcome> CompleteFromAny(const File& part, const datasets::PinnedFile& pin,
+                                     const std::vector<std::string>& urls, Progress& progress) {
+  const double deadline = MonotonicSeconds() + kPatienceSeconds;
+  std::vector<Outcome> failures(urls.size());
+  for (int round = 0;; ++round) {
+    double pause = kFirstPauseSeconds * (1 << round);
+    for (size_t i = 0; i < urls.size(); ++i) {
+      if (round > 0 && !failures[i].MayPass()) continue;
+      const std::optional<Outcome> failure = Complete(part, pin, urls[i], progress);
+      if (!failure) return {};
+      failures[i] = *failure;
+      pause = std::clamp<double>(failure->retry_after_seconds, pause, kPatienceSeconds);
+    }
+    if (round + 1 == kMostRounds || std::ranges::none_of(failures, &Outcome::MayPass) ||
+        (round > 0 && MonotonicSeconds() + pause > deadline)) {
+      return failures;
+    }
+    for (const double end = MonotonicSeconds() + pause; MonotonicSeconds() < end;) {
+      progress.Report([&] { return "waiting to ask for " + pin.name + " again"; });
+      SleepSeconds(0.1);
     }
   }
 }
 
-// Messages end up in the database, which a mirror's password must not.
-std::string WithoutPassword(std::string url) {
-  const size_t host = url.find("://") + 3;
-  const size_t at = url.rfind('@', url.find('/', host));
-  return at == std::string::npos || at < host ? url : url.erase(host, at + 1 - host);
+std::string AdviceFor(const std::vector<Outcome>& failures, const std::string& set) {
+  for (const Outcome& failure : failures) {
+    if (failure.code == CURLE_PEER_FAILED_VERIFICATION || failure.code == CURLE_SSL_CACERT_BADFILE)
+      return "set SSL_CERT_FILE to a PEM file with the certificate of your site's authority";
+  }
+  return "set https_proxy if this node needs a proxy, run `trainbench data fetch " + set +
+         "` on a node with internet access and the same cache, pass a working --mirror, or give "
+         "the path of a copy";
 }
 
 }  // namespace
@@ -154,22 +191,21 @@ void Download(const datasets::PinnedFile& pin, const std::vector<std::string>& u
   if (fs::exists(target) && Matches(target, pin)) return;
   fs::create_directories(folder);
   fs::remove(target);
-  // Hidden, so that it is never taken for data.
-  const File part = File::Create(folder / ("." + pin.name + ".part"));
+  // It is hidden, so that it is never taken for data. Another user's cannot be continued.
+  const fs::path hidden = folder / ("." + pin.name + ".part");
+  if (access(hidden.c_str(), W_OK) != 0) fs::remove(hidden);
+  const File part = File::Create(hidden);
   RequireSpace(folder, pin.bytes - std::min(pin.bytes, part.Size()), "downloading " + pin.name);
-  std::vector<std::string> problems;
-  for (const std::string& url : urls) {
-    if (const auto problem = Complete(part, pin, url, progress)) {
-      problems.push_back(WithoutPassword(url) + " (" + *problem + ")");
-      continue;
-    }
+  const std::vector<Outcome> failures = CompleteFromAny(part, pin, urls, progress);
+  if (failures.empty()) {
     part.Sync();
-    return fs::rename(part.Path(), target);
+    return Publish(hidden, target);
   }
-  throw Error("cannot download " + Join(problems, " or "),
-              "run `trainbench data fetch " + folder.filename().string() +
-                  "` on a node with internet access and the same cache, pass a working --mirror, "
-                  "or give the path of a copy");
+  if (part.Size() == 0) fs::remove(hidden);
+  Words problems;
+  for (size_t i = 0; i < urls.size(); ++i)
+    problems.push_back(WithoutCredentials(urls[i]) + " (" + failures[i].problem + ")");
+  throw Error("cannot download " + Join(problems, " or "), AdviceFor(failures, folder.filename()));
 }
 
 }  // namespace trainbench::data

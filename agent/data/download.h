@@ -10,8 +10,8 @@
 namespace trainbench::data {
 
 // Makes `folder` hold the pinned file, from the first of `urls` that has it. It continues what an
-// earlier attempt left, and the file gets its name only once its checksum is right. One process
-// at a time should call it for a folder. Throws Error.
+// earlier attempt left, and tries again after a failure that may pass. The file gets its name only
+// once its checksum is right. One process at a time should call it for a folder. Throws Error.
 void Download(const datasets::PinnedFile& pin, const std::vector<std::string>& urls,
               const fs::path& folder, Progress& progress);
 

@@ -7,7 +7,7 @@ namespace trainbench::data {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shape, channels, height, width)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Prepared, source, location, layout, fingerprint, shape,
                                    class_names, train, test, channel_means, warnings, features,
-                                   labels, sparse_file_bytes)
+                                   labels, sparse_file_bytes, understanding, left_out)
 
 namespace {
 
@@ -30,7 +30,10 @@ std::string ToRecord(const Prepared& prepared) { return Line(prepared); }
 
 std::optional<Prepared> FromRecord(const std::string& record) {
   try {
-    return json::parse(record).get<Prepared>();
+    // The first release's records lack these.
+    json fields = {{"understanding", ""}, {"left_out", 0}};
+    fields.update(json::parse(record));
+    return fields.get<Prepared>();
   } catch (const json::exception&) {
     return std::nullopt;
   }
@@ -44,7 +47,8 @@ std::string PreparedEvent(const Prepared& prepared, const fs::path& folder) {
                {"classes", prepared.Classes()},
                {"shape", {shape.channels, shape.height, shape.width}},
                {"train", SplitOf(folder, "train", prepared.train)},
-               {"warnings", prepared.warnings}};
+               {"warnings", prepared.warnings},
+               {"understanding", prepared.understanding}};
   if (prepared.test > 0) data["test"] = SplitOf(folder, "test", prepared.test);
   if (prepared.features > 0) {
     data.erase("shape");

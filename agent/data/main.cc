@@ -64,7 +64,14 @@ void AddDecodingOptions(CLI::App& command, Options& options) {
   command.add_option("--limit", request.recipe.limit, "Keep so many samples of each split")
       ->check(CLI::Range(0.0, 1e19).description(""));
   command.add_option("--seed", request.recipe.seed, "Chooses them; give the run's seed");
-  command.add_flag("--skip-bad", request.recipe.skip_bad, "Leave out images that cannot be read");
+  command.add_flag("--skip-bad", request.recipe.skip_bad,
+                   "Leave out images that cannot be read or have no label");
+  command
+      .add_option("--layout", options.layout,
+                  "Say how to read files that are ambiguous, with commas between: classes, parts, "
+                  "prefix, suffix, table=FILE, file=COLUMN, label=COLUMN, split=COLUMN, test=NAME, "
+                  "ignore=NAME, bits=N")
+      ->type_name("SPEC");
   command
       .add_option("--threads", request.threads, "Decode on so many threads (default: all allowed)")
       ->check(CLI::Range(1, 1024));
@@ -94,8 +101,9 @@ void AddCommands(CLI::App& app, Options& options) {
 
   AddDecodingOptions(
       AddCommand(app, options, "show", RunShow,
-                 "Print a data set's splits, classes, shape, channel means and fingerprint",
+                 "Print how a data set is understood: its splits, classes, shape and fingerprint",
                  "  trainbench data show fashion-mnist\n"
+                 "  trainbench data show dogs --layout table=labels.csv,label=breed\n"
                  "  trainbench data show photos.zip --for cnn-224 --format json"),
       options);
 

@@ -1,26 +1,40 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "agent/data/cache.h"
+#include "agent/data/files/listing.h"
 #include "agent/data/progress.h"
 #include "common/catalog/datasets/known.h"
 
 namespace trainbench::data {
 
-// Nothing for an unknown name. The file that TRAINBENCH_DATA_PINS names replaces a set's files
-// with a site's own, in lines of the form "SET FILE BYTES SHA256".
+// Nothing for an unknown name. A site's own pins replace the files to download.
 std::optional<datasets::KnownSet> FindKnownSet(const std::string& name);
 
 bool IsDownloaded(const datasets::KnownSet& set, const Cache& cache);
 
-// A copy where torchvision, Keras or Debian keep theirs, or in the folders of TRAINBENCH_DATA_PATH.
-std::optional<fs::path> FindLocalCopy(const datasets::KnownSet& set);
+struct LocalCopy {
+  // Empty if the machine has no copy.
+  fs::path location;
+  // Only the files whose checksums are right.
+  Listing listing;
+  // What has the set's name, but not its checksums.
+  std::vector<std::string> rejected;
+};
+
+// Looks where torchvision, Keras or Debian keep their copies, or in the folders of
+// TRAINBENCH_DATA_PATH. Files for which `checked` is true are not read again.
+LocalCopy FindLocalCopy(const datasets::KnownSet& set,
+                        const std::function<bool(const Listing&)>& checked = nullptr);
 
 // Downloads and checks what the cache lacks of the set. With a mirror, from `mirror` or
-// TRAINBENCH_MIRROR, no other server is asked. Throws Error.
-void Fetch(const datasets::KnownSet& set, const std::string& mirror, const Cache& cache,
-           Progress& progress);
+// TRAINBENCH_MIRROR, no other server is asked. Throws Error, which also says why the `rejected`
+// copies did not serve.
+void Fetch(const datasets::KnownSet& set, const std::string& mirror,
+           const std::vector<std::string>& rejected, const Cache& cache, Progress& progress);
 
 }  // namespace trainbench::data

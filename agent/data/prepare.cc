@@ -9,6 +9,7 @@
 #include "agent/data/layouts/recognise.h"
 #include "agent/data/named.h"
 #include "agent/data/sparse.h"
+#include "agent/data/understanding.h"
 #include "common/catalog/datasets/names.h"
 #include "common/core/digest.h"
 #include "common/core/error.h"
@@ -17,8 +18,10 @@
 namespace trainbench::data {
 namespace {
 
-// Raise it when any source would decode to something else.
-constexpr int kDecoderVersion = 1;
+// Raise these when any source would decode to something else. Downloads have their own, because a
+// result may be all that is left of one.
+constexpr int kDecoderVersion = 2;
+constexpr int kDownloadDecoderVersion = 1;
 
 int AllowedThreads() {
   constexpr int kMostUseful = 32;
@@ -37,32 +40,55 @@ struct Origin {
   // A download is known by its checksums, so it need not be there while its result is.
   bool download = false;
   Listing listing;
+  fs::path outside_table;
+  // Local files that have the set's name, but not its content.
+  Words rejected;
 };
 
-Origin Locate(const std::string& source, const Cache& cache, Progress& progress) {
-  Origin origin{.source = source, .set = FindKnownSet(source), .path = source};
-  if (origin.set) {
-    const auto copy = IsDownloaded(*origin.set, cache) ? std::nullopt : FindLocalCopy(*origin.set);
-    origin.download = !copy;
-    origin.path = copy.value_or(cache.Downloads(source));
+std::string KeyOf(const Origin& origin, const Recipe& recipe) {
+  const std::string layout = recipe.layout.Text();
+  return Sha256()
+      .Add(Concat(origin.download ? kDownloadDecoderVersion : kDecoderVersion, '\0', origin.source,
+                  '\0', origin.listing.stamp, '\0', recipe.shape.value_or(Shape()).Text(), ' ',
+                  recipe.limit, ' ', recipe.limit == 0 ? 0 : recipe.seed, ' ', recipe.skip_bad,
+                  layout.empty() ? "" : " ", layout))
+      .Hex();
+}
+
+Origin LocateKnown(const datasets::KnownSet& set, const Recipe& recipe, const Cache& cache) {
+  if (!recipe.layout.Text().empty()) {
+    throw InputError("--layout cannot change how " + set.name + " is read",
+                     "leave it out, or give the data's path, such as ./" + set.name);
   }
+  Origin origin{.source = set.name, .set = set};
+  // Files get a record under a set's name only after their checksums were found right.
+  const auto checked = [&](const Listing& listing) {
+    return cache.Find(KeyOf({.source = set.name, .listing = listing}, recipe)).has_value();
+  };
+  LocalCopy copy = IsDownloaded(set, cache) ? LocalCopy() : FindLocalCopy(set, checked);
+  origin.download = copy.location.empty();
+  origin.path = origin.download ? cache.Downloads(set.name) : copy.location;
+  origin.listing = std::move(copy.listing);
+  origin.rejected = std::move(copy.rejected);
   if (origin.download) {
-    for (const auto& pin : origin.set->files) origin.listing.stamp += pin.sha256;
-  } else {
-    origin.listing = ListSource(origin.path, cache.Root(), progress);
+    for (const auto& pin : set.files) origin.listing.stamp += pin.sha256;
   }
   return origin;
 }
 
-std::string KeyOf(const Origin& origin, const Recipe& recipe) {
-  return Sha256()
-      .Add(Concat(kDecoderVersion, '\0', origin.source, '\0', origin.listing.stamp, '\0',
-                  recipe.shape.value_or(Shape()).Text(), ' ', recipe.limit, ' ',
-                  recipe.limit == 0 ? 0 : recipe.seed, ' ', recipe.skip_bad))
-      .Hex();
+Origin Locate(const std::string& source, const Recipe& recipe, const Cache& cache,
+              Progress& progress) {
+  if (const auto set = FindKnownSet(source)) return LocateKnown(*set, recipe, cache);
+  Origin origin{.source = source,
+                .path = source,
+                .listing = ListSource(source, cache.Root(), progress),
+                .outside_table = OutsideTable(source, recipe.layout)};
+  if (const fs::path& table = origin.outside_table; !table.empty())
+    origin.listing.stamp += ListFiles(table.parent_path(), {table.filename()}).stamp;
+  return origin;
 }
 
-// A copy that was only found by its name may be anything.
+// A site's own pins may stand for anything.
 void CompareWithKnown(const Origin& origin, const Dataset& dataset, Selection& selection) {
   const datasets::KnownSet& set = *origin.set;
   for (const auto& [role, part] : dataset.parts) {
@@ -70,9 +96,9 @@ void CompareWithKnown(const Origin& origin, const Dataset& dataset, Selection& s
     throw InputError(
         Concat(origin.path.string(), " holds the label ", std::ranges::max(part.labels), ", but ",
                set.name, " has ", set.classes, " classes"),
-        "run `trainbench data fetch --force " + set.name + "` for a checked copy");
+        "check the files that TRAINBENCH_DATA_PINS gives it");
   }
-  const Selection whole = Select(dataset, {}, origin.path);
+  const Selection whole = Select(dataset, {.skip_bad = true}, origin.path);
   if (const size_t test = whole.samples.size() - whole.train;
       whole.train != set.train || test != set.test) {
     selection.warnings.push_back(Concat(origin.path.string(), " has ", whole.train,
@@ -81,7 +107,31 @@ void CompareWithKnown(const Origin& origin, const Dataset& dataset, Selection& s
   }
 }
 
-Prepared DecodeImages(const Origin& origin, const Dataset& dataset, const Request& request,
+// A word that changes nothing would let the user believe that it did.
+void RequireUse(const LayoutSpec& spec, const Dataset& dataset) {
+  const bool files = dataset.layout == "class folders" || dataset.layout.starts_with("images");
+  const bool csv = dataset.layout == "CSV";
+  const bool arrays = dataset.layout == "NumPy";
+  for (const auto& [word, given, used] : {std::tuple("classes", spec.classes, files),
+                                          {"prefix", spec.prefix, files},
+                                          {"suffix", spec.suffix, files},
+                                          {"table", !spec.table.empty(), files},
+                                          {"file", !spec.file.empty(), files},
+                                          {"split", !spec.split.empty(), files || csv},
+                                          {"bits", spec.bits != 0, files || arrays},
+                                          {"parts", spec.parts, files || csv || arrays},
+                                          {"label", !spec.label.empty(), files || csv || arrays},
+                                          {"test", !spec.test.empty(), files || csv || arrays}}) {
+    if (given && !used) {
+      throw InputError(
+          Concat("'", word, "' of --layout does not apply to ", dataset.layout, " files"),
+          "leave it out");
+    }
+  }
+}
+
+// Adds what the selection and the decoding leave out to `dataset`.
+Prepared DecodeImages(const Origin& origin, Dataset& dataset, const Request& request,
                       const Scratch& scratch, Progress& progress) {
   Selection selection = Select(dataset, request.recipe, origin.path);
   if (origin.set) {
@@ -93,16 +143,31 @@ Prepared DecodeImages(const Origin& origin, const Dataset& dataset, const Reques
     if (request.recipe.shape) RequireRoom(selection, *request.recipe.shape, scratch.Folder());
     return {};
   }
-  return Decode(selection,
-                {.recipe = request.recipe,
-                 .threads = request.threads > 0 ? request.threads : AllowedThreads(),
-                 .folder = request.store ? scratch.Folder() : fs::path()},
-                progress);
+  Prepared prepared = Decode(selection,
+                             {.recipe = request.recipe,
+                              .threads = request.threads > 0 ? request.threads : AllowedThreads(),
+                              .folder = request.store ? scratch.Folder() : fs::path()},
+                             progress);
+  dataset.left_out = selection.left_out;
+  if (const size_t bad = selection.samples.size() - prepared.train - prepared.test; bad > 0)
+    dataset.left_out.push_back({bad, Counted(bad, "unreadable image")});
+  const auto mention = [&](const char* text) {
+    dataset.labelling += Concat(dataset.labelling.empty() ? "" : ", ", text);
+  };
+  if (selection.cut) {
+    mention("cut 70/30");
+  } else if (selection.samples.back().part == &dataset.parts[Role::kValidation]) {
+    mention("tested on the validation split");
+  }
+  return prepared;
 }
 
 Prepared DecodeOrigin(Origin& origin, const Request& request, Scratch& scratch,
                       Progress& progress) {
-  const Dataset dataset = OpenDataset(origin.listing.root, scratch, progress);
+  const LayoutSpec& spec = request.recipe.layout;
+  Dataset dataset =
+      OpenDataset(origin.listing.root, {spec, scratch, progress, origin.outside_table});
+  RequireUse(spec, dataset);
   const bool writes = request.store && !request.only_check;
   Prepared prepared =
       dataset.sparse_files.empty()
@@ -111,6 +176,9 @@ Prepared DecodeOrigin(Origin& origin, const Request& request, Scratch& scratch,
   prepared.source = origin.source;
   prepared.location = origin.path;
   prepared.layout = dataset.layout;
+  prepared.understanding =
+      scratch.Explain(Understanding(prepared, dataset.labelling, dataset.left_out));
+  for (const LeftOut& item : dataset.left_out) prepared.left_out += item.count;
   for (std::string& warning : prepared.warnings) warning = scratch.Explain(warning);
   return prepared;
 }
@@ -136,10 +204,11 @@ std::string ResolveSource(const std::string& source) {
 }
 
 Prepared Prepare(const Request& request, const Cache& cache, Progress& progress) {
-  Origin origin = Locate(ResolveSource(request.source), cache, progress);
+  Origin origin = Locate(ResolveSource(request.source), request.recipe, cache, progress);
   const std::string key = KeyOf(origin, request.recipe);
   const auto cached = [&] {
-    const std::optional<Prepared> found = cache.Find(key);
+    std::optional<Prepared> found = cache.Find(key);
+    if (found && found->understanding.empty()) found->understanding = Understanding(*found, "", {});
     return found && (!request.store || cache.StoredBytes(*found)) ? found : std::nullopt;
   };
   if (auto prepared = cached()) return *prepared;
@@ -148,7 +217,7 @@ Prepared Prepare(const Request& request, const Cache& cache, Progress& progress)
   if (auto prepared = cached()) return *prepared;
 
   if (origin.download) {
-    Fetch(*origin.set, request.mirror, cache, progress);
+    Fetch(*origin.set, request.mirror, origin.rejected, cache, progress);
     std::vector<std::string> names;
     for (const auto& pin : origin.set->files) names.push_back(pin.name);
     origin.listing.root = ListFiles(origin.path, names).root;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "agent/data/images/image.h"
+#include "agent/data/layouts/spec.h"
 
 namespace trainbench::data {
 
@@ -18,6 +19,7 @@ struct Recipe {
   uint64_t limit = 0;
   uint64_t seed = 0;
   bool skip_bad = false;
+  LayoutSpec layout;
 };
 
 // What is known of a decoded data set.
@@ -35,6 +37,10 @@ struct Prepared {
   // Over both splits, from 0 to 255.
   std::vector<double> channel_means;
   std::vector<std::string> warnings;
+  // One sentence on how the source was read.
+  std::string understanding;
+  // Samples or files of the source that are not used.
+  uint64_t left_out = 0;
   // Only for sparse samples, which have no shape, class names or means.
   int64_t features = 0;
   int64_t labels = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "agent/data/understanding.h"
 #include "common/core/error.h"
 #include "common/core/random.h"
 #include "common/core/text.h"
@@ -55,8 +56,23 @@ std::string OneSplitWarning(const std::string& source) {
   return source + " has only one labelled split, so 30 % of it is set aside for testing";
 }
 
+LeftOut OutsideSplits(uint64_t count) {
+  return {count, Counted(count, "labelled sample") + " beside the training split, but in no split",
+          "put 'train', 'val' or 'test' into the name of their file or folder"};
+}
+
+LeftOut BeyondLimit(uint64_t count) { return {count, Counted(count, "sample") + " by --limit"}; }
+
 Selection Select(const Dataset& dataset, const Recipe& recipe, const std::string& location) {
   const std::vector<const Part*> parts = PartsInUse(dataset);
+  std::vector<LeftOut> left_out = dataset.left_out;
+  for (const auto& [role, part] : dataset.parts) {
+    const size_t count = part.labels.size();
+    if (count == 0 || std::ranges::count(parts, &part) > 0) continue;
+    left_out.push_back(role == Role::kValidation ? UnusedValidation(count) : OutsideSplits(count));
+  }
+  Words warnings = AccountFor(left_out, location, recipe.skip_bad);
+  warnings.insert(warnings.end(), dataset.warnings.begin(), dataset.warnings.end());
   std::set<int64_t> distinct;
   for (const Part* part : parts) distinct.insert(part->labels.begin(), part->labels.end());
   const std::vector<int64_t> classes(distinct.begin(), distinct.end());
@@ -70,7 +86,7 @@ Selection Select(const Dataset& dataset, const Recipe& recipe, const std::string
                      "number the classes from 0");
   }
 
-  Selection selection{.cut = parts.size() == 1, .warnings = dataset.warnings};
+  Selection selection{.cut = parts.size() == 1, .warnings = warnings, .left_out = left_out};
   for (const int64_t label : classes) {
     selection.class_names.push_back(label < std::ssize(dataset.class_names)
                                         ? dataset.class_names[label]
@@ -93,6 +109,9 @@ Selection Select(const Dataset& dataset, const Recipe& recipe, const std::string
     AddSamples(*parts[1], classes, limited(parts[1]->labels.size()),
                Random(recipe.seed, Stream::kSubset, 1), selection.samples);
   }
+  const size_t all = count + (selection.cut ? 0 : parts[1]->labels.size());
+  if (all > selection.samples.size())
+    selection.left_out.push_back(BeyondLimit(all - selection.samples.size()));
   return selection;
 }
 

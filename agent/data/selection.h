@@ -25,6 +25,8 @@ struct Selection {
   bool cut = false;
   std::vector<std::string> class_names;
   std::vector<std::string> warnings;
+  // Those of the data set, and what the splits and the limit leave out.
+  std::vector<LeftOut> left_out;
 };
 
 // Of the roles that a source has, the one to train on, then the one to test on; either may be
@@ -34,6 +36,10 @@ std::vector<Role> RolesInUse(const std::function<bool(Role)>& has);
 // Where a source has one split, so many of its samples train, and the rest test.
 size_t TrainingShare(size_t count);
 std::string OneSplitWarning(const std::string& source);
+
+// For samples beside a training split that are in no split themselves.
+LeftOut OutsideSplits(uint64_t count);
+LeftOut BeyondLimit(uint64_t count);
 
 // Settles splits, classes and the subset without decoding anything. Throws InputError.
 Selection Select(const Dataset& dataset, const Recipe& recipe, const std::string& location);

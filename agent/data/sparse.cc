@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <span>
 
-#include "agent/data/layouts/npy.h"
 #include "agent/data/layouts/sparse_text.h"
 #include "agent/data/selection.h"
+#include "agent/data/understanding.h"
 #include "common/core/digest.h"
 #include "common/core/error.h"
+#include "common/core/npy.h"
 #include "common/core/random.h"
 #include "common/core/text.h"
 
@@ -66,7 +67,7 @@ class Writer {
 
 }  // namespace
 
-Prepared DecodeSparse(const Dataset& dataset, const Recipe& recipe, const fs::path& folder,
+Prepared DecodeSparse(Dataset& dataset, const Recipe& recipe, const fs::path& folder,
                       Progress& progress) {
   const auto has = [&](Role role) { return dataset.sparse_files.contains(role); };
   std::vector<fs::path> files;
@@ -75,13 +76,25 @@ Prepared DecodeSparse(const Dataset& dataset, const Recipe& recipe, const fs::pa
     throw InputError(files[0].string() + " holds sparse samples, not images",
                      "use it with the workload xmc");
   }
-  Prepared prepared;
+  for (const auto& [role, file] : dataset.sparse_files) {
+    if (std::ranges::count(files, file) > 0) continue;
+    const uint64_t count = DeclaredRows(file);
+    const LeftOut unused{count, Counted(count, "validation row") + ", as there is a test split"};
+    dataset.left_out.push_back(role == Role::kValidation ? unused : OutsideSplits(count));
+  }
+  Prepared prepared{.warnings =
+                        AccountFor(dataset.left_out, files[0].parent_path(), recipe.skip_bad)};
+  int64_t labelled = 0;
   std::optional<Writer> writer;
   for (const fs::path& file : files) {
     const SparseRows rows = ReadSparseText(file, progress);
     if (rows.Count() == 0)
       throw InputError(file.string() + " has no row with a label", "check the file");
+    labelled += rows.Count();
     if (rows.unlabelled > 0) {
+      const uint64_t count = rows.unlabelled;
+      dataset.left_out.push_back(
+          {count, Counted(count, "row") + " without a label in " + file.filename().string()});
       prepared.warnings.push_back(Concat("left out ", rows.unlabelled,
                                          rows.unlabelled == 1 ? " row" : " rows",
                                          " without a label in ", file.string()));
@@ -106,6 +119,8 @@ Prepared DecodeSparse(const Dataset& dataset, const Recipe& recipe, const fs::pa
     prepared.test = writer->AddSplit("test", rows, order.subspan(train));
   }
   if (files.size() == 1) prepared.warnings.push_back(OneSplitWarning(files[0].string()));
+  if (const int64_t beyond = labelled - prepared.train - prepared.test; beyond > 0)
+    dataset.left_out.push_back(BeyondLimit(beyond));
   prepared.fingerprint = writer->Fingerprint();
   return prepared;
 }

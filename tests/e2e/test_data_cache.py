@@ -1,9 +1,11 @@
 """The cache under change, rivalry and kills, and the commands around it."""
 
+import hashlib
 import json
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -112,6 +114,41 @@ def test_another_process_takes_over_from_a_killed_one(data, tmp_path):
     assert_holds(json.loads(heir.stdout.read().splitlines()[-1])["prepared"], SPLITS)
     heir.communicate()
     assert not list(data.cache.glob("datasets/scratch/*"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_temporary_files_are_private_and_go_with_a_signal(data, tmp_path, number):
+    source = write_idx(tmp_path / "set", SPLITS)
+    process, pipe = start_and_hold(data, source, ["env", "--default-signal"])
+    with pipe:
+        modes = {path.stat().st_mode & 0o777 for path in data.cache.glob("datasets/scratch/**/*")}
+        process.send_signal(number)
+        assert process.wait() == -number
+    assert modes == {0o600, 0o700}
+    assert not list(data.cache.glob("datasets/scratch/*"))
+    shared = Path(data.prepare(source)["train"]["inputs"])
+    assert shared.stat().st_mode == write(tmp_path / "plain", b"").stat().st_mode
+
+
+def test_a_record_of_the_first_release_is_listed_but_not_served(data, tmp_path):
+    file = write_npz(tmp_path / "a.npz", SPLITS)
+    prepared = data.prepare(file)
+    records = list(data.cache.glob("datasets/records/*"))
+    old = json.loads(records[0].read_text()) | {"class_names": ["shard_0", "shard_1"]}
+    del old["understanding"], old["left_out"]
+    for record in records:
+        record.unlink()
+    status = file.stat()
+    times = [*divmod(status.st_mtime_ns, 10**9), *divmod(status.st_ctime_ns, 10**9)]
+    stamp = hashlib.sha256(bytes(file) + b"\0" + struct.pack("5q", status.st_size, *times))
+    key, todays = (
+        hashlib.sha256("\0".join([version, str(file), stamp.hexdigest(), "0x0x0 0 0 0"]).encode())
+        for version in "12"
+    )
+    assert todays.hexdigest() in [record.stem for record in records]
+    write(data.cache / f"datasets/records/{key.hexdigest()}.json", json.dumps(old).encode())
+    assert str(file) in [row["data"] for row in data.rows("list")]
+    assert data.prepare(file) == prepared
 
 
 def test_dies_with_its_parent(data, tmp_path):

@@ -89,6 +89,16 @@ def test_resizing_is_bilinear_with_half_pixel_centres(data, size):
     assert abs(decode(data, 2 * [encode("png")], *shape(3, *size))[0] - want).max() < 0.65
 
 
+@pytest.mark.parametrize("kind", ["png", "tiff", "ppm"])
+def test_twelve_bits_in_sixteen_are_not_read_as_black(data, kind):
+    out = io.BytesIO()
+    Image.fromarray(PIXELS[..., 0].astype(np.uint16) << 4 | 9).save(out, kind)
+    files = 2 * [out.getvalue()]
+    assert np.array_equal(decode(data, files, "--layout=bits=12")[0], PIXELS[..., :1])
+    assert np.array_equal(decode(data, files, "--layout=bits=16")[0], PIXELS[..., :1] >> 4)
+    assert "pass --layout bits=12" in data.refusal("show", data.root / "set")
+
+
 def huge_png():
     content = encode("png")
     header = b"IHDR" + struct.pack(">II", 50_000, 50_000) + content[24:29]

@@ -227,7 +227,7 @@ def test_an_unlabelled_test_table_is_left_out(data, tmp_path):
     write(tmp_path / "set/test.csv", csv_text(row[1:] for row in ROWS).encode())
     prepared = data.prepare(tmp_path / "set")
     assert (prepared["train"]["samples"], prepared["test"]["samples"]) == (25, 11)
-    assert "test.csv is left out" in prepared["warnings"][0]
+    assert "left out 36 unlabelled test images" in prepared["understanding"]
 
 
 def test_a_set_without_a_split_is_cut_alike_for_every_shape(data, tmp_path):
@@ -256,7 +256,7 @@ def test_folders_of_classes_are_not_silently_taken_for_classes(data, tmp_path):
     for folder in ("splits/trainset", "splits/val2017", "odd/one", "odd/other"):
         write_classes(tmp_path / folder, images, names)
     assert data.show(tmp_path / "splits")["class_names"] == "cat, dog"
-    assert "counts as one class" in " ".join(data.prepare(tmp_path / "odd")["warnings"])
+    assert "could be one class" in data.refusal("show", tmp_path / "odd")
 
 
 def test_limit_takes_a_seeded_subset_before_decoding(data, tmp_path):

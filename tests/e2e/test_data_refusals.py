@@ -70,9 +70,13 @@ BAD_SETS = {
         root / "a.npz", {"train": (GREY["train"][0], GREY["train"][1] / 2)}
     ),
     "only one class": lambda root: write_idx(root, make_splits(classes=1)),
-    "a.npz/x_train.npy holds values of type '<f8'": lambda root: write_npz(
-        root / "a.npz", {"train": (GREY["train"][0] / 255, GREY["train"][1])}
+    "a.npz/x_train.npy holds values from -1 to 1": lambda root: write_npz(
+        root / "a.npz", {"train": (GREY["train"][0] / 127.5 - 1, GREY["train"][1])}
     ),
+    "y_train.npy holds pickled Python objects": lambda root: write_npz(
+        root / "a.npz", {"train": (GREY["train"][0], GREY["train"][1].astype(object))}
+    ),
+    "rows.txt is empty": lambda root: write(root / "rows.txt", b""),
     "a.npz is cut off or damaged": lambda root: cut(write_npz(root / "a.npz", GREY)),
     "tar.gz is damaged": wrong_gzip_checksum,
     "no multiple of 3073": lambda root: write(root / "test_batch.bin", bytes(5000)).parent,

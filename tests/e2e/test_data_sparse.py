@@ -72,6 +72,7 @@ def test_sorted_rows_are_shuffled_before_a_split_or_a_subset_is_cut(data, tmp_pa
         (TEXT.replace("4 5 3", "4 6 3"), "has 5 features and 3 labels, but"),
         (TEXT.replace("4 5 3", "4 5 99999999999"), "says that it has 5 features and 99999999999"),
         ("1 5 3\n 0:1\n", "has no row with a label"),
+        ("", "train.txt is empty"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line(data, tmp_path, text, words):

@@ -8,6 +8,7 @@
 
 #include "agent/data/files/inflater.h"
 #include "agent/data/files/listing.h"
+#include "agent/data/images/decode.h"
 #include "common/core/error.h"
 #include "common/core/text.h"
 
@@ -40,7 +41,7 @@ class Unpacker {
   }
 
   void Run(Progress& progress) {
-    fs::create_directories(destination_);
+    CreatePrivateFolder(destination_);
     archive_entry* entry = nullptr;
     for (uint64_t count = 0; Check(archive_read_next_header(reader_.get(), &entry)) != ARCHIVE_EOF;
          ++count) {
@@ -52,6 +53,29 @@ class Unpacker {
     }
     while (gzip_.Gzipped() && !gzip_.Next().empty()) {
     }
+    if (linked_images_ > 0) {
+      throw InputError(Concat(path_.string(), " holds symbolic links in place of ", linked_images_,
+                              " of its images"),
+                       "pack the images themselves, as tar --dereference does");
+    }
+  }
+
+  // Nothing after the last file.
+  std::optional<ArchiveEntry> NextFile() {
+    archive_entry* entry = nullptr;
+    while (Check(archive_read_next_header(reader_.get(), &entry)) != ARCHIVE_EOF) {
+      const fs::path path = Inside(archive_entry_pathname(entry));
+      const uint64_t size = std::max<la_int64_t>(0, archive_entry_size(entry));
+      RefuseBomb(path_, packed_, unpacked_ += size);
+      if (!path.empty() && archive_entry_filetype(entry) == AE_IFREG)
+        return ArchiveEntry{path, size};
+    }
+    return std::nullopt;
+  }
+
+  // The start of the file that NextFile returned.
+  std::string Start() {
+    return block_.substr(0, Check(archive_read_data(reader_.get(), block_.data(), kBlockBytes), 0));
   }
 
  private:
@@ -101,10 +125,12 @@ class Unpacker {
     RefuseBomb(path_, packed_, unpacked_ + size);
     if (target.empty() || (twin == nullptr && archive_entry_filetype(entry) != AE_IFREG)) {
       unpacked_ += size;
+      if (archive_entry_filetype(entry) == AE_IFLNK && HasImageSuffix(target.native()))
+        ++linked_images_;
       return;
     }
     std::error_code error;
-    fs::create_directories(target.parent_path(), error);
+    CreatePrivateFolder(target.parent_path(), error);
     if (!error) fs::remove(target, error);
     if (!error && twin != nullptr) fs::copy_file(Inside(twin), target, error);
     if (error) {
@@ -139,6 +165,7 @@ class Unpacker {
   std::string block_ = std::string(kBlockBytes, '\0');
   uint64_t packed_;
   uint64_t unpacked_ = 0;
+  uint64_t linked_images_ = 0;
 };
 
 }  // namespace
@@ -153,6 +180,25 @@ bool IsArchive(const fs::path& path) {
     if (head.starts_with(magic)) return true;
   }
   return head.size() > kTarMagicOffset && head.compare(kTarMagicOffset, 5, "ustar") == 0;
+}
+
+std::vector<ArchiveEntry> ListArchive(const fs::path& path) {
+  Unpacker unpacker(path, "");
+  std::vector<ArchiveEntry> entries;
+  while (entries.size() <= kMostEntries) {
+    std::optional<ArchiveEntry> entry = unpacker.NextFile();
+    if (!entry) break;
+    entries.push_back(std::move(*entry));
+  }
+  return entries;
+}
+
+std::string ReadArchiveEntry(const fs::path& path, const ArchiveEntry& wanted) {
+  Unpacker unpacker(path, "");
+  while (const std::optional<ArchiveEntry> entry = unpacker.NextFile()) {
+    if (entry->path == wanted.path) return unpacker.Start();
+  }
+  return "";
 }
 
 void Unpack(const fs::path& path, const fs::path& destination, Progress& progress) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "agent/data/files/file.h"
 #include "agent/data/progress.h"
 
@@ -8,8 +11,19 @@ namespace trainbench::data {
 // Whether the content is that of a zip, npz, 7z or (compressed) tar file.
 bool IsArchive(const fs::path& path);
 
+struct ArchiveEntry {
+  fs::path path;
+  uint64_t size = 0;
+};
+
+// The files of an archive, without hidden ones. Throws InputError.
+std::vector<ArchiveEntry> ListArchive(const fs::path& path);
+// Up to 64 KiB from the start of one of them.
+std::string ReadArchiveEntry(const fs::path& path, const ArchiveEntry& wanted);
+
 // Unpacks into the new folder `destination`, and writes nowhere else: an entry that points outside
-// is refused, and symbolic links and devices are left out. Throws InputError.
+// is refused, and so is a symbolic link in the place of an image. Other links and devices are left
+// out. Throws InputError.
 void Unpack(const fs::path& path, const fs::path& destination, Progress& progress);
 
 }  // namespace trainbench::data

@@ -26,7 +26,7 @@ File File::Open(const fs::path& path) {
 }
 
 File File::Create(const fs::path& path) {
-  Descriptor descriptor(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  Descriptor descriptor(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!descriptor)
     throw SystemError("create " + path.string(), "point --cache at a folder that you may write");
   return {std::move(descriptor), path};
@@ -75,6 +75,25 @@ std::shared_ptr<const char> File::Map() const {
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_.Get(), 0);
   if (start == MAP_FAILED) throw UnreadableError(path_);
   return {static_cast<const char*>(start), [=](const char*) { munmap(start, size); }};
+}
+
+void CreatePrivateFolder(const fs::path& path, std::error_code& error) {
+  if (fs::is_directory(path, error)) return;
+  if (path.has_relative_path()) CreatePrivateFolder(path.parent_path(), error);
+  if (!error && mkdir(path.c_str(), 0700) != 0) error.assign(errno, std::generic_category());
+}
+
+void CreatePrivateFolder(const fs::path& path) {
+  std::error_code error;
+  CreatePrivateFolder(path, error);
+  if (error) throw Error("cannot create " + path.string() + ": " + error.message(), kSpaceAdvice);
+}
+
+void Publish(const fs::path& from, const fs::path& to) {
+  const mode_t mask = umask(0077);
+  umask(mask);
+  chmod(from.c_str(), 0666 & ~mask);  // Some filesystems have no modes.
+  fs::rename(from, to);
 }
 
 void RequireSpace(const fs::path& folder, uint64_t bytes, const std::string& purpose) {

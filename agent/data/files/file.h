@@ -23,7 +23,7 @@ class File {
  public:
   // Throws InputError.
   static File Open(const fs::path& path);
-  // Keeps what an existing file holds.
+  // Keeps what an existing file holds. Only its owner may read a new one, until it is published.
   static File Create(const fs::path& path);
 
   const fs::path& Path() const { return path_; }
@@ -43,6 +43,13 @@ class File {
   Descriptor descriptor_;
   fs::path path_;
 };
+
+// Creates the folder and those above it that are missing, for their owner alone.
+void CreatePrivateFolder(const fs::path& path, std::error_code& error);
+void CreatePrivateFolder(const fs::path& path);
+
+// Renames a finished file, and opens it to those whom the umask allows, who may share the cache.
+void Publish(const fs::path& from, const fs::path& to);
 
 // Throws Error unless the disk of `folder` has room for `bytes`.
 void RequireSpace(const fs::path& folder, uint64_t bytes, const std::string& purpose);

@@ -1,34 +1,35 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
-#include <string_view>
 
 #include "agent/data/files/inflater.h"
 
 namespace trainbench::data {
 
-inline constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
-
-// The lines of a text file, gzipped or not, whether they end in LF, CR or both.
+// The lines of a text file as UTF-8, whether they end in LF, CR or both. The file is in UTF-8 or
+// UTF-16, and may be gzipped. Failures throw InputError or Malformed.
 class Lines {
  public:
-  // The bytes in `ignored` are dropped wherever they stand.
-  Lines(const fs::path& path, size_t most_line_bytes, std::string ignored = "")
-      : in_(path), most_line_bytes_(most_line_bytes), ignored_(std::move(ignored)) {}
+  Lines(const fs::path& path, size_t most_line_bytes);
 
-  // False after the last line. Throws InputError, or Malformed for a line that is too long.
+  // False after the last line.
   bool Read(std::string& line);
-  // Of the line that was read last, from 1.
+  // The number of the line that was read last, from 1.
   uint64_t Number() const { return number_; }
 
  private:
   // False at the end of the file.
   bool Fill();
+  void Decode(std::string_view bytes);
 
   Inflater in_;
   size_t most_line_bytes_;
-  std::string ignored_;
+  // Null for UTF-8.
+  std::unique_ptr<void, int (*)(void*)> converter_;
+  // The start of a character that the next chunk completes.
+  std::string undecoded_;
   std::string chunk_;
   size_t position_ = 0;
   bool after_return_ = false;

@@ -1,6 +1,7 @@
 #include "agent/data/files/listing.h"
 
 #include <dirent.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -103,6 +104,31 @@ Listing ListFiles(const fs::path& folder, const std::vector<std::string>& names)
   Folder root{.path = folder};
   for (const std::string& name : names) lister.Add(root, name);
   return {.root = std::move(root), .stamp = lister.Stamp()};
+}
+
+bool PathEndsLike(const fs::path& path, const std::string& pattern) {
+  const std::string own = pattern.starts_with("./") ? pattern.substr(2) : pattern;
+  const std::string& text = path.native();
+  size_t start = text.size();
+  for (auto left = std::ranges::count(own, '/'); left >= 0 && start > 0; --left) {
+    start = text.rfind('/', start - 1);
+    if (start == std::string::npos) return false;
+  }
+  const char* end = text.c_str() + start + 1;
+  return text == own || own == end || fnmatch(own.c_str(), end, FNM_PATHNAME) == 0;
+}
+
+size_t Prune(Folder& folder, const std::string& pattern) {
+  size_t count = std::erase_if(folder.files, [&](const std::string& name) {
+    return PathEndsLike(folder.path / name, pattern);
+  });
+  std::erase_if(folder.folders, [&](const Folder& inner) {
+    if (!PathEndsLike(inner.path, pattern)) return false;
+    ForEachFile(inner, [&](const Folder&, const std::string&) { ++count; });
+    return true;
+  });
+  for (Folder& inner : folder.folders) count += Prune(inner, pattern);
+  return count;
 }
 
 bool IsStray(std::string_view name) {

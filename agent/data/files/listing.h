@@ -33,6 +33,18 @@ Listing ListFolder(const fs::path& path, const fs::path& excluded, Progress& pro
 // Only these files of the folder.
 Listing ListFiles(const fs::path& folder, const std::vector<std::string>& names);
 
+// Calls `visit(holder, name)` for every file in and below the folder.
+template <typename Visit>
+void ForEachFile(const Folder& folder, const Visit& visit) {
+  for (const std::string& name : folder.files) visit(folder, name);
+  for (const Folder& inner : folder.folders) ForEachFile(inner, visit);
+}
+
+// Whether the last names of the path fit a shell's pattern, such as "val/*.txt".
+bool PathEndsLike(const fs::path& path, const std::string& pattern);
+// Removes the files and folders below `folder` that do, and returns the number of files.
+size_t Prune(Folder& folder, const std::string& pattern);
+
 bool IsStray(std::string_view name);
 
 // Compares runs of digits by their value: "img2" comes before "img10".

@@ -9,8 +9,8 @@
 
 namespace trainbench::data {
 
-Descriptor TryLock(const fs::path& path) {
-  Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+Descriptor TryLock(const fs::path& path, mode_t mode) {
+  Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, mode));
   if (lock && flock(lock.Get(), LOCK_EX | LOCK_NB) == 0) return lock;
   const int cause = errno;
   lock = Descriptor();
@@ -20,7 +20,7 @@ Descriptor TryLock(const fs::path& path) {
 
 Descriptor AwaitLock(const fs::path& path, Progress& progress, const std::string& activity) {
   while (true) {
-    Descriptor lock = TryLock(path);
+    Descriptor lock = TryLock(path, 0666);
     if (lock || errno != EWOULDBLOCK) return lock;
     progress.Report([&] { return "waiting for another process that is " + activity; });
     SleepSeconds(0.05);

@@ -13,6 +13,6 @@ namespace trainbench::data {
 Descriptor AwaitLock(const fs::path& path, Progress& progress, const std::string& activity);
 
 // The lock, if nobody holds it and the filesystem has locks.
-Descriptor TryLock(const fs::path& path);
+Descriptor TryLock(const fs::path& path, mode_t mode);
 
 }  // namespace trainbench::data

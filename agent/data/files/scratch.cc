@@ -20,10 +20,11 @@ void Remove(const fs::path& folder) {
 
 }  // namespace
 
-Scratch::Scratch(const fs::path& parent) : folder_(parent / (RandomHex(12) + "@" + HostName())) {
+Scratch::Scratch(const fs::path& parent)
+    : folder_(parent / (RandomHex(12) + "@" + HostName())), removal_({folder_, LockOf(folder_)}) {
   Sweep(parent);
-  lock_ = TryLock(LockOf(folder_));  // First, so that no sweep sees the folder unlocked.
-  fs::create_directory(folder_);
+  lock_ = TryLock(LockOf(folder_), 0600);  // First, so that no sweep sees the folder unlocked.
+  CreatePrivateFolder(folder_);
 }
 
 Scratch::~Scratch() { Remove(folder_); }
@@ -35,7 +36,8 @@ void Scratch::Sweep(const fs::path& parent) {
     if (!entry.is_directory(ignored)) continue;
     // Another node's lock may be invisible here.
     const bool ours = entry.path().string().ends_with("@" + HostName());
-    if ((ours || entry.last_write_time(ignored) < long_ago) && TryLock(LockOf(entry.path()))) {
+    if ((ours || entry.last_write_time(ignored) < long_ago) &&
+        TryLock(LockOf(entry.path()), 0600)) {
       Remove(entry.path());
     }
   }

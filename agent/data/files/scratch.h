@@ -5,10 +5,12 @@
 #include <vector>
 
 #include "agent/data/files/file.h"
+#include "agent/data/files/signals.h"
 
 namespace trainbench::data {
 
-// A folder of this process's own for unfinished files, removed with the object.
+// A private folder for unfinished files. It is removed with the object, or when a signal ends the
+// program. A program has one at a time, and creates files in it only on its main thread.
 class Scratch {
  public:
   explicit Scratch(const fs::path& parent);
@@ -30,6 +32,7 @@ class Scratch {
 
  private:
   fs::path folder_;
+  RemovalOnSignal removal_;
   Descriptor lock_;
   std::vector<std::pair<std::string, std::string>> origins_;
 };

@@ -1,3 +1,6 @@
+// This is our own code, because Leptonica refuses run lengths, Boost.GIL trusts a file's palette
+// indices, and OpenCV or GraphicsMagick would add 68 MB or more to an installation.
+
 #include <algorithm>
 #include <array>
 #include <bit>

@@ -1,9 +1,10 @@
 #include "agent/data/images/decode.h"
 
+#include <libexif/exif-data.h>
 #include <webp/decode.h>
+#include <webp/demux.h>
 
 #include <algorithm>
-#include <array>
 
 #include "agent/data/files/bytes.h"
 #include "agent/data/files/inflater.h"
@@ -18,14 +19,15 @@ using namespace std::string_view_literals;
 constexpr uint64_t kMostFileBytes = 512 << 20;
 
 int WebpOrientation(std::string_view bytes) {
-  for (Cursor chunks(bytes, 12); chunks.Rest().size() >= 8;) {
-    const std::string_view name = chunks.Take(4);
-    const uint64_t size = chunks.Little(4);
-    const std::string_view content =
-        chunks.Take(std::min<uint64_t>(size + size % 2, chunks.Rest().size()));
-    if (name == "EXIF") return ExifOrientation(content);
-  }
-  return 1;
+  const WebPData data{reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
+  const std::unique_ptr<WebPDemuxer, void (*)(WebPDemuxer*)> file(WebPDemux(&data),
+                                                                  WebPDemuxDelete);
+  WebPChunkIterator exif{};
+  if (!file || WebPDemuxGetChunk(file.get(), "EXIF", 1, &exif) == 0) return 1;
+  const int orientation =
+      ExifOrientation({reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size});
+  WebPDemuxReleaseChunkIterator(&exif);
+  return orientation;
 }
 
 Image DecodeWebp(std::string_view bytes) {
@@ -41,49 +43,63 @@ Image DecodeWebp(std::string_view bytes) {
   throw Malformed("is a WebP image that is cut off, damaged or animated");
 }
 
-using Decoder = Image (*)(std::string_view);
+enum class Codec : uint8_t { kNone, kJpeg, kPng, kTiff, kWebp, kBmp, kPnm };
 
-Decoder DecoderFor(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xd8\xff")) return DecodeJpeg;
-  if (bytes.starts_with("\x89PNG")) return DecodePng;
+Codec CodecFor(std::string_view bytes) {
+  if (bytes.starts_with("\xff\xd8\xff")) return Codec::kJpeg;
+  if (bytes.starts_with("\x89PNG")) return Codec::kPng;
   for (const std::string_view magic : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
-    if (bytes.starts_with(magic)) return DecodeTiff;
+    if (bytes.starts_with(magic)) return Codec::kTiff;
   }
   if (bytes.size() >= 12 && bytes.starts_with("RIFF") && bytes.substr(8, 4) == "WEBP")
-    return DecodeWebp;
-  if (bytes.starts_with("BM")) return DecodeBmp;
-  if (bytes.size() > 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') return DecodePnm;
-  return nullptr;
+    return Codec::kWebp;
+  if (bytes.starts_with("BM")) return Codec::kBmp;
+  if (bytes.size() > 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') return Codec::kPnm;
+  return Codec::kNone;
+}
+
+bool HasSuffix(std::string_view name, std::initializer_list<std::string_view> suffixes) {
+  const size_t dot = name.rfind('.');
+  return dot != std::string_view::npos &&
+         std::ranges::find(suffixes, Lowercase(name.substr(dot + 1))) != suffixes.end();
 }
 
 }  // namespace
 
 int ExifOrientation(std::string_view exif) {
-  constexpr uint64_t kOrientationTag = 0x112;
-  if (exif.starts_with("Exif\0\0"sv)) exif.remove_prefix(6);
-  const bool big_endian = exif.starts_with("MM");
-  try {
-    Cursor directory(exif, Cursor(exif, 4).Unsigned(4, big_endian));
-    for (uint64_t left = directory.Unsigned(2, big_endian); left > 0; --left) {
-      const std::string_view entry = directory.Take(12);
-      if (Cursor(entry).Unsigned(2, big_endian) == kOrientationTag) {
-        return static_cast<int>(Cursor(entry, 8).Unsigned(2, big_endian));
-      }
-    }
-    return 1;
-  } catch (const Malformed&) {
-    return 1;
+  // libexif wants the block as a JPEG file has it.
+  constexpr std::string_view kPrefix = "Exif\0\0"sv;
+  const std::string block = Concat(exif.starts_with(kPrefix) ? "" : kPrefix, exif);
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
+  if (!data) throw std::bad_alloc();
+  exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+  exif_data_load_data(data.get(), reinterpret_cast<const uint8_t*>(block.data()), block.size());
+  const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->size < 2) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
+}
+
+Image DecodeImage(std::string_view bytes, int bits) {
+  switch (CodecFor(bytes)) {
+    case Codec::kJpeg:
+      return DecodeJpeg(bytes);
+    case Codec::kPng:
+      return DecodePng(bytes, bits);
+    case Codec::kTiff:
+      return DecodeTiff(bytes, bits);
+    case Codec::kWebp:
+      return DecodeWebp(bytes);
+    case Codec::kBmp:
+      return DecodeBmp(bytes);
+    case Codec::kPnm:
+      return DecodePnm(bytes, bits);
+    case Codec::kNone:
+      break;
   }
+  throw Malformed(bytes.empty() ? "is empty" : "is not a JPEG, PNG, TIFF, WebP, BMP or PNM image");
 }
 
-Image DecodeImage(std::string_view bytes) {
-  if (bytes.empty()) throw Malformed("is empty");
-  const Decoder decode = DecoderFor(bytes);
-  if (decode == nullptr) throw Malformed("is not a JPEG, PNG, TIFF, WebP, BMP or PNM image");
-  return decode(bytes);
-}
-
-Image LoadImage(const fs::path& path) {
+Image LoadImage(const fs::path& path, int bits) {
   const File file = File::Open(path);
   return Parsing(
       path,
@@ -91,21 +107,34 @@ Image LoadImage(const fs::path& path) {
         const uint64_t size = file.Size();
         if (size > kMostFileBytes)
           throw Malformed("is above the limit of " + FormatBytes(kMostFileBytes));
-        return DecodeImage(file.Read(0, size));
+        return DecodeImage(file.Read(0, size), bits);
       },
       "");
 }
 
+bool HasImageSuffix(std::string_view name) {
+  return HasSuffix(name, {"jpg", "jpeg", "png", "tif", "tiff", "webp", "bmp", "ppm", "pgm", "pbm",
+                          "pnm", "jfif", "jpe"}) ||
+         HasForeignImageSuffix(name);
+}
+
+bool HasForeignImageSuffix(std::string_view name) {
+  return HasSuffix(name, {"gif", "heic", "heif", "avif", "jxl", "jp2", "j2k", "dcm", "dicom", "exr",
+                          "hdr", "tga", "psd", "svg", "pcx", "dng", "cr2", "nef", "arw"});
+}
+
+bool CanDecode(const fs::path& path) {
+  // The raw files of cameras are TIFF files, whose first image is only a preview.
+  return !HasSuffix(path.native(), {"dng", "cr2", "nef", "arw"}) &&
+         CodecFor(Head(path)) != Codec::kNone;
+}
+
 bool IsImageFile(const fs::path& folder, std::string_view name) {
-  constexpr std::array kSuffixes = {"jpg"sv, "jpeg"sv, "png"sv, "tif"sv, "tiff"sv, "webp"sv,
-                                    "bmp"sv, "ppm"sv,  "pgm"sv, "pbm"sv, "pnm"sv,  "jfif"sv};
-  const size_t dot = name.rfind('.');
-  if (dot != std::string_view::npos) {
-    return std::ranges::count(kSuffixes, Lowercase(name.substr(dot + 1))) > 0;
-  }
+  if (HasImageSuffix(name)) return true;
+  if (HasSuffix(name, {"txt", "xml", "json", "csv", "cls", "npy", "mat"})) return false;
   // Text can begin as BMP and PNM do.
-  const Decoder decoder = DecoderFor(Head(folder / name));
-  return decoder != nullptr && decoder != DecodeBmp && decoder != DecodePnm;
+  const Codec codec = CodecFor(Head(folder / name));
+  return codec != Codec::kNone && codec != Codec::kBmp && codec != Codec::kPnm;
 }
 
 }  // namespace trainbench::data

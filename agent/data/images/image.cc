@@ -97,6 +97,7 @@ Image Upright(Image image, int orientation) {
   const bool mirror_y =
       orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
   Image upright = Image::Blank(transpose ? Shape{channels, width, height} : image.shape);
+  upright.deep = image.deep;
   for (int64_t y = 0; y < height; ++y) {
     const uint8_t* row = image.Row(mirror_y ? height - 1 - y : y);
     for (int64_t x = 0; x < width; ++x) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -23,6 +24,8 @@ void CheckShape(const Shape& shape);
 struct Image {
   Shape shape;
   std::string bytes;
+  // Whether the file has 16 bits for each sample.
+  bool deep = false;
 
   // Black. Checks the shape.
   static Image Blank(const Shape& shape);
@@ -32,6 +35,11 @@ struct Image {
   }
   const uint8_t* Row(int64_t y) const { return const_cast<Image*>(this)->Row(y); }
 };
+
+inline constexpr int kAllBits = 16;
+
+// The highest 8 of the low `bits` of a 16-bit sample. Brighter samples become white.
+inline uint8_t HighBits(uint32_t sample, int bits) { return std::min(sample >> (bits - 8), 255U); }
 
 // Turns an image stored with this EXIF orientation upright.
 Image Upright(Image image, int orientation);

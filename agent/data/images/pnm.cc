@@ -1,3 +1,6 @@
+// This is our own code, because Boost.GIL refuses 16-bit samples, Netpbm ends the program on a bad
+// file, and OpenCV or GraphicsMagick would add 68 MB or more to an installation.
+
 #include <algorithm>
 #include <cctype>
 
@@ -23,14 +26,14 @@ int64_t Number(Cursor& in, int digits = 9) {
   return value;
 }
 
-uint8_t Scaled(int64_t value, int64_t most) {
+uint8_t Scaled(int64_t value, int64_t most, int bits) {
   if (value > most) throw Malformed("is a PNM image with a sample above its maximum");
-  return most == UINT16_MAX ? value >> 8 : (value * 255 + most / 2) / most;
+  return most == UINT16_MAX ? HighBits(value, bits) : (value * 255 + most / 2) / most;
 }
 
 }  // namespace
 
-Image DecodePnm(std::string_view bytes) {
+Image DecodePnm(std::string_view bytes, int bits) {
   Cursor in(bytes, 1);
   const int kind = in.Byte() - '0';
   const bool text = kind <= 3;
@@ -46,12 +49,14 @@ Image DecodePnm(std::string_view bytes) {
   if (shape.Bytes() / 8 > std::ssize(in.Rest())) throw Malformed("is cut off");
 
   Image image = Image::Blank(shape);
+  image.deep = most == UINT16_MAX;
   uint8_t* out = image.Row(0);
   for (int64_t y = 0; y < shape.height; ++y) {
     uint8_t packed = 0;
     for (int64_t i = 0; i < shape.width * shape.channels; ++i) {
       if (!bilevel) {
-        *out++ = Scaled(text ? Number(in) : static_cast<int64_t>(in.Big(most > 255 ? 2 : 1)), most);
+        *out++ = Scaled(text ? Number(in) : static_cast<int64_t>(in.Big(most > 255 ? 2 : 1)), most,
+                        bits);
         continue;
       }
       if (!text && i % 8 == 0) packed = in.Byte();

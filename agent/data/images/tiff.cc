@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -68,9 +69,28 @@ void KeepAlphaApart(TIFF* tiff) {
   TIFFSetField(tiff, TIFFTAG_EXTRASAMPLES, count, associated.data());
 }
 
+struct Reader : TIFFRGBAImage {
+  int bits;
+};
+
+// libtiff's own routine for grey images always takes the high byte.
+void PutDeepGrey(TIFFRGBAImage* reader, uint32_t* out, uint32_t /*x*/, uint32_t /*y*/,
+                 uint32_t width, uint32_t height, int32_t in_skew, int32_t out_skew,
+                 unsigned char* in) {
+  const ptrdiff_t step = 2 * reader->samplesperpixel;
+  for (ptrdiff_t y = 0; y < height; ++y) {
+    for (ptrdiff_t x = 0; x < width; ++x) {
+      uint16_t sample = 0;
+      std::memcpy(&sample, in + (y * (ptrdiff_t{width} + in_skew) + x) * step, sizeof sample);
+      out[y * (ptrdiff_t{width} + out_skew) + x] =
+          reader->BWmap[HighBits(sample, static_cast<Reader*>(reader)->bits)][0];
+    }
+  }
+}
+
 }  // namespace
 
-Image DecodeTiff(std::string_view bytes) {
+Image DecodeTiff(std::string_view bytes, int bits) {
   Source source{.bytes = bytes};
   const auto failure = [&] {
     return Malformed(std::string("is not a TIFF image that can be read (") + source.message.data() +
@@ -79,16 +99,20 @@ Image DecodeTiff(std::string_view bytes) {
   const auto tiff = Open(source);
   if (!tiff) throw failure();
   KeepAlphaApart(tiff.get());
-  TIFFRGBAImage reader{};
+  Reader reader{{}, bits};
   if (TIFFRGBAImageBegin(&reader, tiff.get(), 1, source.message.data()) == 0) throw failure();
   const std::unique_ptr<TIFFRGBAImage, void (*)(TIFFRGBAImage*)> end(&reader, TIFFRGBAImageEnd);
   reader.req_orientation = reader.orientation;  // libtiff can mirror, but not rotate.
   for (int value = 0; reader.Bitdepth16To8 != nullptr && value <= UINT16_MAX; ++value) {
-    reader.Bitdepth16To8[value] = value >> 8;  // It would round.
+    reader.Bitdepth16To8[value] = HighBits(value, bits);  // It would round.
   }
+  const bool deep = reader.bitspersample == 16;
+  if (deep && bits != kAllBits && reader.BWmap != nullptr && reader.isContig != 0)
+    reader.put.contig = PutDeepGrey;
 
   const int channels = reader.photometric <= PHOTOMETRIC_MINISBLACK ? 1 : 3;
   Image image = Image::Blank({channels, reader.height, reader.width});
+  image.deep = deep;
   std::vector<uint32_t> raster(image.shape.height * image.shape.width);
   if (TIFFRGBAImageGet(&reader, raster.data(), reader.width, reader.height) == 0) throw failure();
   uint8_t* out = image.Row(0);

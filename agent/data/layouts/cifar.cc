@@ -2,7 +2,7 @@
 
 #include "agent/data/files/bytes.h"
 #include "agent/data/files/inflater.h"
-#include "agent/data/layouts/npy.h"
+#include "agent/data/layouts/npy_array.h"
 #include "agent/data/layouts/pickle.h"
 #include "agent/data/layouts/records.h"
 #include "common/core/text.h"
@@ -136,10 +136,10 @@ Opener FindCifar(const Folder& folder) {
     }
   }
   if (batches.empty()) return nullptr;
-  return [=](Scratch& scratch, Progress&) {
+  return [=](const Context& context) {
     Dataset dataset{.layout = "CIFAR"};
     for (const auto& [role, files] : batches) {
-      dataset.parts[role] = ReadPart(files, scratch);
+      dataset.parts[role] = ReadPart(files, context.scratch);
       if (files[0].filename().native().starts_with("data_batch") &&
           files.size() != kTrainingBatches) {
         dataset.warnings.push_back(

@@ -1,119 +1,58 @@
 #include <algorithm>
-#include <cctype>
-#include <cmath>
-#include <numeric>
 
 #include "agent/data/files/bytes.h"
-#include "agent/data/layouts/csv_rows.h"
-#include "agent/data/layouts/records.h"
-#include "common/core/text.h"
+#include "agent/data/layouts/pixel_tables.h"
 
 namespace trainbench::data {
 namespace {
 
-constexpr const char* kAdvice =
-    "each row needs a class number and the pixels of a square grey image, from 0 to 255";
+enum class Form : uint8_t { kNone, kWide, kPacked };
 
-struct Columns {
-  size_t count = 0;
-  std::optional<size_t> label;
-  std::vector<size_t> pixels;
-};
-
-bool IsOneOf(const std::string& name, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, name) > 0;
-}
-
-std::string WithoutDigits(std::string name) {
-  std::erase_if(name, [](unsigned char letter) { return std::isdigit(letter) != 0; });
-  return name;
-}
-
-Columns ColumnsOf(const CsvRows& rows) {
-  const std::vector<std::string>& header = rows.Header();
-  Columns columns{.count = header.empty() ? rows.Cells().size() : header.size()};
-  for (size_t i = 0; i < columns.count; ++i) {
-    const std::string name = header.empty() ? "pixel" : header[i];
-    if (!columns.label && IsOneOf(name, {"label", "labels", "class", "target", "digit", "y"})) {
-      columns.label = i;
-    } else if (!IsOneOf(name, {"", "id", "imageid", "index", "unnamed: 0"})) {
-      columns.pixels.push_back(i);
+Form FormOf(const fs::path& path) {
+  for (const Form form : {Form::kPacked, Form::kWide}) {
+    try {
+      if (form == Form::kPacked ? IsPackedTable(path) : IsWideTable(path)) return form;
+    } catch (const std::runtime_error&) {
+      continue;  // Most files are no tables at all.
     }
   }
-  std::vector<size_t>& pixels = columns.pixels;
-  if (!columns.label && SquareSide(std::ssize(pixels) - 1)) {
-    const bool last = !header.empty() &&
-                      WithoutDigits(header[pixels[0]]) == WithoutDigits(header[pixels[1]]) &&
-                      WithoutDigits(header[pixels[0]]) != WithoutDigits(header[pixels.back()]);
-    columns.label = last ? pixels.back() : pixels.front();
-    std::erase(pixels, *columns.label);
-  }
-  if (header.empty() || pixels.empty()) return columns;
-  // Pixels are the many columns whose names differ only in a number; others are remarks.
-  const std::string stem = WithoutDigits(header[pixels[pixels.size() / 2]]);
-  std::vector<size_t> alike = pixels;
-  std::erase_if(alike, [&](size_t i) { return WithoutDigits(header[i]) != stem; });
-  if (SquareSide(std::ssize(alike)) && 2 * alike.size() > pixels.size()) {
-    // Tools that sort columns by name put pixel10 before pixel2.
-    std::ranges::stable_sort(alike, NaturalLess,
-                             [&](size_t i) -> std::string_view { return header[i]; });
-    pixels = alike;
-  }
-  return columns;
+  return Form::kNone;
 }
 
-int64_t WholeCell(const CsvRows& rows, size_t column, double most) {
-  const std::string_view cell = rows.Cells()[column];
-  const std::optional<double> value = CsvNumber(cell);
-  if (value && *value >= 0 && *value <= most && *value == std::floor(*value))
-    return static_cast<int64_t>(*value);
-  throw Malformed(Concat("has '", cell.substr(0, 40), "' in line ", rows.LineNumber(), ", column ",
-                         column + 1));
-}
+bool HasCsvName(const fs::path& file) { return HasWord(file.filename().native(), {"csv", "tsv"}); }
 
-// Nothing for a table without labels.
-std::optional<Part> ReadTable(const fs::path& path, Scratch& scratch, Progress& progress) {
-  CsvRows rows(path);
-  if (rows.Cells().empty()) throw Malformed("has no rows of pixels");
-  const Columns columns = ColumnsOf(rows);
-  const std::optional<int64_t> side = SquareSide(std::ssize(columns.pixels));
-  if (!side) throw Malformed(Concat("has ", columns.count, " columns"));
-  if (!columns.label) return std::nullopt;
-
-  const File pixels = File::Create(scratch.NewPath(path));
-  std::vector<int64_t> labels;
-  std::string image;
-  const size_t needed = std::max(*columns.label, std::ranges::max(columns.pixels)) + 1;
-  for (; !rows.Cells().empty(); rows.Next()) {
-    if (rows.Cells().size() < needed || rows.Cells().size() > columns.count) {
-      throw Malformed(Concat("has ", rows.Cells().size(), " values in line ", rows.LineNumber(),
-                             ", not ", columns.count));
+Dataset Open(std::vector<fs::path> tables, const Context& context) {
+  const LayoutSpec& spec = context.spec;
+  Dataset dataset{.layout = "CSV"};
+  PixelRows samples(context);
+  std::map<Role, fs::path> first;
+  // A plain file comes before its gzipped copy.
+  std::ranges::stable_partition(tables,
+                                [](const fs::path& file) { return file.extension() != ".gz"; });
+  for (auto file = tables.begin(); file != tables.end(); ++file) {
+    const std::string name = file->filename();
+    const auto is_copy = [&](const fs::path& other) {
+      return SameButForGzip(name, other.filename().native());
+    };
+    if (std::any_of(tables.begin(), file, is_copy)) continue;
+    const Role role = name == spec.test || file->stem() == spec.test ? Role::kTest : RoleOf(name);
+    if (!first.emplace(role, *file).second && !spec.parts) throw SameSplitError(first[role], *file);
+    const auto read = FormOf(*file) == Form::kPacked ? ReadPackedTable : ReadWideTable;
+    const TableSummary summary =
+        Parsing(*file, [&] { return read(*file, role, spec, samples); }, kPixelTableAdvice);
+    if (!summary.label.empty()) {
+      if (dataset.labelling.empty()) dataset.labelling = "labelled by the column " + summary.label;
+    } else if (role == Role::kTrain || tables.size() == 1) {
+      throw InputError(file->string() + " has no column of labels", kPixelTableAdvice);
+    } else {
+      dataset.left_out.push_back(
+          Unlabelled(role, summary.rows, " in " + file->string(), "add a column of labels"));
     }
-    image.clear();
-    for (const size_t column : columns.pixels)
-      image += static_cast<char>(WholeCell(rows, column, 255));
-    pixels.Write(labels.size() * image.size(), image);
-    labels.push_back(WholeCell(rows, *columns.label, INT32_MAX));
-    progress.Report([&] {
-      return Concat("reading line ", rows.LineNumber(), " of ", path.filename().string());
-    });
   }
-  const Records records{.path = pixels.Path(),
-                        .stride = image.size(),
-                        .count = labels.size(),
-                        .shape = {1, *side, *side}};
-  return RecordPart({records}, std::move(labels));
-}
-
-// Narrow tables beside a data set are notes or results.
-bool HoldsPixels(const fs::path& path) {
-  constexpr int64_t kLeastSide = 8;
-  try {
-    const CsvRows rows(path);
-    return !rows.Cells().empty() && SquareSide(std::ssize(ColumnsOf(rows).pixels)) >= kLeastSide;
-  } catch (const std::runtime_error&) {
-    return false;
-  }
+  if (!spec.test.empty() && !first.contains(Role::kTest))
+    throw InputError("no table of pixels is called " + spec.test, "correct --layout test=NAME");
+  dataset.parts = std::move(samples).Parts();
+  return dataset;
 }
 
 }  // namespace
@@ -122,39 +61,33 @@ Opener FindCsv(const Folder& folder) {
   std::vector<fs::path> tables;
   std::vector<fs::path> suspects;
   for (const fs::path& file : DataFiles(folder)) {
-    const std::vector<std::string> words = WordsOf(file.filename().native());
-    if (HoldsPixels(file)) {
+    if (FormOf(file) != Form::kNone) {
       tables.push_back(file);
-    } else if (std::ranges::count(words, "csv") + std::ranges::count(words, "tsv") > 0) {
+    } else if (HasCsvName(file)) {
       suspects.push_back(file);
     }
   }
-  // A broken table must be reported where it is all there is, or a split that would be missed.
+  if (tables.empty()) return nullptr;
+  // A broken table must be reported where its split would be missed, or where it is a numbered
+  // part.
   const std::vector<fs::path> sound = tables;
   for (const fs::path& file : suspects) {
-    const Role role = RoleOf(file.filename().native());
-    const auto same_role = [&](const fs::path& other) {
-      return RoleOf(other.filename().native()) == role;
-    };
-    const bool alone = folder.files.size() == 1 && folder.folders.empty();
-    if (alone ||
-        (!sound.empty() && role != Role::kUnnamed && std::ranges::none_of(sound, same_role)))
+    const auto role_of = [](const fs::path& path) { return RoleOf(path.filename().native()); };
+    const auto series_of = [](const fs::path& path) { return WithoutDigits(path.filename()); };
+    if ((role_of(file) != Role::kUnnamed &&
+         std::ranges::count(sound, role_of(file), role_of) == 0) ||
+        std::ranges::count(sound, series_of(file), series_of) > 0) {
       tables.push_back(file);
-  }
-  if (tables.empty()) return nullptr;
-  return [tables](Scratch& scratch, Progress& progress) {
-    Dataset dataset{.layout = "CSV"};
-    for (const auto& [role, file] : FilesByRole(tables)) {
-      if (auto part = Parsing(file, [&] { return ReadTable(file, scratch, progress); }, kAdvice)) {
-        dataset.parts[role] = std::move(*part);
-      } else if (role == Role::kTrain || tables.size() == 1) {
-        throw InputError(file.string() + " has no column of labels", kAdvice);
-      } else {
-        dataset.warnings.push_back(file.string() + " is left out, because it has no labels");
-      }
     }
-    return dataset;
-  };
+  }
+  return [tables](const Context& context) { return Open(tables, context); };
+}
+
+Opener FindLoneCsv(const Folder& root) {
+  if (root.files.empty() && root.folders.size() == 1) return FindLoneCsv(root.folders[0]);
+  if (root.files.size() != 1 || !root.folders.empty() || !HasCsvName(root.files[0])) return nullptr;
+  return
+      [file = root.path / root.files[0]](const Context& context) { return Open({file}, context); };
 }
 
 }  // namespace trainbench::data

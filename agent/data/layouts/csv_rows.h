@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/data/files/lines.h"
+#include "common/core/text.h"
 
 namespace trainbench::data {
 
@@ -20,20 +21,18 @@ class CsvRows {
   // In lower case; empty if the file has none.
   const std::vector<std::string>& Header() const { return header_; }
   // Without quotes, padding or empty cells at the end. Empty after the last row.
-  const std::vector<std::string_view>& Cells() const { return cells_; }
+  const Words& Cells() const { return cells_; }
   uint64_t LineNumber() const { return lines_.Number(); }
   void Next();
 
  private:
-  bool ReadLine();
-  void SplitLine();
   bool IsHeader() const;
 
   Lines lines_;
   std::string line_;
   char separator_ = ',';
   std::vector<std::string> header_;
-  std::vector<std::string_view> cells_;
+  Words cells_;
 };
 
 // Takes "7", "+7", "7.0", "7,0" and "7e0".

@@ -70,8 +70,8 @@ Opener FindIdx(const Folder& folder) {
     if (magic != 0) (magic == kImagesMagic ? images : labels).push_back(file);
   }
   if (images.empty() && labels.empty()) return nullptr;
-  return [=](Scratch& scratch, Progress&) {
-    return PairFiles({"IDX", ReadImages, ReadLabels}, images, labels, scratch);
+  return [=](const Context& context) {
+    return PairFiles({"IDX", ReadImages, ReadLabels}, images, labels, context.scratch);
   };
 }
 

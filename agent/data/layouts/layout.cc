@@ -5,27 +5,34 @@
 
 #include "agent/data/images/decode.h"
 #include "common/core/error.h"
-#include "common/core/text.h"
 
 namespace trainbench::data {
-namespace {
 
-// Equal for "train-images.idx3-ubyte" and "train-images-idx3-ubyte.gz".
-std::vector<std::string> Identity(const fs::path& file) {
-  std::vector<std::string> words = WordsOf(file.filename().native());
-  std::erase(words, "gz");
+Words WordsOf(std::string_view name) {
+  Words words(1);
+  unsigned char before = ' ';
+  for (const unsigned char letter : name) {
+    if (std::isalnum(letter) == 0 || (std::islower(before) != 0 && std::isupper(letter) != 0))
+      words.emplace_back();
+    if (std::isalnum(letter) != 0) words.back() += static_cast<char>(std::tolower(letter));
+    before = letter;
+  }
+  std::erase(words, "");
   return words;
 }
 
-}  // namespace
+bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
 
-std::vector<std::string> WordsOf(std::string_view name) {
-  std::string text = Lowercase(name);
-  std::ranges::replace_if(
-      text, [](unsigned char letter) { return std::isalnum(letter) == 0; }, ' ');
-  std::vector<std::string> words = Split(text, ' ');
-  std::erase(words, "");
-  return words;
+bool HasWord(std::string_view name, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(
+      WordsOf(name), [&](const std::string& word) { return IsOneOf(WithoutDigits(word), words); });
+}
+
+std::string WithoutDigits(std::string name) {
+  std::erase_if(name, [](unsigned char letter) { return std::isdigit(letter) != 0; });
+  return name;
 }
 
 Role RoleOf(std::string_view name) {
@@ -34,11 +41,57 @@ Role RoleOf(std::string_view name) {
     if (word != "t10k") word.erase(word.find_last_not_of("0123456789") + 1);
     if (word.ends_with("set") || word.ends_with("data"))
       word.erase(word.size() - (word.back() == 't' ? 3 : 4));
-    if (word == "train" || word == "training") return Role::kTrain;
-    if (word == "test" || word == "testing" || word == "t10k") return Role::kTest;
-    if (word == "val" || word == "valid" || word == "validation") return Role::kValidation;
+    if (IsOneOf(word, {"train", "training"})) return Role::kTrain;
+    if (IsOneOf(word, {"test", "testing", "t10k"})) return Role::kTest;
+    if (IsOneOf(word, {"val", "valid", "validation"})) return Role::kValidation;
   }
   return Role::kUnnamed;
+}
+
+std::string Counted(uint64_t count, const std::string& noun) {
+  return Concat(count, ' ', noun, count == 1 ? "" : "s");
+}
+
+std::string Some(const Words& names) {
+  constexpr size_t kShown = 8;
+  if (names.size() <= kShown) return Join(names, ", ");
+  return Join(Words(names.begin(), names.begin() + kShown - 1), ", ") + ", ...";
+}
+
+LeftOut Unlabelled(Role role, uint64_t count, const std::string& where, const std::string& remedy) {
+  if (role == Role::kTest) return {count, Counted(count, "unlabelled test image") + where};
+  if (role == Role::kValidation)
+    return {count, Counted(count, "unlabelled validation image") + where};
+  return {count, Counted(count, "image") + " without a label" + where, remedy};
+}
+
+LeftOut UnusedValidation(uint64_t count) {
+  return {count, Counted(count, "validation image") + ", as there is a test split"};
+}
+
+void SortClassNames(Words& names) {
+  const auto is_number = [](const std::string& name) {
+    return ParseNumber<uint64_t>(name).has_value();
+  };
+  if (std::ranges::all_of(names, is_number)) {
+    std::ranges::sort(names, NaturalLess);
+  } else {
+    std::ranges::sort(names);
+  }
+}
+
+bool SameButForGzip(std::string_view name, std::string_view other) {
+  const auto identity = [](std::string_view text) {
+    Words words = WordsOf(text);
+    std::erase(words, "gz");
+    return words;
+  };
+  return identity(name) == identity(other);
+}
+
+bool WrapsOneFile(const Folder& folder) {
+  return folder.files.size() == 1 && folder.folders.empty() &&
+         SameButForGzip(folder.files[0], folder.Name());
 }
 
 std::vector<fs::path> DataFiles(const Folder& folder) {
@@ -46,13 +99,12 @@ std::vector<fs::path> DataFiles(const Folder& folder) {
   std::vector<fs::path> files;
   for (const std::string& name : folder.files) {
     if (files.size() == kMostFiles) return {};
-    if (!IsImageFile(folder.path, name)) files.push_back(folder.path / name);
+    // Annotations come as a file for each image, and reading them all would take long.
+    const bool annotation = name.ends_with(".xml") || name.ends_with(".json");
+    if (!annotation && !IsImageFile(folder.path, name)) files.push_back(folder.path / name);
   }
-  // Kaggle wraps each file in a folder of its name.
   for (const Folder& inner : folder.folders) {
-    if (inner.files.size() == 1 && Identity(inner.files[0]) == Identity(inner.path)) {
-      files.push_back(inner.path / inner.files[0]);
-    }
+    if (WrapsOneFile(inner)) files.push_back(inner.path / inner.files[0]);
   }
   return files;
 }
@@ -61,13 +113,20 @@ std::map<Role, fs::path> FilesByRole(const std::vector<fs::path>& files) {
   std::map<Role, fs::path> chosen;
   for (const fs::path& file : files) {
     fs::path& holder = chosen.emplace(RoleOf(file.filename().native()), file).first->second;
-    if (Identity(holder) != Identity(file)) {
+    if (!SameButForGzip(holder.filename().native(), file.filename().native())) {
       throw InputError(holder.string() + " and " + file.string() + " could be the same split",
-                       "keep one data set in a folder, with 'train' and 'test' in its file names");
+                       "put 'train' and 'test' into the files' names, or leave one out with "
+                       "--layout ignore=NAME");
     }
     if (holder.extension() == ".gz") holder = file;
   }
   return chosen;
+}
+
+InputError SameSplitError(const fs::path& one, const fs::path& other) {
+  return {one.string() + " and " + other.string() + " could be the same split",
+          "pass --layout parts to join them, test=NAME to test on one, or ignore=NAME to leave one "
+          "out"};
 }
 
 }  // namespace trainbench::data

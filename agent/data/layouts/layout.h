@@ -2,12 +2,14 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "agent/data/files/listing.h"
 #include "agent/data/files/scratch.h"
 #include "agent/data/images/image.h"
+#include "agent/data/layouts/spec.h"
 
 namespace trainbench::data {
 
@@ -20,38 +22,85 @@ struct Part {
 
 enum class Role : uint8_t { kUnnamed, kTrain, kValidation, kTest };
 
+// Samples of a source that are not used.
+struct LeftOut {
+  uint64_t count = 0;
+  // With the count, such as "12 unlabelled test images".
+  std::string text;
+  // How to mend it. Where there is a remedy, the source is refused unless --skip-bad is given.
+  std::string remedy;
+};
+
 struct Dataset {
   std::string layout;
+  // Where the labels come from, if the layout does not say: "labelled by the column 'breed'".
+  std::string labelling;
   std::map<Role, Part> parts;
   // By label; empty where labels are only numbers.
   std::vector<std::string> class_names;
+  std::vector<LeftOut> left_out;
   std::vector<std::string> warnings;
+  // How many image files it uses or counts as left out.
+  uint64_t image_files = 0;
   // In place of parts, for samples that are no images (sparse_text.h).
   std::map<Role, fs::path> sparse_files;
 };
 
+struct Context {
+  const LayoutSpec& spec;
+  Scratch& scratch;
+  Progress& progress;
+  // The file that `spec` names as the table, if it lies outside the source.
+  fs::path outside_table;
+  // The names of the folders that stand for archives.
+  std::set<std::string> unpacked;
+};
+
 // Reads the labels of a data set that was found, and makes its images ready to load. The Folder
 // and the Scratch must outlive the result. Throws InputError.
-using Opener = std::function<Dataset(Scratch&, Progress&)>;
+using Opener = std::function<Dataset(const Context&)>;
 
 // Each looks for one layout in the folder itself, cheaply, and returns null if it is not there.
 Opener FindIdx(const Folder& folder);
-Opener FindNpy(const Folder& folder);
 Opener FindCifar(const Folder& folder);
 Opener FindOxfordFlowers(const Folder& folder);
-Opener FindClassFolders(const Folder& folder);
 Opener FindSparseText(const Folder& folder);
 Opener FindCsv(const Folder& folder);
+// For a table that is all there is, so that its faults are reported.
+Opener FindLoneCsv(const Folder& root);
+// Looks in all folders. With `any_name`, an array counts as images by its shape alone.
+Opener FindNpy(const Folder& root, bool any_name);
 
-// The lower-case words of a name: "t10k-images.idx3" has t10k, images and idx3.
-std::vector<std::string> WordsOf(std::string_view name);
+// The lower-case words of a name: "t10k-images.idx3" has t10k, images and idx3, and "trainX" has
+// train and x.
+Words WordsOf(std::string_view name);
+bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> words);
+bool HasWord(std::string_view name, std::initializer_list<std::string_view> words);
+std::string WithoutDigits(std::string name);
 Role RoleOf(std::string_view name);
 
-// The files of the folder that may be arrays or archives: not images, and not thousands.
+// "1 image" or "2 images".
+std::string Counted(uint64_t count, const std::string& noun);
+// The first few names, with commas between.
+std::string Some(const Words& names);
+// A validation or test split may lack labels. For other samples, `remedy` applies.
+LeftOut Unlabelled(Role role, uint64_t count, const std::string& where, const std::string& remedy);
+LeftOut UnusedValidation(uint64_t count);
+
+// Sorts them as torchvision does, except that numbers go by value, as in an array of labels.
+void SortClassNames(Words& names);
+
+// Equal for "train-images.idx3-ubyte" and "train-images-idx3-ubyte.gz".
+bool SameButForGzip(std::string_view name, std::string_view other);
+// Whether the folder only wraps a file of its own name, as Kaggle's do.
+bool WrapsOneFile(const Folder& folder);
+// The files of the folder that may be arrays: not images, and not thousands.
 std::vector<fs::path> DataFiles(const Folder& folder);
 
 // The file of each role. A plain file wins over its gzipped copy; different files for one role
 // throw InputError.
 std::map<Role, fs::path> FilesByRole(const std::vector<fs::path>& files);
+// For files that are not to be joined unless the user says so.
+InputError SameSplitError(const fs::path& one, const fs::path& other);
 
 }  // namespace trainbench::data

@@ -1,151 +1,182 @@
-#include "agent/data/layouts/npy.h"
+// Tells which NumPy arrays of a source are images and labels, and which belong together.
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
-#include "agent/data/files/bytes.h"
-#include "agent/data/files/inflater.h"
+#include "agent/data/layouts/npy_array.h"
+#include "agent/data/layouts/npy_samples.h"
 #include "agent/data/layouts/records.h"
-#include "common/core/text.h"
 
 namespace trainbench::data {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+enum class Kind : uint8_t { kOther, kImages, kLabels };
 
-struct Header {
-  std::string type;
+struct ArrayFile {
+  fs::path path;
+  // What its name says, or else its folder's.
+  Role role = Role::kUnnamed;
+  Kind kind = Kind::kOther;
   std::vector<int64_t> shape;
-  uint64_t data_offset = 0;
+
+  std::string Stem() const { return path.stem(); }
+  int64_t Rows() const { return shape.empty() ? 0 : shape[0]; }
+  // "arr_0" is what numpy.savez calls an array without a name.
+  bool Nameless() const { return WithoutDigits(Stem()) == "arr_"; }
 };
 
-// What stands between `open` and `close` after the key, in the header's Python dictionary.
-std::string_view ValueOf(std::string_view header, std::string_view key, char open, char close) {
-  const size_t start = header.find(open, header.find(':', header.find(key)));
-  const size_t end = start == std::string_view::npos ? start : header.find(close, start + 1);
-  if (end == std::string_view::npos) throw Malformed("has a damaged header");
-  return header.substr(start + 1, end - start - 1);
+// Parts "xtrain" and "testy".
+std::string Spaced(const std::string& stem) {
+  Words words = WordsOf(stem);
+  for (std::string& word : words) {
+    const size_t last = word.size() - 1;
+    if (RoleOf(word) != Role::kUnnamed) continue;
+    if (RoleOf(word.substr(1)) != Role::kUnnamed && IsOneOf(word.substr(0, 1), {"x", "y"})) {
+      word.insert(1, " ");
+    } else if (RoleOf(word.substr(0, last)) != Role::kUnnamed &&
+               IsOneOf(word.substr(last), {"x", "y"})) {
+      word.insert(last, " ");
+    }
+  }
+  return Join(words, " ");
 }
 
-Header ReadHeader(const fs::path& path) {
-  const std::string head = Head(path);
-  Cursor in(head);
-  if (in.Take(kMagic.size()) != kMagic) throw Malformed("is not a NumPy array");
-  const uint8_t version = in.Take(2)[0];
-  const std::string_view text = in.Take(in.Little(version == 1 ? 2 : 4));
-  Header header{.type = std::string(ValueOf(text, "descr", '\'', '\'')),
-                .data_offset = head.size() - in.Rest().size()};
-  for (const std::string& part : Split(ValueOf(text, "shape", '(', ')'), ',')) {
-    std::string_view digits = Trim(part);
-    if (digits.ends_with('L')) digits.remove_suffix(1);  // Python 2's long.
-    if (digits.empty()) continue;
-    const auto size = ParseNumber<uint32_t>(digits);
-    if (!size) throw Malformed("has a damaged header");
-    header.shape.push_back(*size);
+void AddArrays(const Folder& folder, Role role, std::vector<ArrayFile>& arrays) {
+  for (const std::string& file : folder.files) {
+    if (!Lowercase(file).ends_with(".npy")) continue;
+    const std::string name = Spaced(fs::path(file).stem());
+    if (HasWord(name, {"mean", "std", "names", "weights"})) continue;
+    ArrayFile array{.path = folder.path / file, .role = RoleOf(name)};
+    if (array.role == Role::kUnnamed) array.role = role;
+    if (HasWord(name, {"y", "labels", "label", "targets", "target"})) {
+      array.kind = Kind::kLabels;
+    } else if (HasWord(name, {"x", "images", "image", "imgs", "inputs", "data"})) {
+      array.kind = Kind::kImages;
+    }
+    arrays.push_back(array);
   }
-  if (text.find("True") != std::string_view::npos) {
-    throw InputError(path.string() + " is in Fortran order", "save np.ascontiguousarray(array)");
+  for (const Folder& inner : folder.folders) {
+    const Role own = RoleOf(inner.Name());
+    AddArrays(inner, own == Role::kUnnamed ? role : own, arrays);
   }
-  return header;
 }
 
-Records ReadImages(const fs::path& path) {
-  const auto [type, sizes, offset] = ReadHeader(path);
-  if (!type.ends_with("u1")) {
-    throw InputError(Concat(path.string(), " holds values of type '", type, "'"),
-                     "save pixels as uint8, from 0 to 255");
+bool IsNamedImages(const ArrayFile& array) { return array.kind == Kind::kImages; }
+
+void ReadShapes(std::vector<ArrayFile>& arrays) {
+  const bool named = std::ranges::any_of(arrays, IsNamedImages);
+  for (ArrayFile& array : arrays) {
+    array.shape = ReadNpyInfo(array.path).shape;
+    constexpr int64_t kLeastSide = 8;
+    const bool flat = !named && array.shape.size() == 2 && SquareSide(array.shape[1]) >= kLeastSide;
+    if (array.kind == Kind::kOther && (array.shape.size() > 2 || flat)) array.kind = Kind::kImages;
   }
-  Records records{.path = path, .offset = offset};
-  const auto is_channels = [](int64_t size) { return size == 1 || size == 3; };
-  if (const auto side = sizes.size() == 2 ? SquareSide(sizes[1]) : std::nullopt) {
-    records.shape = {1, *side, *side};
-  } else if (sizes.size() == 3) {
-    records.shape = {1, sizes[1], sizes[2]};
-  } else if (sizes.size() == 4 && is_channels(sizes[3])) {
-    records.shape = {sizes[3], sizes[1], sizes[2]};
-  } else if (sizes.size() == 4 && is_channels(sizes[1])) {
-    records.shape = {sizes[1], sizes[2], sizes[3]};
-    records.planar = true;
-  } else {
-    throw InputError(path.string() + " has the shape " + Join(sizes, "x"),
-                     "save images as samples x height x width, with 1 or 3 channels if any");
-  }
-  CheckShape(records.shape);
-  records.stride = records.shape.Bytes();
-  records.count = sizes[0];
-  return records;
 }
 
-std::vector<int64_t> ReadLabels(const fs::path& path) {
-  const auto [type, sizes, offset] = ReadHeader(path);
-  if (sizes.size() != 1 && (sizes.size() != 2 || sizes[1] != 1)) {
-    throw InputError(path.string() + " has the shape " + Join(sizes, "x"),
-                     "save one class number for each image");
-  }
-  const File file = File::Open(path);
-  std::vector<int64_t> labels = WholeNumbers(file.Read(offset, file.Size() - offset), type);
-  if (std::ssize(labels) != sizes[0])
-    throw Malformed(Concat("holds ", labels.size(), " of ", sizes[0], " labels"));
-  return labels;
+std::string DigitsOf(std::string name) {
+  std::erase_if(name, [](char letter) { return letter < '0' || letter > '9'; });
+  return name;
 }
 
-bool NameHas(const fs::path& file, std::initializer_list<std::string_view> wanted) {
-  const std::vector<std::string> words = WordsOf(file.stem().native());
-  return std::ranges::find_first_of(words, wanted) != words.end();
+// Null if it has none.
+const ArrayFile* LabelsOf(const ArrayFile& images, const std::vector<ArrayFile>& arrays,
+                          const LayoutSpec& spec) {
+  std::vector<const ArrayFile*> best;
+  std::tuple<bool, bool, bool, bool> best_fit;
+  for (const ArrayFile& array : arrays) {
+    if (array.kind == Kind::kImages || array.role != images.role) continue;
+    const bool as_many = array.Rows() == images.Rows();
+    const bool likely =
+        array.kind == Kind::kLabels ||
+        (as_many && (array.Nameless() || HasWord(array.Stem(), {"class", "classes"})));
+    if (spec.label.empty() ? !likely : array.Stem().find(spec.label) == std::string::npos) continue;
+    const std::tuple fit(array.path.parent_path() == images.path.parent_path(),
+                         array.kind == Kind::kLabels,
+                         DigitsOf(array.Stem()) == DigitsOf(images.Stem()), as_many);
+    if (fit > best_fit) best.clear();
+    if (fit >= best_fit) best.push_back(&array);
+    best_fit = std::max(fit, best_fit);
+  }
+  if (best.size() > 1) {
+    throw InputError(Concat(best[0]->path.string(), " and ", best[1]->path.string(),
+                            " could both be the labels of ", images.path.string()),
+                     "pass --layout label=NAME with a part of the right one's name, or name the "
+                     "arrays x_train, y_train, x_test and y_test");
+  }
+  return best.empty() ? nullptr : best[0];
+}
+
+Dataset Open(std::vector<ArrayFile> arrays, const LayoutSpec& spec) {
+  constexpr const char* kRemedy =
+      "save the labels beside the images, in arrays such as y_train for x_train, or name their "
+      "array with --layout label=NAME";
+  ReadShapes(arrays);
+  std::map<Role, std::vector<ArrayPair>> splits;
+  std::vector<LeftOut> left_out;
+  std::set<const ArrayFile*> paired;
+  bool told_test = false;
+  for (const ArrayFile& images : arrays) {
+    if (images.kind != Kind::kImages) continue;
+    const bool test = images.Stem() == spec.test || images.path.filename() == spec.test ||
+                      images.path.parent_path().filename() == fs::path(spec.test).stem();
+    const Role role = test ? Role::kTest : images.role;
+    told_test = told_test || test;
+    const ArrayFile* labels = LabelsOf(images, arrays, spec);
+    if (labels == nullptr) {
+      left_out.push_back(Unlabelled(role, images.Rows(), " in " + images.path.string(), kRemedy));
+      continue;
+    }
+    std::vector<ArrayPair>& pairs = splits[role];
+    if (!pairs.empty() && !spec.parts) throw SameSplitError(pairs[0].images, images.path);
+    if (!paired.insert(labels).second) {
+      throw InputError(
+          labels->path.string() + " could label several arrays, such as " + images.path.string(),
+          "give each its own labels, or leave one out with --layout ignore=NAME");
+    }
+    pairs.push_back({images.path, labels->path});
+  }
+  if (!spec.test.empty() && !told_test)
+    throw InputError("no array of images is called " + spec.test, "correct --layout test=NAME");
+  for (const ArrayFile& array : arrays) {
+    const auto same_split = [&](const ArrayFile& other) {
+      return other.kind == Kind::kImages && other.role == array.role;
+    };
+    if (array.kind == Kind::kLabels && array.role != Role::kUnnamed &&
+        std::ranges::none_of(arrays, same_split)) {
+      throw InputError(array.path.string() + " has no file of images beside it",
+                       "put the images and labels of each split into one folder");
+    }
+  }
+  if (splits.empty()) {
+    // This has the better message for an array of pickled objects.
+    const NpyArray first(left_out.empty() ? arrays[0].path
+                                          : std::ranges::find_if(arrays, IsNamedImages)->path);
+    throw InputError(
+        Concat("found ", Counted(arrays.size(), "NumPy array"), ", such as ", first.Path().string(),
+               " with the shape ", Join(first.Info().shape, "x"), ", but no images with labels"),
+        kRemedy);
+  }
+  // A validation split that is not used need not be sound.
+  if (splits.contains(Role::kTest) && splits.contains(Role::kValidation)) {
+    uint64_t count = 0;
+    for (const ArrayPair& pair : splits[Role::kValidation]) {
+      const std::vector<int64_t> shape = ReadNpyInfo(pair.images).shape;
+      count += shape.empty() ? 0 : shape[0];
+    }
+    left_out.push_back(UnusedValidation(count));
+    splits.erase(Role::kValidation);
+  }
+  Dataset dataset = ReadArrays(splits, spec);
+  dataset.left_out = std::move(left_out);
+  return dataset;
 }
 
 }  // namespace
 
-std::string NpyHeader(std::string_view type, const std::vector<int64_t>& shape) {
-  std::string header = Concat(kMagic, '\1', '\0', static_cast<char>(kNpyHeaderBytes - 10), '\0',
-                              "{'descr': '", type, "', 'fortran_order': False, 'shape': (",
-                              Join(shape, ", "), shape.size() == 1 ? "," : "", "), }");
-  header.resize(kNpyHeaderBytes - 1, ' ');
-  return header + '\n';
-}
-
-std::vector<int64_t> WholeNumbers(std::string_view bytes, std::string_view type) {
-  const char kind = type.size() == 3 ? type[1] : '?';
-  const size_t width = type.size() == 3 ? type[2] - '0' : 0;
-  const bool integer =
-      (kind == 'i' || kind == 'u' || kind == 'b') && std::has_single_bit(width) && width <= 8;
-  if (!integer && (kind != 'f' || (width != 4 && width != 8))) {
-    throw Malformed(Concat("holds labels of type '", type, "', which are not class numbers"));
-  }
-  std::vector<int64_t> values;
-  for (Cursor in(bytes); !in.Rest().empty();) {
-    const uint64_t bits = in.Unsigned(width, type[0] == '>');
-    if (integer) {
-      const size_t spare = kind == 'i' ? 64 - 8 * width : 0;
-      values.push_back(static_cast<int64_t>(bits << spare) >> spare);
-      continue;
-    }
-    const double value = width == 8 ? std::bit_cast<double>(bits)
-                                    : std::bit_cast<float>(static_cast<uint32_t>(bits));
-    if (value != std::floor(value) || std::abs(value) > 1e15) {
-      throw Malformed(Concat("holds the label ", value, ", which is not a class number"));
-    }
-    values.push_back(static_cast<int64_t>(value));
-  }
-  return values;
-}
-
-Opener FindNpy(const Folder& folder) {
-  std::vector<fs::path> images;
-  std::vector<fs::path> labels;
-  for (const fs::path& file : DataFiles(folder)) {
-    if (file.extension() != ".npy") continue;
-    if (NameHas(file, {"y", "labels", "label", "targets"})) {
-      labels.push_back(file);
-    } else if (NameHas(file, {"x", "images", "image", "inputs", "data"})) {
-      images.push_back(file);
-    }
-  }
-  if (images.empty()) return nullptr;
-  return [=](Scratch& scratch, Progress&) {
-    return PairFiles({"NumPy", ReadImages, ReadLabels}, images, labels, scratch);
-  };
+Opener FindNpy(const Folder& root, bool any_name) {
+  std::vector<ArrayFile> arrays;
+  AddArrays(root, Role::kUnnamed, arrays);
+  if (any_name ? arrays.empty() : std::ranges::none_of(arrays, IsNamedImages)) return nullptr;
+  return [arrays](const Context& context) { return Open(arrays, context.spec); };
 }
 
 }  // namespace trainbench::data

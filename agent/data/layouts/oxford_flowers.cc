@@ -7,7 +7,7 @@
 #include "agent/data/files/bytes.h"
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/layout.h"
-#include "agent/data/layouts/npy.h"
+#include "agent/data/layouts/npy_array.h"
 #include "common/core/text.h"
 
 namespace trainbench::data {
@@ -86,11 +86,21 @@ Opener FindOxfordFlowers(const Folder& folder) {
   if (std::ranges::count(folder.files, kLabelFile) == 0) return nullptr;
   const Folder* photographs = FindPhotographs(folder);
   if (photographs == nullptr) return nullptr;
-  return [&folder, photographs](Scratch&, Progress&) {
+  return [&folder, photographs](const Context&) {
     // The official training split has only ten images a class, so the study swaps the two.
     Dataset dataset{.layout = "Oxford flowers"};
     dataset.parts[Role::kTrain] = ReadPart(folder.path, photographs->path, "tstid");
     dataset.parts[Role::kTest] = ReadPart(folder.path, photographs->path, "trnid");
+    dataset.image_files = std::ranges::count_if(photographs->files, HasImageSuffix);
+    const size_t valid = ReadVector(folder.path / kSplitFile, "valid").size();
+    dataset.left_out.push_back(UnusedValidation(valid));
+    size_t listed = valid;
+    for (const auto& [role, part] : dataset.parts) listed += part.labels.size();
+    if (const size_t count = dataset.image_files - std::min(dataset.image_files, listed);
+        count > 0) {
+      dataset.left_out.push_back(
+          {count, Counted(count, "image") + " in no split of " + kSplitFile, "remove them"});
+    }
     return dataset;
   };
 }

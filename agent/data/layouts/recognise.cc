@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
+#include <span>
 
 #include "agent/data/files/archive.h"
 #include "agent/data/files/inflater.h"
-#include "agent/data/images/decode.h"
+#include "agent/data/layouts/archives.h"
+#include "agent/data/layouts/class_folders.h"
+#include "agent/data/layouts/foreign.h"
+#include "agent/data/layouts/image_files.h"
 #include "common/core/error.h"
 #include "common/core/text.h"
 
@@ -15,70 +19,114 @@ namespace {
 // ImageNet comes as a folder of tar files that hold tar files.
 constexpr int kMostArchiveLevels = 3;
 
+// So few pictures beside arrays show what those hold, and are no samples.
+constexpr size_t kMostIllustrations = 5;
+
 struct Found {
+  Opener (*layout)(const Folder&);
   fs::path folder;
   Opener open;
 };
 
 void Search(const Folder& folder, std::vector<Found>& found) {
-  for (const auto find : {FindIdx, FindNpy, FindCifar, FindOxfordFlowers, FindClassFolders,
-                          FindSparseText, FindCsv}) {
-    if (Opener open = find(folder)) {
-      found.push_back({folder.path, std::move(open)});
-      return;
+  for (const auto find : {FindIdx, FindCifar, FindOxfordFlowers, FindSparseText, FindCsv}) {
+    if (Opener open = find(folder)) found.push_back({find, folder.path, std::move(open)});
+  }
+  for (const Folder& inner : folder.folders) {
+    if (!WrapsOneFile(inner)) Search(inner, found);
+  }
+}
+
+// The data sets that keep many samples in a file.
+std::vector<Found> FindArrays(const Folder& root, bool has_images) {
+  std::vector<Found> found;
+  Search(root, found);
+  if (Opener open = FindNpy(root, found.empty() && !has_images))
+    found.push_back({nullptr, root.path, std::move(open)});
+  return found;
+}
+
+// The same for the same labelled images in any order.
+std::map<Role, size_t> Checksums(const Dataset& dataset) {
+  std::map<Role, size_t> sums;
+  for (const auto& [role, part] : dataset.parts) {
+    for (size_t i = 0; i < part.labels.size(); ++i)
+      sums[role] += std::hash<std::string>()(part.load(i).bytes + std::to_string(part.labels[i]));
+  }
+  return sums;
+}
+
+Dataset OpenArrays(const std::vector<Found>& found, const std::vector<ImageFile>& images,
+                   const fs::path& source, const Context& context) {
+  const auto several = [&](const std::string& one, const std::string& other) {
+    return InputError(
+        Concat(source.string(), " holds several data sets, such as ", one, " and ", other),
+        "name one of them, or leave the others out with --layout ignore=NAME");
+  };
+  for (const Found& one : found) {
+    for (const Found& other : found) {
+      if (&one < &other && one.layout == other.layout) throw several(one.folder, other.folder);
     }
   }
-  for (const Folder& inner : folder.folders) Search(inner, found);
-}
-
-// Without all the suffixes of "train.tar.gz".
-std::string StemOf(const fs::path& archive) {
-  const fs::path stem = archive.stem();
-  return stem.extension() == ".tar" ? stem.stem() : stem;
-}
-
-// An archive of one file, such as train.csv.zip, stands for that file, and any other for a folder
-// of its name. So train.zip and test.zip become splits, and ImageNet's tar files classes.
-void UnpackInto(const fs::path& archive, const fs::path& parent, Scratch& scratch,
-                Progress& progress) {
-  const fs::path unpacked = scratch.NewPath(archive);
-  Unpack(archive, unpacked, progress);
-  const std::vector<fs::path> content(fs::directory_iterator(unpacked), {});
-  const bool single = content.size() == 1 &&
-                      (fs::is_directory(content[0]) || content[0].filename() == StemOf(archive));
-  fs::path target = parent / StemOf(archive);
-  while (fs::exists(fs::symlink_status(target))) target += "_";
-  fs::rename(single ? content[0] : unpacked, target);
-}
-
-std::vector<fs::path> ArchivesIn(const Folder& folder) {
-  std::vector<fs::path> archives;
-  for (const std::string& name : folder.files) {
-    const std::string suffix = Lowercase(fs::path(name).extension().native());
-    // Office files are zip archives too.
-    const bool document = suffix == ".xlsx" || suffix == ".docx" || suffix == ".pptx";
-    if (!document && !IsImageFile(folder.path, name) && IsArchive(folder.path / name))
-      archives.push_back(folder.path / name);
+  Dataset dataset = found[0].open(context);
+  const std::string own = "the " + dataset.layout + " files in " + found[0].folder.string();
+  // Kaggle has sets that come in two formats at once.
+  for (const Found& other : std::span(found).subspan(1)) {
+    const Dataset twin = other.open(context);
+    if (Checksums(twin) != Checksums(dataset))
+      throw several(own, "the " + twin.layout + " files in " + other.folder.string());
   }
-  return archives;
+  const size_t pictures = images.size() - std::min(images.size(), dataset.image_files);
+  if (pictures > kMostIllustrations)
+    throw several(own, Counted(pictures, "image file") + " like " + images.back().Path().string());
+  if (pictures > 0)
+    dataset.left_out.push_back({pictures, Counted(pictures, "picture") + " beside the data"});
+  return dataset;
 }
 
-bool HasArchives(const Folder& folder) {
-  return !ArchivesIn(folder).empty() || std::ranges::any_of(folder.folders, HasArchives);
+InputError NothingFoundError(const Folder& root, const fs::path& source) {
+  if (auto foreign = ForeignFormatError(root)) return *foreign;
+  Words names;
+  size_t empty = 0;
+  ForEachFile(root, [&](const Folder& folder, const std::string& name) {
+    // A file that cannot be read at all has a better message.
+    if (names.empty()) Inflater(folder.path / name).Next();
+    std::error_code broken;
+    empty += fs::file_size(folder.path / name, broken) == 0 ? 1 : 0;
+    names.push_back(name);
+  });
+  if (names.empty() || (names.size() == 1 && empty == 1))
+    return {source.string() + " is empty", kDamageAdvice};
+  return {Concat("found no data set in ", source.string(), ", which holds ", Some(names),
+                 empty == 0 ? "" : " (" + Counted(empty, "empty file") + ")"),
+          "it takes images in class folders or with a table of labels, IDX, NumPy or CIFAR files, "
+          "tables of pixels, extreme-classification text, or an archive of those"};
 }
 
-// Rebuilds `folder` at `copy`, with archives unpacked and links to all else.
-void Expand(const Folder& folder, const fs::path& copy, Scratch& scratch, Progress& progress) {
-  if (!HasArchives(folder)) return fs::create_directory_symlink(folder.path, copy);
-  fs::create_directory(copy);
-  const std::vector<fs::path> archives = ArchivesIn(folder);
-  for (const Folder& inner : folder.folders) Expand(inner, copy / inner.Name(), scratch, progress);
-  for (const std::string& name : folder.files) {
-    if (std::ranges::count(archives, folder.path / name) == 0)
-      fs::create_symlink(folder.path / name, copy / name);
+// Applies --layout ignore=NAME to each level of archives.
+class Ignorer {
+ public:
+  explicit Ignorer(const Words& patterns) {
+    for (const std::string& pattern : patterns) counts_[pattern] = 0;
   }
-  for (const fs::path& archive : archives) UnpackInto(archive, copy, scratch, progress);
-}
+
+  void Apply(Folder& root) {
+    for (auto& [pattern, count] : counts_) count = std::max(count, Prune(root, pattern));
+  }
+
+  void Report(const fs::path& source, std::vector<LeftOut>& left_out) const {
+    for (const auto& [pattern, count] : counts_) {
+      if (count == 0) {
+        throw InputError(source.string() + " has no file or folder called " + pattern,
+                         "correct --layout ignore=NAME");
+      }
+      left_out.push_back({count, Counted(count, "file") + " by ignore=" + pattern});
+    }
+  }
+
+ private:
+  std::map<std::string, size_t> counts_;
+};
 
 }  // namespace
 
@@ -101,32 +149,59 @@ Listing ListSource(const fs::path& path, const fs::path& excluded, Progress& pro
   return ListFiles(path.parent_path(), names);
 }
 
-Dataset OpenDataset(Folder& folder, Scratch& scratch, Progress& progress) {
+fs::path OutsideTable(const fs::path& path, const LayoutSpec& spec) {
+  std::error_code error;
+  const fs::path folder = fs::is_directory(path, error) ? path : path.parent_path();
+  // Kaggle's ImageNet labels ILSVRC/Data/CLS-LOC/val in a table beside ILSVRC.
+  fs::path table = folder / spec.table;
+  for (fs::path above = folder;
+       spec.table.empty() && IsOneOf(above.filename().native(), {"CLS-LOC", "Data", "ILSVRC"});) {
+    above = above.parent_path();
+    table = above / "LOC_val_solution.csv";
+  }
+  table = table.lexically_normal();
+  const bool inside = table.native().starts_with(path.native() + "/");
+  return !inside && fs::is_regular_file(table, error) ? table : fs::path();
+}
+
+Dataset OpenDataset(Folder& folder, Context context) {
   const bool one_file = folder.files.size() == 1 && folder.folders.empty();
   const fs::path source = one_file ? folder.path / folder.files[0] : folder.path;
+  Ignorer ignorer(context.spec.ignored);
+  std::vector<LeftOut> left_out;
+  std::vector<ImageFile> images;
+  std::vector<Found> arrays;
   for (int level = 0;; ++level) {
-    std::vector<Found> found;
-    Search(folder, found);
-    if (found.size() == 1) return found[0].open(scratch, progress);
-    if (found.size() > 1) {
-      throw InputError(Concat(source.string(), " holds several data sets, such as ",
-                              found[0].folder.string(), " and ", found[1].folder.string()),
-                       "name one of them");
+    ignorer.Apply(folder);
+    images = ImagesIn(folder);
+    arrays = FindArrays(folder, images.size() > kMostIllustrations);
+    std::set<fs::path> archives = ArchivesIn(folder);
+    if (!images.empty() || !arrays.empty()) left_out = DropUnpacked(folder, archives);
+    if (archives.empty()) break;
+    if (level == kMostArchiveLevels) {
+      throw InputError(
+          Concat(archives.begin()->string(), " lies within ", level, " other archives"),
+          "unpack the outer ones yourself");
     }
-    if (level == kMostArchiveLevels || !HasArchives(folder)) break;
-    const fs::path copy = scratch.NewPath(one_file && level == 0 ? source : folder.path);
+    const fs::path copy = context.scratch.NewPath(one_file && level == 0 ? source : folder.path);
     if (one_file && level == 0) {
-      Unpack(source, copy, progress);
+      Unpack(source, copy, context.progress);
     } else {
-      Expand(folder, copy, scratch, progress);
+      Expand(folder, archives, copy, context);
     }
-    folder = ListFolder(copy, "", progress).root;
+    folder = ListFolder(copy, "", context.progress).root;
   }
-  // A file that cannot be read at all has a better message.
-  if (one_file) Inflater(source).Next();
-  throw InputError("found no data set in " + source.string(),
-                   "it takes two or more class folders of images, IDX, NumPy, CIFAR or CSV files, "
-                   "extreme-classification text, or an archive of those");
+  ignorer.Report(source, left_out);
+  if (arrays.empty() && images.empty()) {
+    const Opener lone = FindLoneCsv(folder);
+    if (!lone) throw NothingFoundError(folder, source);
+    arrays.push_back({.open = lone});
+  }
+  Dataset dataset = arrays.empty() ? OpenImageFiles(folder, context)
+                                   : OpenArrays(arrays, images, source, context);
+  std::ranges::move(left_out, std::back_inserter(dataset.left_out));
+  std::ranges::move(ForeignSamples(folder), std::back_inserter(dataset.left_out));
+  return dataset;
 }
 
 }  // namespace trainbench::data

@@ -7,9 +7,12 @@ namespace trainbench::data {
 // The files that a user means by `path`. Throws InputError.
 Listing ListSource(const fs::path& path, const fs::path& excluded, Progress& progress);
 
+// The table of labels for the source at `path`, if it lies outside; otherwise empty.
+fs::path OutsideTable(const fs::path& path, const LayoutSpec& spec);
+
 // Finds the one data set in `folder`, below it or in its archives, by content. If it unpacks
-// archives, it replaces `folder` with their content. Both `folder` and `scratch` must outlive the
-// result. Throws InputError.
-Dataset OpenDataset(Folder& folder, Scratch& scratch, Progress& progress);
+// archives, it replaces `folder` with their content. Both `folder` and the context's Scratch must
+// outlive the result. Throws InputError.
+Dataset OpenDataset(Folder& folder, Context context);
 
 }  // namespace trainbench::data

@@ -14,15 +14,11 @@
 namespace trainbench::data {
 namespace {
 
-constexpr std::string_view kBlanks = " \t", kLineEnds = "\r\n";
+constexpr std::string_view kBlanks = " \t";
 constexpr size_t kLongestLine = 1 << 28;
 constexpr int64_t kMostIds = 1 << 24;  // As for a layer's units.
 constexpr const char* kRowAdvice =
     "a row is 'LABEL,LABEL FEATURE:VALUE FEATURE:VALUE', with numbers from 0";
-
-std::string_view WithoutMark(std::string_view text) {
-  return text.substr(text.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0);
-}
 
 // Takes the next word off `text`; empty at its end.
 std::string_view NextWord(std::string_view& text, std::string_view separators = kBlanks) {
@@ -43,13 +39,22 @@ std::optional<Header> ParseHeader(std::string_view line) {
   return NextWord(line).empty() ? std::optional(header) : std::nullopt;
 }
 
+std::optional<Header> HeaderOf(const fs::path& path) {
+  constexpr size_t kLongestHeader = 1 << 16;
+  std::string line;
+  try {
+    Lines first(path, kLongestHeader);
+    while (Trim(line).empty() && first.Read(line)) {
+    }
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+  return ParseHeader(line);
+}
+
 bool IsSparseText(const fs::path& path) {
-  const std::string head = Head(path);
-  std::string_view text = WithoutMark(head);
-  std::string_view line;
-  while (!text.empty() && Trim(line).empty()) line = NextWord(text, kLineEnds);
   // The repository's files of features alone have two counts, and a table of numbers no colon.
-  return ParseHeader(line) && text.find(':') != std::string_view::npos;
+  return HeaderOf(path) && Head(path).find(':') != std::string::npos;
 }
 
 class Reader {
@@ -58,8 +63,7 @@ class Reader {
 
   SparseRows Read(Progress& progress) && {
     int64_t blank_lines = 0;
-    for (std::string text; lines_.Read(text);) {
-      const std::string_view line = lines_.Number() == 1 ? WithoutMark(text) : text;
+    for (std::string line; lines_.Read(line);) {
       if (Trim(line).empty()) {
         ++blank_lines;
       } else if (declared_rows_ < 0) {
@@ -72,6 +76,7 @@ class Reader {
             [&] { return Concat("read ", Rows(), " rows of ", path_.filename().string()); });
       }
     }
+    if (declared_rows_ < 0) throw InputError(path_.string() + " is empty", kDamageAdvice);
     // A row with neither labels nor features is a blank line.
     if (Rows() > declared_rows_ || Rows() + blank_lines < declared_rows_) {
       throw InputError(Concat(path_.string(), " has ", Rows(), " rows, but its first line says ",
@@ -160,11 +165,23 @@ SparseRows ReadSparseText(const fs::path& path, Progress& progress) {
   return Parsing(path, [&] { return Reader(path).Read(progress); }, kRowAdvice);
 }
 
+int64_t DeclaredRows(const fs::path& path) { return HeaderOf(path).value_or(Header{})[0]; }
+
 Opener FindSparseText(const Folder& folder) {
   std::vector<fs::path> files = DataFiles(folder);
-  std::erase_if(files, [](const fs::path& path) { return !IsSparseText(path); });
+  const auto others = std::ranges::stable_partition(files, IsSparseText);
+  const std::vector<fs::path> suspects(others.begin(), others.end());
+  files.erase(others.begin(), others.end());
   if (files.empty()) return nullptr;
-  return [files](Scratch& /*scratch*/, Progress& /*progress*/) {
+  // A broken file must be reported where its split would be missed.
+  for (const fs::path& file : suspects) {
+    const auto role_of = [](const fs::path& path) { return RoleOf(path.filename().native()); };
+    if (role_of(file) != Role::kUnnamed && file.extension() == files[0].extension() &&
+        std::ranges::count(files, role_of(file), role_of) == 0) {
+      files.push_back(file);
+    }
+  }
+  return [files](const Context& /*context*/) {
     return Dataset{.layout = "extreme-classification text", .sparse_files = FilesByRole(files)};
   };
 }

@@ -28,5 +28,7 @@ struct SparseRows {
 
 // Gzipped or not. Throws InputError, which names the line.
 SparseRows ReadSparseText(const fs::path& path, Progress& progress);
+// The number of rows that the first line gives, or 0.
+int64_t DeclaredRows(const fs::path& path);
 
 }  // namespace trainbench::data

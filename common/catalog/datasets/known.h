@@ -12,6 +12,8 @@ struct PinnedFile {
   std::string sha256;
   // Of a gzip file's content, where known: copies exist that were compressed again.
   std::string unpacked_sha256;
+  // Stands in for the size and SHA-256 of a file that is never downloaded, where only it is known.
+  std::string md5;
 };
 
 // A data set that --data takes by name.
@@ -26,6 +28,10 @@ struct KnownSet {
   // Folders that hold the files, to be tried in turn.
   std::vector<std::string> urls;
   std::vector<PinnedFile> files;
+  // Other files that hold the same set, by which a local copy is known too.
+  std::vector<std::vector<PinnedFile>> other_forms;
+  // Files beside those that only name the classes, and so need no checksum.
+  std::vector<std::string> class_name_files;
 };
 
 const std::vector<KnownSet>& KnownSets();

@@ -7,10 +7,12 @@
 
 #include "agent/data/decoding.h"
 #include "agent/data/files/bytes.h"
+#include "agent/data/files/cells.h"
 #include "agent/data/files/lines.h"
 #include "agent/data/images/decode.h"
-#include "agent/data/layouts/npy.h"
 #include "agent/data/layouts/recognise.h"
+#include "common/catalog/datasets/known.h"
+#include "common/core/npy.h"
 #include "common/core/random.h"
 #include "common/core/text.h"
 
@@ -65,7 +67,7 @@ TEST(SamplesTest, MnistHasItsKnownSums) {
   fs::create_directory(parent);
   Scratch scratch(parent);
   Listing listing = ListSource(SAMPLES "/mnist", "", progress);
-  const Part part = OpenDataset(listing.root, scratch, progress).parts.at(Role::kTest);
+  const Part part = OpenDataset(listing.root, {{}, scratch, progress}).parts.at(Role::kTest);
   EXPECT_THAT(std::vector(part.labels.begin(), part.labels.begin() + 10),
               testing::ElementsAre(7, 2, 1, 0, 4, 1, 4, 9, 5, 9));
   const auto sum = [](const Image& image) {
@@ -115,7 +117,9 @@ TEST(LinesTest, EndsLinesInEveryWay) {
       {"empty", "", {}},
       {"mixed ends", "a\nb\r\nc\rd", {"a", "b", "c", "d"}},
       {"blank lines", "\n\r\n\r\ra\r\n", {"", "", "", "", "a"}},
-      {"ignored bytes inside an end", "a\0\r\0\n\0b\0\r\0\n\0"s, {"a", "b"}},
+      {"UTF-16", "\xff\xfe\xe4\0\r\0\n\0\x0a\x4e"s, {"\u00e4", "\u4e0a"}},
+      {"big-endian UTF-16 without a mark", "\0a\0\n\0b"s, {"a", "b"}},
+      {"marks of joined files", "\ufeffa\n\ufeffb", {"a", "b"}},
       {"an end across two reads", chunk + "\r\na", {chunk, "a"}},
       {"a line across two reads", chunk + "yz\na", {chunk + "yz", "a"}},
   };
@@ -123,7 +127,7 @@ TEST(LinesTest, EndsLinesInEveryWay) {
   for (const auto& c : cases) {
     SCOPED_TRACE(c.name);
     WriteFileAtomically(file, c.bytes);
-    Lines lines(file, 1 << 20, "\0"s);
+    Lines lines(file, 1 << 20);
     Words got;
     for (std::string line; lines.Read(line);) got.push_back(line);
     EXPECT_EQ(got, c.want);
@@ -132,6 +136,32 @@ TEST(LinesTest, EndsLinesInEveryWay) {
   std::string line;
   EXPECT_THROW(Lines(file, 100).Read(line), Malformed);
   fs::remove(file);
+}
+
+TEST(CellsTest, ParsesQuotes) {
+  const struct {
+    const char* record;
+    char separator;
+    Words want;
+  } cases[] = {
+      {R"(1,"a, b",2)", ',', {"1", "a, b", "2"}},
+      {R"( "say ""hi""" ;;x;;)", ';', {R"(say "hi")", "", "x"}},
+      {R"(5" disk,x )", ',', {R"(5" disk)", R"(x)"}},
+      {R"(a   "b c" d)", ' ', {"a", "b c", "d"}},
+      {"\t'a'\t\u00e0", '\t', {"", "a", "\u00e0"}},
+  };
+  Words cells;
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.record);
+    EXPECT_TRUE(SplitCells(c.record, c.separator, cells));
+    EXPECT_EQ(cells, c.want);
+  }
+  EXPECT_FALSE(SplitCells(R"(1,"a,2)", ',', cells));
+}
+
+TEST(KnownSetsTest, AllDownloadsUseHttps) {
+  for (const datasets::KnownSet& set : datasets::KnownSets())
+    EXPECT_THAT(set.urls, testing::Each(testing::StartsWith("https://"))) << set.name;
 }
 
 // Cuts the bytes off, or changes, drops or repeats some. It favours the two ends, where the
@@ -192,7 +222,7 @@ class MutationTest : public testing::TestWithParam<Reader> {
   Prepared Read() {
     Scratch scratch(root_);
     Listing listing = ListSource(root_ / "set", "", progress_);
-    const Dataset dataset = OpenDataset(listing.root, scratch, progress_);
+    const Dataset dataset = OpenDataset(listing.root, {{}, scratch, progress_});
     return Decode(Select(dataset, {}, "set"), {}, progress_);
   }
 

@@ -1,0 +1,42 @@
+// What the names and cells of a table's columns mean. A table without a header has empty names.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "agent/data/files/bytes.h"
+#include "agent/data/layouts/layout.h"
+
+namespace trainbench::data {
+
+// A table may be sound, but it is not clear that it has the column which is wanted.
+class UnclearColumn : public Malformed {
+ public:
+  using Malformed::Malformed;
+};
+
+// The same for "Image ID", "image_id" and "ImageId".
+std::string ColumnKey(std::string_view name);
+
+bool IsLabelColumn(std::string_view name);
+// Whether the column only counts the rows, as the index of pandas does.
+bool IsIndexColumn(std::string_view name);
+
+// "'breed'", or "2" for a column without a name.
+std::string ColumnName(const Words& header, size_t column);
+bool HasNames(const Words& header);
+
+// The column that the user means by a name, or by a number from 1. Throws UnclearColumn.
+size_t ColumnCalled(const Words& header, const std::string& name);
+
+// The column that says which split a row is in, if the user names one or the first row has one.
+std::optional<size_t> SplitColumn(const Words& header, const Words& first_row,
+                                  const LayoutSpec& spec);
+// Throws Malformed unless the row's cell in that column names a split.
+Role RoleOfRow(const Words& header, const Words& row, size_t column, uint64_t line);
+
+// Empty beyond the row's end.
+const std::string& CellOf(const Words& row, size_t column);
+
+}  // namespace trainbench::data

@@ -1,0 +1,300 @@
+#include "agent/data/layouts/image_files.h"
+
+#include <algorithm>
+
+#include "agent/data/images/decode.h"
+#include "agent/data/layouts/foreign.h"
+#include "agent/data/layouts/label_tables.h"
+
+namespace trainbench::data {
+namespace {
+
+// "american_bulldog_12" begins with its class, and "10026_n01440764" ends with it.
+std::string LabelInName(const std::string& name, bool prefix) {
+  const std::string stem = HasImageSuffix(name) ? name.substr(0, name.rfind('.')) : name;
+  const size_t last = stem.find_last_of("_-. ");
+  if (!prefix) return last == std::string::npos ? "" : stem.substr(last + 1);
+  const size_t end = last == std::string::npos ? stem.find_last_not_of("0123456789") + 1 : last;
+  return stem.substr(0, end);
+}
+
+class Labeller {
+ public:
+  Labeller(const Folder& root, const Context& context)
+      : root_(root),
+        context_(context),
+        arrangement_(Arrange(root, context)),
+        images_(arrangement_.images),
+        labels_(images_.size()) {}
+
+  Dataset Run() && {
+    const LayoutSpec& spec = context_.spec;
+    if (spec.prefix || spec.suffix) {
+      LabelByNames(spec.prefix);
+    } else {
+      const TableLabels tables = ReadLabelTables(root_, arrangement_, context_);
+      if (arrangement_.doubt || arrangement_.classes.empty() || spec.AsksForTable()) {
+        LabelByTables(tables);
+      } else {
+        LabelByFolders(tables);
+      }
+    }
+    dataset_.image_files = images_.size();
+    Assemble();
+    return std::move(dataset_);
+  }
+
+ private:
+  bool IsLabelled(Role role) const {
+    for (size_t i = 0; i < images_.size(); ++i) {
+      if (images_[i].role == role && !labels_[i].empty()) return true;
+    }
+    return false;
+  }
+
+  static bool IsHeldOut(Role role) { return role == Role::kTest || role == Role::kValidation; }
+
+  void LabelByNames(bool prefix) {
+    dataset_.layout = "images";
+    dataset_.labelling = Concat("labelled by the ", prefix ? "start" : "end", " of their names");
+    std::set<std::string> classes;
+    size_t count = 0;
+    for (size_t i = 0; i < images_.size(); ++i) {
+      labels_[i] = LabelInName(*images_[i].name, prefix);
+      if (IsHeldOut(images_[i].role) || labels_[i].empty()) continue;
+      classes.insert(labels_[i]);
+      ++count;
+    }
+    if (classes.empty() || 2 * classes.size() > count) {
+      throw InputError(
+          Concat("names such as ", images_[0].Path().string(), " do not ", prefix ? "begin" : "end",
+                 " with a class: ", Counted(count, "image"), " would have ", classes.size()),
+          "name them CLASS_NUMBER for --layout prefix, or ANYTHING_CLASS for suffix");
+    }
+    // Published test images have names of the same form, but no class in them.
+    for (const Role role : {Role::kValidation, Role::kTest}) {
+      bool known = false;
+      for (size_t i = 0; i < images_.size(); ++i)
+        known = known || (images_[i].role == role && classes.contains(labels_[i]));
+      for (size_t i = 0; i < images_.size() && !known; ++i) {
+        if (images_[i].role == role) labels_[i].clear();
+      }
+    }
+    arrangement_.classes = std::move(classes);
+  }
+
+  void LabelByTables(const TableLabels& tables) {
+    if (tables.fault) throw InputError(*tables.fault);
+    if (tables.tables.empty()) throw WithoutLabels(tables);
+    dataset_.layout = "images with a table";
+    dataset_.labelling = "labelled by " + Some(tables.sources);
+    dataset_.left_out = tables.missing;
+    remedy_ = "add them to the table";
+    std::set<Role> in_tables;
+    bool mixed = false;
+    for (size_t i = 0; i < images_.size(); ++i) {
+      labels_[i] = tables.entries[i].label;
+      if (!labels_[i].empty()) in_tables.insert(images_[i].role);
+    }
+    // A split that no table labels may have class folders.
+    for (size_t i = 0; i < images_.size(); ++i) {
+      ImageFile& image = images_[i];
+      const bool by_folder =
+          !arrangement_.doubt && !in_tables.contains(image.role) && image.class_folder != nullptr;
+      if (by_folder) labels_[i] = image.class_folder->Name();
+      if (tables.entries[i].role != Role::kUnnamed) image.role = tables.entries[i].role;
+      mixed = mixed || by_folder;
+    }
+    if (mixed) dataset_.labelling += " and by class folders";
+    // An unclear table may be meant for the images that are still without a label.
+    if (tables.unclear && std::ranges::count(labels_, "") > 0)
+      remedy_ = Concat(remedy_, " (", tables.unclear->what(), ")");
+    arrangement_.classes.clear();
+    for (size_t i = 0; i < images_.size(); ++i) {
+      if (!IsHeldOut(images_[i].role) && !labels_[i].empty())
+        arrangement_.classes.insert(labels_[i]);
+    }
+  }
+
+  InputError WithoutLabels(const TableLabels& tables) const {
+    if (tables.unclear) return *tables.unclear;
+    if (auto foreign = ForeignFormatError(root_)) return *foreign;
+    if (arrangement_.doubt) return *arrangement_.doubt;
+    const auto training = std::ranges::find(images_, Role::kTrain, &ImageFile::role);
+    return {Concat(root_.path.string(), " has ", Counted(images_.size(), "image"), ", such as ",
+                   (training == images_.end() ? images_[0] : *training).Path().string(),
+                   ", but no class folders and no table that names them"),
+            "put each into a folder named after its class, add a CSV table with the columns file "
+            "and label, or pass --layout prefix or suffix if the class begins or ends each name"};
+  }
+
+  // Returns the folder's name for each label of the tables. They may have numbers for the classes.
+  std::map<std::string, std::string> RequireAgreement(const TableLabels& tables) const {
+    std::map<std::string, std::string> folder_of;
+    std::map<std::string, std::string> label_of;
+    for (size_t i = 0; i < tables.entries.size(); ++i) {
+      const std::string& label = tables.entries[i].label;
+      if (label.empty() || labels_[i].empty()) continue;
+      const bool agree = folder_of.emplace(label, labels_[i]).first->second == labels_[i] &&
+                         label_of.emplace(labels_[i], label).first->second == label;
+      if (agree) continue;
+      if (context_.spec.classes) return {};
+      throw InputError(Concat("the folders and ", Some(tables.sources), " give different classes: ",
+                              images_[i].Path().string(), " has the label '", label, "'"),
+                       "pass --layout table=" + tables.tables[0].filename().string() +
+                           " to follow the table, or --layout classes to follow the folders");
+    }
+    return folder_of;
+  }
+
+  // Arrays and videos among the classes are samples too, unless they belong to an image.
+  void CountOtherSamples() {
+    std::set<const Folder*> classes;
+    for (const ImageFile& image : images_) classes.insert(image.class_folder);
+    classes.erase(nullptr);
+    std::set<fs::path> splits;
+    for (const Folder* folder : classes) splits.insert(folder->path.parent_path());
+    std::set<fs::path> others;
+    ForEachFile(root_, [&](const Folder& folder, const std::string& name) {
+      const std::string suffix = Lowercase(fs::path(name).extension().native());
+      if (IsOneOf(suffix, {".npy", ".nii", ".mp4", ".avi", ".mov", ".mkv", ".webm"}) &&
+          splits.contains(folder.path.parent_path())) {
+        others.insert(folder.path / name);
+      }
+    });
+    if (others.empty()) return;
+    std::set<fs::path> stems;
+    for (const ImageFile& image : images_) stems.insert(image.Path().replace_extension());
+    std::erase_if(others, [&](fs::path path) { return stems.contains(path.replace_extension()); });
+    if (others.empty()) return;
+    dataset_.left_out.push_back({others.size(),
+                                 Concat(Counted(others.size(), "array or video file"),
+                                        " among the classes, such as ", others.begin()->string()),
+                                 "convert them to PNG or JPEG"});
+  }
+
+  void LabelByFolders(const TableLabels& tables) {
+    dataset_.layout = "class folders";
+    remedy_ = "move them into the class folders of a split";
+    for (size_t i = 0; i < images_.size(); ++i) {
+      if (images_[i].class_folder != nullptr) labels_[i] = images_[i].class_folder->Name();
+    }
+    CountOtherSamples();
+    const auto folder_of = RequireAgreement(tables);
+    // Tables label only the splits that have no class folders.
+    for (const Role role : {Role::kTest, Role::kValidation}) {
+      if (IsLabelled(role) || (role == Role::kValidation && IsLabelled(Role::kTest))) continue;
+      if (tables.fault && std::ranges::count(images_, role, &ImageFile::role) > 0)
+        throw InputError(*tables.fault);
+      for (size_t i = 0; i < tables.entries.size(); ++i) {
+        const std::string& label = tables.entries[i].label;
+        if (images_[i].role != role || label.empty()) continue;
+        labels_[i] = folder_of.contains(label) ? folder_of.at(label) : label;
+        dataset_.labelling = Concat("with the ", role == Role::kTest ? "test" : "validation",
+                                    " split labelled by a table");
+        dataset_.left_out = tables.missing;
+      }
+    }
+    // Where the folders have no splits, a table of all the images may.
+    const auto has_role = [](const auto& item) { return item.role != Role::kUnnamed; };
+    if (!tables.entries.empty() && !tables.fault && std::ranges::none_of(images_, has_role) &&
+        std::ranges::all_of(tables.entries, has_role)) {
+      for (size_t i = 0; i < images_.size(); ++i) images_[i].role = tables.entries[i].role;
+      dataset_.labelling = "split as a table says";
+    }
+  }
+
+  void LeaveOut(const std::vector<size_t>& indices, const std::string& why,
+                const std::string& remedy) {
+    if (indices.empty()) return;
+    dataset_.left_out.push_back({indices.size(),
+                                 Concat(Counted(indices.size(), "image"), " ", why, ", such as ",
+                                        images_[indices[0]].Path().string()),
+                                 remedy});
+  }
+
+  // Returns the images to use, by their role.
+  std::map<Role, std::vector<size_t>> Choose() {
+    std::map<Role, std::vector<size_t>> used;
+    std::map<Role, std::vector<size_t>> unlabelled;
+    std::vector<size_t> unreadable;
+    std::vector<size_t> unknown;
+    size_t unused = 0;
+    const bool has_test = IsLabelled(Role::kTest);
+    const std::set<std::string>& classes = arrangement_.classes;
+    for (size_t i = 0; i < images_.size(); ++i) {
+      const Role role = images_[i].role;
+      if (role == Role::kValidation && has_test) {
+        ++unused;
+      } else if (labels_[i].empty()) {
+        unlabelled[role].push_back(i);
+      } else if (HasForeignImageSuffix(*images_[i].name) && !CanDecode(images_[i].Path())) {
+        unreadable.push_back(i);
+      } else if (!classes.empty() && !classes.contains(labels_[i])) {
+        unknown.push_back(i);
+      } else {
+        used[role].push_back(i);
+      }
+    }
+    if (unused > 0) dataset_.left_out.push_back(UnusedValidation(unused));
+    for (const auto& [role, indices] : unlabelled) {
+      // A split that lacks only some labels is faulty.
+      const bool apart = !used.contains(role) || std::ranges::all_of(indices, [&](size_t i) {
+        return images_[i].for_prediction;
+      });
+      if (IsHeldOut(role) && apart) {
+        dataset_.left_out.push_back(Unlabelled(role, indices.size(), "", ""));
+      } else {
+        LeaveOut(indices, "without a label", remedy_);
+      }
+    }
+    LeaveOut(unreadable, "in a format that cannot be read", "convert them to PNG or JPEG");
+    if (!unknown.empty()) {
+      LeaveOut(unknown, "of a class that the training split lacks ('" + labels_[unknown[0]] + "')",
+               "give the classes of all splits the same names");
+    }
+    return used;
+  }
+
+  void Assemble() {
+    const std::map<Role, std::vector<size_t>> used = Choose();
+    std::map<std::string, int64_t> numbers;
+    for (const auto& [role, indices] : used) {
+      for (const size_t i : indices) numbers[labels_[i]] = 0;
+    }
+    Words& names = dataset_.class_names;
+    for (const auto& [name, number] : numbers) names.push_back(name);
+    SortClassNames(names);
+    for (size_t i = 0; i < names.size(); ++i) numbers[names[i]] = i;
+    for (const auto& [role, indices] : used) {
+      Part& part = dataset_.parts[role];
+      std::vector<ImageFile> files;
+      files.reserve(indices.size());
+      for (const size_t i : indices) {
+        files.push_back(images_[i]);
+        part.labels.push_back(numbers[labels_[i]]);
+      }
+      part.load = [files = std::move(files), bits = context_.spec.bits](size_t index) {
+        return LoadImage(files[index].Path(), bits == 0 ? kAllBits : bits);
+      };
+    }
+  }
+
+  const Folder& root_;
+  const Context& context_;
+  Arrangement arrangement_;
+  std::vector<ImageFile>& images_;
+  // For each image; empty where it has none.
+  Words labels_;
+  // For images without a label.
+  std::string remedy_ = "give them names with a class";
+  Dataset dataset_;
+};
+
+}  // namespace
+
+Dataset OpenImageFiles(const Folder& root, const Context& context) {
+  return Labeller(root, context).Run();
+}
+
+}  // namespace trainbench::data

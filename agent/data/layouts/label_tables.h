@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/data/layouts/class_folders.h"
+
+namespace trainbench::data {
+
+// What the tables of a source say about its images.
+struct TableLabels {
+  struct Entry {
+    // Empty if no table labels the image.
+    std::string label;
+    Role role = Role::kUnnamed;
+  };
+
+  // One for each image, or none if no table names any.
+  std::vector<Entry> entries;
+  // The tables that gave labels, and how: "the column 'breed' of labels.csv".
+  std::vector<fs::path> tables;
+  Words sources;
+  // Rows whose images are not there.
+  std::vector<LeftOut> missing;
+  // Why a table is of no use: it is faulty, or has no column that is clearly the label.
+  std::optional<InputError> fault;
+  std::optional<InputError> unclear;
+};
+
+// Finds the tables by their content: one of their columns names the images. Throws InputError only
+// if the user names a table that is not there.
+TableLabels ReadLabelTables(const Folder& root, const Arrangement& arrangement,
+                            const Context& context);
+
+}  // namespace trainbench::data
