@@ -112,7 +112,7 @@ void RequireUse(const LayoutSpec& spec, const Dataset& dataset) {
   const bool files = dataset.layout == "class folders" || dataset.layout.starts_with("images");
   const bool csv = dataset.layout == "CSV";
   const bool arrays = dataset.layout == "NumPy";
-  for (const auto& [word, given, used] : {std::tuple("classes", spec.classes, files),
+  for (const auto& [word, given, used] : {std::tuple("classes", spec.classes, files || arrays),
                                           {"prefix", spec.prefix, files},
                                           {"suffix", spec.suffix, files},
                                           {"table", !spec.table.empty(), files},

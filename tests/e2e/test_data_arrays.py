@@ -65,6 +65,14 @@ def test_nameless_splits_are_not_guessed(data, tmp_path):
     assert joined["train"] + joined["test"] == 24
 
 
+def test_an_array_for_each_class(data, tmp_path):
+    for name, (x, y) in SPLITS.items():
+        for label in range(3):
+            np.save(write(tmp_path / f"set/{name}/{label}.npy", b""), x[y == label].reshape(-1, 64))
+    assert "--layout classes" in data.refusal("show", tmp_path / "set")
+    assert_holds(data.prepare(tmp_path / "set", "--layout=classes"), SPLITS)
+
+
 def test_unused_and_unlabelled_arrays_are_counted(data, tmp_path):
     (x, y), (more, labels) = SPLITS.values()
     np.savez(tmp_path / "a.npz", x_train=x, y_train=y, x_val=more, y_val=labels, x_test=x)

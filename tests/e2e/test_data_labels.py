@@ -77,6 +77,7 @@ def test_shards_are_no_classes(data, tmp_path):
         (["00000", "00001"], True, "shards or parts"),
         (["laion-0", "laion-1"], True, "shards or parts"),
         (["annotations", "images"], False, "annotations"),
+        (["leaf_images", "leaf_masks"], False, "annotations"),
         (["JPEGImages", "SegmentationClass"], False, "annotations"),
     ],
 )
@@ -278,6 +279,9 @@ def test_a_table_that_contradicts_the_folders_stops(data, tmp_path):
     assert "give different classes" in data.refusal("show", root)
     assert_holds_training_images(data.prepare(root, "--layout=table=labels.csv"))
     assert data.show(root, "--layout=classes")["class_names"] == "a, b"
+    write_table(root / "labels.csv", [["file", "dx", "age"], *([*row, "7"] for row in rows)])
+    assert "no column is clearly their label" in data.refusal("show", root)
+    assert data.show(root, "--layout=classes")["class_names"] == "a, b"
 
 
 @pytest.mark.parametrize(
@@ -305,9 +309,9 @@ def test_a_faulty_table_is_refused(data, tmp_path, change, message):
 @pytest.mark.parametrize(
     ("place", "name", "message"),
     [
-        ("", "{i}.png", "6 images without a label"),
-        ("train", "{i}.png", "6 images without a label"),
-        ("extra/0", "{i}.png", "6 images without a label"),
+        ("", "{i}.png", "6 images outside the class folders"),
+        ("train", "{i}.png", "6 images outside the class folders"),
+        ("extra/0", "{i}.png", "6 images outside the class folders"),
         ("test/new", "{i}.png", "6 images of a class that the training split lacks ('new')"),
         ("train/new", "{i}.npy", "6 array or video files among the classes"),
         ("train/0", "{i}.gif", "6 images in a format that cannot be read"),

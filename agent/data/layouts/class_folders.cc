@@ -107,6 +107,17 @@ bool IsAnnotationName(const std::string& name) {
                         "gt", "groundtruth"});
 }
 
+// As in leaf_images and leaf_masks, but not in mask_images and no_mask_images.
+bool PairImagesWithMasks(const Words& names) {
+  const auto is_mask = [](const std::string& name) {
+    return HasWord(name, {"mask", "masks", "label", "labels", "depth"});
+  };
+  return std::ranges::any_of(names, is_mask) &&
+         std::ranges::any_of(names, [&](const std::string& name) {
+           return !is_mask(name) && HasWord(name, {"image", "images", "img", "imgs", "rgb"});
+         });
+}
+
 // As in cat/train, cat/test, dog/train and dog/test.
 bool HoldSplits(const Folders& classes) {
   return std::ranges::all_of(classes, [](const Folder* folder) {
@@ -155,7 +166,7 @@ std::optional<InputError> DoubtAbout(const Folders& classes, const Context& cont
         "classes after all");
   };
   if (LookLikeShards(names, context)) return doubt("look like shards or parts, not like classes");
-  if (std::ranges::any_of(names, IsAnnotationName))
+  if (std::ranges::any_of(names, IsAnnotationName) || PairImagesWithMasks(names))
     return doubt("look like images and their annotations, not like classes");
   const auto packed = std::ranges::count_if(
       names, [&](const std::string& name) { return context.unpacked.contains(name); });

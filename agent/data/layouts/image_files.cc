@@ -175,7 +175,10 @@ class Labeller {
 
   void LabelByFolders(const TableLabels& tables) {
     dataset_.layout = "class folders";
-    remedy_ = "move them into the class folders of a split";
+    if (tables.contests_folders && !context_.spec.classes && !context_.spec.parts)
+      throw InputError(tables.unclear->what(), "--layout classes follows the folders instead");
+    lack_ = "outside the class folders of the splits";
+    remedy_ = "move them there, or name the test split with --layout test=NAME";
     for (size_t i = 0; i < images_.size(); ++i) {
       if (images_[i].class_folder != nullptr) labels_[i] = images_[i].class_folder->Name();
     }
@@ -245,7 +248,7 @@ class Labeller {
       if (IsHeldOut(role) && apart) {
         dataset_.left_out.push_back(Unlabelled(role, indices.size(), "", ""));
       } else {
-        LeaveOut(indices, "without a label", remedy_);
+        LeaveOut(indices, lack_, remedy_);
       }
     }
     LeaveOut(unreadable, "in a format that cannot be read", "convert them to PNG or JPEG");
@@ -286,7 +289,8 @@ class Labeller {
   std::vector<ImageFile>& images_;
   // For each image; empty where it has none.
   Words labels_;
-  // For images without a label.
+  // What to say of images without a label.
+  std::string lack_ = "without a label";
   std::string remedy_ = "give them names with a class";
   Dataset dataset_;
 };

@@ -228,6 +228,22 @@ std::optional<ImageTable> ReadImageTable(const fs::path& path, const ImageIndex&
   return table;
 }
 
+bool GroupsOtherwise(const ImageTable& table, const Words& classes) {
+  bool groups = false;
+  for (size_t column = 0; column < table.header.size(); ++column) {
+    if (column == table.file || column == table.split || IsRemark(table.header[column])) continue;
+    Words labels = LabelsIn(table, column);
+    for (size_t i = 0; i < labels.size(); ++i) {
+      if (classes[i].empty()) labels[i].clear();
+    }
+    if (SameClasses(labels, classes)) return false;
+    const std::set<std::string> distinct = Distinct(labels);
+    groups = groups || (distinct.size() > 1 && 2 * distinct.size() <= labels.size() &&
+                        !CsvNumber(*distinct.begin()));
+  }
+  return groups && Distinct(classes).size() > 1;
+}
+
 std::optional<LabelColumn> ChooseLabels(const ImageTable& table,
                                         const std::set<std::string>& classes,
                                         const LayoutSpec& spec) {

@@ -24,6 +24,10 @@ struct ImageTable {
 std::optional<ImageTable> ReadImageTable(const fs::path& path, const ImageIndex& index,
                                          const LayoutSpec& spec);
 
+// Whether some columns of text sort the rows into groups, but none into those of `classes`, which
+// has a name for each row whose image is in a class folder.
+bool GroupsOtherwise(const ImageTable& table, const Words& classes);
+
 struct LabelColumn {
   // One for each row, and empty where the row has none.
   Words labels;

@@ -72,6 +72,10 @@ class Reader {
           ChooseLabels(*table, flat && !arrangement_.doubt ? arrangement_.classes : none, spec_);
       if (chosen) return AddLabels(*table, *chosen);
       if (table->header.size() == 1) return;
+      if (!flat && GroupsOtherwise(*table, FolderClasses(*table))) {
+        result_.contests_folders = true;
+        result_.unclear.reset();
+      }
       throw UnclearColumn("names the images, but no column is clearly their label (it has " +
                           ColumnsOf(*table) + ")");
     } catch (const UnclearColumn& error) {
@@ -91,6 +95,16 @@ class Reader {
     Words names;
     for (size_t i = 0; i < table.header.size(); ++i) names.push_back(ColumnName(table.header, i));
     return Some(names);
+  }
+
+  Words FolderClasses(const ImageTable& table) const {
+    Words classes;
+    for (const Words& row : table.rows) {
+      const auto found = index_.Find(CellOf(row, table.file), table.path);
+      const Folder* folder = found.empty() ? nullptr : arrangement_.images[found[0]].class_folder;
+      classes.push_back(folder == nullptr ? "" : folder->Name());
+    }
+    return classes;
   }
 
   // A list without labels can still tell the unlabelled test images from others.

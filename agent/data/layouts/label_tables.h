@@ -26,6 +26,8 @@ struct TableLabels {
   // Why a table is of no use: it is faulty, or has no column that is clearly the label.
   std::optional<InputError> fault;
   std::optional<InputError> unclear;
+  // Whether an unclear table sorts the images of class folders only into other groups than those.
+  bool contests_folders = false;
 };
 
 // Finds the tables by their content: one of their columns names the images. Throws InputError only

@@ -107,8 +107,8 @@ const ArrayFile* LabelsOf(const ArrayFile& images, const std::vector<ArrayFile>&
 
 Dataset Open(std::vector<ArrayFile> arrays, const LayoutSpec& spec) {
   constexpr const char* kRemedy =
-      "save the labels beside the images, in arrays such as y_train for x_train, or name their "
-      "array with --layout label=NAME";
+      "save the labels beside the images, in arrays such as y_train for x_train, name their "
+      "array with --layout label=NAME, or pass --layout classes if each array holds one class";
   ReadShapes(arrays);
   std::map<Role, std::vector<ArrayPair>> splits;
   std::vector<LeftOut> left_out;
@@ -120,6 +120,10 @@ Dataset Open(std::vector<ArrayFile> arrays, const LayoutSpec& spec) {
                       images.path.parent_path().filename() == fs::path(spec.test).stem();
     const Role role = test ? Role::kTest : images.role;
     told_test = told_test || test;
+    if (spec.classes) {
+      splits[role].push_back({images.path});
+      continue;
+    }
     const ArrayFile* labels = LabelsOf(images, arrays, spec);
     if (labels == nullptr) {
       left_out.push_back(Unlabelled(role, images.Rows(), " in " + images.path.string(), kRemedy));

@@ -175,6 +175,13 @@ Dataset ReadArrays(const std::map<Role, std::vector<ArrayPair>>& splits, const L
     for (const ArrayPair& pair : pairs) {
       const Images& images = arrays[role].emplace_back(OpenImages(pair.images));
       Parsing(pair.images, [&] { CheckShape(images.shape); });
+      std::vector<int64_t>& all_labels = dataset.parts[role].labels;
+      if (pair.labels.empty()) {
+        const int64_t label = names.emplace(pair.images.stem(), names.size()).first->second;
+        all_labels.resize(all_labels.size() + images.Count(), label);
+        sources = {"their files' names"};
+        continue;
+      }
       const NpyArray array(pair.labels);
       const std::vector<int64_t> labels = ReadLabels(array, names);
       if (images.Count() != std::ssize(labels)) {
@@ -182,7 +189,7 @@ Dataset ReadArrays(const std::map<Role, std::vector<ArrayPair>>& splits, const L
                                 labels.size(), " labels"),
                          "check that the images and labels belong together");
       }
-      std::ranges::copy(labels, std::back_inserter(dataset.parts[role].labels));
+      std::ranges::copy(labels, std::back_inserter(all_labels));
       labels_by_kind[array.HoldsText()] = pair.labels;
       sources.push_back(pair.labels.filename());
     }

@@ -9,6 +9,7 @@ namespace trainbench::data {
 
 struct ArrayPair {
   fs::path images;
+  // Empty if all the images are of the class that their file is named after.
   fs::path labels;
 };
 
