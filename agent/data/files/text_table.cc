@@ -28,6 +28,7 @@ char SeparatorOf(const fs::path& path) {
     if (separator == ' ' && 3 * most >= first.size()) break;
     std::map<size_t, size_t> lines_by_width;
     for (const std::string& line : first) {
+      if (line.find(separator) == std::string::npos) continue;
       SplitCells(line, separator, cells);
       if (cells.size() > 1 && ++lines_by_width[cells.size()] > most) {
         most = lines_by_width[cells.size()];

@@ -30,7 +30,9 @@ bool IsPackedImage(const std::string& cell) {
 // Reads up to the first row with all pixels of an image in one cell.
 bool FindPackedRow(TextTable& table, Words& header, Words& row) {
   constexpr uint64_t kMostTitleLines = 100;
-  while (table.LineNumber() < kMostTitleLines && table.Read(row)) {
+  // A table with more has a column for each pixel.
+  constexpr size_t kMostColumns = 63;
+  while (table.LineNumber() < kMostTitleLines && table.Read(row) && row.size() <= kMostColumns) {
     if (row.size() > 1 || !header.empty()) {
       if (std::ranges::any_of(row, IsPackedImage)) return true;
     }
