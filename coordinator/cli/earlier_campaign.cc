@@ -181,7 +181,10 @@ v1::CampaignRequest RequestLike(Client& client, const std::string& word, Choices
 
   v1::CampaignRequest changes = BuildRequest({"matmul"}, options);  // Any name serves.
   changes.mutable_sweeps(0)->clear_workloads();
-  for (v1::Sweep& sweep : *request.mutable_sweeps()) Apply(changes.sweeps(0), sweep);
+  for (v1::Sweep& sweep : *request.mutable_sweeps()) {
+    if (options.contains("data")) sweep.clear_layout();  // It describes the earlier data's files.
+    Apply(changes.sweeps(0), sweep);
+  }
   if (options.contains("repeat")) {
     request.set_repeat(changes.repeat());
     request.set_auto_repeat(changes.auto_repeat());

@@ -86,3 +86,21 @@ def test_the_warnings_that_compare_prints_are_stored(site):
     (warning,) = re.findall(r"warning: c1: (throughput fell.*)", printed)
     assert printed.count("throughput fell") == 1
     assert warning in site.rows("results")[0]["warnings"].splitlines()
+
+
+def test_a_run_says_how_its_data_was_read_and_like_keeps_a_layout_only_with_that_data(site):
+    for folder in ("parts/part_1", "parts/part_2", "pets/cat", "pets/dog"):
+        (site.folder / folder).mkdir(parents=True)
+        for number in range(10):
+            pixels = os.urandom(16)
+            (site.folder / folder / f"{number}.pgm").write_bytes(b"P5 4 4 255\n" + pixels)
+    options = ("cnn-mnist", *ONCE, "--steps", "1", "--batch", "2", "--data", "./parts")
+    assert "--layout" in site.cli("run", *options, status=1).stderr
+    first = site.cli("run", *options, "--layout", "classes", "--name", "first").stderr
+    assert re.search(r"^data: .*2 classes \(part_1, part_2\)", first, re.MULTILINE)
+    site.cli("run", "--like", "first")
+    assert "(cat, dog)" in site.cli("run", "--like", "first", "--data", "./pets").stderr
+    layouts = site.sql(
+        "SELECT request ->> '$.sweeps[0].layout' AS it FROM campaigns ORDER BY submitted_at"
+    )
+    assert [row["it"] for row in layouts] == [None, "classes", "classes", None]
