@@ -157,7 +157,7 @@ std::optional<HomeLock::Owner> HomeLock::SilentOwner(const fs::path& home) {
   const std::vector<uint64_t> numbers = RecordNumbers(home / "owners");
   if (numbers.empty()) return std::nullopt;
   const fs::path record = home / "owners" / std::to_string(numbers.back());
-  const Owner owner = ReadOwner(record);
+  Owner owner = ReadOwner(record);
   const double age = AgeSeconds(record, OpenLock(home / "lock").Get());
   if (owner.role == "released" || age < 2 * owner.stale_s / kRenewals) return std::nullopt;
   return owner;

@@ -19,7 +19,7 @@ class Merger {
              const std::filesystem::path& scratch_folder) const;
 
   // Few enough runs that a coordinator's agents do not wait for it.
-  void AddPart(Database& into);
+  void AddPart(Database& db);
 
   bool Done() const { return done_; }
   uint64_t Added() const { return added_; }
