@@ -24,6 +24,7 @@ constexpr int kMostRounds = 5;
 constexpr double kFirstPauseSeconds = 0.5;
 // No later round starts after this time, so that a node without internet access soon says so.
 constexpr double kPatienceSeconds = 90;
+constexpr const char* kWrongChecksum = "the checksum is wrong";
 
 struct Outcome {
   CURLcode code;
@@ -140,7 +141,7 @@ std::optional<Outcome> Complete(const File& part, const datasets::PinnedFile& pi
       part.Resize(0);
       // What was there before may be to blame.
       if (before > 0 && !std::exchange(started_over, true)) continue;
-      if (!cannot_resume) outcome.problem = "the checksum is wrong";
+      if (!cannot_resume) outcome.problem = kWrongChecksum;
       return outcome;
     }
     if (part.Size() == before || attempt >= kMostResumptions) return outcome;
@@ -177,6 +178,10 @@ std::string AdviceFor(const std::vector<Outcome>& failures, const std::string& s
   for (const Outcome& failure : failures) {
     if (failure.code == CURLE_PEER_FAILED_VERIFICATION || failure.code == CURLE_SSL_CACERT_BADFILE)
       return "set SSL_CERT_FILE to a PEM file with the certificate of your site's authority";
+  }
+  if (std::ranges::count(failures, kWrongChecksum, &Outcome::problem) > 0) {
+    return "that is not the published file, so replace it, pass another --mirror, give the path of "
+           "a copy, or list it in TRAINBENCH_DATA_PINS if it was packed differently on purpose";
   }
   return "set https_proxy if this node needs a proxy, run `trainbench data fetch " + set +
          "` on a node with internet access and the same cache, pass a working --mirror, or give "

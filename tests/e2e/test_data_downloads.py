@@ -201,6 +201,7 @@ def test_a_wrong_checksum_is_refused(data, server, flowers, growth):
     mirror = f"http://user:secret@127.0.0.1:{server.server_port}/"
     refusal = data.refusal("prepare", "tf_flowers", "--mirror", mirror, status=1)
     assert "checksum is wrong" in refusal and "secret" not in refusal
+    assert "; that is not the published file" in refusal and "https_proxy" not in refusal
     assert not list(data.cache.glob(f"**/{FILE}"))
 
 
