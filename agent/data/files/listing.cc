@@ -120,7 +120,9 @@ bool PathEndsLike(const fs::path& path, const std::string& pattern) {
 
 size_t Prune(Folder& folder, const std::string& pattern) {
   size_t count = std::erase_if(folder.files, [&](const std::string& name) {
-    return PathEndsLike(folder.path / name, pattern);
+    // NumPy shows the arrays of an .npz file without their suffix.
+    return PathEndsLike(folder.path / name, pattern) ||
+           (name.ends_with(".npy") && PathEndsLike(folder.path / fs::path(name).stem(), pattern));
   });
   std::erase_if(folder.folders, [&](const Folder& inner) {
     if (!PathEndsLike(inner.path, pattern)) return false;

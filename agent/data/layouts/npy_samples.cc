@@ -78,9 +78,10 @@ double ScaleOf(const std::vector<const Images*>& all, char kind, int bits) {
     if (most <= kSlack && (kind == 'f' || kind == 'b')) return 255;
     if (most <= 255 * kSlack && (whole || most >= kLeastPeak)) return 1;
   }
+  const bool deep = least >= 0 && most > 255 && most <= UINT16_MAX;
   throw InputError(Concat(example->Path().string(), " holds values from ", least, " to ", most),
-                   "save pixels from 0 to 255 or from 0 to 1, without normalising them, or pass "
-                   "--layout bits=N for samples of N bits");
+                   Concat("save pixels from 0 to 255 or from 0 to 1, without normalising them",
+                          deep ? ", or pass --layout bits=N for samples of N bits" : ""));
 }
 
 Image Load(const Images& images, int64_t sample, double scale) {
