@@ -19,12 +19,13 @@ trainbench_library(data
           images/bmp.cc images/decode.cc images/image.cc images/jpeg.cc images/png.cc
           images/pnm.cc images/tiff.cc
           layouts/archives.cc layouts/cifar.cc layouts/class_folders.cc layouts/columns.cc
-          layouts/csv.cc layouts/csv_rows.cc layouts/foreign.cc layouts/idx.cc
-          layouts/image_files.cc layouts/image_index.cc layouts/label_columns.cc
-          layouts/label_tables.cc layouts/layout.cc layouts/npy.cc layouts/npy_array.cc
-          layouts/npy_samples.cc layouts/oxford_flowers.cc layouts/packed_table.cc
-          layouts/pickle.cc layouts/pixel_tables.cc layouts/recognise.cc layouts/records.cc
-          layouts/sparse_text.cc layouts/spec.cc layouts/wide_table.cc
+          layouts/csv.cc layouts/csv_rows.cc layouts/folder_names.cc layouts/foreign.cc
+          layouts/idx.cc layouts/image_files.cc layouts/image_index.cc layouts/label_columns.cc
+          layouts/label_tables.cc layouts/layout.cc layouts/masks.cc layouts/npy.cc
+          layouts/npy_array.cc layouts/npy_samples.cc layouts/npy_splits.cc
+          layouts/oxford_flowers.cc layouts/packed_table.cc layouts/pickle.cc
+          layouts/pixel_tables.cc layouts/placeholders.cc layouts/recognise.cc layouts/records.cc
+          layouts/sparse_text.cc layouts/spec.cc layouts/split_column.cc layouts/wide_table.cc
   LINK trainbench_core trainbench_datasets trainbench_digest nlohmann_json::nlohmann_json
        CURL::libcurl JPEG::JPEG LibArchive::LibArchive PNG::PNG TIFF::TIFF ZLIB::ZLIB
        ${EXIF_LIBRARY} ${ICONV_LIBRARY} ${MATIO_LIBRARY} ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY}

@@ -20,7 +20,7 @@ namespace {
 
 // Raise these when any source would decode to something else. Downloads have their own, because a
 // result may be all that is left of one.
-constexpr int kDecoderVersion = 2;
+constexpr int kDecoderVersion = 3;
 constexpr int kDownloadDecoderVersion = 1;
 
 int AllowedThreads() {
@@ -117,7 +117,8 @@ void RequireUse(const LayoutSpec& spec, const Dataset& dataset) {
                                           {"suffix", spec.suffix, files},
                                           {"table", !spec.table.empty(), files},
                                           {"file", !spec.file.empty(), files},
-                                          {"split", !spec.split.empty(), files || csv},
+                                          {"split", !spec.split.empty(), files || csv || arrays},
+                                          {"keep", !spec.kept.empty(), files || csv || arrays},
                                           {"bits", spec.bits != 0, files || arrays},
                                           {"parts", spec.parts, files || csv || arrays},
                                           {"label", !spec.label.empty(), files || csv || arrays},

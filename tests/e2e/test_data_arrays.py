@@ -151,3 +151,29 @@ def test_a_split_in_a_foreign_format_is_not_passed_over(data, tmp_path):
     assert data.show(root)["left_out"] == 0
     write(root / "test.h5", b"\x89HDF")
     assert "1 file in the HDF5 format" in data.refusal("show", root)
+
+
+def test_an_array_is_ignored_by_the_name_that_numpy_gives_it(data, tmp_path):
+    (x, y), (more, labels) = SPLITS.values()
+    np.savez(tmp_path / "a.npz", x, y, more, labels)
+    np.savez(tmp_path / "b.npz", x=x, y=y, masks=x)
+    assert data.refusal("show", tmp_path / "b.npz").endswith("--layout ignore=masks.npy")
+    for file, name in {"a.npz": "arr_2", "b.npz": "masks"}.items():
+        shown = data.show(tmp_path / file, f"--layout=ignore={name}")
+        assert (shown["train"], shown["test"]) == (13, 5)
+
+
+def test_bits_are_offered_only_for_deep_samples(data, tmp_path):
+    x, y = SPLITS["train"]
+    for values, offered in ((x / 64 - 2, False), (x.astype("u2") * 16, True)):
+        refusal = data.refusal("show", write_npz(tmp_path / "a.npz", {"train": (values, y)}))
+        assert "holds values from" in refusal and ("bits=N" in refusal) == offered
+
+
+def test_tiny_images_may_have_an_unlabelled_test_table(data, tmp_path):
+    train, test = make_splits((4, 4), classes=3, train=18, test=6).values()
+    write(tmp_path / "set/train.csv", csv_text(csv_rows(*train)).encode())
+    want = data.show(tmp_path / "set")["fingerprint"]
+    write(tmp_path / "set/test.csv", csv_text(row[1:] for row in csv_rows(*test)).encode())
+    shown = data.show(tmp_path / "set")
+    assert (shown["fingerprint"], shown["left_out"]) == (want, 6)

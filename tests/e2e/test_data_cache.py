@@ -143,7 +143,7 @@ def test_a_record_of_the_first_release_is_listed_but_not_served(data, tmp_path):
     stamp = hashlib.sha256(bytes(file) + b"\0" + struct.pack("5q", status.st_size, *times))
     key, todays = (
         hashlib.sha256("\0".join([version, str(file), stamp.hexdigest(), "0x0x0 0 0 0"]).encode())
-        for version in "12"
+        for version in "13"
     )
     assert todays.hexdigest() in [record.stem for record in records]
     write(data.cache / f"datasets/records/{key.hexdigest()}.json", json.dumps(old).encode())

@@ -35,8 +35,12 @@ void UnpackInto(const fs::path& archive, const fs::path& parent, Context& contex
   // This is the name that numpy.savez gives an array which has none.
   const bool array = only == "arr_0.npy";
   fs::path target = parent / (StemOf(archive) + (array ? ".npy" : ""));
+  const fs::path& source = array || only == StemOf(archive) ? content[0] : unpacked;
+  // Beside a folder of its name it keeps its suffix, so that messages name what the user has.
+  if (fs::exists(fs::symlink_status(target)) && fs::is_directory(source))
+    target = parent / archive.filename();
   while (fs::exists(fs::symlink_status(target))) target += "_";
-  fs::rename(array || only == StemOf(archive) ? content[0] : unpacked, target);
+  fs::rename(source, target);
   context.unpacked.insert(target.filename());
 }
 

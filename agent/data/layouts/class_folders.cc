@@ -1,15 +1,22 @@
 #include "agent/data/layouts/class_folders.h"
 
 #include <algorithm>
+#include <cctype>
 #include <unordered_map>
 
 #include "agent/data/images/decode.h"
+#include "agent/data/layouts/folder_names.h"
 
 namespace trainbench::data {
 namespace {
 
 using Folders = std::vector<const Folder*>;
 using Splits = std::map<Role, Folders>;
+
+constexpr const char* kOtherLabels =
+    "pass --layout table=FILE for a table of labels, prefix or suffix if the class begins or ends "
+    "each file's name, ";
+constexpr const char* kAfterAll = "or classes if they are the classes after all";
 
 bool HasOwnImages(const Folder& folder) {
   return std::ranges::any_of(
@@ -41,16 +48,6 @@ Words NamesOf(const Folders& folders) {
   return names;
 }
 
-// True for "train" and "val_images_2", but not for "test_tube".
-bool IsOnlySplitName(const Folder* folder) {
-  const Words words = WordsOf(folder->Name());
-  return RoleOf(folder->Name()) != Role::kUnnamed &&
-         std::ranges::all_of(words, [](const std::string& word) {
-           return RoleOf(word) != Role::kUnnamed ||
-                  IsOneOf(WithoutDigits(word), {"", "images", "imgs", "img", "data", "set"});
-         });
-}
-
 // Empty if the folders are classes: there are sets with a class "train" or "test_tube".
 Splits SplitsAmong(const Folders& folders, const LayoutSpec& spec) {
   constexpr size_t kMostSplits = 4;
@@ -66,67 +63,72 @@ Splits SplitsAmong(const Folders& folders, const LayoutSpec& spec) {
     if (is_named_test(folder)) role = Role::kTest;
     if (role == Role::kUnnamed) continue;
     const bool own_classes = ClassesOf(*folder).size() > 1;
-    if (!told && !own_classes && !IsOnlySplitName(folder) && folders.size() > kMostSplits) continue;
+    if (!told && !own_classes && !IsOnlySplitName(folder->Name()) && folders.size() > kMostSplits)
+      continue;
     splits[role].push_back(folder);
     ++count;
     has_classes = has_classes || own_classes;
   }
-  const bool plain = count == folders.size() || std::ranges::count_if(folders, IsOnlySplitName) > 1;
+  const Words names = NamesOf(folders);
+  const bool plain = count == folders.size() || AreAllSplits(names) ||
+                     std::ranges::count_if(names, IsOnlySplitName) > 1;
   return told || has_classes || (plain && !spec.classes) ? splits : Splits();
 }
 
-bool LookLikeShards(const Words& names, const Context& context) {
-  std::map<std::string, Words> series;
-  for (const std::string& name : names)
-    series[Join(WordsOf(WithoutDigits(name)), " ")].push_back(name);
-  const auto says_part = [](const std::string& name) {
-    return HasWord(name, {"part", "shard", "batch", "chunk", "fold", "split", "subset", "vol",
-                          "volume", "disk", "disc"});
-  };
-  if (2 * std::ranges::count_if(names, says_part) > std::ssize(names)) return true;
-  return std::ranges::any_of(series, [&](const auto& entry) {
-    const auto& [stem, members] = entry;
-    if (members.size() < 2) return false;
-    if (says_part(stem) || HasWord(stem, {"images", "image", "imgs", "img", "photos", "pictures",
-                                          "data", "dataset", "set", "archive", "folder", "dir"})) {
-      return true;
+// Shards of one set share no names of files, and do not put their own names before them.
+bool FilesShowClasses(const Folders& folders) {
+  std::unordered_map<std::string_view, const Folder*> holders;
+  bool named = true;
+  for (const Folder* folder : folders) {
+    const std::string own = folder->Name();
+    for (const ImageFile& image : ImagesIn(*folder)) {
+      const std::string& name = *image.name;
+      if (holders.emplace(name, folder).first->second != folder) return true;
+      named = named && name.starts_with(own) &&
+              std::isalnum(static_cast<unsigned char>(name[own.size()])) == 0;
     }
-    // Numbered archives are shards, except for those of WordNet's ids and of class numbers.
-    const bool class_numbers = stem.empty() && (members[0].size() == 1 || members[0][0] != '0');
-    return context.unpacked.contains(members[0]) && !class_numbers &&
-           !IsOneOf(stem, {"n", "class"});
-  });
+  }
+  return named;
 }
 
-bool IsAnnotationName(const std::string& name) {
-  const Words words = WordsOf(WithoutDigits(name));
-  return IsOneOf(Join(words, ""),
-                 {"images", "image", "imgs", "img", "jpegimages", "masks", "labels", "thumbnails",
-                  "unlabeled", "unlabelled", "unsorted"}) ||
-         HasWord(name, {"annotation", "annotations", "segmentation", "segmentations", "trimaps",
-                        "gt", "groundtruth"});
+std::string Ignoring(const Words& names) { return "ignore=" + Join(names, ",ignore="); }
+
+// "FOLDER has 20 images in a, b, which WHAT".
+InputError Doubt(const Folders& folders, const std::string& what, const std::string& advice) {
+  size_t count = 0;
+  for (const Folder* folder : folders) count += ImagesIn(*folder).size();
+  return {Concat(folders[0]->path.parent_path().string(), " has ", Counted(count, "image"), " in ",
+                 Some(NamesOf(folders)), ", ", what),
+          advice};
 }
 
-// As in leaf_images and leaf_masks, but not in mask_images and no_mask_images.
-bool PairImagesWithMasks(const Words& names) {
-  const auto is_mask = [](const std::string& name) {
-    return HasWord(name, {"mask", "masks", "label", "labels", "depth"});
-  };
-  return std::ranges::any_of(names, is_mask) &&
-         std::ranges::any_of(names, [&](const std::string& name) {
-           return !is_mask(name) && HasWord(name, {"image", "images", "img", "imgs", "rgb"});
-         });
+// An archive that is no copy of the folder of its name would be a second class.
+std::optional<InputError> DoubtAboutTwins(const Folders& classes, const Context& context) {
+  const Words names = NamesOf(classes);
+  for (const Folder* folder : classes) {
+    const std::string name = folder->Name();
+    if (!context.unpacked.contains(name) || !HasWord(name, {"zip", "tar", "tgz", "z"})) continue;
+    fs::path stem = fs::path(name).stem();
+    if (stem.extension() == ".tar") stem = stem.stem();
+    if (stem == name || std::ranges::count(names, stem.native()) == 0) continue;
+    return InputError(Concat(folder->path.string(), " is no copy of ", stem.string(),
+                             " beside it, and both could be that class"),
+                      Concat("join the two in one folder, or leave such archives out with --layout "
+                             "'ignore=*",
+                             name.substr(stem.native().size()), "'"));
+  }
+  return std::nullopt;
 }
 
 // As in cat/train, cat/test, dog/train and dog/test.
 bool HoldSplits(const Folders& classes) {
   return std::ranges::all_of(classes, [](const Folder* folder) {
     return !HasOwnImages(*folder) &&
-           std::ranges::all_of(FoldersWithImages(*folder), IsOnlySplitName);
+           std::ranges::all_of(NamesOf(FoldersWithImages(*folder)), IsOnlySplitName);
   });
 }
 
-std::optional<InputError> DoubtAboutNesting(const Folders& classes) {
+std::optional<InputError> DoubtAboutNesting(const Folders& classes, const Context& context) {
   const char* advice =
       "pass --layout classes if the outer folders are the classes, parts if the inner ones are, or "
       "test=NAME if one outer folder is the test split";
@@ -134,6 +136,14 @@ std::optional<InputError> DoubtAboutNesting(const Folders& classes) {
   for (const Folder* folder : classes) {
     const Folders inner = ClassesOf(*folder);
     if (inner.size() > 1) {
+      const Words annotations = AnnotationsAmong(NamesOf(inner));
+      if (!annotations.empty() && annotations.size() < inner.size()) {
+        const bool shards = LookLikeShards(NamesOf(classes), context.unpacked);
+        return Doubt(inner, "and those in " + Some(annotations) + " look like annotations",
+                     shards ? "leave them out with --layout " + Ignoring(annotations)
+                            : Concat("pass --layout classes,", Ignoring(annotations), " if ",
+                                     Some(NamesOf(classes)), " are the classes"));
+      }
       return InputError(
           Concat(folder->path.string(), " could be one class, or hold the classes ",
                  Some(NamesOf(inner)), " (", Counted(ImagesIn(*folder).size(), "image"), ")"),
@@ -151,23 +161,32 @@ std::optional<InputError> DoubtAboutNesting(const Folders& classes) {
   return std::nullopt;
 }
 
-std::optional<InputError> DoubtAbout(const Folders& classes, const Context& context) {
+// `confirmed` says that another split has folders of the same names.
+std::optional<InputError> DoubtAbout(const Folders& classes, bool confirmed,
+                                     const Context& context) {
+  if (auto twins = DoubtAboutTwins(classes, context)) {
+    if (context.spec.classes) throw InputError(*twins);
+    return twins;
+  }
   if (context.spec.classes || classes.size() < 2) return std::nullopt;
-  if (auto doubt = HoldSplits(classes) ? std::nullopt : DoubtAboutNesting(classes)) return doubt;
+  if (auto doubt = HoldSplits(classes) ? std::nullopt : DoubtAboutNesting(classes, context))
+    return doubt;
   const Words names = NamesOf(classes);
-  const auto doubt = [&](const char* what) {
-    size_t count = 0;
-    for (const Folder* folder : classes) count += ImagesIn(*folder).size();
-    return InputError(
-        Concat(classes[0]->path.parent_path().string(), " has ", Counted(count, "image"), " in ",
-               Some(names), ", which ", what),
-        "pass --layout table=FILE for a table of labels, prefix or suffix if the class begins or "
-        "ends each file's name, ignore=NAME to leave a folder out, or classes if they are the "
-        "classes after all");
+  const auto doubt = [&](const std::string& what) {
+    return Doubt(classes, "which " + what,
+                 Concat(kOtherLabels, "ignore=NAME to leave a folder out, ", kAfterAll));
   };
-  if (LookLikeShards(names, context)) return doubt("look like shards or parts, not like classes");
-  if (std::ranges::any_of(names, IsAnnotationName) || PairImagesWithMasks(names))
+  if (LookLikeShards(names, context.unpacked))
+    return doubt("look like shards or parts, not like classes");
+  if (AreCountedArchives(names, context.unpacked) && !confirmed && !FilesShowClasses(classes))
+    return doubt("are archives that could be shards or parts as well as classes");
+  if (!AnnotationsAmong(names).empty() || std::ranges::any_of(names, IsPlainImagesName))
     return doubt("look like images and their annotations, not like classes");
+  if (const auto name = std::ranges::find_if(names, IsUnlabelledName); name != names.end()) {
+    return Doubt(
+        classes, "and those in " + *name + " seem to have no class",
+        "pass --layout ignore=" + *name + " to leave them out, or classes if it is a class");
+  }
   const auto packed = std::ranges::count_if(
       names, [&](const std::string& name) { return context.unpacked.contains(name); });
   if (packed > 0 && packed < std::ssize(names))
@@ -189,8 +208,15 @@ class Arranger {
       throw InputError(top->path.string() + " has no folder of images called " + context_.spec.test,
                        "correct --layout test=NAME");
     }
+    std::set<Words> class_lists;
+    for (const auto& [role, folders] : splits) {
+      if (!class_lists.insert(NamesOf(ClassesOf(*folders[0]))).second) confirmed_ = true;
+    }
     for (const auto& [role, folders] : splits) AddSplit(role, folders);
     if (splits.empty()) AddSplit(Role::kUnnamed, {top});
+    DoubtSplitsAsClasses(inner, splits);
+    if (const auto spare = splits.find(Role::kValidation); spare != splits.end())
+      result_.spare_folders = NamesOf(spare->second);
     for (const Folder* folder : inner) {
       // Kaggle's sets call their unlabelled test split so.
       if (!splits.empty() && HasWord(folder->Name(), {"pred", "predict", "prediction"}) &&
@@ -203,6 +229,18 @@ class Arranger {
   }
 
  private:
+  void DoubtSplitsAsClasses(const Folders& folders, const Splits& splits) {
+    const Words names = NamesOf(folders);
+    if (result_.doubt || context_.spec.classes || !context_.spec.test.empty()) return;
+    const bool flat = result_.classes.empty() && AreAllSplits(names) &&
+                      !std::ranges::all_of(names, IsOnlySplitName);
+    if (splits.empty() ? !IncludeSplit(names) || HoldSplits(folders) : !flat) return;
+    result_.doubt = Doubt(
+        folders, "which look like splits or include one, and so may not be classes",
+        Concat(kOtherLabels,
+               "test=NAME to name the test split, ignore=NAME to leave a folder out, ", kAfterAll));
+  }
+
   void AddSplit(Role role, const Folders& folders) {
     const bool parts = context_.spec.parts;
     Folders classes;
@@ -218,15 +256,20 @@ class Arranger {
     }
     const Words names = NamesOf(classes);
     const std::set<std::string> distinct(names.begin(), names.end());
-    if (folders.size() > 1 && !parts && !result_.doubt && distinct.size() > 1)
-      result_.doubt = SameSplitError(folders[0]->path, folders[1]->path);
+    if (folders.size() > 1 && !parts && !result_.doubt && distinct.size() > 1) {
+      const auto masks = std::find_if(folders.begin() + 1, folders.end(), [](const Folder* folder) {
+        return SaysAnnotations(folder->Name());
+      });
+      result_.doubt =
+          SameSplitError(folders[0]->path, (masks == folders.end() ? folders[1] : *masks)->path);
+    }
     const bool first = std::exchange(first_split_, false);
     if (first && distinct.size() > 1) {
       result_.classes = distinct;
-      if (!result_.doubt) result_.doubt = DoubtAbout(classes, context_);
+      if (!result_.doubt) result_.doubt = DoubtAbout(classes, confirmed_, context_);
       if (role == Role::kUnnamed && HoldSplits(classes)) AddSplitsWithin(classes);
     } else if (folders.size() > 1 && classes.empty() && role == Role::kTrain) {
-      result_.doubt = DoubtAbout(folders, context_);
+      result_.doubt = DoubtAbout(folders, false, context_);
     }
     // One unknown folder, such as val/images, is a wrapper.
     if (distinct.size() == 1 && !result_.classes.contains(names[0])) return;
@@ -257,6 +300,8 @@ class Arranger {
   std::set<const Folder*> class_folders_;
   std::set<const Folder*> predicted_;
   bool first_split_ = true;
+  // Whether two splits have folders of the same names.
+  bool confirmed_ = false;
   Arrangement result_;
 };
 

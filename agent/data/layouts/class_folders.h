@@ -28,6 +28,8 @@ struct Arrangement {
   std::set<std::string> classes;
   // Why those may be something else, such as shards. They must then not serve as labels.
   std::optional<InputError> doubt;
+  // The names of the splits that serve only where there is no test split.
+  Words spare_folders;
 };
 
 // All the images in and below the folder.

@@ -1,7 +1,6 @@
 // What the names and cells of a table's columns mean. A table without a header has empty names.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -29,12 +28,6 @@ bool HasNames(const Words& header);
 
 // The column that the user means by a name, or by a number from 1. Throws UnclearColumn.
 size_t ColumnCalled(const Words& header, const std::string& name);
-
-// The column that says which split a row is in, if the user names one or the first row has one.
-std::optional<size_t> SplitColumn(const Words& header, const Words& first_row,
-                                  const LayoutSpec& spec);
-// Throws Malformed unless the row's cell in that column names a split.
-Role RoleOfRow(const Words& header, const Words& row, size_t column, uint64_t line);
 
 // Empty beyond the row's end.
 const std::string& CellOf(const Words& row, size_t column);

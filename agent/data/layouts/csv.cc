@@ -2,6 +2,7 @@
 
 #include "agent/data/files/bytes.h"
 #include "agent/data/layouts/pixel_tables.h"
+#include "agent/data/layouts/placeholders.h"
 
 namespace trainbench::data {
 namespace {
@@ -52,6 +53,7 @@ Dataset Open(std::vector<fs::path> tables, const Context& context) {
   if (!spec.test.empty() && !first.contains(Role::kTest))
     throw InputError("no table of pixels is called " + spec.test, "correct --layout test=NAME");
   dataset.parts = std::move(samples).Parts();
+  LeaveOutPlaceholders(dataset, spec);
   return dataset;
 }
 
@@ -85,9 +87,19 @@ Opener FindCsv(const Folder& folder) {
 
 Opener FindLoneCsv(const Folder& root) {
   if (root.files.empty() && root.folders.size() == 1) return FindLoneCsv(root.folders[0]);
-  if (root.files.size() != 1 || !root.folders.empty() || !HasCsvName(root.files[0])) return nullptr;
-  return
-      [file = root.path / root.files[0]](const Context& context) { return Open({file}, context); };
+  if (!root.folders.empty()) return nullptr;
+  std::vector<fs::path> tables;
+  bool trains = root.files.size() == 1;
+  for (const std::string& name : root.files) {
+    if (!HasCsvName(name)) {
+      if (!HasWord(name, {"txt", "md", "readme", "license"})) return nullptr;
+    } else if (root.files.size() == 1 || !HasWord(name, {"submission"})) {
+      tables.push_back(root.path / name);
+      trains = trains || RoleOf(name) == Role::kTrain;
+    }
+  }
+  if (tables.empty() || !trains) return nullptr;
+  return [tables](const Context& context) { return Open(tables, context); };
 }
 
 }  // namespace trainbench::data

@@ -5,6 +5,8 @@
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/foreign.h"
 #include "agent/data/layouts/label_tables.h"
+#include "agent/data/layouts/masks.h"
+#include "agent/data/layouts/placeholders.h"
 
 namespace trainbench::data {
 namespace {
@@ -25,11 +27,13 @@ class Labeller {
         context_(context),
         arrangement_(Arrange(root, context)),
         images_(arrangement_.images),
-        labels_(images_.size()) {}
+        labels_(images_.size()),
+        counted_(images_.size()) {}
 
   Dataset Run() && {
     const LayoutSpec& spec = context_.spec;
     if (spec.prefix || spec.suffix) {
+      RefuseMasks();
       LabelByNames(spec.prefix);
     } else {
       const TableLabels tables = ReadLabelTables(root_, arrangement_, context_);
@@ -37,6 +41,11 @@ class Labeller {
         LabelByTables(tables);
       } else {
         LabelByFolders(tables);
+      }
+      if (spec.NamesSplit() && tables.split_source.empty()) {
+        if (tables.split_fault) throw InputError(*tables.split_fault);
+        throw InputError("no table that names the images has a column '" + spec.split + "'",
+                         "correct --layout split=COLUMN");
       }
     }
     dataset_.image_files = images_.size();
@@ -54,6 +63,59 @@ class Labeller {
 
   static bool IsHeldOut(Role role) { return role == Role::kTest || role == Role::kValidation; }
 
+  void RefuseMasks() const {
+    if (context_.spec.classes) return;
+    // Masks do no harm in a split that stays unlabelled.
+    std::vector<ImageFile> samples = images_;
+    std::erase_if(samples, [](const ImageFile& image) {
+      return IsHeldOut(image.role) && image.class_folder == nullptr;
+    });
+    RequireNoMasks(samples);
+  }
+
+  // Competitions fill the test table with one made-up label.
+  void LeaveOutPlaceholder(Role role) {
+    std::vector<size_t> members;
+    for (size_t i = 0; i < images_.size(); ++i) {
+      if (images_[i].role != role || labels_[i].empty()) continue;
+      if (!members.empty() && labels_[i] != labels_[members[0]]) return;
+      members.push_back(i);
+    }
+    if (members.empty()) return;
+    const auto left_out =
+        PlaceholderSplit(role, members.size(), labels_[members[0]], context_.spec);
+    if (!left_out) return;
+    dataset_.left_out.push_back(*left_out);
+    for (const size_t i : members) {
+      labels_[i].clear();
+      counted_[i] = true;
+    }
+  }
+
+  void MentionMarks(const TableLabels& tables) {
+    if (tables.marks.empty()) return;
+    const Words marks(tables.marks.begin(), tables.marks.end());
+    remedy_ += Concat(
+        " ('", Join(marks, "' or '"),
+        "' is taken for no label, unless you pass --layout 'keep=", Join(marks, ",keep="), "')");
+  }
+
+  InputError NoClassInNames(bool prefix, size_t count, size_t classes) const {
+    const char* advice = "name them CLASS_NUMBER for --layout prefix, or ANYTHING_CLASS for suffix";
+    const auto example = std::ranges::find_if_not(images_, IsHeldOut, &ImageFile::role);
+    if (example == images_.end())
+      return {root_.path.string() + " has no training images",
+              "put them into a folder called train"};
+    return {Concat("names such as ", example->Path().string(), " do not ", prefix ? "begin" : "end",
+                   " with a class",
+                   count == 0 ? ""
+                              : Concat(": ", Counted(count, "image"), " would have ", classes,
+                                       " different ones")),
+            example->class_folder == nullptr || arrangement_.doubt
+                ? advice
+                : Concat(advice, ", or leave that word out to follow the class folders")};
+  }
+
   void LabelByNames(bool prefix) {
     dataset_.layout = "images";
     dataset_.labelling = Concat("labelled by the ", prefix ? "start" : "end", " of their names");
@@ -65,12 +127,8 @@ class Labeller {
       classes.insert(labels_[i]);
       ++count;
     }
-    if (classes.empty() || 2 * classes.size() > count) {
-      throw InputError(
-          Concat("names such as ", images_[0].Path().string(), " do not ", prefix ? "begin" : "end",
-                 " with a class: ", Counted(count, "image"), " would have ", classes.size()),
-          "name them CLASS_NUMBER for --layout prefix, or ANYTHING_CLASS for suffix");
-    }
+    if (classes.empty() || 2 * classes.size() > count)
+      throw NoClassInNames(prefix, count, classes.size());
     // Published test images have names of the same form, but no class in them.
     for (const Role role : {Role::kValidation, Role::kTest}) {
       bool known = false;
@@ -85,11 +143,16 @@ class Labeller {
 
   void LabelByTables(const TableLabels& tables) {
     if (tables.fault) throw InputError(*tables.fault);
-    if (tables.tables.empty()) throw WithoutLabels(tables);
+    if (tables.tables.empty()) {
+      if (arrangement_.doubt) RefuseMasks();
+      throw WithoutLabels(tables);
+    }
+    if (tables.split_fault) throw InputError(*tables.split_fault);
     dataset_.layout = "images with a table";
     dataset_.labelling = "labelled by " + Some(tables.sources);
     dataset_.left_out = tables.missing;
     remedy_ = "add them to the table";
+    MentionMarks(tables);
     std::set<Role> in_tables;
     bool mixed = false;
     for (size_t i = 0; i < images_.size(); ++i) {
@@ -106,6 +169,9 @@ class Labeller {
       mixed = mixed || by_folder;
     }
     if (mixed) dataset_.labelling += " and by class folders";
+    if (!tables.split_source.empty()) dataset_.labelling += ", split by " + tables.split_source;
+    LeaveOutPlaceholder(Role::kTest);
+    if (!IsLabelled(Role::kTest)) LeaveOutPlaceholder(Role::kValidation);
     // An unclear table may be meant for the images that are still without a label.
     if (tables.unclear && std::ranges::count(labels_, "") > 0)
       remedy_ = Concat(remedy_, " (", tables.unclear->what(), ")");
@@ -175,6 +241,7 @@ class Labeller {
 
   void LabelByFolders(const TableLabels& tables) {
     dataset_.layout = "class folders";
+    RefuseMasks();
     if (tables.contests_folders && !context_.spec.classes && !context_.spec.parts)
       throw InputError(tables.unclear->what(), "--layout classes follows the folders instead");
     lack_ = "outside the class folders of the splits";
@@ -189,19 +256,29 @@ class Labeller {
       if (IsLabelled(role) || (role == Role::kValidation && IsLabelled(Role::kTest))) continue;
       if (tables.fault && std::ranges::count(images_, role, &ImageFile::role) > 0)
         throw InputError(*tables.fault);
+      bool by_table = false;
       for (size_t i = 0; i < tables.entries.size(); ++i) {
         const std::string& label = tables.entries[i].label;
         if (images_[i].role != role || label.empty()) continue;
         labels_[i] = folder_of.contains(label) ? folder_of.at(label) : label;
         dataset_.labelling = Concat("with the ", role == Role::kTest ? "test" : "validation",
                                     " split labelled by a table");
-        dataset_.left_out = tables.missing;
+        by_table = true;
       }
+      if (!by_table) continue;
+      std::ranges::copy(tables.missing, std::back_inserter(dataset_.left_out));
+      MentionMarks(tables);
+      LeaveOutPlaceholder(role);
     }
     // Where the folders have no splits, a table of all the images may.
     const auto has_role = [](const auto& item) { return item.role != Role::kUnnamed; };
-    if (!tables.entries.empty() && !tables.fault && std::ranges::none_of(images_, has_role) &&
-        std::ranges::all_of(tables.entries, has_role)) {
+    if (tables.entries.empty() || std::ranges::any_of(images_, has_role)) {
+      if (!context_.spec.NamesSplit() || tables.entries.empty()) return;
+      throw InputError("the folders give the splits already", "leave out split=COLUMN");
+    }
+    if (tables.split_fault) throw InputError(*tables.split_fault);
+    if (!tables.split_source.empty() ||
+        (!tables.fault && std::ranges::all_of(tables.entries, has_role))) {
       for (size_t i = 0; i < images_.size(); ++i) images_[i].role = tables.entries[i].role;
       dataset_.labelling = "split as a table says";
     }
@@ -216,6 +293,13 @@ class Labeller {
                                  remedy});
   }
 
+  LeftOut Unused(size_t count) const {
+    const Words& folders = arrangement_.spare_folders;
+    if (std::ranges::count(folders, Role::kTest, RoleOf) == 0) return UnusedValidation(count);
+    return {count, Concat(Counted(count, "image"), " in ", Some(folders), ", as the test split is ",
+                          context_.spec.test)};
+  }
+
   // Returns the images to use, by their role.
   std::map<Role, std::vector<size_t>> Choose() {
     std::map<Role, std::vector<size_t>> used;
@@ -227,6 +311,7 @@ class Labeller {
     const std::set<std::string>& classes = arrangement_.classes;
     for (size_t i = 0; i < images_.size(); ++i) {
       const Role role = images_[i].role;
+      if (counted_[i]) continue;
       if (role == Role::kValidation && has_test) {
         ++unused;
       } else if (labels_[i].empty()) {
@@ -239,7 +324,7 @@ class Labeller {
         used[role].push_back(i);
       }
     }
-    if (unused > 0) dataset_.left_out.push_back(UnusedValidation(unused));
+    if (unused > 0) dataset_.left_out.push_back(Unused(unused));
     for (const auto& [role, indices] : unlabelled) {
       // A split that lacks only some labels is faulty.
       const bool apart = !used.contains(role) || std::ranges::all_of(indices, [&](size_t i) {
@@ -289,6 +374,8 @@ class Labeller {
   std::vector<ImageFile>& images_;
   // For each image; empty where it has none.
   Words labels_;
+  // For each image, whether it is among those left out already.
+  std::vector<bool> counted_;
   // What to say of images without a label.
   std::string lack_ = "without a label";
   std::string remedy_ = "give them names with a class";

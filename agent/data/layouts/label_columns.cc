@@ -9,6 +9,7 @@
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/columns.h"
 #include "agent/data/layouts/csv_rows.h"
+#include "agent/data/layouts/placeholders.h"
 
 namespace trainbench::data {
 namespace {
@@ -169,6 +170,8 @@ void RequireClasses(const ImageTable& table, const Words& labels, size_t column)
                            ", which looks like ", what, " (--layout label=", column + 1,
                            " takes it as it is)"));
   };
+  if (counts.size() > 1 && std::ranges::all_of(Distinct(labels), IsSplitValue))
+    refuse(counts.begin()->first, "a split");
   constexpr size_t kManyRows = 5;
   size_t numbers = 0;
   Words rare;
@@ -198,7 +201,37 @@ bool IsRemark(const std::string& name) {
                         "text", "width", "height", "size", "url", "license", "author", "date"});
 }
 
+// Whether a column sorts or measures the images, so that being the only one makes it no label.
+bool IsOtherFact(const ImageTable& table, size_t column) {
+  const auto says_split = [](const std::string& name) {
+    return HasWord(name, {"fold", "folds", "kfold", "cv", "split", "splits", "partition"});
+  };
+  const std::string& name = table.header[column];
+  if (name.empty()) {
+    // A list called train_split.txt has the labels of that split.
+    const std::string stem = table.path.stem();
+    const bool one_split =
+        RoleOf(stem) != Role::kUnnamed && !(HasWord(stem, {"train"}) && HasWord(stem, {"test"}));
+    return says_split(stem) && !one_split;
+  }
+  const std::set<std::string> values = Distinct(LabelsIn(table, column));
+  const bool numbers = std::ranges::all_of(
+      values, [](const std::string& value) { return CsvNumber(value).has_value(); });
+  return says_split(name) || HasWord(name, {"photographer", "annotator", "patient"}) ||
+         (numbers && !HasWord(name, {"class", "label", "category", "group"}) &&
+          HasWord(name, {"age", "boneage", "year", "years", "months", "weight", "price", "count",
+                         "score", "angle", "time", "batch", "shard"}));
+}
+
 }  // namespace
+
+void RequireUnicode(const ImageTable& table, const std::string& text, uint64_t line) {
+  if (ValidUtf8(text) == text) return;
+  throw InputError(
+      Concat(table.path.string(), " has '", ValidUtf8(text.substr(0, 40)), "' in line ", line,
+             ", which is not UTF-8 but another encoding, such as Windows-1252"),
+      "save it as \"CSV UTF-8\", or convert it with `iconv -f WINDOWS-1252 -t UTF-8`");
+}
 
 std::optional<ImageTable> ReadImageTable(const fs::path& path, const ImageIndex& index,
                                          const LayoutSpec& spec) {
@@ -224,14 +257,18 @@ std::optional<ImageTable> ReadImageTable(const fs::path& path, const ImageIndex&
       spec.file.empty() ? FileColumn(table, index) : ColumnCalled(table.header, spec.file);
   if (!file || table.rows.empty()) return std::nullopt;
   table.file = *file;
-  table.split = SplitColumn(table.header, table.rows[0], spec);
+  try {
+    table.split = SplitColumn::Find(path, table.header, table.rows, spec);
+  } catch (const UnclearColumn&) {
+    table.split.reset();  // The column that the user names may be in another table.
+  }
   return table;
 }
 
 bool GroupsOtherwise(const ImageTable& table, const Words& classes) {
   bool groups = false;
   for (size_t column = 0; column < table.header.size(); ++column) {
-    if (column == table.file || column == table.split || IsRemark(table.header[column])) continue;
+    if (table.IsFileOrSplit(column) || IsRemark(table.header[column])) continue;
     Words labels = LabelsIn(table, column);
     for (size_t i = 0; i < labels.size(); ++i) {
       if (classes[i].empty()) labels[i].clear();
@@ -249,6 +286,14 @@ std::optional<LabelColumn> ChooseLabels(const ImageTable& table,
                                         const LayoutSpec& spec) {
   const auto choose = [&](size_t column) {
     LabelColumn chosen{LabelsIn(table, column), "the column " + ColumnName(table.header, column)};
+    std::set<std::string> marks = MarksAmong(Distinct(chosen.labels));
+    std::erase_if(
+        marks, [&](const std::string& mark) { return spec.Keeps(mark) || classes.contains(mark); });
+    chosen.marks.assign(marks.begin(), marks.end());
+    for (size_t i = 0; i < chosen.labels.size(); ++i) {
+      RequireUnicode(table, chosen.labels[i], table.lines[i]);
+      if (marks.contains(chosen.labels[i])) chosen.labels[i].clear();
+    }
     if (spec.label.empty()) RequireClasses(table, chosen.labels, column);
     return chosen;
   };
@@ -259,7 +304,7 @@ std::optional<LabelColumn> ChooseLabels(const ImageTable& table,
   std::vector<size_t> named;
   for (size_t column = 0; column < table.header.size(); ++column) {
     const std::string& name = table.header[column];
-    if (column == table.file || column == table.split || (has_header && IsRemark(name))) continue;
+    if (table.IsFileOrSplit(column) || (has_header && IsRemark(name))) continue;
     others.push_back(column);
     // Beside x, y is a coordinate.
     const bool coordinate =
@@ -285,10 +330,14 @@ std::optional<LabelColumn> ChooseLabels(const ImageTable& table,
   if (others.size() == 1) {
     // Captions and measurements hardly repeat.
     const bool repeats = 2 * Distinct(LabelsIn(table, others[0])).size() <= table.rows.size();
-    return repeats ? std::optional(choose(others[0])) : std::nullopt;
+    return repeats && !IsOtherFact(table, others[0]) ? std::optional(choose(others[0]))
+                                                     : std::nullopt;
   }
-  if (auto labels = OneHotLabels(table, others))
+  if (auto labels = OneHotLabels(table, others)) {
+    for (const size_t column : others)
+      RequireUnicode(table, table.header[column], table.lines[0] - 1);
     return LabelColumn{std::move(*labels), "a column for each class"};
+  }
   return std::nullopt;
 }
 

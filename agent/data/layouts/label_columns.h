@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/data/layouts/image_index.h"
+#include "agent/data/layouts/split_column.h"
 
 namespace trainbench::data {
 
@@ -17,7 +18,11 @@ struct ImageTable {
   std::vector<Words> rows;
   std::vector<uint64_t> lines;
   size_t file = 0;
-  std::optional<size_t> split;
+  std::optional<SplitColumn> split;
+
+  bool IsFileOrSplit(size_t column) const {
+    return column == file || (split && column == split->Index());
+  }
 };
 
 // Nothing if the file is no such table. Throws InputError or Malformed.
@@ -28,11 +33,16 @@ std::optional<ImageTable> ReadImageTable(const fs::path& path, const ImageIndex&
 // has a name for each row whose image is in a class folder.
 bool GroupsOtherwise(const ImageTable& table, const Words& classes);
 
+// Throws InputError unless the text, which is from that line, is UTF-8.
+void RequireUnicode(const ImageTable& table, const std::string& text, uint64_t line);
+
 struct LabelColumn {
   // One for each row, and empty where the row has none.
   Words labels;
   // "the column 'breed'".
   std::string source;
+  // What stood for no label in some rows, such as -1.
+  Words marks;
 };
 
 // Nothing unless one column is clearly the label: by the user's word, by its name, by holding only

@@ -12,6 +12,7 @@ namespace {
 constexpr const char* kAdvice =
     "correct it, or say which table and columns are meant with --layout "
     "table=FILE,file=COLUMN,label=COLUMN";
+constexpr const char* kOneSplit = "list each image in only one split";
 
 bool HasTableSuffix(const std::string& name) {
   fs::path path = Lowercase(name);
@@ -55,15 +56,17 @@ class Reader {
 
   void Add(const fs::path& path) {
     try {
-      const std::optional<ImageTable> table = ReadImageTable(path, index_, spec_);
+      std::optional<ImageTable> table = ReadImageTable(path, index_, spec_);
       if (!table && !spec_.table.empty()) throw Malformed("has no column that names the images");
       if (!table) return;
       result_.entries.resize(arrangement_.images.size());
+      givers_.resize(arrangement_.images.size());
       // A sample submission lists the test images with made-up labels.
       const bool made_up =
           spec_.table.empty() && HasWord(path.stem().native(), {"submission", "predictions"});
       if (made_up || RoleOf(path.filename().native()) == Role::kTest) MarkAsTest(*table);
       if (made_up) return;
+      if (table->split) AddSplits(*table, *table->split);
       // The names of class folders show the column that labels a split without such folders.
       const auto first = index_.Find(CellOf(table->rows[0], table->file), path);
       const bool flat = first.empty() || arrangement_.images[first[0]].class_folder == nullptr;
@@ -88,7 +91,12 @@ class Reader {
     }
   }
 
-  TableLabels Result() && { return std::move(result_); }
+  TableLabels Result() && {
+    for (size_t i = 0; i < splits_.size(); ++i) {
+      if (splits_[i] != Role::kUnnamed) result_.entries[i].role = splits_[i];
+    }
+    return std::move(result_);
+  }
 
  private:
   static std::string ColumnsOf(const ImageTable& table) {
@@ -116,10 +124,31 @@ class Reader {
     }
   }
 
+  // A table may give the splits although it gives no labels.
+  void AddSplits(const ImageTable& table, SplitColumn& column) {
+    splits_.resize(arrangement_.images.size());
+    try {
+      for (size_t i = 0; i < table.rows.size(); ++i) {
+        const auto found = index_.Find(CellOf(table.rows[i], table.file), table.path);
+        if (found.size() != 1) continue;
+        const Role role = column.RoleIn(table.rows[i], Concat("line ", table.lines[i]));
+        const Role before = std::exchange(splits_[found[0]], role);
+        if (before != Role::kUnnamed && before != role)
+          throw Conflict(table, i, "split", kOneSplit);
+      }
+      column.RequireNamedValues();
+      result_.split_source = Concat("the column ", ColumnName(table.header, column.Index()), " of ",
+                                    table.path.filename().string());
+    } catch (const InputError& error) {
+      if (!result_.split_fault) result_.split_fault = error;
+    }
+  }
+
   void AddLabels(const ImageTable& table, const LabelColumn& column) {
     result_.tables.push_back(table.path);
     const std::string source = column.source + " of " + table.path.filename().string();
     if (std::ranges::count(result_.sources, source) == 0) result_.sources.push_back(source);
+    result_.marks.insert(column.marks.begin(), column.marks.end());
     const bool has_header = HasNames(table.header);
     const Role table_role = RoleOf(table.path.filename().native());
     std::vector<size_t> missing;
@@ -135,12 +164,11 @@ class Reader {
         throw Ambiguity(table, i, found);
       }
       if (found.empty()) {
+        RequireUnicode(table, CellOf(row, table.file), table.lines[i]);
         missing.push_back(i);
         continue;
       }
-      const Role role =
-          table.split ? RoleOfRow(table.header, row, *table.split, table.lines[i]) : table_role;
-      Enter(result_.entries[found[0]], {column.labels[i], role}, table, i);
+      Enter(found[0], {column.labels[i], table.split ? Role::kUnnamed : table_role}, table, i);
     }
     if (missing.empty()) return;
     result_.missing.push_back({missing.size(),
@@ -158,26 +186,38 @@ class Reader {
                             table.lines[row], " (--layout ignore=NAME leaves a folder out)"));
   }
 
-  static void Enter(TableLabels::Entry& entry, const TableLabels::Entry& said,
-                    const ImageTable& table, size_t row) {
+  static InputError Conflict(const ImageTable& table, size_t row, const std::string& what,
+                             const char* advice) {
+    return {Concat(table.path.string(), " gives ", CellOf(table.rows[row], table.file),
+                   " a second ", what, " in line ", table.lines[row]),
+            advice};
+  }
+
+  void Enter(uint32_t image, const TableLabels::Entry& said, const ImageTable& table, size_t row) {
+    TableLabels::Entry& entry = result_.entries[image];
     if (!entry.label.empty() && said.label.empty()) return;
-    const auto conflict = [&](const std::string& what) {
-      return Malformed(Concat("gives ", CellOf(table.rows[row], table.file), " a second ", what,
-                              " in line ", table.lines[row]));
-    };
     if (!entry.label.empty()) {
-      if (entry.label != said.label)
-        throw conflict("label ('" + said.label + "' after '" + entry.label + "')");
+      if (entry.label != said.label) {
+        throw Conflict(table, row, "label ('" + said.label + "' after '" + entry.label + "')",
+                       givers_[image] == result_.tables.size()
+                           ? "keep one row for each image, as it can have only one class"
+                           : "correct it, or choose one of the tables with --layout table=FILE");
+      }
       if (said.role == Role::kUnnamed) return;
-      if (entry.role != Role::kUnnamed && entry.role != said.role) throw conflict("split");
+      if (entry.role != Role::kUnnamed && entry.role != said.role)
+        throw Conflict(table, row, "split", kOneSplit);
     }
     if (said.label.empty() && said.role == Role::kUnnamed) return;
     entry = said;
+    givers_[image] = result_.tables.size();
   }
 
   const Arrangement& arrangement_;
   const LayoutSpec& spec_;
   ImageIndex index_;
+  // For each image, the number from 1 of the table that labelled it, and what a column says.
+  std::vector<uint32_t> givers_;
+  std::vector<Role> splits_;
   TableLabels result_;
 };
 

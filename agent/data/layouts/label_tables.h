@@ -21,6 +21,12 @@ struct TableLabels {
   // The tables that gave labels, and how: "the column 'breed' of labels.csv".
   std::vector<fs::path> tables;
   Words sources;
+  // What stood for no label in them, such as -1.
+  std::set<std::string> marks;
+  // The column that gave splits, if any: "the column 'usage' of labels.csv".
+  std::string split_source;
+  // Why a column that seems to give splits cannot be followed.
+  std::optional<InputError> split_fault;
   // Rows whose images are not there.
   std::vector<LeftOut> missing;
   // Why a table is of no use: it is faulty, or has no column that is clearly the label.

@@ -48,6 +48,11 @@ Role RoleOf(std::string_view name) {
   return Role::kUnnamed;
 }
 
+bool SaysAnnotations(std::string_view name) {
+  return HasWord(name, {"mask", "masks", "labels", "annotation", "annotations", "segmentation",
+                        "segmentations", "trimaps", "gt", "groundtruth", "truth"});
+}
+
 std::string Counted(uint64_t count, const std::string& noun) {
   return Concat(count, ' ', noun, count == 1 ? "" : "s");
 }
@@ -124,6 +129,12 @@ std::map<Role, fs::path> FilesByRole(const std::vector<fs::path>& files) {
 }
 
 InputError SameSplitError(const fs::path& one, const fs::path& other) {
+  for (const auto& [masks, images] : {std::pair(one, other), std::pair(other, one)}) {
+    if (!SaysAnnotations(masks.filename().native()) || SaysAnnotations(images.filename().native()))
+      continue;
+    return {masks.string() + " looks like the annotations of " + images.string(),
+            "leave it out with --layout ignore=" + masks.filename().string()};
+  }
   return {one.string() + " and " + other.string() + " could be the same split",
           "pass --layout parts to join them, test=NAME to test on one, or ignore=NAME to leave one "
           "out"};

@@ -66,7 +66,7 @@ Opener FindCifar(const Folder& folder);
 Opener FindOxfordFlowers(const Folder& folder);
 Opener FindSparseText(const Folder& folder);
 Opener FindCsv(const Folder& folder);
-// For a table that is all there is, so that its faults are reported.
+// For tables that are all there is, so that tiny images are read and faults are reported.
 Opener FindLoneCsv(const Folder& root);
 // Looks in all folders. With `any_name`, an array counts as images by its shape alone.
 Opener FindNpy(const Folder& root, bool any_name);
@@ -78,6 +78,8 @@ bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> word
 bool HasWord(std::string_view name, std::initializer_list<std::string_view> words);
 std::string WithoutDigits(std::string name);
 Role RoleOf(std::string_view name);
+// As "train_masks" does.
+bool SaysAnnotations(std::string_view name);
 
 // "1 image" or "2 images".
 std::string Counted(uint64_t count, const std::string& noun);

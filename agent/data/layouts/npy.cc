@@ -4,6 +4,8 @@
 
 #include "agent/data/layouts/npy_array.h"
 #include "agent/data/layouts/npy_samples.h"
+#include "agent/data/layouts/npy_splits.h"
+#include "agent/data/layouts/placeholders.h"
 #include "agent/data/layouts/records.h"
 
 namespace trainbench::data {
@@ -171,6 +173,12 @@ Dataset Open(std::vector<ArrayFile> arrays, const LayoutSpec& spec) {
   }
   Dataset dataset = ReadArrays(splits, spec);
   dataset.left_out = std::move(left_out);
+  std::vector<fs::path> others;
+  for (const ArrayFile& array : arrays) {
+    if (array.kind == Kind::kOther && !paired.contains(&array)) others.push_back(array.path);
+  }
+  SplitByArray(others, spec, dataset);
+  if (!spec.classes) LeaveOutPlaceholders(dataset, spec);
   return dataset;
 }
 

@@ -5,6 +5,7 @@
 #include "agent/data/layouts/csv_rows.h"
 #include "agent/data/layouts/pixel_tables.h"
 #include "agent/data/layouts/records.h"
+#include "agent/data/layouts/split_column.h"
 
 namespace trainbench::data {
 namespace {
@@ -58,11 +59,12 @@ TableSummary ReadPackedTable(const fs::path& path, Role role, const LayoutSpec& 
   FindPackedRow(table, header, row);
   header.resize(std::max(header.size(), row.size()));
   const size_t pixels = std::ranges::find_if(row, IsPackedImage) - row.begin();
-  const std::optional<size_t> split = SplitColumn(header, row, spec);
+  std::optional<SplitColumn> split = SplitColumn::Find(path, header, {&row, 1}, spec);
   std::vector<size_t> labels;
   for (size_t i = 0; i < header.size(); ++i) {
     const bool index = i == 0 && header.size() > 2 && IsIndexColumn(header[i]);
-    if (i != pixels && i != split && !index && ColumnKey(header[i]) != "id") labels.push_back(i);
+    const bool splits = split && i == split->Index();
+    if (i != pixels && !splits && !index && ColumnKey(header[i]) != "id") labels.push_back(i);
   }
   const auto is_named = [&](size_t i) {
     return IsLabelColumn(header[i]) || ColumnKey(header[i]) == "emotion";
@@ -87,9 +89,10 @@ TableSummary ReadPackedTable(const fs::path& path, Role role, const LayoutSpec& 
       image += static_cast<char>(WholeCell(value, 255, line, pixels));
     if (!SquareSide(std::ssize(image)))
       throw Malformed(Concat("has ", image.size(), " pixels in line ", line));
-    samples.Add(path, line, split ? RoleOfRow(header, row, *split, line) : role, image,
+    samples.Add(path, line, split ? split->RoleIn(row, Concat("line ", line)) : role, image,
                 WholeCell(CellOf(row, labels[0]), INT32_MAX, line, labels[0]));
   } while (table.Read(row));
+  if (split && !labels.empty()) split->RequireNamedValues();
   return summary;
 }
 

@@ -13,11 +13,9 @@ const std::map<std::string, bool LayoutSpec::*> kFlags = {{"classes", &LayoutSpe
                                                           {"parts", &LayoutSpec::parts},
                                                           {"prefix", &LayoutSpec::prefix},
                                                           {"suffix", &LayoutSpec::suffix}};
-const std::map<std::string, std::string LayoutSpec::*> kNames = {{"table", &LayoutSpec::table},
-                                                                 {"file", &LayoutSpec::file},
-                                                                 {"label", &LayoutSpec::label},
-                                                                 {"split", &LayoutSpec::split},
-                                                                 {"test", &LayoutSpec::test}};
+const std::map<std::string, std::string LayoutSpec::*> kNames = {
+    {"table", &LayoutSpec::table}, {"file", &LayoutSpec::file}, {"label", &LayoutSpec::label},
+    {"split", &LayoutSpec::split}, {"test", &LayoutSpec::test}, {"val", &LayoutSpec::val_value}};
 
 void AddWord(const std::string& word, LayoutSpec& spec) {
   const size_t equals = word.find('=');
@@ -29,7 +27,7 @@ void AddWord(const std::string& word, LayoutSpec& spec) {
     spec.*kFlags.at(key) = true;
     return;
   }
-  Words known = {"bits", "ignore"};
+  Words known = {"bits", "ignore", "keep"};
   for (const auto& [name, member] : kNames) known.push_back(name);
   if (std::ranges::count(known, key) == 0) {
     for (const auto& [name, member] : kFlags) known.push_back(name);
@@ -41,6 +39,8 @@ void AddWord(const std::string& word, LayoutSpec& spec) {
   if ((key == "ignore" || key == "test") && value.ends_with('/')) value.pop_back();
   if (key == "ignore") {
     spec.ignored.push_back(value);
+  } else if (key == "keep") {
+    spec.kept.push_back(value);
   } else if (key == "bits") {
     spec.bits = ParseNumber<int>(value).value_or(0);
     if (spec.bits < 8 || spec.bits > 16)
@@ -64,8 +64,20 @@ LayoutSpec LayoutSpec::Parse(const std::string& text) {
     throw InputError("--layout names several sources of labels",
                      "give only one of classes, prefix, suffix and a table or its columns");
   }
+  if (spec.NamesSplit()) spec.test_value = std::exchange(spec.test, "");
+  if (!spec.val_value.empty() && spec.test_value.empty())
+    throw InputError("--layout has 'val' alone", "write split=COLUMN,test=VALUE,val=VALUE");
+  if (spec.NamesSplit() && (spec.prefix || spec.suffix)) {
+    throw InputError("--layout has 'split', but prefix and suffix read no table",
+                     "leave one of them out");
+  }
   std::ranges::sort(spec.ignored);
+  std::ranges::sort(spec.kept);
   return spec;
+}
+
+bool LayoutSpec::Keeps(const std::string& value) const {
+  return std::ranges::binary_search(kept, value);
 }
 
 std::string LayoutSpec::Text() const {
@@ -76,6 +88,8 @@ std::string LayoutSpec::Text() const {
   for (const auto& [key, member] : kNames) {
     if (!(this->*member).empty()) words.push_back(key + "=" + this->*member);
   }
+  if (!test_value.empty()) words.push_back("test=" + test_value);
+  for (const std::string& value : kept) words.push_back("keep=" + value);
   for (const std::string& name : ignored) words.push_back("ignore=" + name);
   if (bits != 0) words.push_back(Concat("bits=", bits));
   return Join(words, "\n");

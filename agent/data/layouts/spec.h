@@ -18,7 +18,11 @@ struct LayoutSpec {
   std::string label;
   std::string split;
   std::string test;
+  // With split=COLUMN, test= and val= give values of that column.
+  std::string test_value;
+  std::string val_value;
   Words ignored;
+  Words kept;
   // 0 unless given.
   int bits = 0;
 
@@ -26,6 +30,8 @@ struct LayoutSpec {
   static LayoutSpec Parse(const std::string& text);
   // The same for every spelling of the same words, and empty if there are none.
   std::string Text() const;
+  bool NamesSplit() const { return !split.empty() && split != "none"; }
+  bool Keeps(const std::string& value) const;
   bool AsksForTable() const { return !table.empty() || !file.empty() || !label.empty(); }
 };
 

@@ -4,6 +4,7 @@
 #include "agent/data/layouts/csv_rows.h"
 #include "agent/data/layouts/pixel_tables.h"
 #include "agent/data/layouts/records.h"
+#include "agent/data/layouts/split_column.h"
 
 namespace trainbench::data {
 namespace {
@@ -13,7 +14,7 @@ struct Columns {
   std::optional<size_t> label;
   // Whether only its place says so.
   bool label_by_place = false;
-  std::optional<size_t> split;
+  std::optional<SplitColumn> split;
   std::vector<size_t> pixels;
 };
 
@@ -21,15 +22,16 @@ Words HeaderOf(const CsvRows& rows) {
   return rows.Header().empty() ? Words(rows.Cells().size()) : rows.Header();
 }
 
-Columns ColumnsOf(const CsvRows& rows, const LayoutSpec& spec) {
+Columns ColumnsOf(const fs::path& path, const CsvRows& rows, const LayoutSpec& spec) {
   const Words& header = rows.Header();
   Columns columns{.count = HeaderOf(rows).size(),
-                  .split = SplitColumn(HeaderOf(rows), rows.Cells(), spec)};
+                  .split = SplitColumn::Find(path, HeaderOf(rows), {&rows.Cells(), 1}, spec)};
   if (!spec.label.empty()) columns.label = ColumnCalled(HeaderOf(rows), spec.label);
   for (size_t i = 0; i < columns.count; ++i) {
     const std::string name = header.empty() ? "pixel" : header[i];
     if (!columns.label && IsLabelColumn(name)) columns.label = i;
-    if (i != columns.label && i != columns.split && !IsIndexColumn(name) &&
+    const bool splits = columns.split && i == columns.split->Index();
+    if (i != columns.label && !splits && !IsIndexColumn(name) &&
         !IsOneOf(name, {"id", "imageid"})) {
       columns.pixels.push_back(i);
     }
@@ -68,7 +70,9 @@ bool IsWideTable(const fs::path& path) {
   // Narrower tables beside a data set are notes or results.
   constexpr int64_t kLeastSide = 8;
   const CsvRows rows(path);
-  return !rows.Cells().empty() && SquareSide(std::ssize(ColumnsOf(rows, {}).pixels)) >= kLeastSide;
+  const LayoutSpec spec;
+  return !rows.Cells().empty() &&
+         SquareSide(std::ssize(ColumnsOf(path, rows, spec).pixels)) >= kLeastSide;
 }
 
 TableSummary ReadWideTable(const fs::path& path, Role role, const LayoutSpec& spec,
@@ -80,7 +84,7 @@ TableSummary ReadWideTable(const fs::path& path, Role role, const LayoutSpec& sp
         Concat(kPixelTableAdvice,
                "; for a table of labels, name the folder that holds it and the images"));
   const Words header = HeaderOf(rows);
-  const Columns columns = ColumnsOf(rows, spec);
+  Columns columns = ColumnsOf(path, rows, spec);
   if (!SquareSide(std::ssize(columns.pixels)))
     throw Malformed(Concat("has ", columns.count, " columns"));
   TableSummary summary;
@@ -99,11 +103,13 @@ TableSummary ReadWideTable(const fs::path& path, Role role, const LayoutSpec& sp
     for (const size_t column : columns.pixels)
       image += static_cast<char>(WholeCell(cells[column], 255, line, column));
     const int64_t label = WholeCell(cells[*columns.label], INT32_MAX, line, *columns.label);
-    samples.Add(path, line, columns.split ? RoleOfRow(header, cells, *columns.split, line) : role,
-                image, label);
+    samples.Add(path, line,
+                columns.split ? columns.split->RoleIn(cells, Concat("line ", line)) : role, image,
+                label);
     first.insert(label);
     last.insert(static_cast<uint8_t>(image.back()));
   }
+  if (columns.split && columns.label) columns.split->RequireNamedValues();
   if (columns.label_by_place && LookLikeClasses(last) && !LookLikeClasses(first)) {
     throw InputError(
         path.string() +
