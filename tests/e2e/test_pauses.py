@@ -87,7 +87,7 @@ def test_a_pause_of_the_worker_in_each_phase(tmp_path):
             stop_for_a_while(lab.processes(), lab.go_on)
             assert_replaced(lab, run)
 
-    side_by_side(check, ("setup", "rendezvous", "warmup", "measure", "report"))
+    side_by_side(check, ("setup", "rendezvous", "warmup", "measure", "test", "report"))
 
 
 def test_a_pause_of_a_script_in_each_phase(tmp_path):

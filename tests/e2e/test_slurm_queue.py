@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.e2e.cluster import paced_site, sandbox
+from tests.e2e.frameworks import python_of
 from tests.e2e.scripts import BRIEF, write
 from tests.e2e.site import QUICK
 from tests.e2e.support import wait_for, write_program
@@ -142,3 +143,16 @@ def test_no_secret_is_in_a_batch_script_or_a_log(site):
         assert "password" in refusal and "hunter2" not in refusal
     kept = [file for file in site.home.rglob("*") if file.is_file()]
     assert [file for file in kept if b"hunter2" in file.read_bytes()] == []
+
+
+def test_jax_finds_its_ranks_by_slurms_variables(site):
+    body = """
+import jax
+jax.distributed.initialize()
+print("process", jax.process_index(), "of", jax.process_count())
+train(loader())
+"""
+    options = ("--slurm", "debug", "--python", python_of("jax"), "--ranks-per-node", "2")
+    site.cli("run", write(site, body), *BRIEF, *options)
+    said = site.sql("SELECT line FROM logs WHERE line LIKE 'process %' ORDER BY rank")
+    assert [row["line"] for row in said] == ["process 0 of 2", "process 1 of 2"]
