@@ -15,7 +15,8 @@ void PostNotice(const fs::path& home, const v1::Notice& notice) {
   std::error_code ignored;  // Writing reports it.
   fs::create_directories(home / "inbox", ignored);
   const std::string kind = notice.has_submit() ? "campaign-" : "job-";
-  WriteFileAtomically(home / "inbox" / (kind + RandomHex(12) + ".json"), MessageToJson(notice));
+  WriteFileAtomically(home / "inbox" / (kind + RandomHex(12) + ".json"), MessageToJson(notice),
+                      notice.submit().secrets().empty() ? 0644 : 0600);
 }
 
 std::vector<fs::path> ApplyInbox(const fs::path& home, Dispatcher& dispatcher, double now) {
@@ -29,14 +30,15 @@ std::vector<fs::path> ApplyInbox(const fs::path& home, Dispatcher& dispatcher, d
   for (const fs::path& file : files) {
     const auto text = ReadFile(file);
     if (!text) continue;
+    v1::Notice notice;
     try {
-      v1::Notice notice;
       if (!JsonToMessage(*text, notice)) throw InputError("it is no notice", "");
       if (notice.has_submit()) dispatcher.Submit(notice.submit());
       if (notice.has_job_ended()) dispatcher.EndJob(notice.job_ended(), now);
       applied.push_back(file);
     } catch (const InputError& error) {
       Log("refused " + file.string() + ": " + error.what());
+      if (!notice.submit().secrets().empty()) fs::remove(file, ignored);
       fs::rename(file, file.string() + ".refused", ignored);
     }
   }

@@ -1,1 +1,2 @@
-trainbench_test(simulation SOURCES simulation_test.cc LINK trainbench_daemon trainbench_dispatcher)
+trainbench_test(simulation SOURCES inbox_test.cc simulation_test.cc
+                LINK trainbench_daemon trainbench_dispatcher)
