@@ -105,7 +105,7 @@ TEST(SiteFileTest, NamesTheLineOfAMistake) {
       {"price: {gpu_hour: -1}", "gpu_hour cannot be '-1'"},
       {"account: \"a\\nb\"", "line break"},
       {"sbatch: -Mother", "choose the cluster with SLURM_CLUSTERS"},
-      {"sbatch: --reservation course", "give one option with its value"},
+      {"sbatch: --reservation course", "joined to its value by ="},
   };
   for (const auto& c : cases) {
     EXPECT_THAT([&] { Read(c.first); }, ThrowsMessage<InputError>(HasSubstr(c.second)));
