@@ -27,12 +27,12 @@ std::string Rejoined(std::string_view line) {
 }  // namespace
 
 void BoundedLog::Add(std::string_view line, bool cut) {
-  std::string text = ValidUtf8(cut ? Rejoined(line) : std::string(line));
+  std::string text = cut ? Rejoined(line) : std::string(line);
   if (!Trim(text).empty()) last_lines_.push_back(text.substr(0, kLastLineBytes));
   if (last_lines_.size() > kLastLines) last_lines_.pop_front();
   if (head_bytes_ < kMostBytes / 2) {
     head_bytes_ += CostOf(text);
-    return keep_(text);
+    return keep_(ValidUtf8(text));
   }
   tail_bytes_ += CostOf(tail_.emplace_back(std::move(text)));
   for (; tail_bytes_ > kMostBytes / 2; ++dropped_lines_) {
@@ -43,7 +43,7 @@ void BoundedLog::Add(std::string_view line, bool cut) {
 
 void BoundedLog::Close() {
   if (dropped_lines_ > 0) keep_(Concat("[log cut: ", dropped_lines_, " lines are left out here]"));
-  for (const std::string& line : std::exchange(tail_, {})) keep_(line);
+  for (const std::string& line : std::exchange(tail_, {})) keep_(ValidUtf8(line));
 }
 
 std::string BoundedLog::LastWords() const {
