@@ -22,7 +22,9 @@ constexpr double kShortestEarlyGapSeconds = 5;
 
 void PauseWatch::NoteHeartbeat() { ++heartbeats_; }
 
-void PauseWatch::Note(const Look& look, std::optional<double> lifetime_s) {
+void PauseWatch::NoteMeasuring() { measuring_at_ = measuring_at_.value_or(last_.now); }
+
+void PauseWatch::Note(const Look& look, std::optional<Lifetime> lifetime) {
   const Look last = std::exchange(last_, look);
   const int heartbeats = std::exchange(heartbeats_, 0);
   const auto found = [&](const char* how, double seconds) {
@@ -40,10 +42,17 @@ void PauseWatch::Note(const Look& look, std::optional<double> lifetime_s) {
   }
   if (look.held && !held_at_) held_at_ = look.now;
 
-  const double until =
-      std::min(look.now, started_at_ + lifetime_s.value_or(look.now - started_at_));
+  // A worker that has finished was not there for the rest of the gap.
+  double until = look.now;
+  if (lifetime) {
+    const double began =
+        std::max(started_at_ + lifetime->before_measuring_s, measuring_at_.value_or(0));
+    until = std::min(until, began + lifetime->since_s);
+  }
   const double gap = until - last.now;
-  if (gap >= (beats_ ? kShortestGapSeconds : kShortestEarlyGapSeconds) && heartbeats < gap / 2) {
+  // One that was paused too has at most a heartbeat from before, and one from after.
+  const bool was_silent = heartbeats < std::max(gap / 2, std::min(gap - 1.5, 3.0));
+  if (gap >= (beats_ ? kShortestGapSeconds : kShortestEarlyGapSeconds) && was_silent) {
     found("paused", gap);
   }
   beats_ = beats_ || heartbeats > 0;

@@ -25,9 +25,15 @@ class PauseWatch {
 
   // The worker sends one a second. Pass on all that wait before the next look.
   void NoteHeartbeat();
-  // Call it every kLookSeconds, and when the worker stops, continues or ends. `lifetime_s` is for
-  // how long a worker that has finished says that it ran.
-  void Note(const Look& look, std::optional<double> lifetime_s = std::nullopt);
+  // The worker says that its measured part begins.
+  void NoteMeasuring();
+  // What a worker that has finished says of its time.
+  struct Lifetime {
+    double before_measuring_s = 0;
+    double since_s = 0;
+  };
+  // Call it every kLookSeconds, and when the worker stops, continues or ends.
+  void Note(const Look& look, std::optional<Lifetime> lifetime = std::nullopt);
 
   // Such as "paused for 10 s"; empty if it has not been.
   const std::string& Pause() const { return pause_; }
@@ -36,8 +42,9 @@ class PauseWatch {
   double started_at_;
   Look last_;
   std::optional<double> held_at_;
-  int heartbeats_ = 0;  // Since the last look.
-  bool beats_ = false;  // It had begun to, before the last look.
+  std::optional<double> measuring_at_;  // At the earliest.
+  int heartbeats_ = 0;                  // Since the last look.
+  bool beats_ = false;                  // It had begun to, before the last look.
   std::string pause_;
 };
 

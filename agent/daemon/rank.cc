@@ -175,6 +175,7 @@ void Rank::OnEvent(std::string_view line) {
 void Rank::Relay(v1::WorkerEvent event) {
   if (event.has_phase()) {
     outcome_.set_phase(event.phase());
+    if (event.phase() == "measure") pauses_.NoteMeasuring();
     site_.loop.Offload([meter = meter_, phase = event.phase()] { (*meter)->SetPhase(phase); });
   }
   if (event.has_started()) Complete(*event.mutable_started());
@@ -186,8 +187,9 @@ void Rank::Relay(v1::WorkerEvent event) {
 void Rank::SetOutcome(const v1::WorkerEvent& event) {
   // After a pause a failure is none either, since peers and timeouts will have run out.
   const v1::Finished& done = event.finished();
-  const double lifetime_s = done.setup_s() + done.warmup_s() + done.train_s() + done.test_s();
-  StopIfPaused(event.has_finished() ? std::optional(lifetime_s) : std::nullopt);
+  const PauseWatch::Lifetime lifetime{done.setup_s() + done.warmup_s(),
+                                      done.train_s() + done.test_s()};
+  StopIfPaused(event.has_finished() ? std::optional(lifetime) : std::nullopt);
   if (HasOutcome()) return;
   if (event.has_finished()) *outcome_.mutable_finished() = done;
   if (event.has_failure()) {
@@ -205,13 +207,13 @@ void Rank::Look() {
   if (!HasOutcome()) StopIfPaused();
 }
 
-void Rank::StopIfPaused(std::optional<double> lifetime_s) {
+void Rank::StopIfPaused(std::optional<PauseWatch::Lifetime> lifetime) {
   frozen_ = telemetry::IsFrozen(site_.system.root, Pid());
   pauses_.Note({.now = MonotonicSeconds(),
                 .slept_s = SleptSeconds(),
                 .held = frozen_ || child_->Stopped(),
                 .continued = child_->WasContinued()},
-               lifetime_s);
+               lifetime);
   if (!pauses_.Pause().empty()) Stop(Paused(pauses_.Pause()));
 }
 

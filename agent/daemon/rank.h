@@ -41,7 +41,7 @@ class Rank {
   void Tick();
   void StopIfStalled();
   void Look();
-  void StopIfPaused(std::optional<double> lifetime_s = std::nullopt);
+  void StopIfPaused(std::optional<PauseWatch::Lifetime> lifetime = std::nullopt);
   void SetOutcome(const v1::WorkerEvent& event);
   void Conclude(const v1::Usage& usage);
   void Warn(const std::string& warning);

@@ -10,10 +10,10 @@ class PauseTest : public testing::Test {
   PauseTest() { After(0.25, 1); }
 
   const std::string& After(double seconds, int heartbeats = 0, PauseWatch::Look look = {},
-                           std::optional<double> lifetime_s = std::nullopt) {
+                           std::optional<PauseWatch::Lifetime> lifetime = std::nullopt) {
     for (int i = 0; i < heartbeats; ++i) watch_.NoteHeartbeat();
     look.now = now_ += seconds;
-    watch_.Note(look, lifetime_s);
+    watch_.Note(look, lifetime);
     return watch_.Pause();
   }
 
@@ -41,12 +41,18 @@ TEST_F(PauseTest, AShortStopOfBothIsOne) { EXPECT_NE(After(1, 1, {.continued = t
 TEST_F(PauseTest, AFreezeOfBothIsOne) { EXPECT_EQ(After(10, 1), "paused for 10 s"); }
 
 TEST_F(PauseTest, SoIsOneAfterWhichTheWorkerFinishesAtOnce) {
-  EXPECT_EQ(After(10, 1, {}, 10.25), "paused for 10 s");
+  EXPECT_EQ(After(10, 1, {}, {{0.25, 10}}), "paused for 10 s");
+}
+
+TEST_F(PauseTest, AlsoIfItsOwnClockMissedASlowStart) {
+  for (int look = 0; look < 20; ++look) After(0.25);
+  watch_.NoteMeasuring();
+  EXPECT_EQ(After(4, 2, {}, {{0.1, 4}}), "paused for 4 s");
 }
 
 TEST_F(PauseTest, AGapOfTheAgentAloneIsNone) {
   EXPECT_EQ(After(10, 9), "");
-  EXPECT_EQ(After(60, 2, {}, 12.5), "");
+  EXPECT_EQ(After(60, 2, {}, {{0.5, 12}}), "");
 }
 
 TEST_F(PauseTest, ASleepOfTheMachineIsOneThoughTheClockStoodStill) {
