@@ -13,7 +13,7 @@ from tests.bench.swarm import private_site
 from tests.e2e.site import ONCE, Site
 from tests.e2e.support import BIN, wait_for
 
-PAIRS = 3
+PAIRS = int(os.environ.get("BENCH_PAIRS", "4"))
 CASES = 100_000
 MOST_MIB = 300
 READERS = (

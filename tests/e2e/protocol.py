@@ -19,11 +19,18 @@ CHANNEL_OPTIONS = [
 ]
 
 
+def take_out_modules():
+    names = [name for name in sys.modules if name.split(".")[0] == "trainbench"]
+    return {name: sys.modules.pop(name) for name in names}
+
+
 @functools.cache
 def generated():
     """Every message and stub, by name."""
     files = sorted((ROOT / "proto/trainbench/v1").glob("*.proto"))
     names = {}
+    # The scripts' module has the same name as this package, and other tests import that.
+    others = take_out_modules()
     with tempfile.TemporaryDirectory() as out:
         plugin = f"--plugin=protoc-gen-grpc={shutil.which('grpc_python_plugin')}"
         outputs = (f"--python_out={out}", f"--grpc_out={out}")
@@ -36,6 +43,8 @@ def generated():
         ]:
             names |= vars(importlib.import_module(f"trainbench.v1.{module}"))
         sys.path.remove(out)
+    take_out_modules()
+    sys.modules |= others
     return SimpleNamespace(**names)
 
 

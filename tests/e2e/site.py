@@ -28,7 +28,7 @@ def read_proc(pid, name):
 
 def own_warnings(run):
     """Tests run side by side, so any run may be warned of the others' load."""
-    return [line for line in (run["warnings"] or "").splitlines() if "put load on" not in line]
+    return [line for line in (run["warnings"] or "").splitlines() if "other processes" not in line]
 
 
 def open_read_only(database):

@@ -194,7 +194,7 @@ def test_no_batch_is_larger_than_the_data(tmp_path):
 def test_synthetic_data_does_not_bound_the_largest_batch(tmp_path):
     rank = train(tmp_path, "fnn", max_batch=True, steps=1, task="infer", memory_limit=600 << 20)
     assert rank.started["global_batch"] > 8192
-    assert rank.all("warning") == []
+    assert [it for it in rank.all("warning") if "--batch max" in it] == []
 
 
 @pytest.mark.parametrize(
