@@ -5,7 +5,9 @@ Its settings are the JSON in the file that PACED names, read anew by each run:
   noise         the deviation of a run's log speed
   drift         the share of speed that each run loses
   checksum, version, cuda, fail (a workload), hold (measures until the file no longer says so)
-  started       further fields of that event
+  started, window, finished, failure   further fields of those events
+  metrics       further metrics, by name
+  accuracies    the test accuracy after each epoch
   says          lines to print; it also prints each variable of `shows`
 """
 
@@ -46,7 +48,7 @@ send(phase="warmup")
 shown = [f"{name}={os.environ.get(name)}" for name in plan.get("shows", [])]
 print(*plan.get("says", []), *shown, sep="\n", end="\n" * bool(shown), flush=True)
 if run["workload"] == plan.get("fail"):
-    send(failure={"reason": "engine_error", "detail": "it broke"})
+    send(failure={"reason": "engine_error", "detail": "it broke"} | plan.get("failure", {}))
     sys.exit(1)
 started = {"framework_version": version, "precision": run["precision"], "global_batch": batch}
 send(started=started | plan.get("started", {}))
@@ -59,7 +61,12 @@ steps, share = 100, batch // ranks
 seconds = steps * (16 + share) / (1e4 * speed)
 for index in range(4):
     part = {"steps": steps // 4, "samples": steps * share // 4, "seconds": seconds / 4}
-    send(window={"index": index, "loss": 2 / (1 + index), **part})
+    send(window={"index": index, "loss": 2 / (1 + index), **part, **plan.get("window", {})})
+for epoch, accuracy in enumerate(plan.get("accuracies", []), 1):
+    elapsed = seconds * epoch / len(plan["accuracies"])
+    send(epoch={"epoch": epoch, "elapsed_s": elapsed, "test_accuracy": accuracy})
+for name, value in plan.get("metrics", {}).items():
+    send(metric={"name": name, "value": value})
 if "ceiling" in run:
     send(metric={"name": "ceiling", "value": 1e10 * speed})
 for size in run.get("collective", {}).get("message_bytes", []):
@@ -69,4 +76,5 @@ finished = {"steps": steps, "samples": steps * share * ("collective" not in run)
 if "model" in run:
     send(metric={"name": "epoch_samples", "value": 60000})
     finished["weights_checksum"] = plan.get("checksum", 8000)
-send(finished={**finished, "train_s": seconds, "peak_ram_bytes": 3 << 30})
+finished |= {"train_s": seconds, "peak_ram_bytes": 3 << 30}
+send(finished=finished | plan.get("finished", {}))

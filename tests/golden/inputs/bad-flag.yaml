@@ -1,0 +1,2 @@
+workload: fnn
+no-graph: perhaps

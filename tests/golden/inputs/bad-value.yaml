@@ -1,0 +1,4 @@
+workload: fnn
+cases:
+  - tuning: stock
+  - precision: bf61

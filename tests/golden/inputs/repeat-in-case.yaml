@@ -1,0 +1,3 @@
+workload: fnn
+cases:
+  - repeat: 2

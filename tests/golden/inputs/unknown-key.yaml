@@ -1,0 +1,2 @@
+workload: fnn
+thread: 2
