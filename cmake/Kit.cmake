@@ -6,7 +6,7 @@ install(FILES CMakeLists.txt pyproject.toml DESTINATION ${kit} ${as_kit})
 install(FILES agent/CMakeLists.txt DESTINATION ${kit}/agent ${as_kit})
 install(FILES common/CMakeLists.txt DESTINATION ${kit}/common ${as_kit})
 install(FILES deploy/build_worker.py DESTINATION ${kit}/deploy ${as_kit})
-foreach(folder IN ITEMS cmake agent/worker common/core common/model common/catalog/workloads
+foreach(folder IN ITEMS cmake agent/worker common/base common/run common/model common/catalog/workloads
                         tests/acceptance tests/bench tests/e2e tests/twins)
   install(DIRECTORY ${folder}/ DESTINATION ${kit}/${folder} ${as_kit} PATTERN __pycache__ EXCLUDE)
 endforeach()

@@ -1,8 +1,9 @@
 # The few shapes that our targets take.
 
 function(trainbench_defaults target)
+  set_property(GLOBAL APPEND PROPERTY TRAINBENCH_TARGETS ${target})
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Werror=switch -Wno-missing-field-initializers
                          $<$<BOOL:${TRAINBENCH_WARNINGS_AS_ERRORS}>:-Werror>)
 endfunction()
 
@@ -46,7 +47,6 @@ function(trainbench_test name)
   add_executable(${name}_test EXCLUDE_FROM_ALL ${ARG_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${ARG_LINK} GTest::gmock_main)
   trainbench_defaults(${name}_test)
-  target_compile_options(${name}_test PRIVATE -O0)  # They compile in half the time.
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_dependencies(unit_tests ${name}_test)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)

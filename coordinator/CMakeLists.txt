@@ -1,8 +1,4 @@
-add_subdirectory(analysis)
-add_subdirectory(cli)
-add_subdirectory(report)
-add_subdirectory(scheduler)
-add_subdirectory(server)
-add_subdirectory(slurm)
-add_subdirectory(store)
-add_subdirectory(studies)
+# A folder uses only those before it.
+foreach(folder IN ITEMS statistics scheduler store server client)
+  add_subdirectory(${folder})
+endforeach()

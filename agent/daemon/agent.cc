@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <csignal>
 
-#include "common/core/digest.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
-#include "common/rpc/program.h"
+#include "common/base/digest.h"
+#include "common/base/error.h"
+#include "common/base/program.h"
+#include "common/base/text.h"
 
 namespace trainbench::agent {
 namespace {

@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <ctime>
 
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 // The variables TRAINBENCH_JOB_* come from the scripts in deploy/slurm, or from the command that
 // started this agent. Slurm's own serve an agent that was started otherwise.

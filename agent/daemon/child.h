@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "agent/daemon/log.h"
-#include "common/core/process.h"
-#include "common/rpc/event_loop.h"
+#include "common/base/event_loop.h"
+#include "common/base/process.h"
 
 namespace trainbench::agent {
 

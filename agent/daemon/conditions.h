@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "agent/telemetry/placement.h"
-#include "common/core/process.h"
+#include "common/base/process.h"
 #include "trainbench/v1/events.pb.h"
 #include "trainbench/v1/node.pb.h"
 

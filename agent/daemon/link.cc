@@ -2,8 +2,8 @@
 
 #include <absl/strings/str_replace.h>
 
-#include "common/rpc/channel.h"
-#include "common/rpc/interfaces.h"
+#include "common/protocol/channel.h"
+#include "common/protocol/interfaces.h"
 #include "trainbench/v1/services.grpc.pb.h"
 
 namespace trainbench::agent {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "common/rpc/connection.h"
-#include "common/rpc/event_loop.h"
+#include "common/base/event_loop.h"
+#include "common/protocol/connection.h"
 #include "trainbench/v1/agent.pb.h"
 
 namespace trainbench::agent {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::agent {
 namespace {

@@ -7,12 +7,12 @@
 #include "agent/daemon/python.h"
 #include "agent/daemon/worker_info.h"
 #include "agent/telemetry/node.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
-#include "common/core/version.h"
-#include "common/rpc/exit.h"
-#include "common/rpc/json.h"
-#include "common/rpc/program.h"
+#include "common/base/error.h"
+#include "common/base/exit.h"
+#include "common/base/program.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/protocol/json.h"
 
 namespace trainbench::agent {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "agent/daemon/network.h"
 #include "agent/telemetry/kernel_files.h"
-#include "common/core/text.h"
-#include "common/rpc/interfaces.h"
+#include "common/base/text.h"
+#include "common/protocol/interfaces.h"
 
 namespace trainbench::agent {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "agent/daemon/site.h"
-#include "common/core/process.h"
+#include "common/base/process.h"
 
 namespace trainbench::agent {
 

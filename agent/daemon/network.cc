@@ -7,9 +7,9 @@
 #include <memory>
 
 #include "agent/telemetry/kernel_files.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
-#include "common/rpc/interfaces.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/protocol/interfaces.h"
 
 namespace trainbench::agent {
 namespace {

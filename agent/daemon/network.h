@@ -4,7 +4,7 @@
 #include <string>
 
 #include "agent/telemetry/system.h"
-#include "common/core/files.h"
+#include "common/base/files.h"
 #include "trainbench/v1/agent.pb.h"
 
 // The address at which the other ranks of a run reach this node's.

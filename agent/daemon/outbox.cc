@@ -1,7 +1,7 @@
 #include "agent/daemon/outbox.h"
 
-#include "common/core/error.h"
-#include "common/rpc/program.h"
+#include "common/base/error.h"
+#include "common/base/program.h"
 
 namespace trainbench::agent {
 

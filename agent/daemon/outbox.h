@@ -3,7 +3,7 @@
 #include <deque>
 #include <filesystem>
 
-#include "common/rpc/spool.h"
+#include "common/protocol/spool.h"
 #include "trainbench/v1/agent.pb.h"
 
 namespace trainbench::agent {

@@ -4,9 +4,9 @@
 #include <ctime>
 #include <utility>
 
-#include "common/core/process.h"
-#include "common/core/table.h"
-#include "common/core/text.h"
+#include "common/base/process.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
 
 namespace trainbench::agent {
 namespace {

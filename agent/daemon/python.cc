@@ -2,11 +2,12 @@
 
 #include <wordexp.h>
 
-#include "common/core/digest.h"
-#include "common/core/error.h"
-#include "common/core/python.h"
-#include "common/core/text.h"
-#include "common/rpc/json.h"
+#include "common/base/digest.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/protocol/json.h"
+#include "common/protocol/run_spec.h"
 
 namespace trainbench::agent {
 namespace {

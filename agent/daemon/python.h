@@ -1,9 +1,9 @@
 #pragma once
 
 #include "agent/daemon/site.h"
-#include "common/core/process.h"
-#include "common/core/text.h"
-#include "common/rpc/program.h"
+#include "common/base/process.h"
+#include "common/base/program.h"
+#include "common/base/text.h"
 
 // Runs in Python: users' scripts, and the frameworks' runners. agent/python does the rest.
 namespace trainbench::agent {

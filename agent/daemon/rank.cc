@@ -9,9 +9,10 @@
 #include "agent/daemon/python.h"
 #include "agent/telemetry/cgroup.h"
 #include "agent/telemetry/meter.h"
-#include "common/core/python.h"
-#include "common/core/text.h"
-#include "common/rpc/json.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/protocol/json.h"
+#include "common/protocol/run_spec.h"
 
 namespace trainbench::agent {
 namespace {

@@ -1,8 +1,8 @@
 #include "agent/daemon/resolve.h"
 
+#include "common/base/digest.h"
+#include "common/base/text.h"
 #include "common/catalog/catalog.h"
-#include "common/core/digest.h"
-#include "common/core/text.h"
 
 namespace trainbench::agent {
 namespace {

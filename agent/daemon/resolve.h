@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "common/core/process.h"
+#include "common/base/process.h"
 #include "trainbench/v1/agent.pb.h"
 
 // From what the coordinator asks for to what a worker needs. Both functions throw Error.

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "agent/telemetry/system.h"
-#include "common/rpc/event_loop.h"
+#include "common/base/event_loop.h"
 #include "trainbench/v1/agent.pb.h"
 
 namespace trainbench::agent {

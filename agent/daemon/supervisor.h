@@ -9,7 +9,7 @@
 #include "agent/daemon/rank.h"
 #include "agent/daemon/site.h"
 #include "agent/telemetry/occupancy.h"
-#include "common/rpc/secrets.h"
+#include "common/protocol/secrets.h"
 
 namespace trainbench::agent {
 

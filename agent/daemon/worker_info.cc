@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "common/core/digest.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
-#include "common/rpc/json.h"
-#include "common/rpc/program.h"
+#include "common/base/digest.h"
+#include "common/base/error.h"
+#include "common/base/program.h"
+#include "common/base/text.h"
+#include "common/protocol/json.h"
 
 namespace trainbench::agent {
 namespace {

@@ -26,7 +26,7 @@ trainbench_library(data
           layouts/oxford_flowers.cc layouts/packed_table.cc layouts/pickle.cc
           layouts/pixel_tables.cc layouts/placeholders.cc layouts/recognise.cc layouts/records.cc
           layouts/sparse_text.cc layouts/spec.cc layouts/split_column.cc layouts/wide_table.cc
-  LINK trainbench_core trainbench_datasets trainbench_digest nlohmann_json::nlohmann_json
+  LINK trainbench_base trainbench_datasets trainbench_digest nlohmann_json::nlohmann_json
        CURL::libcurl JPEG::JPEG LibArchive::LibArchive PNG::PNG TIFF::TIFF ZLIB::ZLIB
        ${EXIF_LIBRARY} ${ICONV_LIBRARY} ${MATIO_LIBRARY} ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY}
        Threads::Threads)

@@ -8,9 +8,9 @@
 
 #include "agent/data/files/scratch.h"
 #include "agent/data/json.h"
-#include "common/core/error.h"
-#include "common/core/npy.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/npy.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

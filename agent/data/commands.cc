@@ -9,11 +9,11 @@
 
 #include "agent/data/json.h"
 #include "agent/data/named.h"
+#include "common/base/error.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
 #include "common/catalog/catalog.h"
 #include "common/catalog/datasets/names.h"
-#include "common/core/error.h"
-#include "common/core/table.h"
-#include "common/core/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -10,10 +10,10 @@
 #include <thread>
 
 #include "agent/data/files/bytes.h"
-#include "common/core/digest.h"
-#include "common/core/error.h"
-#include "common/core/npy.h"
-#include "common/core/text.h"
+#include "common/base/digest.h"
+#include "common/base/error.h"
+#include "common/base/npy.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -9,10 +9,10 @@
 
 #include "agent/data/pins.h"
 #include "agent/data/url.h"
-#include "common/core/error.h"
-#include "common/core/process.h"
-#include "common/core/text.h"
-#include "common/core/version.h"
+#include "common/base/error.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
 
 namespace trainbench::data {
 namespace {

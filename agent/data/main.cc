@@ -5,8 +5,8 @@
 #include <iostream>
 
 #include "agent/data/commands.h"
-#include "common/core/error.h"
-#include "common/core/table.h"
+#include "common/base/error.h"
+#include "common/base/table.h"
 
 namespace trainbench::data {
 namespace {

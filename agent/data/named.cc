@@ -8,8 +8,8 @@
 #include "agent/data/layouts/layout.h"
 #include "agent/data/pins.h"
 #include "agent/data/url.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -9,8 +9,8 @@
 #include "agent/data/files/inflater.h"
 #include "agent/data/files/lines.h"
 #include "agent/data/files/listing.h"
-#include "common/core/digest.h"
-#include "common/core/text.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -10,10 +10,10 @@
 #include "agent/data/named.h"
 #include "agent/data/sparse.h"
 #include "agent/data/understanding.h"
+#include "common/base/digest.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/catalog/datasets/names.h"
-#include "common/core/digest.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
 
 namespace trainbench::data {
 namespace {

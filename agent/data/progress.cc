@@ -1,6 +1,6 @@
 #include "agent/data/progress.h"
 
-#include "common/core/process.h"
+#include "common/base/process.h"
 
 namespace trainbench::data {
 

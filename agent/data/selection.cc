@@ -4,9 +4,9 @@
 #include <set>
 
 #include "agent/data/understanding.h"
-#include "common/core/error.h"
-#include "common/core/random.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -6,11 +6,11 @@
 #include "agent/data/layouts/sparse_text.h"
 #include "agent/data/selection.h"
 #include "agent/data/understanding.h"
-#include "common/core/digest.h"
-#include "common/core/error.h"
-#include "common/core/npy.h"
-#include "common/core/random.h"
-#include "common/core/text.h"
+#include "common/base/digest.h"
+#include "common/base/error.h"
+#include "common/base/npy.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 namespace trainbench::telemetry {
 

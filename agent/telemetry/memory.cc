@@ -27,8 +27,8 @@ void MemoryGauge::Read(const std::vector<std::filesystem::path>& processes, bool
     const uint64_t resident = NumberField(status, "VmRSS").value_or(0);
     if (resident == 0) continue;  // A zombie.
     // The proportional size divides each page among the processes that have it.
-    const auto proportional =
-        shares ? NumberField(ReadTrimmed(process / "smaps_rollup"), "Pss") : std::nullopt;
+    std::optional<uint64_t> proportional;
+    if (shares) proportional = NumberField(ReadTrimmed(process / "smaps_rollup"), "Pss");
     // A fork that is ending, or that hides its pages, has mostly its parent's.
     const bool is_own = &process == processes.data();
     const uint64_t own = std::min(resident, proportional.value_or(is_own ? resident : 0));

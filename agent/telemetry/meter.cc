@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "agent/telemetry/nvml.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::telemetry {
 namespace {

@@ -10,8 +10,8 @@
 #include "agent/telemetry/kernel_files.h"
 #include "agent/telemetry/nvml.h"
 #include "agent/telemetry/placement.h"
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 namespace trainbench::telemetry {
 namespace {

@@ -8,7 +8,7 @@
 #include <cstdio>
 
 #include "agent/telemetry/nvml_abi.h"
-#include "common/core/error.h"
+#include "common/base/error.h"
 
 namespace trainbench::telemetry {
 namespace {

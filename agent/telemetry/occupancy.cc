@@ -7,7 +7,7 @@
 
 #include "agent/telemetry/nvml.h"
 #include "agent/telemetry/processes.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::telemetry {
 namespace {

@@ -5,8 +5,8 @@
 #include <set>
 #include <tuple>
 
-#include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "trainbench/v1/node.pb.h"
 
 namespace trainbench::telemetry {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "agent/telemetry/kernel_files.h"
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 namespace trainbench::telemetry {
 namespace {

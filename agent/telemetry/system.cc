@@ -5,8 +5,8 @@
 #include <array>
 
 #include "agent/telemetry/nvml.h"
-#include "common/core/error.h"
-#include "common/core/files.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
 
 namespace trainbench::telemetry {
 

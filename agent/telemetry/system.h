@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/core/process.h"
+#include "common/base/process.h"
 
 namespace trainbench::telemetry {
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <optional>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::telemetry {
 namespace {

@@ -5,7 +5,7 @@
 #include "agent/worker/failure.h"
 #include "agent/worker/input/dataset.h"
 #include "agent/worker/operators.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 

@@ -5,7 +5,7 @@
 
 #include "agent/worker/batch.h"
 #include "agent/worker/input/dataset.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 

@@ -22,9 +22,13 @@ int64_t SpareBytes(const Job& job, uint64_t total) {
 
 void RequireSupport(const Job& job) {
   const Spec& spec = job.spec;
-  const std::string precision = spec.test.double_precision ? "double" : spec.precision;
-  const auto refusal = model::Refusal(
-      job.model, {spec.engine, spec.task, spec.device, precision, spec.world, spec.tuned});
+  const auto refusal =
+      model::Refusal(job.model, {.engine = *FromName<run::Engine>(spec.engine),
+                                 .task = *FromName<run::Task>(spec.task),
+                                 .device = FromName<run::Device>(spec.device),
+                                 .precision = *FromName<run::Precision>(spec.precision),
+                                 .tuning = spec.tuned ? run::Tuning::kTuned : run::Tuning::kStock,
+                                 .ranks = spec.world});
   if (refusal) throw Failure("unsupported", refusal->what(), "");
 }
 

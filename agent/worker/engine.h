@@ -57,7 +57,7 @@ class WaitCounter {
   virtual int64_t Count() const = 0;
 };
 
-// One rank's model, optimiser and position in the data. Work may be queued until Wait().
+// One rank's model, optimizer and position in the data. Work may be queued until Wait().
 class Engine {
  public:
   virtual ~Engine() = default;
@@ -76,7 +76,7 @@ class Engine {
   // Pays every cost that a kind of step has only once, such as choosing kernels or capturing a
   // graph. It may train to do so, and comes before the first Step().
   virtual void Prepare(Exchange exchange) = 0;
-  // Returns to step 0: weights, optimiser, random state, data position, tally and peak memory.
+  // Returns to step 0: weights, optimizer, random state, data position, tally and peak memory.
   virtual void Reset() = 0;
   // Queues the schedule's next step, of training or inference.
   virtual void Step() = 0;

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "common/core/version.h"
+#include "common/base/version.h"
 
 namespace trainbench::worker {
 namespace {

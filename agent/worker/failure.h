@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "common/core/error.h"
+#include "common/base/error.h"
 
 namespace trainbench::worker {
 

@@ -15,8 +15,8 @@
 #include "agent/worker/engines/slide/engine.h"
 #include "agent/worker/run.h"
 #include "agent/worker/trial.h"
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 namespace {

@@ -1,7 +1,7 @@
 #include "agent/worker/precision.h"
 
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 

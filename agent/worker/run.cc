@@ -16,10 +16,10 @@
 #include "agent/worker/timing/collective_loop.h"
 #include "agent/worker/timing/model_loop.h"
 #include "agent/worker/trial.h"
-#include "common/core/files.h"
-#include "common/core/process.h"
-#include "common/core/text.h"
-#include "common/core/version.h"
+#include "common/base/files.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
 
 namespace trainbench::worker {
 namespace {
@@ -267,7 +267,7 @@ void Run::ExecuteTrial(int64_t global_batch) {
       framework_->Build({spec_, model_, data_, ScheduleFor(data_, global_batch), /*trial=*/true});
   engine_->Prepare(Exchange::kOff);
   engine_->Step();
-  engine_->Step();  // By now the optimiser's state exists beside the activations.
+  engine_->Step();  // By now the optimizer's state exists beside the activations.
   engine_->Evaluate();
   engine_->Wait();
 }

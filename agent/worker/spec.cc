@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/worker/failure.h"
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 namespace {

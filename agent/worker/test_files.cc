@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 

@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/worker/events.h"
-#include "common/core/process.h"
-#include "common/core/text.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <string_view>
 
+#include "common/base/digest.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/catalog/options.h"
-#include "common/core/digest.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
 
 namespace trainbench::catalog {
 namespace {

@@ -51,7 +51,7 @@ model::Model Lower(const Description& description, const Settings& settings,
 ImageShape WantedImage(const model::Model& model);
 
 // Equal for runs that do the same work: the model without its names, summary and batch, its
-// optimiser, the data and the task. `data_fingerprint` is "synthetic" for synthetic data.
+// optimizer, the data and the task. `data_fingerprint` is "synthetic" for synthetic data.
 std::string WorkHash(const model::Model& model, const std::string& data_fingerprint,
                      const std::string& task);
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::catalog {
 namespace {

@@ -1,12 +1,12 @@
-// Reads the top level of a description: its input, classes, objective and optimiser.
+// Reads the top level of a description: its input, classes, objective and optimizer.
 #include <algorithm>
 #include <bit>
 
+#include "common/base/text.h"
 #include "common/catalog/catalog.h"
 #include "common/catalog/network_builder.h"
 #include "common/catalog/networks.h"
 #include "common/catalog/parameters.h"
-#include "common/core/text.h"
 #include "common/model/names.h"
 
 namespace trainbench::catalog {

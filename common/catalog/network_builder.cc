@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/text.h"
 #include "common/catalog/layers.h"
-#include "common/core/text.h"
 
 namespace trainbench::catalog {
 namespace {

@@ -1,7 +1,7 @@
 #include "common/catalog/networks.h"
 
+#include "common/base/text.h"
 #include "common/catalog/network_builder.h"
-#include "common/core/text.h"
 
 namespace trainbench::catalog {
 namespace {

@@ -31,7 +31,7 @@ std::vector<int64_t> ReadShape(const Yaml& value, const Variables& variables, in
 // The name in "relu" or "dense: 128".
 std::string NameOf(const Yaml& named, const Variables& variables);
 
-// The settings of a layer, an input or an optimiser: a map with some of `keys`, or nothing, or
+// The settings of a layer, an input or an optimizer: a map with some of `keys`, or nothing, or
 // the value of the first key alone, as in "dense: 128". Without a fallback, a key is required.
 class Options {
  public:

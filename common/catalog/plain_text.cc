@@ -6,7 +6,7 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <utility>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::catalog {
 namespace {

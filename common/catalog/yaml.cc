@@ -11,8 +11,8 @@
 #include <set>
 #include <sstream>
 
+#include "common/base/text.h"
 #include "common/catalog/plain_text.h"
-#include "common/core/text.h"
 
 namespace trainbench::catalog {
 namespace {

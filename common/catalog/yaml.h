@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/core/error.h"
+#include "common/base/error.h"
 
 namespace trainbench::catalog {
 

@@ -109,7 +109,7 @@ uint64_t EstimateMemory(const Model& model, int64_t batch, std::string_view task
   }
   // Three of the largest: an operator's input, its output and a copy in the kernel's own layout.
   const double per_sample = ((training ? kept : 0) + 3 * largest) * (half ? 3 : 4);
-  // Weights, gradients, optimiser state, and one copy for casts and temporaries.
+  // Weights, gradients, optimizer state, and one copy for casts and temporaries.
   const int copies = training ? 3 + OptimizerStates(model.optimizer) : 2;
   const double bytes = kLibraryBytes + 4.0 * copies * ParameterCount(model) + per_sample * batch;
   return static_cast<uint64_t>(std::min(bytes, 0x1p63));

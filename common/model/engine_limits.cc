@@ -2,52 +2,65 @@
 
 #include <algorithm>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 #include "common/model/names.h"
 
 namespace trainbench::model {
 namespace {
 
-template <typename... Kinds>
-bool IsOneOf(const Operation& operation) {
-  return (std::holds_alternative<Kinds>(operation) || ...);
+using run::Engine;
+
+template <typename Kind, typename... Kinds>
+constexpr bool kIsOneOf = (std::is_same_v<Kind, Kinds> || ...);
+
+// Returns what the engine would need for this layer, if it lacks that. A new layer must be named
+// in one of the lists.
+template <typename Layer>
+std::string Lacks(Engine engine, const Layer& layer, const Shape& input) {
+  constexpr bool kBasic = kIsOneOf<Layer, Input, Dense, Conv, MaxPool, AvgPool, AdaptiveAvgPool,
+                                   BatchNorm, Activation, Recurrent, Add, Reshape, Select>;
+  constexpr bool kInFrameworks =
+      kIsOneOf<Layer, LayerNorm, Dropout, Embedding, Concatenate, Transpose>;
+  static_assert(kBasic || kInFrameworks || kIsOneOf<Layer, Positions, ClassToken, Attention>);
+  switch (engine) {
+    case Engine::kLibTorch:
+    case Engine::kSlide:  // A description with sparse input has only the layers that it needs.
+      return "";
+    case Engine::kNative:
+      if constexpr (kIsOneOf<Layer, Recurrent>) {
+        if (layer.cell != Cell::kTanh) return Name(layer.cell);
+      } else if constexpr (kIsOneOf<Layer, MaxPool>) {
+        constexpr int64_t kWidest = 255;  // It keeps the place of a maximum in 16 bits.
+        if (layer.kernel > kWidest) return Concat("max_pool wider than ", kWidest);
+      }
+      return kBasic ? "" : Name(Operation(layer));
+    case Engine::kTensorFlow:
+    case Engine::kJax:
+      if constexpr (kIsOneOf<Layer, AdaptiveAvgPool>) {
+        if (input[1] % layer.size != 0 || input[2] % layer.size != 0) {
+          return Concat("uneven adaptive_avg_pool from ", input[1], 'x', input[2], " to ",
+                        layer.size, 'x', layer.size);
+        }
+      }
+      [[fallthrough]];
+    case Engine::kPyTorch:
+      return kBasic || kInFrameworks ? "" : Name(Operation(layer));
+  }
+  return "";
 }
 
-// What the engine native would need for this operator, if it lacks that.
-std::string NativeLacks(const Operation& operation) {
-  constexpr int64_t kWidestPool = 255;  // It keeps the place of a maximum in 16 bits.
-  if (const auto* recurrent = std::get_if<Recurrent>(&operation)) {
-    return recurrent->cell == Cell::kTanh ? "" : Name(recurrent->cell);
+bool HasObjective(Engine engine, Objective objective) {
+  switch (objective) {
+    case Objective::kClassify:
+    case Objective::kReconstruct:
+    case Objective::kMultiLabel:  // It goes with sparse input.
+      return true;
+    case Objective::kNextToken:
+      return engine != Engine::kNative;
+    case Objective::kAdversarial:
+      return engine == Engine::kLibTorch;
   }
-  if (const auto* pool = std::get_if<MaxPool>(&operation)) {
-    return pool->kernel <= kWidestPool ? "" : Concat("max_pool wider than ", kWidestPool);
-  }
-  const bool known = IsOneOf<Input, Dense, Conv, AvgPool, AdaptiveAvgPool, BatchNorm, Activation,
-                             Add, Reshape, Select>(operation);
-  return known ? "" : Name(operation);
-}
-
-// Each completes "the engine NAME ...", or is empty.
-std::string NativeObstacle(const Model& model, const Way& way) {
-  std::vector<std::string> kinds, named;
-  for (const Operator& op : model.networks[0].operators) {
-    const std::string kind = NativeLacks(op.operation);
-    if (kind.empty() || std::ranges::count(kinds, kind) > 0) continue;
-    kinds.push_back(kind);
-    named.push_back(Concat(kind, " (layer ", op.name, ")"));
-  }
-  if (!named.empty()) return "has no " + Join(named, ", no ");
-  if (model.objective != Objective::kClassify && model.objective != Objective::kReconstruct) {
-    return Concat("lacks the objective ", Name(model.objective));
-  }
-  return way.device == "cuda" && way.task == "train" ? "runs only --task infer on a GPU" : "";
-}
-
-std::string SlideObstacle(const Model& model, const Way& way) {
-  if (model.objective != Objective::kMultiLabel) return "trains only on sparse input, as xmc has";
-  if (way.task != "train") return "only trains";
-  if (!way.tuned) return "has no stock form";
-  return way.device == "cuda" ? "runs only on a CPU" : "";
+  return false;
 }
 
 bool IsPruned(const Model& model) {
@@ -57,33 +70,47 @@ bool IsPruned(const Model& model) {
   });
 }
 
+// The result completes "the engine NAME ...", or is empty.
+std::string Obstacle(const Model& model, Engine engine) {
+  const run::EngineTraits traits = TraitsOf(engine);
+  const bool sparse = model.data.kind == DataKind::kSparse;
+  if (sparse && !traits.sparse_input) return "cannot read sparse input";
+  if (!sparse && !traits.dense_input) return "trains only on sparse input, as xmc has";
+  if (!traits.pruning && IsPruned(model)) return "cannot prune";
+  Words kinds, named;
+  const std::vector<Operator>& operators = model.networks[0].operators;
+  for (const Operator& op : operators) {
+    const Shape& input = op.inputs.empty() ? op.shape : operators[op.inputs[0]].shape;
+    const std::string kind =
+        std::visit([&](const auto& layer) { return Lacks(engine, layer, input); }, op.operation);
+    if (kind.empty() || std::ranges::count(kinds, kind) > 0) continue;
+    kinds.push_back(kind);
+    named.push_back(Concat(kind, " (layer ", op.name, ")"));
+  }
+  if (!named.empty()) return "has no " + Join(named, ", no ");
+  if (traits.in_python && model.data.source_tokens > 0) return "cannot translate";
+  if (HasObjective(engine, model.objective)) return "";
+  return Concat("lacks the objective ", Name(model.objective));
+}
+
 }  // namespace
 
-std::optional<InputError> Refusal(const Model& model, const Way& way) {
-  const bool own = way.engine == "native" || way.engine == "slide";
-  const bool sparse = model.data.kind == DataKind::kSparse;
-  if (!own && way.engine != "libtorch" && IsPruned(model)) {
-    return InputError("the engine " + way.engine + " cannot prune",
-                      "use --engine libtorch or native");
+std::optional<InputError> Refusal(const Model& model, const run::Configuration& configuration) {
+  const std::string obstacle = Obstacle(model, configuration.engine);
+  if (!obstacle.empty()) {
+    return InputError(Concat("the engine ", Name(configuration.engine), ' ', obstacle),
+                      "use --engine libtorch");
   }
-  if (!own && !sparse) return std::nullopt;
-  const std::string obstacle = way.engine == "native"     ? NativeObstacle(model, way)
-                               : way.engine == "slide"    ? SlideObstacle(model, way)
-                               : way.engine == "libtorch" ? ""
-                                                          : "cannot read sparse input";
-  const std::string engine = "the engine " + way.engine;
-  if (!obstacle.empty()) return InputError(engine + " " + obstacle, "use --engine libtorch");
-  const std::string subject = sparse ? "a workload with sparse input" : engine;
-  const std::string other = sparse ? "" : ", or use --engine libtorch";
-  if (way.ranks > 1) {
-    return InputError(subject + " runs as one rank",
-                      "leave out --nodes and --ranks-per-node" + other);
+  if (model.data.kind == DataKind::kSparse) {
+    const std::string subject = "a workload with sparse input ";
+    if (configuration.ranks > 1)
+      return InputError(subject + "runs as one rank", "leave out --nodes and --ranks-per-node");
+    if (IsHalf(configuration.precision)) {
+      return InputError(subject + "cannot compute in " + Name(configuration.precision),
+                        "leave out --precision");
+    }
   }
-  if (way.precision != "fp32" && way.precision != "ieee" && way.precision != "tf32") {
-    return InputError(subject + " cannot compute in " + way.precision,
-                      "leave out --precision" + other);
-  }
-  return std::nullopt;
+  return run::Refusal(configuration);
 }
 
 }  // namespace trainbench::model

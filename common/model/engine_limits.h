@@ -1,25 +1,14 @@
-// What our own engines cannot do. Submission asks before anything is queued, and the worker again.
+// Which models each engine can run. Submission asks before it queues a run, and the worker again.
 #pragma once
 
 #include <optional>
-#include <string>
 
-#include "common/core/error.h"
 #include "common/model/model.h"
+#include "common/run/traits.h"
 
 namespace trainbench::model {
 
-// As in a run's spec. An empty device is any.
-struct Way {
-  std::string engine;
-  std::string task;
-  std::string device;
-  std::string precision;
-  int64_t ranks = 1;
-  bool tuned = true;
-};
-
-// Why the model cannot run in this way, with advice; or nothing.
-std::optional<InputError> Refusal(const Model& model, const Way& way);
+// Returns why the model cannot run so, with advice. It includes run::Refusal.
+std::optional<InputError> Refusal(const Model& model, const run::Configuration& configuration);
 
 }  // namespace trainbench::model

@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "common/core/error.h"
+#include "common/base/error.h"
 #include "common/model/model.h"
 #include "common/model/names.h"
 

@@ -1,7 +1,7 @@
 // A model's layers in words, for `show`.
 #include <set>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 #include "common/model/model.h"
 #include "common/model/names.h"
 

@@ -5,8 +5,8 @@
 #include <functional>
 #include <numeric>
 
-#include "common/core/random.h"
-#include "common/core/text.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 
 namespace trainbench::model {
 namespace {

@@ -188,7 +188,7 @@ enum class Objective : uint8_t {
   // Squared error of the output against the normalised input, whose shape it has.
   kReconstruct,
   // networks[0] turns standard normal noise into a sample, and networks[1] turns a sample into a
-  // probability [1], scored by binary cross-entropy. Each has its own optimiser. A step updates
+  // probability [1], scored by binary cross-entropy. Each has its own optimizer. A step updates
   // the discriminator on the loss of the real batch plus that of as many detached fakes, and then
   // the generator on fakes from new noise. Inference runs the generator alone.
   kAdversarial,
@@ -310,7 +310,7 @@ uint64_t EstimateMemory(const Model& model, int64_t batch, std::string_view task
                         std::string_view precision);
 
 // Roughly the bytes that one rank's step moves to and from memory if nothing stays in a cache:
-// each layer's output, the weights, and in training their gradients and the optimiser's state.
+// each layer's output, the weights, and in training their gradients and the optimizer's state.
 double EstimateTraffic(const Model& model, int64_t batch, std::string_view task,
                        std::string_view precision);
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <array>
-#include <span>
 
+#include "common/base/enum_names.h"
 #include "common/model/model.h"
 
 namespace trainbench::model {
@@ -26,8 +26,6 @@ inline constexpr std::array kDataKindNames = {"images",         "normal_values",
 inline constexpr std::array kAlgorithmNames = {"sgd", "adam", "rms_prop"};
 inline constexpr std::array kHashFamilyNames = {"sim_hash", "winner_take_all"};
 
-using NameList = std::span<const char* const>;
-
 constexpr NameList Names(Function /*any*/) { return kFunctionNames; }
 constexpr NameList Names(Cell /*any*/) { return kCellNames; }
 constexpr NameList Names(Distribution /*any*/) { return kDistributionNames; }
@@ -36,13 +34,7 @@ constexpr NameList Names(DataKind /*any*/) { return kDataKindNames; }
 constexpr NameList Names(Algorithm /*any*/) { return kAlgorithmNames; }
 constexpr NameList Names(HashFamily /*any*/) { return kHashFamilyNames; }
 
-template <typename Enum>
-constexpr const char* Name(Enum value)
-  requires std::is_enum_v<Enum>
-{
-  return Names(value)[static_cast<size_t>(value)];
-}
-
+using trainbench::Name;
 inline const char* Name(const Operation& operation) { return kOperationNames[operation.index()]; }
 
 }  // namespace trainbench::model

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace trainbench::scheduler {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "common/rpc/json.h"
+#include "common/protocol/json.h"
 #include "coordinator/scheduler/obstacle.h"
 #include "coordinator/scheduler/planner.h"
 #include "coordinator/scheduler/targets.h"

@@ -3,8 +3,9 @@
 #include <absl/algorithm/container.h>
 #include <absl/strings/str_cat.h>
 
-#include "common/core/python.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/protocol/run_spec.h"
 
 namespace trainbench::scheduler {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "common/core/text.h"
-#include "common/rpc/json.h"
-#include "coordinator/analysis/rounds.h"
+#include "common/base/text.h"
+#include "common/protocol/json.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/obstacle.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/scheduler/targets.h"
+#include "coordinator/statistics/rounds.h"
 
 namespace trainbench::scheduler {
 namespace {

@@ -4,10 +4,11 @@
 #include <cctype>
 #include <set>
 
-#include "common/core/error.h"
-#include "common/core/python.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 #include "common/model/names.h"
+#include "common/protocol/run_spec.h"
 #include "coordinator/scheduler/settings.h"
 
 namespace trainbench::scheduler {
@@ -151,7 +152,7 @@ void MakeFrameworkRuns(std::vector<Setting>& settings, const v1::Sweep& sweep,
     if (spec.device() == "tpu" && spec.engine() != "jax") {
       throw InputError("the engine " + spec.engine() + " cannot use a TPU", "give --engine jax");
     }
-    if (!IsFramework(spec.engine())) continue;
+    if (!RunsInPython(spec)) continue;
     std::string lacking = Unsupported(model);
     if (spec.model().max_batch()) lacking = "--batch max";
     if (spec.precision() == "fp16") lacking = "--precision fp16";

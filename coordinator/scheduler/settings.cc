@@ -4,15 +4,16 @@
 #include <cctype>
 #include <set>
 
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/catalog/catalog.h"
 #include "common/catalog/datasets/names.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
 #include "common/model/engine_limits.h"
-#include "coordinator/analysis/rounds.h"
+#include "common/protocol/run_spec.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/python.h"
 #include "coordinator/scheduler/targets.h"
+#include "coordinator/statistics/rounds.h"
 
 namespace trainbench::scheduler {
 namespace {
@@ -196,16 +197,11 @@ void SetBatch(Setting& setting, const v1::Batch& batch) {
 
 // Without --device, an engine that cannot do the work on a GPU takes only the CPUs.
 void FitEngine(v1::RunSpec& spec, const model::Model& model) {
-  model::Way way{spec.engine(),
-                 spec.model().task(),
-                 spec.device(),
-                 spec.precision(),
-                 static_cast<int64_t>(RankCount(spec)),
-                 spec.tuning() == "tuned"};
+  run::Configuration way = ConfigurationOf(spec);
   if (const auto refusal = model::Refusal(model, way)) {
     throw InputError(spec.workload() + ": " + refusal->what(), "");
   }
-  way.device = "cuda";
+  way.device = run::Device::kCuda;
   if (model::Refusal(model, way)) spec.set_device("cpu");
 }
 

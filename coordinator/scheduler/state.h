@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/protocol/run_spec.h"
 #include "trainbench/v1/agent.pb.h"
 #include "trainbench/v1/campaign.pb.h"
 
@@ -153,7 +154,7 @@ struct State {
   std::map<std::string, ActiveRun> runs;
 };
 
-inline uint32_t RankCount(const v1::RunSpec& spec) { return spec.nodes() * spec.ranks_per_node(); }
+using trainbench::RankCount;
 
 // Agents are what users know as nodes: outside Slurm an agent's name is its node's.
 inline const std::string& NodeName(const v1::Hello& hello) {

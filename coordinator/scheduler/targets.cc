@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <span>
 
-#include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "coordinator/scheduler/obstacle.h"
 
 namespace trainbench::scheduler {

@@ -1,6 +1,6 @@
 #include "coordinator/scheduler/verdict.h"
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::scheduler {
 namespace {

@@ -6,9 +6,9 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "common/core/error.h"
-#include "common/core/files.h"
-#include "common/rpc/connection.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/protocol/connection.h"
 
 namespace trainbench::server {
 

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "common/core/text.h"
-#include "common/rpc/json.h"
-#include "common/rpc/program.h"
-#include "common/rpc/spool.h"
+#include "common/base/program.h"
+#include "common/base/text.h"
+#include "common/protocol/json.h"
+#include "common/protocol/spool.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/store/secret_files.h"
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "common/core/error.h"
+#include "common/base/error.h"
 #include "coordinator/scheduler/first_fit.h"
 #include "coordinator/scheduler/planner.h"
 #include "coordinator/scheduler/state.h"

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cctype>
 
-#include "common/core/text.h"
-#include "common/core/version.h"
-#include "common/rpc/spool.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/protocol/spool.h"
 #include "coordinator/scheduler/networks.h"
 #include "coordinator/scheduler/targets.h"
 #include "coordinator/server/dispatcher.h"

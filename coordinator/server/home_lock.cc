@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <condition_variable>
 
-#include "common/core/error.h"
-#include "common/core/text.h"
-#include "common/rpc/program.h"
+#include "common/base/error.h"
+#include "common/base/program.h"
+#include "common/base/text.h"
 
 // A record is the file owners/N, holding role, host, pid and the seconds until it is stale, on a
 // line each. Its release cuts it to one byte, which works on a full disk too.

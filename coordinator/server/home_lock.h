@@ -5,7 +5,7 @@
 #include <string>
 #include <thread>
 
-#include "common/core/files.h"
+#include "common/base/files.h"
 
 namespace trainbench::server {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/core/process.h"
-#include "common/rpc/program.h"
+#include "common/base/process.h"
+#include "common/base/program.h"
 #include "coordinator/server/inbox.h"
 #include "coordinator/store/database.h"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "common/rpc/event_loop.h"
+#include "common/base/event_loop.h"
 #include "coordinator/server/dispatcher.h"
 #include "coordinator/server/home_lock.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/core/files.h"
-#include "common/rpc/json.h"
-#include "common/rpc/program.h"
+#include "common/base/files.h"
+#include "common/base/program.h"
+#include "common/protocol/json.h"
 #include "coordinator/server/dispatcher.h"
 
 namespace trainbench::server {

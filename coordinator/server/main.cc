@@ -3,12 +3,12 @@
 
 #include <csignal>
 
-#include "common/core/process.h"
-#include "common/core/text.h"
-#include "common/rpc/connection.h"
-#include "common/rpc/exit.h"
-#include "common/rpc/interfaces.h"
-#include "common/rpc/program.h"
+#include "common/base/exit.h"
+#include "common/base/process.h"
+#include "common/base/program.h"
+#include "common/base/text.h"
+#include "common/protocol/connection.h"
+#include "common/protocol/interfaces.h"
 #include "coordinator/server/hub.h"
 #include "coordinator/server/rpc_server.h"
 #include "coordinator/store/database.h"

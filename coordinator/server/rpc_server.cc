@@ -9,8 +9,8 @@
 #include <future>
 #include <thread>
 
-#include "common/core/version.h"
-#include "common/rpc/channel.h"
+#include "common/base/version.h"
+#include "common/protocol/channel.h"
 #include "coordinator/server/streams.h"
 #include "coordinator/store/reader.h"
 #include "coordinator/store/transfer.h"

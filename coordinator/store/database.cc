@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "common/core/error.h"
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 #include "coordinator/store/erase_secrets.h"
 #include "schema_text.h"
 

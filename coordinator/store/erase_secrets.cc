@@ -2,8 +2,8 @@
 
 #include <sqlite3.h>
 
-#include "common/rpc/json.h"
-#include "common/rpc/secrets.h"
+#include "common/protocol/json.h"
+#include "common/protocol/secrets.h"
 #include "coordinator/store/database.h"
 #include "coordinator/store/secret_files.h"
 

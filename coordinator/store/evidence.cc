@@ -1,6 +1,6 @@
 #include "coordinator/store/evidence.h"
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::store {
 namespace {

@@ -1,6 +1,6 @@
 #include "coordinator/store/queries.h"
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::store {
 

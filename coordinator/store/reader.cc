@@ -5,9 +5,9 @@
 
 #include <ctime>
 
-#include "common/core/error.h"
-#include "common/core/process.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
 #include "coordinator/store/database.h"
 #include "coordinator/store/transfer.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/core/table.h"
+#include "common/base/table.h"
 
 struct sqlite3;
 

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/core/files.h"
+#include "common/base/files.h"
 
 namespace trainbench::store {
 

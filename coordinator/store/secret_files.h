@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "common/rpc/secrets.h"
+#include "common/protocol/secrets.h"
 
 // The secrets of open campaigns: a private file for each, in the home's secrets/.
 namespace trainbench::store {

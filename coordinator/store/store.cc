@@ -1,9 +1,9 @@
 // Agents, campaigns, cases and the life of runs. What runs report is in store_results.cc.
 #include "coordinator/store/store.h"
 
-#include "common/core/table.h"
-#include "common/core/text.h"
-#include "common/rpc/json.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
+#include "common/protocol/json.h"
 #include "coordinator/store/database.h"
 
 namespace trainbench::store {

@@ -1,6 +1,6 @@
 // Reading back what a coordinator needs to go on where another stopped.
-#include "common/core/error.h"
-#include "common/rpc/json.h"
+#include "common/base/error.h"
+#include "common/protocol/json.h"
 #include "coordinator/scheduler/planner.h"
 #include "coordinator/store/database.h"
 #include "coordinator/store/store.h"

@@ -4,11 +4,11 @@
 #include <numeric>
 #include <set>
 
-#include "common/core/table.h"
-#include "common/core/text.h"
-#include "common/rpc/json.h"
-#include "coordinator/analysis/statistics.h"
-#include "coordinator/analysis/warnings.h"
+#include "common/base/table.h"
+#include "common/base/text.h"
+#include "common/protocol/json.h"
+#include "coordinator/client/analysis/warnings.h"
+#include "coordinator/statistics/statistics.h"
 #include "coordinator/store/database.h"
 #include "coordinator/store/evidence.h"
 #include "coordinator/store/store.h"

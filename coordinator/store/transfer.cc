@@ -10,8 +10,8 @@
 #include <csignal>
 #include <cstdio>
 
-#include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "coordinator/store/database.h"
 
 namespace trainbench::store {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/core/files.h"
+#include "common/base/files.h"
 
 // Copies of whole databases, for `export` and `import`.
 namespace trainbench::store {

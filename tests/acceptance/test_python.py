@@ -15,14 +15,14 @@ import sys, time, torch, trainbench
 device = sys.argv[1]
 size = 4096 if device == "cuda" else 256
 model = torch.nn.Linear(size, size).to(device)
-optimiser = torch.optim.SGD(model.parameters(), 1e-6)
+optimizer = torch.optim.SGD(model.parameters(), 1e-6)
 batch = torch.randn(size, size, device=device)
 torch.empty(1 << 30, dtype=torch.uint8, device=device)  # Only set-up needs this much.
 
 def step(x):
-    optimiser.zero_grad()
+    optimizer.zero_grad()
     model(x).square().mean().backward()
-    optimiser.step()
+    optimizer.step()
 
 def seconds_of(steps):
     start = time.perf_counter()

@@ -46,7 +46,7 @@ def endless(epoch: Callable[[], Any]) -> Iterator[Any]:
 
 
 def plain_step(twin: Any, data: list[Any], device: str) -> tuple[Step, list[Any]]:
-    """The studies' loop: a DataLoader without workers, and the default optimiser."""
+    """The studies' loop: a DataLoader without workers, and the default optimizer."""
     dataset = Pictures(twin, *data) if data[0].dtype == torch.uint8 else TensorDataset(*data)
     loader = DataLoader(dataset, twin.batch, shuffle=True)
     batches, optimizers = endless(lambda: loader), twin.optimizers()
@@ -54,7 +54,7 @@ def plain_step(twin: Any, data: list[Any], device: str) -> tuple[Step, list[Any]
 
 
 def tuned_step(twin: Any, data: list[Any], device: str, style: str) -> tuple[Step, list[Any]]:
-    """Normalised data on the device, channels-last, and the fastest form of the optimiser."""
+    """Normalised data on the device, channels-last, and the fastest form of the optimizer."""
     torch.backends.cudnn.benchmark = True
     twin.networks.to(memory_format=torch.channels_last)
     images = data[0].dtype == torch.uint8

@@ -1,7 +1,7 @@
 """From the same weights and batches, the worker trains as PyTorch does.
 
 Training uses plain SGD, because Adam magnifies rounding and hides a wrong gradient scale. The
-optimisers are compared apart, on given gradients.
+optimizers are compared apart, on given gradients.
 """
 
 from functools import partial

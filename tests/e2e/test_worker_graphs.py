@@ -69,7 +69,7 @@ def test_every_workload(scratch, workload, device):
     assert_graph_equals_eager(scratch, model, device, **run)
 
 
-# One workload for each optimiser, objective and kind of layer.
+# One workload for each optimizer, objective and kind of layer.
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize(
     "workload", ["cnn-cifar", "lstm", "gan", "autoencoder", "transformer-small", "paradnn-rnn"]

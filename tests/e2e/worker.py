@@ -12,11 +12,11 @@ What a test may give, in given/ (each is optional, and the same for all ranks):
                    network reads them, or int64 tokens followed by any source tokens. Labels are
                    [samples], or [samples, steps] for next tokens, where -100 is not scored
   noise            a GAN's, as [steps, 2, global batch, width]: for D's update, then for G's
-  gradients/NAME   [steps, ...] for every parameter. Steps then run the optimiser alone
+  gradients/NAME   [steps, ...] for every parameter. Steps then run the optimizer alone
 
 What it may record, in rankN/KIND/:
   initial, final   the weights, by name
-  gradients        of the last step, by name, as the optimiser got them
+  gradients        of the last step, by name, as the optimizer got them
   statistics       by network number, the final [2, channels] running means and variances of all
                    batch norms
   inputs, source, labels, outputs

@@ -1,10 +1,10 @@
-find_package(GTest CONFIG REQUIRED)
+find_package(GTest CONFIG REQUIRED GLOBAL)
 include(GoogleTest)
 add_custom_target(unit_tests)
 
 if(NOT TRAINBENCH_WITHOUT_WORKER)
   add_subdirectory(worker)
 endif()
-foreach(part IN ITEMS core catalog data telemetry daemon coordinator analysis simulation)
+foreach(part IN ITEMS base catalog data telemetry daemon coordinator analysis simulation)
   add_subdirectory(${part})
 endforeach()

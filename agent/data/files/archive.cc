@@ -9,8 +9,8 @@
 #include "agent/data/files/inflater.h"
 #include "agent/data/files/listing.h"
 #include "agent/data/images/decode.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

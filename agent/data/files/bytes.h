@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "agent/data/files/file.h"
-#include "common/core/error.h"
+#include "common/base/error.h"
 
 namespace trainbench::data {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "agent/data/files/lines.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "common/core/error.h"
-#include "common/core/files.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
 
 namespace trainbench::data {
 

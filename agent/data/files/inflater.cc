@@ -2,7 +2,7 @@
 
 #include <zlib.h>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

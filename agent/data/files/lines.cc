@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "agent/data/files/bytes.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

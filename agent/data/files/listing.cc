@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <array>
 
-#include "common/core/digest.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/base/digest.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "common/core/process.h"
+#include "common/base/process.h"
 
 namespace trainbench::data {
 

@@ -5,7 +5,7 @@
 
 #include "agent/data/files/inflater.h"
 #include "agent/data/files/lock.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "agent/data/files/lines.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 

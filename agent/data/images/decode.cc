@@ -9,7 +9,7 @@
 #include "agent/data/files/bytes.h"
 #include "agent/data/files/inflater.h"
 #include "agent/data/images/codecs.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "agent/data/files/bytes.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -5,7 +5,7 @@
 #include "agent/data/layouts/npy_array.h"
 #include "agent/data/layouts/pickle.h"
 #include "agent/data/layouts/records.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

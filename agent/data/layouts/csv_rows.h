@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "agent/data/files/lines.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 

@@ -3,7 +3,7 @@
 #include "agent/data/files/bytes.h"
 #include "agent/data/files/inflater.h"
 #include "agent/data/layouts/records.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "agent/data/images/decode.h"
-#include "common/core/error.h"
+#include "common/base/error.h"
 
 namespace trainbench::data {
 
@@ -51,10 +51,6 @@ Role RoleOf(std::string_view name) {
 bool SaysAnnotations(std::string_view name) {
   return HasWord(name, {"mask", "masks", "labels", "annotation", "annotations", "segmentation",
                         "segmentations", "trimaps", "gt", "groundtruth", "truth"});
-}
-
-std::string Counted(uint64_t count, const std::string& noun) {
-  return Concat(count, ' ', noun, count == 1 ? "" : "s");
 }
 
 std::string Some(const Words& names) {

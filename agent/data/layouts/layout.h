@@ -81,8 +81,6 @@ Role RoleOf(std::string_view name);
 // As "train_masks" does.
 bool SaysAnnotations(std::string_view name);
 
-// "1 image" or "2 images".
-std::string Counted(uint64_t count, const std::string& noun);
 // The first few names, with commas between.
 std::string Some(const Words& names);
 // A validation or test split may lack labels. For other samples, `remedy` applies.

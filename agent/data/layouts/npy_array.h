@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "agent/data/files/file.h"
-#include "common/core/npy.h"
+#include "common/base/npy.h"
 
 namespace trainbench::data {
 

@@ -8,7 +8,7 @@
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/layout.h"
 #include "agent/data/layouts/npy_array.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "agent/data/files/bytes.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -10,8 +10,8 @@
 #include "agent/data/layouts/class_folders.h"
 #include "agent/data/layouts/foreign.h"
 #include "agent/data/layouts/image_files.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

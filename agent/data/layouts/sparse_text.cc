@@ -8,8 +8,8 @@
 #include "agent/data/files/bytes.h"
 #include "agent/data/files/lines.h"
 #include "agent/data/layouts/layout.h"
-#include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "agent/data/files/cells.h"
-#include "common/core/error.h"
+#include "common/base/error.h"
 
 namespace trainbench::data {
 namespace {

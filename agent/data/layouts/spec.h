@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::data {
 

@@ -31,7 +31,7 @@ class Engine:
         return []
 
     def reset(self) -> None:
-        """Returns to the initial weights, and to a new optimiser."""
+        """Returns to the initial weights, and to a new optimizer."""
 
     def train(self, batches: list[Batch], targets: int) -> Tally:
         """Descends on the mean loss over the `targets` of all ranks."""

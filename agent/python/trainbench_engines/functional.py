@@ -1,7 +1,7 @@
-"""The model and its optimiser as pure functions, which TensorFlow and JAX share.
+"""The model and its optimizer as pure functions, which TensorFlow and JAX share.
 
 Keras's layers would be another model: its recurrent ones have one bias where the catalog has two,
-and its optimisers put epsilon elsewhere. Images have their channels last, as both prefer."""
+and its optimizers put epsilon elsewhere. Images have their channels last, as both prefer."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 class State(NamedTuple):
     weights: list[Array]
-    # What the optimiser keeps for each weight.
+    # What the optimizer keeps for each weight.
     slots: list[list[Array]]
     # The running mean and variance of each batch norm, by its name.
     statistics: dict[str, list[Array]]
@@ -34,9 +34,9 @@ def initial_state(job: Job) -> State:
         values.transpose(2, 3, 1, 0) if values.ndim == 4 else values
         for values in initial_weights(job.network, job.seed)
     ]
-    optimiser = job.model["optimizer"]
-    count = {"sgd": 0, "rms_prop": 1}.get(optimiser["algorithm"], 2)
-    count += optimiser["algorithm"] != "adam" and optimiser["momentum"] > 0
+    optimizer = job.model["optimizer"]
+    count = {"sgd": 0, "rms_prop": 1}.get(optimizer["algorithm"], 2)
+    count += optimizer["algorithm"] != "adam" and optimizer["momentum"] > 0
     slots = [[np.zeros_like(weight) for _ in range(count * job.trains)] for weight in weights]
     statistics = {
         op["name"]: [np.full(op["shape"][0], start, np.float32) for start in (0, 1)]

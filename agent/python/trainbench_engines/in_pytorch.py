@@ -128,7 +128,7 @@ class Network(nn.Module):
         return loss, (output.argmax(1) == labels).sum()
 
 
-def make_optimiser(it: Message, weights: Any) -> torch.optim.Optimizer:
+def make_optimizer(it: Message, weights: Any) -> torch.optim.Optimizer:
     rate = it["learning_rate"]
     if it["algorithm"] == "sgd":
         return torch.optim.SGD(weights, rate, it["momentum"])
@@ -155,7 +155,7 @@ class PyTorch(Engine):
             job.settle_precision(None)
         torch.set_num_threads(job.threads)
         self._network = Network(job).to(self._device)
-        self._optimiser = make_optimiser(job.model["optimizer"], self._network.parameters())
+        self._optimizer = make_optimizer(job.model["optimizer"], self._network.parameters())
         self.reset()
         self._eager: Any = self._network
         if job.ranks > 1 and job.trains:
@@ -192,7 +192,7 @@ class PyTorch(Engine):
         for layer in self._network.layers:
             if isinstance(layer, BatchNorm):
                 layer.reset_running_stats()
-        self._optimiser.state.clear()
+        self._optimizer.state.clear()
         torch.manual_seed(self.job.seed + self.job.rank)
 
     def _forward(self, *arrays: Array, training: bool) -> Any:
@@ -204,10 +204,10 @@ class PyTorch(Engine):
         return (self._compiled if usual else self._eager)(*tensors)
 
     def train(self, batches: list[Batch], targets: int) -> Tally:
-        self._optimiser.zero_grad()
+        self._optimizer.zero_grad()
         loss, correct = self._forward(*batches[0], training=True)
         (loss * (self.job.ranks / targets)).backward()  # The ranks' gradients are averaged.
-        self._optimiser.step()
+        self._optimizer.step()
         return loss.detach(), correct
 
     def test(self, batches: list[Batch]) -> Tally:

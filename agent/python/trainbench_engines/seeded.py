@@ -1,4 +1,4 @@
-"""The generator of common/core/random, and the initial weights that come from it."""
+"""The generator of common/base/random, and the initial weights that come from it."""
 
 from __future__ import annotations
 

@@ -12,9 +12,9 @@
 
 #include "agent/worker/events.h"
 #include "agent/worker/failure.h"
-#include "common/core/files.h"
-#include "common/core/npy.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/npy.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 namespace {

@@ -7,7 +7,7 @@
 #include "agent/worker/input/sparse.h"
 #include "agent/worker/input/synthetic.h"
 #include "agent/worker/test_files.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 namespace {

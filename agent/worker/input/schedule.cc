@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/core/random.h"
+#include "common/base/random.h"
 
 namespace trainbench::worker {
 namespace {

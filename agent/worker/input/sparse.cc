@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "agent/worker/events.h"
-#include "common/core/random.h"
-#include "common/core/text.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 namespace {

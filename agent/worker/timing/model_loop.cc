@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "agent/worker/timing/anatomy.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker {
 namespace {

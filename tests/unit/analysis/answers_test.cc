@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <map>
 
-#include "common/core/text.h"
-#include "coordinator/analysis/checkup.h"
-#include "coordinator/analysis/explanation.h"
-#include "coordinator/analysis/findings.h"
-#include "coordinator/analysis/recommendation.h"
-#include "coordinator/analysis/sweeps.h"
-#include "coordinator/analysis/warnings.h"
-#include "coordinator/analysis/wording.h"
+#include "common/base/text.h"
+#include "coordinator/client/analysis/checkup.h"
+#include "coordinator/client/analysis/explanation.h"
+#include "coordinator/client/analysis/findings.h"
+#include "coordinator/client/analysis/recommendation.h"
+#include "coordinator/client/analysis/sweeps.h"
+#include "coordinator/client/analysis/warnings.h"
+#include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::analysis {
 namespace {

@@ -3,8 +3,8 @@
 #include <iterator>
 #include <sstream>
 
-#include "coordinator/analysis/rounds.h"
-#include "coordinator/analysis/sensitivity.h"
+#include "coordinator/client/analysis/sensitivity.h"
+#include "coordinator/statistics/rounds.h"
 
 namespace trainbench::analysis {
 namespace {

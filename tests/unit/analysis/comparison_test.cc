@@ -1,8 +1,8 @@
-#include "coordinator/analysis/comparison.h"
+#include "coordinator/client/analysis/comparison.h"
 
 #include <gtest/gtest.h>
 
-#include "coordinator/analysis/statistics.h"
+#include "coordinator/statistics/statistics.h"
 
 namespace trainbench::analysis {
 namespace {

@@ -6,9 +6,9 @@
 #include <functional>
 #include <iostream>
 
-#include "common/core/random.h"
-#include "coordinator/analysis/health.h"
-#include "coordinator/analysis/rounds.h"
+#include "common/base/random.h"
+#include "coordinator/client/analysis/health.h"
+#include "coordinator/statistics/rounds.h"
 
 namespace trainbench::analysis {
 namespace {

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <fstream>
 
+#include "common/base/files.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "common/catalog/catalog.h"
 #include "common/catalog/yaml.h"
-#include "common/core/files.h"
-#include "common/core/random.h"
-#include "common/core/text.h"
 #include "tests/unit/catalog/support.h"
 
 namespace trainbench::catalog {

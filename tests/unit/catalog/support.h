@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/core/error.h"
+#include "common/base/error.h"
 
 namespace trainbench {
 

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "common/core/error.h"
-#include "common/core/text.h"
-#include "common/rpc/json.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/protocol/json.h"
 #include "coordinator/scheduler/first_fit.h"
 #include "coordinator/scheduler/obstacle.h"
 #include "coordinator/scheduler/planner.h"

@@ -2,12 +2,12 @@
 
 #include <cmath>
 
-#include "common/core/error.h"
-#include "common/core/text.h"
-#include "coordinator/slurm/kinds.h"
-#include "coordinator/slurm/notation.h"
-#include "coordinator/slurm/plans.h"
-#include "coordinator/slurm/script.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "coordinator/client/slurm/kinds.h"
+#include "coordinator/client/slurm/notation.h"
+#include "coordinator/client/slurm/plans.h"
+#include "coordinator/client/slurm/script.h"
 
 namespace trainbench::slurm {
 namespace {

@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 
-#include "common/core/error.h"
-#include "common/core/files.h"
-#include "common/core/text.h"
-#include "coordinator/slurm/notation.h"
-#include "coordinator/slurm/site_file.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "coordinator/client/slurm/notation.h"
+#include "coordinator/client/slurm/site_file.h"
 
 namespace trainbench::slurm {
 namespace {

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "agent/daemon/network.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench {
 namespace {

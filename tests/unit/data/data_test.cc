@@ -11,10 +11,10 @@
 #include "agent/data/files/lines.h"
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/recognise.h"
+#include "common/base/npy.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "common/catalog/datasets/known.h"
-#include "common/core/npy.h"
-#include "common/core/random.h"
-#include "common/core/text.h"
 
 namespace trainbench::data {
 namespace {

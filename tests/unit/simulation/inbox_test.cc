@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "common/core/files.h"
+#include "common/base/files.h"
 #include "coordinator/server/dispatcher.h"
 #include "coordinator/store/database.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "agent/daemon/outbox.h"
-#include "common/core/version.h"
+#include "common/base/version.h"
 
 namespace trainbench::simulation {
 

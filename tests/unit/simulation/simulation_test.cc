@@ -7,7 +7,7 @@
 #include <memory>
 #include <random>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 #include "coordinator/server/dispatcher.h"
 #include "tests/unit/simulation/simulated_agent.h"
 

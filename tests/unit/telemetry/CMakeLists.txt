@@ -5,3 +5,4 @@ set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
 
 trainbench_test(telemetry SOURCES cores_test.cc gpus_test.cc telemetry_test.cc LINK trainbench_telemetry)
 add_dependencies(telemetry_test fake_nvml)
+set_target_properties(fake_nvml PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)

@@ -4,7 +4,7 @@
 
 #include "agent/telemetry/node.h"
 #include "agent/telemetry/placement.h"
-#include "common/core/error.h"
+#include "common/base/error.h"
 #include "tests/unit/telemetry/fake_machine.h"
 #include "trainbench/v1/node.pb.h"
 

@@ -6,8 +6,8 @@
 #include <fstream>
 
 #include "agent/telemetry/system.h"
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 
 namespace trainbench::telemetry {
 

@@ -7,8 +7,8 @@
 #include "agent/telemetry/cgroup.h"
 #include "agent/telemetry/meter.h"
 #include "agent/telemetry/node.h"
-#include "common/core/files.h"
-#include "common/core/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 #include "tests/unit/telemetry/fake_machine.h"
 
 namespace trainbench::telemetry {

@@ -7,8 +7,8 @@
 #include "agent/worker/failure.h"
 #include "agent/worker/input/prefetcher.h"
 #include "agent/worker/input/synthetic.h"
-#include "common/core/files.h"
-#include "common/core/random.h"
+#include "common/base/files.h"
+#include "common/base/random.h"
 
 namespace trainbench::worker {
 namespace {

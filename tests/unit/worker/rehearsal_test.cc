@@ -7,7 +7,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "agent/worker/engines/libtorch/optimiser.h"
+#include "agent/worker/engines/libtorch/optimizer.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -24,7 +24,7 @@ std::vector<float> Train(Planted fault, bool captured) {
   const Tensor samples = at::linspace(-1, 2, 80, there).cos().view({20, 4});
   const Tensor cursor = at::arange(4, there.dtype(at::kLong));
   const Tensor weight = at::zeros({4}, there).set_requires_grad(true), on_host = at::zeros({});
-  const auto optimiser = MakeFusedOptimiser(
+  const auto optimizer = MakeFusedOptimizer(
       {.algorithm = model::Algorithm::kAdam, .learning_rate = 0.1}, {weight}, /*on_cpu=*/false);
   int64_t first_row = 0;
   const std::function<void()> step = [&] {
@@ -38,7 +38,7 @@ std::vector<float> Train(Planted fault, bool captured) {
     if (fault == Planted::kWait) device->Wait();
     weight.mutable_grad().reset();
     loss.backward();
-    optimiser->Step({});
+    optimizer->Step({});
   };
   // The rehearsal runs the step that it captures.
   const std::function<void()> again = captured ? device->Capture(step) : (step(), step);

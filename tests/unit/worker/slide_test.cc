@@ -7,7 +7,7 @@
 
 #include "agent/worker/engines/slide/hash_tables.h"
 #include "agent/worker/input/sparse.h"
-#include "common/core/random.h"
+#include "common/base/random.h"
 
 namespace trainbench::worker::slide {
 namespace {

@@ -16,19 +16,22 @@ endif()
 
 trainbench_library(libtorch
   SOURCES ceilings.cc collectives.cc device.cc engine.cc errors.cc feed.cc framework.cc
-          fusions.cc layers.cc learner.cc network.cc objective.cc optimiser.cc precision.cc ranks.cc
-          records.cc rehearsal.cc sparse_engine.cc stock_optimiser.cc tensors.cc
+          fusions.cc layers.cc learner.cc network.cc objective.cc optimizer.cc precision.cc ranks.cc
+          records.cc rehearsal.cc sparse_engine.cc stock_optimizer.cc tensors.cc
           cpu/convolutions.cc cpu/processor.cc cpu/sequences.cc cpu/small_convolutions.cc
   LINK trainbench_worker)
-target_link_libraries(trainbench_libtorch PRIVATE ${TORCH_LIBRARIES})
-target_compile_definitions(trainbench_libtorch PRIVATE USE_C10D_GLOO USE_DISTRIBUTED
+add_library(trainbench_torch INTERFACE)
+target_link_libraries(trainbench_torch INTERFACE ${TORCH_LIBRARIES})
+target_compile_definitions(trainbench_torch INTERFACE USE_C10D_GLOO USE_DISTRIBUTED
                            AT_PER_OPERATOR_HEADERS)
+target_link_libraries(trainbench_libtorch PRIVATE trainbench_torch)
 
 set_source_files_properties(cpu/small_convolutions.cc PROPERTIES COMPILE_OPTIONS -O3)
 function(trainbench_kernels name bits)
   trainbench_library(kernels${name} SOURCES cpu/kernels.cc)
   target_compile_definitions(trainbench_kernels${name} PRIVATE TRAINBENCH_BITS=${bits}
                              TRAINBENCH_KERNELS=kKernels${name})
+  set_target_properties(trainbench_kernels${name} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
   target_compile_options(trainbench_kernels${name} PRIVATE -O3 -ffp-contract=fast)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     target_compile_options(trainbench_kernels${name} PRIVATE -mfma ${ARGN})

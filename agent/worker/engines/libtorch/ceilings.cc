@@ -10,7 +10,7 @@
 #include "agent/worker/engines/libtorch/cpu/processor.h"
 #include "agent/worker/engines/libtorch/precision.h"
 #include "agent/worker/precision.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker::libtorch {
 namespace {

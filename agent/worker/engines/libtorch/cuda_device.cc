@@ -12,7 +12,7 @@
 
 #include "agent/worker/engines/libtorch/device.h"
 #include "agent/worker/precision.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker::libtorch {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "agent/worker/batch.h"
 #include "agent/worker/input/prefetcher.h"
-#include "common/core/files.h"
+#include "common/base/files.h"
 
 namespace trainbench::worker::libtorch {
 namespace {

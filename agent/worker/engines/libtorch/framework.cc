@@ -13,7 +13,7 @@
 #include "agent/worker/engines/libtorch/errors.h"
 #include "agent/worker/engines/libtorch/rehearsal.h"
 #include "agent/worker/engines/libtorch/sparse_engine.h"
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker::libtorch {
 namespace {

@@ -36,8 +36,8 @@ Learner::Learner(const Job& job, size_t index, const LayerOptions& options, Rank
       ranks_(ranks) {
   if (!job.spec.Trains()) return;
   const Tensors& weights = network_.Weights();
-  optimiser_ = options.tuned ? MakeFusedOptimiser(job.model.optimizer, weights, options.on_cpu)
-                             : MakeStockOptimiser(job.model.optimizer, weights);
+  optimizer_ = options.tuned ? MakeFusedOptimizer(job.model.optimizer, weights, options.on_cpu)
+                             : MakeStockOptimizer(job.model.optimizer, weights);
   for (size_t i = 0; i < weights.size(); ++i) {
     masks_.push_back(Parameters()[i].sparsity > 0 ? at::empty_like(weights[i]) : Tensor());
   }
@@ -57,11 +57,11 @@ void Learner::Reset() {
   const at::NoGradGuard no_grad;
   for (size_t i = 0; i < Parameters().size(); ++i) {
     network_.Weights()[i].copy_(InitialValues(job_, index_, i));
-    if (optimiser_ && masks_[i].defined()) masks_[i].copy_(network_.Weights()[i].ne(0));
+    if (optimizer_ && masks_[i].defined()) masks_[i].copy_(network_.Weights()[i].ne(0));
     NoteProgress();
   }
   network_.ResetStatistics();
-  if (optimiser_) optimiser_->Reset();
+  if (optimizer_) optimizer_->Reset();
   if (scale_.defined()) {
     scale_.fill_(kFirstScale);
     good_steps_.zero_();
@@ -98,7 +98,7 @@ Tensor Learner::Descend(const std::function<Tensor()>& forward, const Tensor& fa
                                                    scale_.reciprocal());
   }
   MaskGradients();
-  optimiser_->Step(overflow_);
+  optimizer_->Step(overflow_);
   if (scale_.defined()) {
     at::_amp_update_scale_(scale_, good_steps_, overflow_, kGrowth, kBackoff, kGrowthSteps);
   }
@@ -114,7 +114,7 @@ void Learner::DescendAsGiven(int64_t step) {
     weight.mutable_grad() = at::empty_like(weight).copy_(given[step % given.size(0)]);
   }
   MaskGradients();
-  optimiser_->Step({});
+  optimizer_->Step({});
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -5,13 +5,13 @@
 
 #include "agent/worker/engine.h"
 #include "agent/worker/engines/libtorch/network.h"
-#include "agent/worker/engines/libtorch/optimiser.h"
+#include "agent/worker/engines/libtorch/optimizer.h"
 #include "agent/worker/engines/libtorch/ranks.h"
 #include "agent/worker/engines/libtorch/records.h"
 
 namespace trainbench::worker::libtorch {
 
-// One network of a model with all that trains it: optimiser, loss scale and gradient exchange.
+// One network of a model with all that trains it: optimizer, loss scale and gradient exchange.
 class Learner {
  public:
   // `ranks` is null if there are no others.
@@ -36,7 +36,7 @@ class Learner {
   PhaseMark mark;
 
  private:
-  // Pruned weights get no gradient, so every optimiser leaves them at zero.
+  // Pruned weights get no gradient, so every optimizer leaves them at zero.
   void MaskGradients() const;
 
   const Job& job_;
@@ -45,7 +45,7 @@ class Learner {
   Records records_;
   Network network_;
   Ranks* ranks_;
-  std::unique_ptr<Optimiser> optimiser_;
+  std::unique_ptr<Optimizer> optimizer_;
   std::unique_ptr<Averager> averager_;
   Tensors masks_;    // By parameter; undefined unless it is pruned.
   Tensors ballast_;  // In a trial, in place of the averager's buckets.

@@ -11,7 +11,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker::libtorch {
 namespace {

@@ -9,7 +9,7 @@
 #include <unordered_map>
 
 #include "agent/worker/precision.h"
-#include "common/core/process.h"
+#include "common/base/process.h"
 
 namespace trainbench::worker::libtorch {
 namespace {

@@ -11,7 +11,7 @@
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
-#include "agent/worker/engines/libtorch/optimiser.h"
+#include "agent/worker/engines/libtorch/optimizer.h"
 #include "agent/worker/engines/libtorch/records.h"
 #include "agent/worker/input/sparse.h"
 #include "agent/worker/precision.h"
@@ -87,8 +87,8 @@ class SparseEngine : public Engine {
               .set_requires_grad(true));
     }
     if (spec_.Trains()) {
-      optimiser_ = spec_.tuned ? MakeFusedOptimiser(job.model.optimizer, weights_, device.IsCpu())
-                               : MakeStockOptimiser(job.model.optimizer, weights_);
+      optimizer_ = spec_.tuned ? MakeFusedOptimizer(job.model.optimizer, weights_, device.IsCpu())
+                               : MakeStockOptimizer(job.model.optimizer, weights_);
     }
     if (spec_.tuned) {
       if (!device.IsCpu()) job_.schedule.DrawAhead();
@@ -136,7 +136,7 @@ class SparseEngine : public Engine {
     }
     spec_.tuned ? DifferentiateInPlace(batch, mark) : Differentiate(batch, mark);
     mark(StepPhase::kBackward);
-    optimiser_->Step({});
+    optimizer_->Step({});
     mark(StepPhase::kUpdate);
   }
 
@@ -185,7 +185,7 @@ class SparseEngine : public Engine {
       AsDescribed(i).copy_(InitialValues(job_, 0, i));
       NoteProgress();
     }
-    if (optimiser_) optimiser_->Reset();
+    if (optimizer_) optimizer_->Reset();
     Save("initial");
   }
 
@@ -265,7 +265,7 @@ class SparseEngine : public Engine {
   Device& device_;
   Records records_;
   Tensors weights_;
-  std::unique_ptr<Optimiser> optimiser_;
+  std::unique_ptr<Optimizer> optimizer_;
   Tensor logits_;
   Tensor last_features_;  // The only rows of the first gradient that are not zero.
   Tensor sums_;           // Of losses and of hits.

@@ -45,7 +45,7 @@ class NativeEngine : public SoloEngine {
         vectorised_(spec_.tuned && !spec_.OnCuda()),
         pool_(spec_.OnCuda() ? 1 : spec_.threads),
         kernels_(AllowedKernels()),
-        optimiser_{{job.model.optimizer, 1}, vectorised_ ? kernels_.update : UpdatePlainly},
+        optimizer_{{job.model.optimizer, 1}, vectorised_ ? kernels_.update : UpdatePlainly},
         description_(WithSingleLayers(job.model.networks[0])),
         backend_(spec_.OnCuda() ? MakeCudaBackend(spec_.precision == "tf32")
                                 : MakeHostBackend(pool_)),
@@ -53,7 +53,7 @@ class NativeEngine : public SoloEngine {
     if (job.trial)
       backend_->Allocate(SpareBytes(job, backend_->OwnGpu()->memory_bytes) / sizeof(float));
     const Setup setup{job.model, description_, job.schedule.GlobalBatch(),
-                      spec_.Trains() ? &optimiser_ : nullptr, pool_};
+                      spec_.Trains() ? &optimizer_ : nullptr, pool_};
     network_ = vectorised_ ? MakeTunedNetwork(setup, kernels_) : MakePlainNetwork(setup, *backend_);
     for (const model::Parameter& parameter : description_.parameters) {
       std::vector<float> given = files_.Given("gradients/" + parameter.name);
@@ -89,7 +89,7 @@ class NativeEngine : public SoloEngine {
 
   void Step() override {
     if (given_gradients_.empty()) return Compute({});
-    optimiser_.rule = {job_.model.optimizer, step_ + 1};
+    optimizer_.rule = {job_.model.optimizer, step_ + 1};
     for (size_t i = 0; i < given_gradients_.size(); ++i) {
       const std::span<const float> all = given_gradients_[i];
       const int64_t size = model::Elements(description_.parameters[i].shape);
@@ -166,14 +166,14 @@ class NativeEngine : public SoloEngine {
     ++step_;
     if (!spec_.Trains()) return;
 
-    optimiser_.rule = {job_.model.optimizer, step_};
-    optimiser_.deferred = !vectorised_ || mark || files_.Wants("gradients");
-    if (optimiser_.deferred) {
+    optimizer_.rule = {job_.model.optimizer, step_};
+    optimizer_.deferred = !vectorised_ || mark || files_.Wants("gradients");
+    if (optimizer_.deferred) {
       for (const auto& weights : network_->weights) weights->Gradient();
     }
     network_->Backward();
     end_phase(StepPhase::kBackward);
-    if (!optimiser_.deferred) return;
+    if (!optimizer_.deferred) return;
     for (const auto& weights : network_->weights) weights->Update(pool_);
     end_phase(StepPhase::kUpdate);
   }
@@ -227,7 +227,7 @@ class NativeEngine : public SoloEngine {
   bool vectorised_;
   ThreadPool pool_;
   Kernels kernels_;
-  Optimiser optimiser_;
+  Optimizer optimizer_;
   model::Network description_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Network> network_;

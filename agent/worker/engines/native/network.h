@@ -19,7 +19,7 @@ struct Setup {
   const model::Model& model;
   const model::Network& description;  // See WithSingleLayers().
   int64_t capacity;                   // The largest batch.
-  const Optimiser* optimiser;         // Null for inference.
+  const Optimizer* optimizer;         // Null for inference.
   ThreadPool& pool;
 };
 

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "agent/worker/digest.h"
-#include "common/core/files.h"
-#include "common/core/text.h"
-#include "common/core/version.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
 
 namespace trainbench::worker::native {
 namespace {

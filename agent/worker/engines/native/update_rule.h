@@ -6,7 +6,7 @@
 
 namespace trainbench::worker::native {
 
-// An optimiser's constants in one step, as torch.optim computes them.
+// An optimizer's constants in one step, as torch.optim computes them.
 struct UpdateRule {
   // `step` counts from 1.
   UpdateRule(const model::Optimizer& settings, int64_t step);

@@ -37,16 +37,16 @@ void UpdatePlainly(const UpdateRule& rule, const UpdateArrays& arrays, int64_t c
   }
 }
 
-Weights::Weights(const model::Parameter& parameter, Packing packing, const Optimiser* optimiser)
+Weights::Weights(const model::Parameter& parameter, Packing packing, const Optimizer* optimizer)
     : parameter_(parameter),
       packing_(packing),
-      optimiser_(optimiser),
+      optimizer_(optimizer),
       values_(packing.panel > 0 ? Padded(packing.units) * packing.channels * packing.taps
                                 : model::Elements(parameter.shape)) {
-  if (!optimiser) return;
+  if (!optimizer) return;
   if (parameter.sparsity > 0) mask_.Reserve(Count());
-  if (optimiser->rule.KeepsMeans()) means_.Reserve(Count());
-  if (optimiser->rule.KeepsSquares()) squares_.Reserve(Count());
+  if (optimizer->rule.KeepsMeans()) means_.Reserve(Count());
+  if (optimizer->rule.KeepsSquares()) squares_.Reserve(Count());
 }
 
 template <typename Visit>
@@ -91,7 +91,7 @@ Floats& Weights::Gradient() {
 }
 
 void Weights::Descend(int64_t first, int64_t count, const float* gradient) {
-  if (!optimiser_->deferred) return Apply(first, count, gradient);
+  if (!optimizer_->deferred) return Apply(first, count, gradient);
   std::copy_n(gradient, count, gradient_.Data() + first);
 }
 
@@ -104,7 +104,7 @@ void Weights::Apply(int64_t first, int64_t count, const float* gradient) {
   const auto part = [&](const Floats& array) {
     return array.Count() > 0 ? array.Data() + first : nullptr;
   };
-  optimiser_->update(optimiser_->rule,
+  optimizer_->update(optimizer_->rule,
                      {part(values_), gradient, part(mask_), part(means_), part(squares_)}, count);
 }
 

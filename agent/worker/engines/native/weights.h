@@ -19,18 +19,18 @@ struct Packing {
 };
 
 // What all of a network's weights are updated by.
-struct Optimiser {
+struct Optimizer {
   UpdateRule rule;
   UpdateFunction update;
   // Gradients are kept for Weights::Update(), and not applied while they are still in the cache.
   bool deferred = true;
 };
 
-// One parameter, with its optimiser's state and the mask of pruning.
+// One parameter, with its optimizer's state and the mask of pruning.
 class Weights {
  public:
-  // Without an optimiser it is not trained. Both arguments outlive it.
-  Weights(const model::Parameter& parameter, Packing packing, const Optimiser* optimiser);
+  // Without an optimizer it is not trained. Both arguments outlive it.
+  Weights(const model::Parameter& parameter, Packing packing, const Optimizer* optimizer);
 
   // Starts anew from values in PyTorch's layout. If the parameter is pruned, their zeros stay.
   void Load(std::span<const float> values);
@@ -59,7 +59,7 @@ class Weights {
 
   const model::Parameter& parameter_;
   Packing packing_;
-  const Optimiser* optimiser_;
+  const Optimizer* optimizer_;
   Floats values_, gradient_, mask_, means_, squares_;
 };
 

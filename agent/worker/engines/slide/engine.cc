@@ -8,8 +8,8 @@
 #include "agent/worker/engines/slide/hash_tables.h"
 #include "agent/worker/engines/slide/rows.h"
 #include "agent/worker/input/sparse.h"
-#include "common/core/random.h"
-#include "common/core/text.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
 #include "common/model/names.h"
 
 namespace trainbench::worker::slide {

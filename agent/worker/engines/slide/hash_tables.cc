@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "agent/worker/events.h"
-#include "common/core/random.h"
+#include "common/base/random.h"
 
 namespace trainbench::worker::slide {
 namespace {

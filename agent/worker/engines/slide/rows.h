@@ -9,7 +9,7 @@
 
 namespace trainbench::worker::slide {
 
-// A matrix of weights of which a step trains only some rows. A row's gradient and optimiser state
+// A matrix of weights of which a step trains only some rows. A row's gradient and optimizer state
 // lie beside it, so that they come from memory together.
 class Rows {
  public:

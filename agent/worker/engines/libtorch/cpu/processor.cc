@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "common/core/text.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker::libtorch {
 namespace {

@@ -1,4 +1,4 @@
-// Kernels that pass over their values once: activations, pools, norms and optimisers.
+// Kernels that pass over their values once: activations, pools, norms and optimizers.
 #if defined(TRAINBENCH_STREAMS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TRAINBENCH_STREAMS_INL_H
 #undef TRAINBENCH_STREAMS_INL_H

@@ -32,7 +32,7 @@ class PlainNetwork : public Network {
   PlainNetwork(const Setup& setup, Backend& backend)
       : setup_(setup), backend_(backend), nodes_(setup.description.operators.size()) {
     for (const model::Parameter& parameter : setup.description.parameters) {
-      weights.push_back(std::make_unique<Weights>(parameter, Packing{}, setup.optimiser));
+      weights.push_back(std::make_unique<Weights>(parameter, Packing{}, setup.optimizer));
     }
     for (size_t i = 0; i < nodes_.size(); ++i) Connect(nodes_[i], setup.description.operators[i]);
     PlanMemory();
@@ -117,7 +117,7 @@ class PlainNetwork : public Network {
       const model::Operator& op = *nodes_[i].op;
       learns[i] = !op.parameters.empty();
       for (const int input : op.inputs) {
-        if (!setup_.optimiser) last_use[input] = i;
+        if (!setup_.optimizer) last_use[input] = i;
         if (learns[input]) learns[i] = true;
       }
       if (const auto* conv = As<model::Conv>(op)) {
@@ -131,7 +131,7 @@ class PlainNetwork : public Network {
     for (int i = 0; i < end; ++i) {
       const int64_t count = Elements(nodes_[i].op->shape) * setup_.capacity;
       plan.Add(nodes_[i].output.values, count, i, last_use[i]);
-      if (setup_.optimiser && learns[i]) plan.Add(nodes_[i].output.gradient, count, 0, end);
+      if (setup_.optimizer && learns[i]) plan.Add(nodes_[i].output.gradient, count, 0, end);
     }
     plan.Assign(backend_.Allocate(plan.Size()));
   }

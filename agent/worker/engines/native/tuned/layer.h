@@ -55,7 +55,7 @@ struct Workshop {
   Floats unpooled;
   int64_t batch = 0;
 
-  bool Trains() const { return setup.optimiser != nullptr; }
+  bool Trains() const { return setup.optimizer != nullptr; }
   // Creates the operator's parameter of that number, if it has so many.
   Weights* AddWeights(const model::Operator& op, size_t number, Packing packing = {});
   void Reserve(Floats Desk::* array, int64_t count);

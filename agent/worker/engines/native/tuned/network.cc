@@ -25,7 +25,7 @@ Weights* Workshop::AddWeights(const model::Operator& op, size_t number, Packing 
   if (number >= op.parameters.size()) return nullptr;
   const int index = op.parameters[number];
   network.weights[index] =
-      std::make_unique<Weights>(setup.description.parameters[index], packing, setup.optimiser);
+      std::make_unique<Weights>(setup.description.parameters[index], packing, setup.optimizer);
   return network.weights[index].get();
 }
 

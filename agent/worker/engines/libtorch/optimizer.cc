@@ -1,0 +1,128 @@
+#include "agent/worker/engines/libtorch/optimizer.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/_foreach_add.h>
+#include <ATen/ops/_foreach_addcdiv.h>
+#include <ATen/ops/_foreach_addcmul.h>
+#include <ATen/ops/_foreach_mul.h>
+#include <ATen/ops/_foreach_sqrt.h>
+#include <ATen/ops/_fused_adam.h>
+#include <ATen/ops/_fused_sgd.h>
+#include <ATen/ops/zeros_like.h>
+
+namespace trainbench::worker::libtorch {
+namespace {
+
+using model::Algorithm;
+
+class FusedOptimizer : public Optimizer {
+ public:
+  FusedOptimizer(const model::Optimizer& settings, Tensors weights, bool on_cpu)
+      : settings_(settings), weights_(std::move(weights)), on_cpu_(on_cpu) {
+    const bool adam = settings.algorithm == Algorithm::kAdam;
+    steps_ = weights_[0].detach().new_zeros({}, at::kFloat);
+    for (const Tensor& weight : weights_) {
+      // zeros_like keeps the weight's strides, as the fused kernels require.
+      if (adam || settings.momentum > 0) means_.push_back(at::zeros_like(weight));
+      if (settings.algorithm != Algorithm::kSgd) squares_.push_back(at::zeros_like(weight));
+    }
+  }
+
+  void Step(const Tensor& overflow) override {
+    const at::NoGradGuard no_grad;
+    const Tensors gradients = GradientsOf(weights_);
+    const auto skip = overflow.defined() ? std::optional(overflow) : std::nullopt;
+    if (settings_.algorithm == Algorithm::kSgd) return Sgd(gradients, skip);
+    if (settings_.algorithm == Algorithm::kAdam) return Adam(gradients, skip);
+    if (skip && !on_cpu_) return RmsPropUnless(gradients, *skip);
+    if (!skip || !skip->is_nonzero()) RmsProp(gradients);
+  }
+
+  void Reset() override {
+    steps_.zero_();
+    for (const Tensor& mean : means_) mean.zero_();
+    for (const Tensor& square : squares_) square.zero_();
+  }
+
+ private:
+  void Sgd(const Tensors& gradients, const std::optional<Tensor>& skip) {
+    if (on_cpu_ && means_.empty() && !skip) {  // Quicker there than the fused kernel.
+      return at::_foreach_add_(weights_, gradients, -settings_.learning_rate);
+    }
+    // With zeroed momentum the first step needs no case of its own.
+    at::_fused_sgd_(weights_, gradients, means_, /*weight_decay=*/0, settings_.momentum,
+                    settings_.learning_rate, /*dampening=*/0, /*nesterov=*/false,
+                    /*maximize=*/false,
+                    /*is_first_step=*/false, /*grad_scale=*/{}, skip);
+  }
+
+  void Adam(const Tensors& gradients, const std::optional<Tensor>& skip) {
+    steps_.add_(1);
+    at::_fused_adam_(weights_, gradients, means_, squares_, {}, Tensors(weights_.size(), steps_),
+                     settings_.learning_rate, settings_.beta1, settings_.beta2, /*weight_decay=*/0,
+                     settings_.epsilon, /*amsgrad=*/false, /*maximize=*/false, /*grad_scale=*/{},
+                     skip);
+    if (skip) steps_.sub_(*skip);
+  }
+
+  void RmsProp(const Tensors& gradients) {
+    at::_foreach_mul_(squares_, settings_.decay);
+    const Tensors roots = AddSquares(gradients);
+    if (means_.empty()) {
+      return at::_foreach_addcdiv_(weights_, gradients, roots, -settings_.learning_rate);
+    }
+    at::_foreach_mul_(means_, settings_.momentum);
+    at::_foreach_addcdiv_(means_, gradients, roots);
+    at::_foreach_add_(weights_, means_, -settings_.learning_rate);
+  }
+
+  // With gradients of zero and decays of one, a step changes no state. So the device can skip it
+  // without the host learning of the overflow.
+  void RmsPropUnless(const Tensors& gradients, const Tensor& overflow) {
+    const Tensor skipped = overflow.ne(0);
+    const auto unless_skipped = [&](double usually, double otherwise) {
+      return overflow.new_full({}, usually).masked_fill_(skipped, otherwise);
+    };
+    for (const Tensor& gradient : gradients) gradient.masked_fill_(skipped, 0);
+    at::_foreach_mul_(squares_, unless_skipped(settings_.decay, 1));
+    const Tensors roots = AddSquares(gradients);
+    if (means_.empty()) {
+      return at::_foreach_addcdiv_(weights_, gradients, roots, -settings_.learning_rate);
+    }
+    at::_foreach_mul_(means_, unless_skipped(settings_.momentum, 1));
+    at::_foreach_addcdiv_(means_, gradients, roots);
+    at::_foreach_add_(weights_, at::_foreach_mul(means_, unless_skipped(1, 0)),
+                      -settings_.learning_rate);
+  }
+
+  // Returns RMSProp's divisors.
+  Tensors AddSquares(const Tensors& gradients) {
+    at::_foreach_addcmul_(squares_, gradients, gradients, 1 - settings_.decay);
+    Tensors roots = at::_foreach_sqrt(squares_);
+    at::_foreach_add_(roots, settings_.epsilon);
+    return roots;
+  }
+
+  model::Optimizer settings_;
+  Tensors weights_;
+  bool on_cpu_;
+  Tensors means_;
+  Tensors squares_;
+  Tensor steps_;
+};
+
+}  // namespace
+
+Tensors GradientsOf(const Tensors& weights) {
+  Tensors gradients;
+  gradients.reserve(weights.size());
+  for (const Tensor& weight : weights) gradients.push_back(weight.grad());
+  return gradients;
+}
+
+std::unique_ptr<Optimizer> MakeFusedOptimizer(const model::Optimizer& settings, Tensors weights,
+                                              bool on_cpu) {
+  return std::make_unique<FusedOptimizer>(settings, std::move(weights), on_cpu);
+}
+
+}  // namespace trainbench::worker::libtorch

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "agent/worker/engines/libtorch/tensors.h"
+#include "common/model/model.h"
+
+namespace trainbench::worker::libtorch {
+
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+
+  // Updates the weights from their gradients, unless `overflow` is defined and holds 1.
+  virtual void Step(const Tensor& overflow) = 0;
+  // Forgets every step. A captured Step() stays valid.
+  virtual void Reset() = 0;
+};
+
+// torch::optim's.
+std::unique_ptr<Optimizer> MakeStockOptimizer(const model::Optimizer& settings,
+                                              const Tensors& weights);
+// The same mathematics in few kernels, with all state on the device. On a GPU it never waits.
+std::unique_ptr<Optimizer> MakeFusedOptimizer(const model::Optimizer& settings, Tensors weights,
+                                              bool on_cpu);
+
+Tensors GradientsOf(const Tensors& weights);
+
+}  // namespace trainbench::worker::libtorch

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/files.h"
+
+namespace trainbench {
+
+struct Command {
+  // The program, as a path or a name on PATH, and its arguments. No shell is involved.
+  std::vector<std::string> arguments;
+  // Set on top of this process's environment.
+  std::map<std::string, std::string> environment;
+  // The child's descriptor for each of ours. It inherits no others; 0 to 2 default to /dev/null.
+  std::map<int, int> descriptors;
+  // Empty for all that this process may use.
+  std::vector<uint32_t> cpus;
+  // Sent to the child when the spawning thread ends; 0 lets the child outlive us.
+  int parent_death_signal = 0;
+};
+
+// Its entries are NAME=VALUE.
+std::vector<std::string> EnvironmentOf(const Command& command);
+
+// Starts the command as the leader of a new session. Safe beside other threads. Throws Error if
+// the program cannot be started.
+pid_t Spawn(const Command& command);
+
+struct Exit {
+  int code = 0;
+  int signal = 0;
+
+  bool Good() const { return code == 0 && signal == 0; }
+  // "exited with status 3", "was killed by signal 9 (Killed)".
+  std::string Describe() const;
+};
+
+// How a child ended, if it has. It stays a zombie until reaped, so its pid cannot be reused.
+std::optional<Exit> PeekExit(pid_t pid);
+// Waits for the child to end.
+Exit Reap(pid_t pid);
+
+struct Pipe {
+  Pipe();
+  Descriptor read;
+  Descriptor write;
+};
+
+struct Captured {
+  Exit exit;
+  std::string out;
+  std::string error;
+};
+
+// Runs the command to its end, or kills it after `timeout_s`.
+Captured Capture(Command command, double timeout_s);
+
+// For durations and deadlines; it ignores jumps of the wall clock.
+double MonotonicSeconds();
+void SleepSeconds(double seconds);
+
+}  // namespace trainbench

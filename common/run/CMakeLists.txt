@@ -1,0 +1,1 @@
+trainbench_library(run SOURCES traits.cc LINK trainbench_base)

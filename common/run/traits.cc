@@ -1,0 +1,115 @@
+#include "common/run/traits.h"
+
+#include "common/base/text.h"
+
+namespace trainbench::run {
+namespace {
+
+using enum Device;
+using enum Precision;
+
+template <typename Enum>
+NameList NamesFromTraits() {
+  static const std::vector<const char*> kNames = [] {
+    std::vector<const char*> names;
+    while (const char* name = TraitsOf(static_cast<Enum>(names.size())).name) names.push_back(name);
+    return names;
+  }();
+  return kNames;
+}
+
+}  // namespace
+
+DeviceTraits TraitsOf(Device device) {
+  switch (device) {
+    case kCpu:
+      return {.name = "cpu", .label = "CPU"};
+    case kCuda:
+      return {.name = "cuda", .label = "GPU", .is_gpu = true, .backend = "nccl"};
+    case kTpu:
+      return {.name = "tpu", .label = "TPU"};
+  }
+  return {};
+}
+
+EngineTraits TraitsOf(Engine engine) {
+  switch (engine) {
+    case Engine::kLibTorch:
+      return {.name = "libtorch",
+              .trains_on = {kCpu, kCuda},
+              .infers_on = {kCpu, kCuda},
+              .precisions = {kFp32, kIeee, kTf32, kBf16, kFp16},
+              .several_ranks = true,
+              .max_batch = true,
+              .sparse_input = true,
+              .pruning = true};
+    case Engine::kNative:
+      return {.name = "native",
+              .trains_on = {kCpu},
+              .infers_on = {kCpu, kCuda},
+              .precisions = {kFp32, kIeee, kTf32},
+              .max_batch = true,
+              .pruning = true};
+    case Engine::kSlide:
+      return {.name = "slide",
+              .trains_on = {kCpu},
+              .precisions = {kFp32, kIeee, kTf32},
+              .has_stock = false,
+              .max_batch = true,
+              .dense_input = false,
+              .sparse_input = true,
+              .pruning = true,
+              .counts_flops = false};
+    case Engine::kPyTorch:
+      return {.name = "pytorch",
+              .in_python = true,
+              .trains_on = {kCpu, kCuda},
+              .infers_on = {kCpu, kCuda},
+              .precisions = {kFp32, kIeee, kTf32, kBf16},
+              .several_ranks = true};
+    case Engine::kTensorFlow:
+      return {.name = "tensorflow",
+              .in_python = true,
+              .trains_on = {kCpu, kCuda},
+              .infers_on = {kCpu, kCuda},
+              .precisions = {kFp32, kIeee, kTf32, kBf16},
+              .several_ranks = true,
+              .first_rank_computes = true};
+    case Engine::kJax:
+      return {.name = "jax",
+              .in_python = true,
+              .trains_on = {kCpu, kCuda, kTpu},
+              .infers_on = {kCpu, kCuda, kTpu},
+              .precisions = {kFp32, kIeee, kTf32, kBf16}};
+  }
+  return {};
+}
+
+NameList Names(Device /*any*/) { return NamesFromTraits<Device>(); }
+NameList Names(Engine /*any*/) { return NamesFromTraits<Engine>(); }
+
+std::optional<InputError> Refusal(const Configuration& configuration) {
+  const auto& [engine, task, device, precision, tuning, ranks, max_batch] = configuration;
+  const EngineTraits traits = TraitsOf(engine);
+  const auto refuse = [&](const std::string& cause, const std::string& remedy = "") {
+    const char* other = Name(device == kTpu ? Engine::kJax : Engine::kLibTorch);
+    return InputError(Concat("the engine ", traits.name, ' ', cause),
+                      Concat(remedy, remedy.empty() ? "" : ", or ", "use --engine ", other));
+  };
+  const EnumSet<Device> devices = task == Task::kTrain ? traits.trains_on : traits.infers_on;
+  if (!devices.Contains(kCpu)) return refuse("only trains");
+  if (device && !devices.Contains(*device)) {
+    const char* label = TraitsOf(*device).label;
+    return refuse(traits.infers_on.Contains(*device) ? Concat("runs only --task infer on a ", label)
+                                                     : Concat("cannot use a ", label));
+  }
+  if (tuning == Tuning::kStock && !traits.has_stock) return refuse("has no stock form");
+  if (ranks > 1 && !traits.several_ranks)
+    return refuse("runs as one rank", "leave out --nodes and --ranks-per-node");
+  if (!traits.precisions.Contains(precision))
+    return refuse(Concat("cannot compute in ", Name(precision)), "leave out --precision");
+  if (max_batch && !traits.max_batch) return refuse("has no --batch max", "give a number");
+  return std::nullopt;
+}
+
+}  // namespace trainbench::run

@@ -1,0 +1,106 @@
+// list and show.
+#include <iostream>
+#include <memory>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "coordinator/client/analysis/wording.h"
+#include "coordinator/client/commands/commands.h"
+#include "coordinator/client/request/campaign_file.h"
+#include "coordinator/client/studies/studies.h"
+#include "coordinator/scheduler/builtins.h"
+
+namespace trainbench::cli {
+namespace {
+
+using analysis::ParametersText;
+
+// Tables separate the thousands of a double.
+Cell Amount(const Invocation& invocation, int64_t count) {
+  return invocation.ForMachines() ? Cell(count) : Cell(static_cast<double>(count));
+}
+
+int List(const Invocation& invocation) {
+  Table table{{"workload", "param_count", "macs_per_sample", "batch", "summary"}};
+  for (const std::string& name : catalog::BundledNames()) {
+    const model::Model model = catalog::Lower(catalog::Bundled(name), {});
+    table.rows.push_back({name, Amount(invocation, model::ParameterCount(model)),
+                          Amount(invocation, model::MacsPerSample(model, "train")), model.batch,
+                          model.summary});
+  }
+  for (const scheduler::BuiltIn& built_in : scheduler::BuiltIns()) {
+    table.rows.push_back({built_in.name, {}, {}, {}, built_in.summary});
+  }
+  for (const std::string& name : studies::Names()) {
+    table.rows.push_back(
+        {name, {}, {}, {}, "A study: " + studies::Read(name).Find("summary")->Text()});
+  }
+  invocation.Print(table);
+  return 0;
+}
+
+int Show(const Invocation& invocation, const std::string& target) {
+  if (studies::IsStudy(target))
+    throw InputError(target + " is a study",
+                     "see its cases with `trainbench run " + target + " --dry-run`");
+  Table table{{"network", "name", "layer", "shape", "param_count", "macs"}};
+  const bool as_source = invocation.format == "yaml" || invocation.format == "model";
+  if (scheduler::IsBuiltIn(target)) {
+    const bool for_machines = !as_source && invocation.ForMachines();
+    if (for_machines) invocation.Print(table);
+    const std::string parameters = ParametersText(scheduler::BuiltInParameters(target));
+    (for_machines ? std::cerr : std::cout)
+        << target << " has no layers." << (parameters.empty() ? "" : " Parameters for --set: ")
+        << parameters << '\n';
+    return 0;
+  }
+  const catalog::Description description = FindDescription(target);
+  const v1::Sweep sweep = SweepOf({{"set", invocation.words}});
+  catalog::Settings settings;
+  for (const auto& [key, list] : sweep.settings()) {
+    if (list.values_size() != 1) throw InputError("show takes one value for " + key, "choose one");
+    settings[key] = list.values(0);
+  }
+  const model::Model model = catalog::Lower(description, settings);
+  if (as_source) {
+    std::cout << (invocation.format == "yaml" ? description.yaml : model::ToJson(model) + '\n');
+    return 0;
+  }
+  for (const model::LayerRow& row : model::LayerRows(model)) {
+    table.rows.push_back({model.networks.size() > 1 ? row.network : Cell(), row.name, row.type,
+                          model::ShapeText(row.shape), Amount(invocation, row.parameters),
+                          Amount(invocation, row.macs)});
+  }
+  if (invocation.ForMachines()) return invocation.Print(table), 0;
+  std::cout << EscapeForTerminal(target + ": " + model.summary) << "\n\n";
+  invocation.Print(table);
+  std::cout << '\n'
+            << FormatNumber(model::ParameterCount(model)) << " parameters, "
+            << FormatNumber(model::MacsPerSample(model, "train"))
+            << " forward multiply-adds for each sample, batch " << model.batch << '\n';
+  if (const catalog::Settings defaults = catalog::Parameters(description); !defaults.empty()) {
+    std::cout << "Parameters for --set: " << EscapeForTerminal(ParametersText(defaults)) << '\n';
+  }
+  return 0;
+}
+
+}  // namespace
+
+void DeclareCatalogCommands(Options app, Invocation& invocation) {
+  invocation
+      .TableCommand(app, "list", "List the workloads", [&invocation] { return List(invocation); })
+      .Examples({"trainbench list"});
+
+  const auto target = std::make_shared<std::string>();
+  Options show = invocation.Command(app, "show", "Print a workload's layers and counts",
+                                    [&invocation, target] { return Show(invocation, *target); });
+  show.Text("workload", "NAME|FILE", *target, "A workload, or a description of your own", true);
+  show.List("--set", "KEY=VALUE", invocation.words, "A parameter of the workload; may be repeated");
+  show.Text("--format", "FORMAT", invocation.format,
+            "table (default), json, csv or markdown; yaml for the description; model for the "
+            "operator list");
+  show.Examples({"trainbench show resnet18 --set stem=cifar",
+                 "trainbench show cnn-mnist --format yaml > my-model.yaml"});
+}
+
+}  // namespace trainbench::cli

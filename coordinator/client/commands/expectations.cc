@@ -1,0 +1,59 @@
+#include "coordinator/client/commands/expectations.h"
+
+#include "common/base/quantities.h"
+#include "common/base/text.h"
+#include "common/catalog/yaml.h"
+
+namespace trainbench::cli {
+namespace {
+
+using catalog::Yaml;
+
+double Rate(const Yaml& value) {
+  const std::string& text = value.Text();
+  double rate = 0;
+  try {
+    rate = ParseAmount(value.Key(), text);
+  } catch (const InputError& error) {
+    throw value.Problem(error.what());
+  }
+  // Every device would pass a figure whose prefix was forgotten.
+  if (rate < 1e6)
+    throw value.Problem(value.Key() + " is in FLOP/s or bytes/s, so " + text + " is too small",
+                        "write it as " + text + "G or " + text + "T");
+  return rate;
+}
+
+analysis::Expectation ReadEntry(const Yaml& entry) {
+  entry.AllowOnly("key", {"hardware", "partition", "gpus", "cpu", "cuda", "link"});
+  analysis::Expectation wanted;
+  for (const Yaml& value : entry.Entries()) {
+    const std::string& key = value.Key();
+    if (key == "hardware") wanted.hardware = value.Text();
+    if (key == "partition") wanted.partition = value.Text();
+    if (key == "link") wanted.rates[key] = Rate(value);
+    if (key == "gpus") wanted.gpus = ParseNumber<uint16_t>(value.Text());
+    if (key == "gpus" && !wanted.gpus) {
+      throw value.Problem("gpus cannot be '" + value.Text() + "'", "give a whole number");
+    }
+    if (key != "cpu" && key != "cuda") continue;
+    value.AllowOnly(
+        "test", key == "cpu" ? Words{"matmul", "memory"} : Words{"matmul", "memory", "transfer"});
+    for (const Yaml& test : value.Entries()) wanted.rates[key + " " + test.Key()] = Rate(test);
+  }
+  if (!wanted.gpus && wanted.rates.empty())
+    throw entry.Problem("this entry expects nothing", "add gpus, cpu, cuda or link");
+  return wanted;
+}
+
+}  // namespace
+
+std::vector<analysis::Expectation> ReadExpectations(const std::filesystem::path& file) {
+  const Yaml root = Yaml::Parse(file.string(), catalog::ReadYamlFile(file));
+  std::vector<analysis::Expectation> all;
+  for (const Yaml& entry : root.IsList() ? root.Items() : std::vector{root})
+    all.push_back(ReadEntry(entry));
+  return all;
+}
+
+}  // namespace trainbench::cli

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "coordinator/client/connection/client.h"
+
+namespace trainbench::cli {
+
+// Shows a campaign's progress on standard error: a line for each run that ends, and on a terminal
+// a bar below them. Returns true when the campaign has ended, and false on Ctrl-C.
+bool Follow(Client& client, const std::string& campaign_id);
+
+}  // namespace trainbench::cli

@@ -1,0 +1,280 @@
+// run, submit, watch and cancel.
+#include <algorithm>
+#include <iostream>
+#include <memory>
+#include <set>
+
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/protocol/connection.h"
+#include "common/protocol/run_spec.h"
+#include "common/protocol/secrets.h"
+#include "coordinator/client/analysis/wording.h"
+#include "coordinator/client/commands/answers.h"
+#include "coordinator/client/commands/commands.h"
+#include "coordinator/client/commands/progress.h"
+#include "coordinator/client/connection/interruption.h"
+#include "coordinator/client/request/campaign_file.h"
+#include "coordinator/client/request/earlier_campaign.h"
+#include "coordinator/client/request/scripts.h"
+#include "coordinator/client/slurm/cluster.h"
+#include "coordinator/client/slurm/existing_jobs.h"
+#include "coordinator/client/slurm/jobs.h"
+#include "coordinator/client/terminal/output.h"
+#include "coordinator/scheduler/settings.h"
+#include "coordinator/store/queries.h"
+#include "coordinator/store/store.h"
+
+namespace trainbench::cli {
+namespace {
+
+using namespace analysis;
+
+struct RunArguments {
+  Choices values;
+  std::map<std::string, bool> flags;
+  bool dry_run = false;
+  std::string like;
+  SlurmOptions slurm;
+
+  Choices Given() const {
+    Choices given = values;
+    std::erase_if(given, [](const auto& entry) { return entry.second.empty(); });
+    for (const auto& [name, on] : flags) {
+      if (on) given[name] = {"true"};
+    }
+    return given;
+  }
+};
+
+Table SettingsTable(const std::vector<scheduler::Setting>& settings, const Cell& repeat) {
+  Table table{{"workload", "set", "data", "limit", "task", "on", "device", "engine", "tuning",
+               "precision", "threads", "smt", "nodes", "ranks", "global_batch", "length", "seed",
+               "repeat"}};
+  const bool has_smt =
+      std::ranges::any_of(settings, [](const auto& setting) { return setting.spec.smt(); });
+  for (const auto& [spec, on, each, per_gpu, fixed_batch] : settings) {
+    const std::map<std::string, std::string> set(spec.settings().begin(), spec.settings().end());
+    const v1::ModelWork& work = spec.model();
+    const auto number = [](int64_t value, const Cell& zero) { return value == 0 ? zero : value; };
+    table.rows.push_back(
+        {spec.workload(), TextOrNull(ParametersText(set)), TextOrNull(work.data().source()),
+         number(work.data().limit(), {}), TextOrNull(work.task()),
+         TextOrNull(std::string(Trim((each ? "each " : "") + on))),
+         spec.device().empty() ? "all" : spec.device(), TextOrNull(spec.engine()),
+         TextOrNull(spec.tuning()), TextOrNull(spec.precision()), number(spec.threads(), "all"),
+         has_smt ? Cell(spec.smt() ? "on" : "off") : Cell(), int64_t{spec.nodes()},
+         per_gpu ? Cell("all") : int64_t{scheduler::RankCount(spec)},
+         work.max_batch() ? "max" : number(work.global_batch() + spec.script().global_batch(), {}),
+         store::LengthText(spec.length()), number(spec.seed(), int64_t{0}), repeat});
+  }
+  return table;
+}
+
+// Agents of a running coordinator may see files that this machine does not.
+void CheckLocalData(const Invocation& invocation, const v1::CampaignRequest& request) {
+  if (!invocation.place.connect.empty() ||
+      std::filesystem::exists(ConnectionFile(HomeDirectory(invocation.place.home)))) {
+    return;
+  }
+  for (const v1::Sweep& sweep : request.sweeps()) {
+    for (const std::string& source : sweep.data()) {
+      std::error_code ignored;
+      if (source.starts_with('/') && !std::filesystem::exists(source, ignored)) {
+        throw InputError("there is no data at " + source,
+                         "check the path, or see `trainbench data list` for names");
+      }
+    }
+  }
+}
+
+void WarnOfUnusableGpus(Client& client, const std::string& campaign_id) {
+  const Table cases = client.Query(store::Cases({campaign_id}));
+  if (!Where(RecordsOf(cases), "reason", "no_agent").empty()) return;  // Its failure says so.
+  const bool needs_worker = std::ranges::any_of(RecordsOf(cases), [](const Record& of) {
+    return FromName<run::Engine>(of.Text("engine")) &&
+           !run::TraitsOf(*FromName<run::Engine>(of.Text("engine"))).in_python;
+  });
+  const Table agents = client.Query(store::Agents(false));
+  for (const Record& agent : Where(RecordsOf(agents), "state", "up")) {
+    const std::string problem = agent.Text("problem");
+    if (!problem.empty() && (needs_worker || !problem.starts_with("the worker")))
+      Say("warning: " + agent.Text("agent") + ": " + EscapeForTerminal(problem));
+  }
+}
+
+int ExitStatus(Client& client, const std::string& campaign_id) {
+  const Table cases = client.Query(store::Cases({campaign_id}));
+  // Running out of memory is a result only beside a case that did not.
+  const bool measured = !Where(RecordsOf(cases), "state", "succeeded").empty();
+  const auto is_result = [&](const Record& of) {
+    return of.Text("state") == "succeeded" || of.Text("reason") == "out_of_memory";
+  };
+  const bool cancelled = !client.Query(store::IfCancelled(campaign_id)).rows.empty();
+  if (cancelled) std::cerr << "trainbench: campaign " << campaign_id << " was cancelled\n";
+  const bool complete = measured && std::ranges::all_of(RecordsOf(cases), is_result) &&
+                        UnmeasuredGpus(client, campaign_id).empty();
+  return complete && !cancelled ? 0 : 1;
+}
+
+int PrintOutcome(const Invocation& invocation, Client& client, const std::string& campaign_id) {
+  ReleaseJobs(client, campaign_id);
+  WarnOfUnusableGpus(client, campaign_id);
+  if (invocation.ForMachines()) {
+    invocation.Print(client.Query(store::Results({campaign_id})));
+    PrintProblems(client, {campaign_id});
+  } else {
+    PrintComparison(invocation, client, {campaign_id});
+  }
+  return ExitStatus(client, campaign_id);
+}
+
+// Another cluster's partition of the same name is other hardware.
+void RequireSameCluster(const v1::CampaignRequest& earlier) {
+  for (const v1::SlurmJob& job : earlier.jobs()) {
+    if (slurm::IsReachable(job.cluster())) continue;
+    throw InputError("that campaign ran on cluster " + job.cluster(),
+                     "repeat it there, or name partitions of this one with --slurm");
+  }
+}
+
+v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& arguments) {
+  const auto dashes = std::ranges::find(invocation.words, "--");
+  const Words targets(invocation.words.begin(), dashes);
+  if (arguments.like.empty() == targets.empty()) {
+    throw InputError("name either what to run or --like CAMPAIGN",
+                     "see `trainbench list` for the workloads");
+  }
+  Choices given = arguments.Given();
+  if (invocation.words.end() - dashes > 1)
+    given["arguments"].assign(dashes + 1, invocation.words.end());
+  if (arguments.like.empty()) return BuildRequest(targets, given);
+  Client client(invocation.place);
+  v1::CampaignRequest request = RequestLike(client, arguments.like, given);
+  SlurmOptions& slurm = arguments.slurm;
+  const bool stays = request.slurm_options().contains(kInAllocation) && Environment("SLURM_JOB_ID");
+  if (slurm.partitions.empty() && slurm::IsSetUp() && !stays) {
+    RequireSameCluster(request);
+    slurm.partitions = PartitionsOf(request);
+  }
+  if (!slurm.partitions.empty()) slurm.Inherit(request);
+  request.clear_slurm_options();
+  request.clear_jobs();
+  return request;
+}
+
+int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
+  v1::CampaignRequest request = RequestOf(invocation, arguments);
+  request.set_id(RandomHex(12));
+  ConcealSecrets(request);
+  std::set<std::string> hidden;
+  for (const auto& [key, value] : request.secrets()) hidden.insert(key.substr(0, key.rfind(' ')));
+  if (!hidden.empty()) Say("note: taken for secrets, and not stored: " + Join(hidden, ", "));
+  request = scheduler::Completed(request);
+  const std::vector<scheduler::Setting> settings = scheduler::ExpandSweeps(request);
+  const bool on_slurm = arguments.slurm.Given();
+  if (arguments.dry_run && on_slurm) {
+    std::cout << BatchScripts(invocation.place, arguments.slurm, request);
+    return 0;
+  }
+  if (arguments.dry_run) {
+    invocation.Print(
+        SettingsTable(settings, request.auto_repeat() ? Cell("auto") : int64_t{request.repeat()}));
+    return 0;
+  }
+  if (!on_slurm) CheckLocalData(invocation, request);
+  Client client(invocation.place);
+  if (on_slurm) {
+    SubmitWithJobs(client, invocation.place, arguments.slurm, request);
+  } else {
+    SubmitWithoutJobs(client, invocation.place, arguments.slurm, AllocationOf(invocation.place),
+                      request);
+  }
+  if (!follow && Interrupted()) {
+    client.Cancel(request.id());
+    ReleaseJobs(client, request.id());
+    throw Error("campaign " + request.id() + " was cancelled", "");
+  }
+  if (!follow) {
+    if (Environment("SLURM_JOB_ID") && !on_slurm) {
+      Say("note: the campaign ends with this Slurm job; keep that alive with `trainbench watch`");
+    }
+    if (invocation.ForMachines()) invocation.Print({{"campaign_id"}, {{request.id()}}});
+    if (!invocation.ForMachines()) std::cout << request.id() << '\n';
+    return 0;
+  }
+  std::cerr << "campaign " << request.id() << '\n';
+  if (!Follow(client, request.id())) client.Cancel(request.id());
+  return PrintOutcome(invocation, client, request.id());
+}
+
+int Watch(const Invocation& invocation, const std::string& word) {
+  Client client(invocation.place);
+  const std::string id = FindCampaign(client, word);
+  if (Follow(client, id)) return PrintOutcome(invocation, client, id);
+  std::cerr << "campaign " << id << " goes on\n";
+  return 0;
+}
+
+int Cancel(const Invocation& invocation) {
+  Client client(invocation.place);
+  for (const std::string& id : invocation.Campaigns(client)) {
+    const bool cancelled = client.Cancel(id);
+    ReleaseJobs(client, id);
+    std::cout << "campaign " << id << (cancelled ? " is cancelled\n" : " had already ended\n");
+  }
+  return 0;
+}
+
+void DeclareSubmission(Options app, Invocation& invocation, const std::string& name,
+                       const std::string& summary) {
+  const auto arguments = std::make_shared<RunArguments>();
+  Options command = invocation.TableCommand(app, name, summary, [&invocation, arguments, name] {
+    return Submit(invocation, *arguments, name == "run");
+  });
+  command.List("target", "TARGET", invocation.words,
+               "Workloads, descriptions of models, Python scripts, or campaign files");
+  command.Text("--like", "CAMPAIGN|CASE", arguments->like,
+               "Instead, repeat a campaign or a case; other options change it");
+  for (const RunOption& option : RunOptions()) {
+    const std::string flag = Concat("--", option.name);
+    option.type == nullptr
+        ? command.Flag(flag, arguments->flags[option.name], option.help)
+        : command.List(flag, option.type, arguments->values[option.name], option.help);
+  }
+  arguments->slurm.Declare(command);
+  command.Flag("--dry-run", arguments->dry_run,
+               "Print the cases, or with --slurm the batch scripts, and submit nothing");
+  invocation.TakeCache(command);
+  const std::string start = "trainbench " + name;
+  command.Examples({"Lists such as --threads 1,2 are crossed.",
+                    start + " cnn-mnist --data fashion-mnist --epochs 1 --threads 1,2",
+                    start + " fnn gan --tuning stock,tuned --on each",
+                    start + " resnet50 --device cuda --nodes 1,2 --ranks-per-node 4",
+                    start + " cnn-mnist --slurm cpu,gpu",
+                    start + " train.py --batch 64,128 -- --batch-size {batch}",
+                    start + " my-campaign.yaml --dry-run"});
+}
+
+}  // namespace
+
+void DeclareRunCommands(Options app, Invocation& invocation) {
+  DeclareSubmission(app, invocation, "run", "Measure, show progress, and compare");
+  DeclareSubmission(app, invocation, "submit", "Queue the same, and print the campaign's id");
+
+  const auto word = std::make_shared<std::string>();
+  Options watch =
+      invocation.TableCommand(app, "watch", "Follow a campaign; Ctrl-C leaves it running",
+                              [&invocation, word] { return Watch(invocation, *word); });
+  watch.Text("campaign", "CAMPAIGN", *word, "An id, its start, or a name (default: the latest)");
+  watch.Examples({"trainbench watch"});
+
+  Options cancel = invocation.Command(app, "cancel", "End campaigns; finished runs are kept",
+                                      [&invocation] { return Cancel(invocation); });
+  cancel.List("campaign", "CAMPAIGN", invocation.words,
+              "Ids, their starts, or names (default: the latest)");
+  cancel.Examples({"trainbench cancel 3f9a"});
+}
+
+}  // namespace trainbench::cli

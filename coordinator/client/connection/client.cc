@@ -1,0 +1,299 @@
+#include "coordinator/client/connection/client.h"
+
+#include <unistd.h>
+
+#include <iostream>
+
+#include "common/base/process.h"
+#include "common/base/quantities.h"
+#include "common/base/text.h"
+#include "common/protocol/secrets.h"
+#include "common/protocol/spool.h"
+#include "coordinator/client/connection/interruption.h"
+#include "coordinator/client/connection/remote.h"
+#include "coordinator/client/request/scripts.h"
+#include "coordinator/server/dispatcher.h"
+#include "coordinator/server/home_lock.h"
+#include "coordinator/server/inbox.h"
+#include "coordinator/store/database.h"
+#include "coordinator/store/queries.h"
+#include "coordinator/store/transfer.h"
+
+namespace trainbench::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Long enough for a dead coordinator's record to go stale.
+constexpr double kPatienceSeconds = server::HomeLock::kStaleSeconds + 30;
+constexpr double kQuietWaitSeconds = 5;
+
+double PatienceSeconds() {
+  const auto text = Environment("TRAINBENCH_PATIENCE");
+  if (!text) return kPatienceSeconds;
+  const auto seconds = ParseNumber<double>(*text);  // Which may be 0.
+  return seconds ? *seconds : ParseSeconds("TRAINBENCH_PATIENCE", *text);
+}
+
+}  // namespace
+
+Client::Client(Place place)
+    : place_(std::move(place)),
+      home_(place_.connect.empty() ? HomeDirectory(place_.home) : fs::path()),
+      patience_s_(PatienceSeconds()) {
+  if (!place_.connect.empty() && !ReadConnection(place_.connect)) {
+    throw InputError("there is no file " + place_.connect,
+                     "copy connection.json from the coordinator's home");
+  }
+}
+
+Client::~Client() = default;
+
+void Client::Attempt(const Ways& ways) {
+  if (started_ && PeekExit(*started_)) {
+    // It lost the race to another, or cannot start, or has served and ended.
+    if (Reap(*std::exchange(started_, std::nullopt)).code != 0) ++failed_starts_;
+  }
+  if (!remote_ && place_.connect.empty() && !started_) {
+    if (const auto lock = server::HomeLock::TryAcquire(home_, "client")) return ways.alone();
+    if (const auto owner = server::HomeLock::SilentOwner(home_)) {
+      const std::string cause = Concat("the ", owner->role, " that holds this home (process ",
+                                       owner->pid, " on ", owner->host, ") is suspended or hangs");
+      if (!ways.beside) throw Unreachable(cause, "resume or end it, or its Slurm job");
+      if (!std::exchange(told_of_suspension_, true)) {
+        std::cerr << "note: " << EscapeForTerminal(cause) << "; reading what it has stored\n";
+      }
+      return ways.beside();
+    }
+  }
+  if (!remote_) {
+    const auto connection =
+        ReadConnection(place_.connect.empty() ? ConnectionFile(home_) : fs::path(place_.connect));
+    if (!connection) {
+      const auto owner = server::HomeLock::LastOwner(home_).value_or(server::HomeLock::Owner{});
+      throw Unreachable(Concat(home_.string(), " is held by process ", owner.pid, " on ",
+                               owner.host, ", which does not serve it"),
+                        "");
+    }
+    remote_ = std::make_shared<Remote>(*connection);
+    was_local_ = remote_->Greeting().local();
+    swept_ = false;  // If it dies, it may leave a journal to roll back.
+  }
+  const std::shared_ptr<Remote> held = remote_;  // A call within a watch may replace it.
+  ways.live(*held);
+}
+
+void Client::Reach(const Ways& ways) {
+  heard_at_ = MonotonicSeconds();
+  for (bool told = false;;) {
+    try {
+      return Attempt(ways);
+    } catch (const Unreachable& error) {
+      remote_.reset();
+      // The time for which this process was itself suspended does not count.
+      if (std::exchange(was_watching_, false)) heard_at_ = MonotonicSeconds();
+      const double waited = MonotonicSeconds() - heard_at_;
+      if (waited > patience_s_) {
+        throw Error(error.what(), "check that the coordinator runs and can be reached from here");
+      }
+      if (waited > kQuietWaitSeconds && !std::exchange(told, true)) {
+        std::cerr << EscapeForTerminal(error.what()) << "; trying again\n";
+      }
+      SleepSeconds(waited < 2 ? 0.02 : 0.25);
+    }
+  }
+}
+
+void Client::ChangeAlone(const std::function<void(server::Dispatcher&)>& change) {
+  const double now = MonotonicSeconds();
+  store::Store store(store::ResultsFile(home_), /*serving=*/false);
+  server::Dispatcher dispatcher(store, home_, {}, now);
+  dispatcher.ServeNoAgents();
+  dispatcher.PickUpSpools(now);
+  const std::vector<fs::path> notices = server::ApplyInbox(home_, dispatcher, now);
+  dispatcher.Settle(now);
+  for (const fs::path& notice : notices) fs::remove(notice);
+  swept_ = true;
+  change(dispatcher);
+  dispatcher.Settle(now);
+}
+
+void Client::Sweep() {
+  std::error_code absent;
+  if (!ListSpools(home_).empty() ||
+      (fs::exists(home_ / "inbox") && !fs::is_empty(home_ / "inbox", absent))) {
+    return ChangeAlone([](server::Dispatcher&) {});
+  }
+  // Loading the open campaigns would cost more than most queries. Opening migrates and rolls back.
+  const store::Database opened(store::ResultsFile(home_));
+  swept_ = true;
+}
+
+bool Client::IsReadOnly() const {
+  return place_.connect.empty() && fs::exists(store::ResultsFile(home_)) &&
+         access(home_.c_str(), W_OK) != 0;
+}
+
+Table Client::Query(const store::Query& query) {
+  if (place_.connect.empty() && !fs::is_directory(home_)) {
+    throw InputError("there are no results in " + home_.string(),
+                     "start with `trainbench run`, or name another --home");
+  }
+  if (IsReadOnly()) return store::RunQuery(store::ResultsFile(home_), query);
+  Table table;
+  const auto read = [&] { table = store::RunQuery(store::ResultsFile(home_), query); };
+  Reach({.live = [&](Remote& remote) { table = remote.Query(query); },
+         .alone =
+             [&] {
+               if (!swept_) Sweep();
+               read();
+             },
+         .beside = read});
+  return table;
+}
+
+void Client::StartLocalCoordinator() {
+  if (failed_starts_ > 1) throw Error("cannot start a coordinator", LastLocalLogLine(home_));
+  if (!swept_) ChangeAlone([](server::Dispatcher&) {});  // A bad database is reported from here.
+  fs::remove(ConnectionFile(home_));
+  const Descriptor log = OpenLocalLog(home_);
+  started_ =
+      Spawn({.arguments = {SiblingProgram("trainbench-coordinator"), "--local", "--home", home_},
+             .descriptors = {{STDERR_FILENO, log.Get()}}});
+  throw Unreachable("the local coordinator has not started; see " + LocalLogFile(home_).string(),
+                    "");
+}
+
+OwnAgent& Client::AgentFor(const v1::CampaignRequest& request) {
+  Words arguments = AgentPermissions(request);
+  arguments.push_back("--cache=" + CacheDirectory(place_.cache).string());
+  if (!place_.connect.empty()) arguments.push_back("--connect=" + place_.connect);
+  const fs::path home = HomeDirectory(place_.home);
+  std::error_code ignored;  // Opening the log reports it.
+  fs::create_directories(home, ignored);
+  OwnAgent& agent = agents_.try_emplace(arguments, home, arguments).first->second;
+  if (!agent.KeepRunning()) throw Error("cannot start an agent", LastLocalLogLine(home));
+  return agent;
+}
+
+void Client::Submit(v1::CampaignRequest request) {
+  CatchInterruptions();
+  RefuseIfInterrupted();
+  request.clear_command_id();
+  ConcealSecrets(request);
+  if (!request.jobs().empty()) {  // They bring the coordinator, so none is started here.
+    v1::Notice notice;
+    *notice.mutable_submit() = request;
+    server::PostNotice(home_, notice);
+    return Reach({.live = [&](Remote& remote) { remote.Submit(request); },
+                  .alone = [&] { ChangeAlone([&](auto& to) { to.Submit(request); }); },
+                  .beside = [] {}});
+  }
+  const auto live = [&](Remote& remote) {
+    request.set_command_id(was_local_ ? AgentFor(request).CommandId() : "");
+    while (!remote.Submit(request)) {
+      SleepSeconds(0.02);
+      RefuseIfInterrupted();
+      AgentFor(request);
+    }
+  };
+  Reach({.live = live, .alone = [this] { StartLocalCoordinator(); }});
+}
+
+bool Client::Cancel(const std::string& campaign_id) {
+  bool cancelled = false;
+  Reach({.live = [&](Remote& remote) { cancelled = remote.Cancel(campaign_id); },
+         .alone = [&] { ChangeAlone([&](auto& to) { cancelled = to.Cancel(campaign_id); }); }});
+  return cancelled;
+}
+
+v1::WatchResponse Client::StoredProgress(const std::string& campaign_id) const {
+  const Table stored = store::RunQuery(store::ResultsFile(home_), store::Standing(campaign_id));
+  v1::WatchResponse progress;
+  // One that is not stored yet waits in the inbox.
+  progress.set_state(stored.rows.empty() ? "open" : TextOf(stored.rows[0][0]));
+  if (stored.rows.empty()) return progress;
+  progress.set_ended_runs(NumberOf(stored.rows[0][1]).value_or(0));
+  progress.set_planned_runs(NumberOf(stored.rows[0][2]).value_or(0));
+  return progress;
+}
+
+void Client::Watch(const std::string& campaign_id,
+                   const std::function<bool(const v1::WatchResponse&)>& show) {
+  bool watching = true;
+  const auto update = [&](const v1::WatchResponse& progress) {
+    watching = show(progress) && progress.state() == "open";
+    was_watching_ = true;
+    for (auto& [arguments, agent] : agents_) {
+      if (watching && was_local_) agent.KeepRunning();
+    }
+    return watching;
+  };
+  while (watching) {
+    std::optional<v1::WatchResponse> stored;
+    const auto alone = [&] {
+      bool by_slurm = false, by_command = false;
+      ChangeAlone([&](server::Dispatcher& dispatcher) {
+        stored = dispatcher.Progress(campaign_id);
+        const auto open = dispatcher.State().campaigns.find(campaign_id);
+        by_slurm = open != dispatcher.State().campaigns.end() && !open->second.jobs.empty();
+        by_command = open != dispatcher.State().campaigns.end() &&
+                     !open->second.request.command_id().empty();
+      });
+      // Slurm's jobs bring their own coordinator. Someone else's service is not ours to replace.
+      if (by_slurm || stored->state() != "open") return;
+      stored.reset();
+      if (was_local_ || by_command) StartLocalCoordinator();
+      throw Unreachable("no coordinator serves " + home_.string(), "");
+    };
+    Reach({.live = [&](Remote& remote) { remote.Watch(campaign_id, update); },
+           .alone = alone,
+           .beside = [&] { stored = StoredProgress(campaign_id); }});
+    if (stored && update(*stored)) SleepSeconds(1);
+  }
+}
+
+void Client::Export(const fs::path& file) {
+  if (fs::exists(fs::symlink_status(file))) {
+    throw InputError(file.string() + " exists", "remove it, or choose another name");
+  }
+  Query(store::FindCampaigns(""));  // It says when there is nothing to export.
+  store::ScratchFile copy(fs::absolute(file).parent_path());
+  const auto direct = [&] {
+    copy.Clear();
+    store::Snapshot(store::ResultsFile(home_), copy);
+  };
+  const auto alone = [&] {
+    ChangeAlone([](server::Dispatcher&) {});
+    direct();
+  };
+  IsReadOnly() ? direct() : Reach({[&](Remote& remote) { remote.Export(copy); }, alone, direct});
+  copy.MoveTo(file);
+}
+
+std::string Client::Import(const fs::path& file, const std::string& site) {
+  if (!fs::is_regular_file(file)) {
+    throw InputError("there is no file " + file.string(), "make one with `trainbench export`");
+  }
+  const store::ScratchFile copy(fs::temp_directory_path());
+  try {
+    store::Snapshot(file, copy);
+  } catch (const Error& error) {
+    throw InputError(error.what(), "");
+  }
+  store::PrepareImport(copy, site);
+  uint64_t added = 0, known = 0;
+  const auto live = [&](Remote& remote) { std::tie(added, known) = remote.Import(copy, site); };
+  const auto merge = [&](server::Dispatcher& to) {
+    store::Merger merger(copy.Path(), site);
+    merger.Check(store::ResultsFile(home_), fs::temp_directory_path());
+    while (!merger.Done()) to.Merge(merger);
+    added = merger.Added();
+    known = merger.Known();
+  };
+  Reach({live, [&] { ChangeAlone(merge); }});
+  return Concat("imported ", added, added == 1 ? " run; " : " runs; ", known,
+                known == 1 ? " was" : " were", " here already");
+}
+
+}  // namespace trainbench::cli

@@ -1,0 +1,3 @@
+trainbench_library(request
+  SOURCES campaign_file.cc command_line.cc earlier_campaign.cc run_options.cc scripts.cc
+  LINK trainbench_connection trainbench_studies)

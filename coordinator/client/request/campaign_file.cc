@@ -1,0 +1,305 @@
+#include "coordinator/client/request/campaign_file.h"
+
+#include <algorithm>
+
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/catalog/datasets/names.h"
+#include "common/catalog/yaml.h"
+#include "coordinator/client/request/scripts.h"
+#include "coordinator/client/studies/studies.h"
+#include "coordinator/scheduler/builtins.h"
+#include "coordinator/scheduler/settings.h"
+
+namespace trainbench::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using catalog::Yaml;
+
+bool IsBundled(const std::string& name) {
+  return scheduler::IsBuiltIn(name) || studies::IsStudy(name) ||
+         std::ranges::count(catalog::BundledNames(), name) > 0;
+}
+
+bool IsFile(const std::string& target, const fs::path& folder) {
+  const std::string suffix = Lowercase(fs::path(target).extension().string());
+  std::error_code ignored;
+  return !IsBundled(target) &&
+         (suffix == ".yaml" || suffix == ".yml" || target.find('/') != std::string::npos ||
+          fs::is_regular_file(folder / target, ignored));
+}
+
+// Agents run elsewhere, so a path must be absolute. A word with no slash is a data set's name
+// unless only a file of that name exists.
+Words ResolveData(const Words& texts, const fs::path& folder) {
+  Words names = datasets::Names();
+  names.emplace_back("synthetic");
+  Words resolved;
+  std::error_code ignored;
+  for (const std::string& text : texts) {
+    const bool whole = !text.empty() && fs::exists(folder / text, ignored);  // It may hold commas.
+    for (const std::string& part : whole ? Words{text} : Split(text, ',')) {
+      std::string word(whole ? part : Trim(part));
+      if (word.starts_with("~/")) word.replace(0, 1, Environment("HOME").value_or("~"));
+      const bool is_path =
+          std::ranges::count(names, word) == 0 && !word.empty() &&
+          (word.find('/') != std::string::npos || fs::exists(folder / word, ignored));
+      if (word != ValidUtf8(word))
+        throw InputError("the path " + word + " is not UTF-8", "rename it");
+      std::string path = fs::absolute(folder / (word + "/")).lexically_normal().parent_path();
+      resolved.push_back(is_path ? path : Lowercase(word));
+    }
+  }
+  return resolved;
+}
+
+Words Scalars(const Yaml& value) {
+  if (!value.IsList()) return {value.Text()};
+  Words words;
+  for (const Yaml& item : value.Items()) words.push_back(item.Text());
+  if (words.empty())
+    throw value.Problem("the list of " + value.Key() + " is empty", "leave it out");
+  return words;
+}
+
+std::string FlagOf(const Yaml& value) {
+  const std::string word = Lowercase(value.Text());
+  if (word == "true" || word == "yes" || word == "on") return "true";
+  if (word == "false" || word == "no" || word == "off") return "false";
+  throw value.Problem(value.Key() + " cannot be '" + value.Text() + "'", "write true or false");
+}
+
+// Words that can only have landed among the targets by mistake.
+void RefuseSlips(const Words& targets) {
+  const auto script = std::ranges::find_if(targets, IsScript);
+  for (auto word = targets.begin(); word != targets.end(); ++word) {
+    if (IsScript(*word) || IsBundled(Split(*word, ',').front())) continue;
+    const std::string program = fs::path(*word).filename();
+    if (word < script && script != targets.end() &&
+        (program.starts_with("python") || program == "torchrun")) {
+      throw InputError("'" + *word + "' is no workload",
+                       "name the script alone, as in `run " + *script + "`; " +
+                           (program == "torchrun" ? "--ranks-per-node starts its ranks"
+                                                  : "--python chooses the interpreter"));
+    }
+    if (Lowercase(*word).ends_with(".yaml") || Lowercase(*word).ends_with(".yml")) continue;
+    if (ParseNumber<double>(*word) && !IsFile(*word, "")) {
+      throw InputError(
+          "'" + *word + "' is no workload",
+          "separate an option's values with commas, as in --batch 32,64" +
+              std::string(script < word ? ", and put a script's own arguments after `--`" : ""));
+    }
+    if (script < word && !fs::is_regular_file(*word) && !Nearest(*word, catalog::BundledNames())) {
+      throw InputError("'" + *word + "' is no workload", "a script's own arguments go after `--`");
+    }
+  }
+}
+
+class RequestBuilder {
+ public:
+  explicit RequestBuilder(Choices options) : options_(std::move(options)) {
+    if (options_.contains("data")) options_["data"] = ResolveData(options_["data"], "");
+    if (options_.contains("python")) {
+      for (std::string& text : options_["python"]) text = ResolvePython(text, "");
+    }
+  }
+
+  v1::CampaignRequest Build(const Words& targets) {
+    RefuseSlips(targets);
+    Words workloads;
+    for (const std::string& text : targets) {
+      for (const std::string& target : IsFile(text, "") ? Words{text} : Split(text, ',')) {
+        if (studies::IsStudy(target)) {
+          AddStudy(target, /*alone=*/targets == Words{target});
+        } else if (IsScript(target) || !IsFile(target, "") || !AddIfCampaign(target)) {
+          workloads.push_back(AddWorkload(target, ""));
+        }
+      }
+    }
+    if (!workloads.empty()) AddSweeps({{"workload", workloads}});
+    if (options_.contains("quick") && request_.study().empty()) {
+      throw InputError("only a study has a --quick form",
+                       "shorten other runs with --seconds and --repeat");
+    }
+    if (options_.contains("arguments") && request_.scripts().empty()) {
+      throw InputError("the words after `--` are for a script, and none is named",
+                       "name a .py file, or leave them out");
+    }
+    SetCampaignOptions(Override(whole_, options_), request_);
+    return request_;
+  }
+
+ private:
+  // A script is named only now, since one file with other arguments is another workload.
+  std::vector<v1::Sweep> AddSweeps(const Choices& base) {
+    Choices choices = Override(base, options_);
+    // Some workloads of a study read no images.
+    if (!request_.study().empty() && !base.contains("data")) choices.erase("data");
+    for (std::string& workload : choices["workload"]) {
+      if (IsScript(workload)) workload = AddScript(workload, choices["arguments"], request_);
+    }
+    const std::vector<v1::Sweep> sweeps = SampledSweeps(choices);
+    request_.mutable_sweeps()->Add(sweeps.begin(), sweeps.end());
+    return sweeps;
+  }
+
+  // Returns the name under which results show it.
+  std::string AddWorkload(const std::string& target, const fs::path& folder) {
+    if (IsScript(target)) return folder / target;
+    if (!IsFile(target, folder)) {
+      const auto study = Nearest(target, studies::Names());
+      if (study && !IsBundled(target) && !Nearest(target, catalog::BundledNames()))
+        throw UnknownNameError("workload or study", target, {*study});
+      return ValidUtf8(target);
+    }
+    const std::string yaml = catalog::ReadYamlFile(folder / target);
+    auto& known = *request_.mutable_descriptions();
+    std::string name = ValidUtf8(fs::path(target).filename().string());
+    if (IsBundled(name) || (known.contains(name) && known.at(name) != yaml)) {
+      name = ValidUtf8((folder / target).string());
+    }
+    known[name] = yaml;
+    return name;
+  }
+
+  bool AddIfCampaign(const fs::path& file) {
+    const Yaml root = Yaml::Parse(file.string(), catalog::ReadYamlFile(file));
+    const auto has = [&](const char* key) { return root.IsMap() && root.Find(key) != nullptr; };
+    if (has("input") || has("layers") || has("objective")) return false;
+    AddCampaign(root, file.parent_path(), file.stem());
+    return true;
+  }
+
+  void AddStudy(const std::string& name, bool alone) {
+    if (!alone) throw InputError(name + " is a study, and a campaign of its own", "run it alone");
+    const bool quick = options_.contains("quick");
+    request_.set_study(name);
+    request_.set_quick(quick);
+    AddCampaign(*studies::Read(name).Find(quick ? "quick" : "original"), "",
+                quick ? name + " (quick)" : name);
+  }
+
+  void AddCampaign(const Yaml& root, const fs::path& folder, const std::string& name) {
+    const Choices top = Read(root, folder, /*is_case=*/false);
+    whole_ = Override(whole_, top);
+    if (!whole_.contains("name")) whole_["name"] = {name};
+    const Yaml* cases = root.Find("cases");
+    if (cases == nullptr || cases->Items().empty()) AddSweep({&root}, top);
+    for (const Yaml& entry : cases == nullptr ? std::vector<Yaml>() : cases->Items()) {
+      AddSweep({&entry, &root}, Override(top, Read(entry, folder, /*is_case=*/true)));
+    }
+  }
+
+  // Adds the sweep, and says what is wrong with it alone, if anything.
+  std::string TrySweep(const Choices& choices) {
+    try {
+      v1::CampaignRequest alone;
+      alone.set_id("check");
+      *alone.mutable_descriptions() = request_.descriptions();
+      for (const v1::Sweep& sweep : AddSweeps(choices)) *alone.add_sweeps() = sweep;
+      *alone.mutable_scripts() = request_.scripts();
+      SetCampaignOptions(choices, alone);
+      scheduler::ExpandSweeps(scheduler::Completed(alone));
+    } catch (const InputError& error) {
+      return error.what();
+    }
+    return "";
+  }
+
+  // `places` are the maps that its choices come from, the innermost first.
+  void AddSweep(const std::vector<const Yaml*>& places, const Choices& choices) {
+    if (!choices.contains("workload")) {
+      throw places[0]->Problem("no workload is named", "add a line such as `workload: cnn-mnist`");
+    }
+    const std::string problem = TrySweep(choices);
+    if (problem.empty()) return;
+    // To blame is the line without which it would be otherwise.
+    for (const Yaml* place : places) {
+      for (const Yaml& entry : place->Entries()) {
+        std::string key = entry.Key() == "workloads" ? "workload" : entry.Key();
+        std::ranges::replace(key, '_', '-');
+        Choices others = choices;
+        const bool is_cause = key == "workload"
+                                  ? problem.starts_with("unknown workload")
+                                  : others.erase(key) > 0 && TrySweep(others) != problem;
+        if (is_cause) throw entry.Problem(problem);
+      }
+    }
+    throw places[0]->Problem(problem);
+  }
+
+  Choices Read(const Yaml& map, const fs::path& folder, bool is_case) {
+    Words keys = {"workload", "workloads", "arguments"};
+    if (!is_case) keys.emplace_back("cases");
+    for (const RunOption& option : RunOptions()) keys.emplace_back(option.name);
+    Choices choices;
+    for (const Yaml& value : map.Entries()) {
+      std::string key = value.Key();
+      std::ranges::replace(key, '_', '-');
+      if (std::ranges::count(keys, key) == 0) {
+        throw value.Problem(UnknownNameError("key", value.Key(), keys).what());
+      }
+      if (key == "cases") continue;
+      if (key == "quick") throw value.Problem("only a study has a quick form", "leave it out");
+      if (key == "workloads") key = "workload";
+      if (choices.contains(key)) throw value.Problem(key + " is given twice", "keep one");
+      const auto option =
+          std::ranges::find_if(RunOptions(), [&](auto& o) { return key == o.name; });
+      if (is_case && option != RunOptions().end() && option->whole) {
+        throw value.Problem(key + " holds for the whole campaign",
+                            "move it to the top of the file");
+      }
+      choices[key] = key == "workload"               ? ReadWorkloads(value, folder)
+                     : key == "arguments"            ? ReadArguments(value)
+                     : key == "python"               ? Words{ResolvePython(value.Text(), folder)}
+                     : key == "data"                 ? ResolveData(Scalars(value), folder)
+                     : option->type == nullptr       ? Words{FlagOf(value)}
+                     : value.IsMap() && key == "set" ? ReadSettings(value)
+                                                     : Scalars(value);
+    }
+    return choices;
+  }
+
+  Words ReadWorkloads(const Yaml& value, const fs::path& folder) {
+    Words names;
+    for (const std::string& text : Scalars(value)) {
+      for (const std::string& word : Split(text, ',')) {
+        names.push_back(AddWorkload(std::string(Trim(word)), folder));
+      }
+    }
+    return names;
+  }
+
+  static Words ReadArguments(const Yaml& list) {
+    if (!list.IsList() || std::ranges::any_of(list.Items(), &Yaml::IsMap)) {
+      throw list.Problem("arguments must be a list of words",
+                         "write [--batch-size, '{batch}'], with placeholders in quotes");
+    }
+    return list.Items().empty() ? Words() : Scalars(list);
+  }
+
+  static Words ReadSettings(const Yaml& map) {
+    Words texts;
+    for (const Yaml& entry : map.Entries())
+      texts.push_back(entry.Key() + "=" + Join(Scalars(entry), ","));
+    return texts;
+  }
+
+  Choices options_;
+  Choices whole_;
+  v1::CampaignRequest request_;
+};
+
+}  // namespace
+
+v1::CampaignRequest BuildRequest(const Words& targets, const Choices& options) {
+  return RequestBuilder(options).Build(targets);
+}
+
+catalog::Description FindDescription(const std::string& target) {
+  if (IsFile(target, "")) return {target, catalog::ReadYamlFile(target)};
+  return catalog::Bundled(target);
+}
+
+}  // namespace trainbench::cli

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "common/catalog/catalog.h"
+#include "coordinator/client/request/run_options.h"
+
+namespace trainbench::cli {
+
+// The request for these targets: names of workloads, and files that describe a model or a
+// campaign. `options` override the files' own. It has no id yet. Throws InputError.
+v1::CampaignRequest BuildRequest(const std::vector<std::string>& targets, const Choices& options);
+
+// A bundled workload, or a user's file. Throws InputError.
+catalog::Description FindDescription(const std::string& target);
+
+}  // namespace trainbench::cli

@@ -1,0 +1,106 @@
+#include "coordinator/client/slurm/options.h"
+
+#include <algorithm>
+#include <array>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+
+namespace trainbench::cli {
+namespace {
+
+constexpr std::array kSingleValues = {
+    std::pair{"cpus", &SlurmOptions::cpus}, std::pair{"mem", &SlurmOptions::mem},
+    std::pair{"time", &SlurmOptions::time}, std::pair{"idle", &SlurmOptions::idle}};
+
+// These say when a job starts, which does not hold for a later one.
+bool IsAboutStart(const std::string& argument) {
+  return std::ranges::count(
+             Words{"--hold", "-H", "--begin", "-b", "--dependency", "-d", "--deadline"},
+             slurm::OptionName(argument)) > 0;
+}
+
+}  // namespace
+
+void SlurmOptions::Declare(Options command) {
+  command.List("--slurm", "PARTITION", partitions,
+               each_node ? "Submit a job for each node of these partitions"
+                         : "Submit a job for each kind of node in these partitions; gpu:a100 names "
+                           "one GPU type");
+  if (each_node) command.Text("--nodelist", "NODES", nodelist, "Only these, such as gpu[01-04]");
+  DeclareShape(command);
+  command.Flag("--no-data-check", no_data_check, "The data is only on the compute nodes");
+}
+
+void SlurmOptions::DeclareShape(Options command) {
+  command.Text("--cpus", "N", cpus, "On each node of a job (default: its GPUs' share, or all)");
+  command.Text("--mem", "SIZE", mem,
+               "On each node of a job, such as 32G (default: its share, or what the work needs)");
+  command.Text("--time", "TIME", time, "A job's limit, such as 2h or 1:30:00; a number is minutes");
+  command.Text("--idle", "TIME", idle, "A job ends after so long without work, such as 90s or 5m");
+  command.List("--sbatch", "ARG", sbatch,
+               "For sbatch, as in --sbatch=--exclusive; may be repeated");
+}
+
+bool SlurmOptions::Given() const {
+  if (!partitions.empty() || !nodelist.empty()) return true;
+  if ((cpus + mem + time + idle).empty() && sbatch.empty()) return false;
+  throw InputError("--cpus, --mem, --time, --idle and --sbatch shape Slurm jobs",
+                   "add --slurm PARTITION; a run itself has --threads and --seconds");
+}
+
+Words SlurmOptions::PartitionNames() const {
+  Words names;
+  for (const std::string& text : partitions) {
+    for (const std::string& word : Split(text, ',')) names.emplace_back(Trim(word));
+  }
+  return names;
+}
+
+slurm::JobSettings SlurmOptions::Settings() const {
+  slurm::JobSettings chosen;
+  try {
+    for (const std::string& text : sbatch) chosen.Set("sbatch", text);
+    for (const auto& [key, value] : kSingleValues) {
+      if (!(this->*value).empty()) chosen.Set(key, this->*value);
+    }
+  } catch (const InputError& error) {
+    throw InputError(Concat("--", error.what()), "");
+  }
+  return chosen;
+}
+
+void SlurmOptions::StoreIn(v1::CampaignRequest& request) const {
+  auto& stored = *request.mutable_slurm_options();
+  stored.clear();
+  for (const auto& [key, value] : kSingleValues) {
+    if (!(this->*value).empty()) stored[key].add_values(this->*value);
+  }
+  for (const std::string& argument : sbatch) {
+    if (!IsAboutStart(argument)) stored["sbatch"].add_values(ValidUtf8(argument));
+  }
+  if (no_data_check) stored["no-data-check"];
+}
+
+void SlurmOptions::Inherit(const v1::CampaignRequest& earlier) {
+  const auto& stored = earlier.slurm_options();
+  const auto values = [&](const char* key) {
+    if (!stored.contains(key)) return Words();
+    return Words(stored.at(key).values().begin(), stored.at(key).values().end());
+  };
+  const slurm::JobSettings given = Settings();
+  const std::array is_given = {given.cpus.has_value(), given.memory_mib.has_value(),
+                               given.minutes.has_value(), given.idle_s.has_value()};
+  for (size_t i = 0; i < kSingleValues.size(); ++i) {
+    const auto& [key, value] = kSingleValues[i];
+    if (!is_given[i]) this->*value = Join(values(key), "");
+  }
+  Words kept = values("sbatch");
+  std::erase_if(kept, [&](const std::string& argument) {
+    return std::ranges::count(sbatch, slurm::OptionName(argument), slurm::OptionName) > 0;
+  });
+  sbatch.insert(sbatch.begin(), kept.begin(), kept.end());
+  no_data_check |= stored.contains("no-data-check");
+}
+
+}  // namespace trainbench::cli

@@ -1,0 +1,1 @@
+trainbench_library(terminal SOURCES output.cc LINK trainbench_analysis)

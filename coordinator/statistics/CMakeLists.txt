@@ -1,0 +1,1 @@
+trainbench_library(statistics SOURCES rounds.cc statistics.cc LINK trainbench_base)

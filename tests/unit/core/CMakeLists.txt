@@ -1,2 +1,0 @@
-trainbench_test(core SOURCES process_test.cc random_test.cc secrets_test.cc table_test.cc text_test.cc
-                     LINK trainbench_core trainbench_digest trainbench_messages)
