@@ -1,6 +1,4 @@
-if(NOT TRAINBENCH_WITHOUT_WORKER)
-  add_subdirectory(worker)
-endif()
+add_subdirectory(worker)
 if(NOT TRAINBENCH_WORKER_ONLY)
   add_subdirectory(data)
   add_subdirectory(telemetry)

@@ -1,8 +1,8 @@
 trainbench_library(
   daemon
-  SOURCES child.cc conditions.cc log.cc nccl.cc network.cc outbox.cc pauses.cc python.cc rank.cc resolve.cc
-          supervisor.cc thinner.cc worker_info.cc
+  SOURCES agent.cc child.cc diagnosis.cc log.cc nccl.cc network.cc outbox.cc pauses.cc python.cc rank.cc
+          rank_command.cc resolve.cc session.cc supervisor.cc thinner.cc watchdog.cc
   LINK trainbench_catalog trainbench_digest trainbench_event_loop trainbench_messages
        trainbench_program trainbench_telemetry)
-trainbench_program(trainbench-agent SOURCES agent.cc allocation.cc link.cc main.cc
+trainbench_program(trainbench-agent SOURCES grpc_link.cc hello.cc main.cc
                    LINK trainbench_channel trainbench_daemon)

@@ -14,19 +14,14 @@ Child::Child(EventLoop& loop, Command command, int event_descriptor, std::string
     : loop_(loop),
       callbacks_(std::move(callbacks)),
       exit_watch_(loop.OnSignal({SIGCHLD}, [this] { CheckExit(); })),
-      input_(std::move(input)),
-      events_{.pipe = Descriptor(),
-              .most_bytes = kMostEventBytes,
-              .deliver =
-                  [this](std::string_view line, bool cut) {
-                    callbacks_.event(cut ? line.substr(0, line.size() / 2) : line);
-                  }},
-      log_{.pipe = Descriptor(),
-           .most_bytes = BoundedLog::kMostLineBytes,
-           .deliver = [this](std::string_view line, bool cut) { OnLog(line, cut); }} {
-  Pipe in;
-  Pipe events;
-  Pipe log;
+      input_(std::move(input)) {
+  events_.deliver = [this](std::string_view line, bool cut) {
+    callbacks_.event(cut ? line.substr(0, line.size() / 2) : line);
+  };
+  log_.deliver = [this](std::string_view line, bool cut) {
+    if (!callbacks_.consume || !callbacks_.consume(line)) kept_.Add(line, cut);
+  };
+  Pipe in, events, log;
   command.descriptors[STDIN_FILENO] = in.read.Get();
   command.descriptors[STDOUT_FILENO] = command.descriptors[STDERR_FILENO] = log.write.Get();
   command.descriptors[event_descriptor] = events.write.Get();
@@ -45,7 +40,7 @@ Child::Child(EventLoop& loop, Command command, int event_descriptor, std::string
 
 Child::~Child() {
   Kill();
-  if (PeekExit(pid_)) Reap(pid_);  // One stuck in a driver must not hold up the agent.
+  if (PeekExit(pid_)) Reap(pid_);  // Waiting could hang on a process stuck in a driver.
 }
 
 void Child::Kill() const { kill(-pid_, SIGKILL); }
@@ -70,7 +65,7 @@ bool Child::WasContinued() const {
 
 void Child::WriteInput() {
   const ssize_t count = write(input_pipe_.Get(), input_.data(), input_.size());
-  if (count < 0 && errno != EAGAIN) return;  // It has gone, which its exit will tell.
+  if (count < 0 && errno != EAGAIN) return;  // The process has gone; CheckExit will say so.
   input_.erase(0, std::max<ssize_t>(count, 0));
   if (!input_.empty()) input_retry_ = loop_.After(0.02, [this] { WriteInput(); });
 }
@@ -93,14 +88,9 @@ bool Child::Read(Stream& stream) {
   return count > 0;
 }
 
-// The bound is for a process that goes on writing.
+// The reads are limited, since a process may go on writing.
 void Child::Drain(Stream& stream) {
   for (int reads = 0; reads < 200 && Read(stream);) ++reads;
-}
-
-void Child::OnLog(std::string_view line, bool cut) {
-  if (callbacks_.consume && callbacks_.consume(line)) return;
-  kept_.Add(line, cut);
 }
 
 void Child::CheckExit() {

@@ -10,18 +10,18 @@
 
 namespace trainbench::agent {
 
-// A supervised process, with all that it starts. It dies with the agent. Whatever it writes,
-// memory stays bounded. For the loop's thread; the callbacks must not destroy it.
+// Supervises a process and all that it starts. They die with the agent, and memory stays bounded
+// whatever they write. Use it on the loop's thread. Its callbacks must not destroy it.
 class Child {
  public:
   static constexpr size_t kMostEventBytes = 1 << 20;
 
   struct Callbacks {
-    // One line of its event descriptor. One that is too long arrives as its first bytes.
+    // Gets each line of the event descriptor, or only the start of one that is too long.
     std::function<void(std::string_view)> event;
-    // One line of its other output, as far as BoundedLog keeps it.
+    // Gets each line of the other output that BoundedLog keeps.
     std::function<void(const std::string&)> log;
-    // The last callback. The process stays a zombie until this object goes.
+    // Is called last. The process stays a zombie until this object goes.
     std::function<void(const Exit&)> exit;
     // If set, it sees each line of that output first, and returns true to keep it out of the log.
     std::function<bool(std::string_view)> consume;
@@ -29,41 +29,40 @@ class Child {
     std::function<void()> changed;
   };
 
-  // Its standard input yields `input` and then stays open. Throws Error if it cannot start.
+  // The process's standard input yields `input` and then stays open. Throws Error if it cannot
+  // start.
   Child(EventLoop& loop, Command command, int event_descriptor, std::string input,
         Callbacks callbacks);
   ~Child();
 
   pid_t Pid() const { return pid_; }
   void Kill() const;
-  // Gives it a second to clean up first.
+  // Sends SIGTERM, and kills the process a second later.
   void Terminate();
-  // By a signal such as SIGSTOP.
+  // Returns whether a signal such as SIGSTOP has stopped the process.
   bool Stopped() const;
-  // Whether it has gone on after such a stop, since the last call.
+  // Returns whether it has continued after such a stop, since the last call.
   bool WasContinued() const;
 
   // Delivers the output that was written before the event at hand.
   void CatchUpWithLog() { Drain(log_); }
-  // Delivers the events that wait. Not for use within a callback of theirs.
+  // Delivers the events that wait. Do not call it from the `event` callback.
   void CatchUpWithEvents() { Drain(events_); }
-  std::string LastWords() const { return kept_.LastWords(); }
+  std::string LastOutput() const { return kept_.LastOutput(); }
 
  private:
   struct Stream {
     Descriptor pipe;
-    // Of a longer line, the middle is left out.
-    size_t most_bytes;
+    size_t most_bytes;  // A longer line loses its middle.
     std::function<void(std::string_view line, bool cut)> deliver;
     std::string line;
     bool cut = false;
     Subscription reader;
   };
 
-  // False once nothing more is waiting.
+  // Returns false once nothing more is waiting.
   bool Read(Stream& stream);
   void Drain(Stream& stream);
-  void OnLog(std::string_view line, bool cut);
   void WriteInput();
   void CheckExit();
 
@@ -75,8 +74,8 @@ class Child {
   std::string input_;
   Subscription input_retry_;
   Subscription grace_;
-  Stream events_;
-  Stream log_;
+  Stream events_{.pipe = Descriptor(), .most_bytes = kMostEventBytes};
+  Stream log_{.pipe = Descriptor(), .most_bytes = BoundedLog::kMostLineBytes};
   BoundedLog kept_{callbacks_.log};
 };
 

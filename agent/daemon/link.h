@@ -10,16 +10,12 @@
 
 namespace trainbench::agent {
 
-// One session with the coordinator. For the loop's thread. It must live until `ended` is called,
-// which may destroy it.
+// One stream to the coordinator. No callback is made from within one of its methods. It must live
+// until `ended` is called, which may destroy it.
 class Link {
  public:
-  enum class Ending {
-    kBroken,
-    kCannotStore,  // The coordinator lives, but its disk fails it.
-    kStranger,     // Whoever answers has another certificate.
-    kRefused,
-  };
+  // With kCannotStore, the coordinator is alive but cannot write to its disk.
+  enum class Ending { kBroken, kCannotStore, kWrongCertificate, kRefused };
 
   struct Callbacks {
     std::function<void(const v1::SessionResponse&)> orders;
@@ -28,18 +24,15 @@ class Link {
     std::function<void(const std::string& why, Ending)> ended;
   };
 
-  Link(EventLoop& loop, const Connection& connection, Callbacks callbacks);
-  ~Link();
-
-  // The coordinator's address that answered, once it has.
-  std::string Peer() const;
-  bool Writable() const;
-  void Send(v1::SessionRequest request);
-  void Cancel();
-
- private:
-  class Stream;
-  std::unique_ptr<Stream> stream_;
+  virtual ~Link() = default;
+  // Returns the address from which the coordinator has answered.
+  virtual std::string Peer() const = 0;
+  virtual bool Writable() const = 0;
+  virtual void Send(v1::SessionRequest request) = 0;
+  virtual void Cancel() = 0;
 };
+
+std::unique_ptr<Link> OpenGrpcLink(EventLoop& loop, const Connection& connection,
+                                   Link::Callbacks callbacks);
 
 }  // namespace trainbench::agent

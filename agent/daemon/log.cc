@@ -13,7 +13,7 @@ constexpr size_t kLastLineBytes = 300;
 // Each line is an event and a row, even an empty one.
 size_t CostOf(std::string_view line) { return line.size() + 64; }
 
-// A word that is cut may be part of a secret, which could then not be told.
+// Drops the words at the cut, since a part of a secret would not be recognised and masked.
 std::string Rejoined(std::string_view line) {
   constexpr size_t kLongestWord = 512;
   std::string_view start = line.substr(0, line.size() / 2), end = line.substr(line.size() / 2);
@@ -46,7 +46,7 @@ void BoundedLog::Close() {
   for (const std::string& line : std::exchange(tail_, {})) keep_(ValidUtf8(line));
 }
 
-std::string BoundedLog::LastWords() const {
+std::string BoundedLog::LastOutput() const {
   return last_lines_.empty() ? "" : "; its last output: " + ValidUtf8(Join(last_lines_, " | "));
 }
 

@@ -7,14 +7,14 @@
 
 namespace trainbench::agent {
 
-// What is kept of a process's output: its start, passed on at once, and its end, which has the
-// cause of a failure.
+// Keeps a bounded part of a process's output. The start is passed on at once. The end is kept too,
+// since it has the cause of a failure.
 class BoundedLog {
  public:
   static constexpr size_t kMostLineBytes = 4 << 10;
   static constexpr size_t kMostBytes = 256 << 10;
 
-  // It gets valid UTF-8.
+  // `keep` gets valid UTF-8.
   explicit BoundedLog(std::function<void(const std::string&)> keep) : keep_(std::move(keep)) {}
 
   // With `cut`, the line's two halves are its start and its end.
@@ -22,8 +22,8 @@ class BoundedLog {
   // Passes on the end.
   void Close();
 
-  // "; its last output: ...", or nothing.
-  std::string LastWords() const;
+  // Returns "; its last output: ...", or an empty string.
+  std::string LastOutput() const;
 
  private:
   std::function<void(const std::string&)> keep_;

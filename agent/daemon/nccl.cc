@@ -8,13 +8,13 @@
 namespace trainbench::agent {
 namespace {
 
-// From the environment or else NCCL's files, which a variable of ours would override.
-std::optional<std::string> UsersSetting(const Site& site, const std::string& name) {
+// Looks in the environment and then in NCCL's files, which a variable of ours would override.
+std::optional<std::string> UsersSetting(const Context& context, const std::string& name) {
   if (auto value = Environment(name.c_str())) return value;
   const std::string own =
       Environment("NCCL_CONF_FILE").value_or(Environment("HOME").value_or("") + "/.nccl.conf");
   for (const std::filesystem::path& file :
-       {std::filesystem::path(own), site.system.root / "etc/nccl.conf"}) {
+       {std::filesystem::path(own), context.system.root / "etc/nccl.conf"}) {
     for (const std::string& line : Split(ReadFile(file).value_or(""), '\n')) {
       if (line.starts_with(name + "=")) return line.substr(name.size() + 1);
     }
@@ -27,7 +27,7 @@ std::optional<std::string_view> After(std::string_view line, std::string_view wo
   return at == std::string::npos ? std::nullopt : std::optional(line.substr(at + words.size()));
 }
 
-// "NET/IB/0(1)/GDRDMA" without the adapter's number: "NET/IB/GDRDMA".
+// Drops the adapter's number, so that "NET/IB/0(1)/GDRDMA" becomes "NET/IB/GDRDMA".
 std::string WithoutNumbers(std::string_view route) {
   Words parts = Split(route, '/');
   std::erase_if(parts,
@@ -37,16 +37,20 @@ std::string WithoutNumbers(std::string_view route) {
 
 }  // namespace
 
-Nccl::Nccl(const Site& site, const std::string& own_address, Command& command) : site_(site) {
-  // Left to itself, NCCL takes any interface, even a container's bridge that leads nowhere.
+Nccl::Nccl(const Context& context, const std::string& own_address, Command& command)
+    : context_(context) {
+  // Left to itself, NCCL takes an interface named ib* if there is one. Otherwise it takes any, even
+  // a container's bridge that leads nowhere.
+  const auto is_infiniband = [](const Interface& it) { return it.name.starts_with("ib"); };
   const bool is_chosen =
-      !site.settings.interface.empty() || (!UsersSetting(site, "NCCL_SOCKET_IFNAME") &&
-                                           (IsLoopback(own_address) || !HasInfinibandInterface()));
+      !context.config.interface.empty() ||
+      (!UsersSetting(context, "NCCL_SOCKET_IFNAME") &&
+       (IsLoopback(own_address) || std::ranges::none_of(Interfaces(), is_infiniband)));
   const std::string interface = is_chosen ? InterfaceOfAddress(own_address) : "";
   if (!interface.empty()) command.environment["NCCL_SOCKET_IFNAME"] = "=" + interface;
 
-  const std::string level = Lowercase(UsersSetting(site, "NCCL_DEBUG").value_or(""));
-  own_log_ = level != "info" && level != "trace" && !UsersSetting(site, "NCCL_DEBUG_FILE");
+  const std::string level = Lowercase(UsersSetting(context, "NCCL_DEBUG").value_or(""));
+  own_log_ = level != "info" && level != "trace" && !UsersSetting(context, "NCCL_DEBUG_FILE");
   if (!own_log_) return;
   command.environment["NCCL_DEBUG"] = "INFO";
   command.environment["NCCL_DEBUG_SUBSYS"] = "INIT,BOOTSTRAP";
@@ -78,17 +82,18 @@ void Nccl::Describe(v1::Started& started) const {
 std::string Nccl::Warning() const {
   const auto is_socket = [](const std::string& it) { return it.starts_with("NET/Socket"); };
   if (std::ranges::none_of(transports_, is_socket) ||
-      telemetry::ListFolder(site_.system.root / "sys/class/infiniband").empty()) {
+      telemetry::ListFolder(context_.system.root / "sys/class/infiniband").empty()) {
     return "";
   }
-  return "NCCL sends over TCP sockets, although " + site_.hello.node().host() +
-         " has an RDMA adapter; unless that is meant, check NCCL_IB_DISABLE and that libibverbs "
-         "loads";
+  return Concat(
+      "NCCL sends over TCP sockets, although ", context_.hello.node().host(),
+      " has an RDMA adapter; unless that is meant, check NCCL_IB_DISABLE and that libibverbs "
+      "loads");
 }
 
-std::string Nccl::Whereabouts() const {
+std::string Nccl::TimeoutHint() const {
   if (interface_.empty()) return "";
-  return "; NCCL's own sockets use " + interface_ + ", which NCCL_SOCKET_IFNAME can change";
+  return Concat("; NCCL's own sockets use ", interface_, ", which NCCL_SOCKET_IFNAME can change");
 }
 
 }  // namespace trainbench::agent

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "agent/daemon/site.h"
+#include "agent/daemon/context.h"
 #include "common/base/process.h"
 
 namespace trainbench::agent {
@@ -14,20 +14,20 @@ namespace trainbench::agent {
 class Nccl {
  public:
   // Sets variables of the rank's command. `own_address` is that of the rendezvous.
-  Nccl(const Site& site, const std::string& own_address, Command& command);
+  Nccl(const Context& context, const std::string& own_address, Command& command);
 
-  // Reads a line of the rank's output. True if it was printed only for this purpose.
+  // Reads a line of the rank's output. Returns true if only this class asked for it.
   bool Consume(std::string_view line);
 
   // Adds nccl_transport and nccl_interface, and takes out the variables that only serve the log.
   void Describe(v1::Started& started) const;
-  // Empty, unless data crosses sockets on a node that has InfiniBand or RoCE.
+  // Returns a warning if data crosses sockets on a node that has InfiniBand or RoCE.
   std::string Warning() const;
-  // To follow a timeout's message; empty if NCCL has not started.
-  std::string Whereabouts() const;
+  // Returns what to append to a timeout's message, which is nothing if NCCL has not started.
+  std::string TimeoutHint() const;
 
  private:
-  const Site& site_;
+  const Context& context_;
   bool own_log_ = false;
   std::set<std::string> transports_;
   std::string interface_;

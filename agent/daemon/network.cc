@@ -14,7 +14,7 @@
 namespace trainbench::agent {
 namespace {
 
-// Null unless `address` is a numeric one.
+// Returns null unless `address` is a numeric one.
 std::shared_ptr<addrinfo> Parse(const std::string& address, const char* port) {
   const addrinfo hints{.ai_flags = AI_NUMERICHOST};
   addrinfo* parsed = nullptr;
@@ -22,7 +22,7 @@ std::shared_ptr<addrinfo> Parse(const std::string& address, const char* port) {
   return {parsed, freeaddrinfo};
 }
 
-// The address and the port of our end of the socket.
+// Returns the address and the port of our end of the socket.
 std::pair<std::string, uint16_t> OwnEnd(const Descriptor& socket) {
   sockaddr_storage own{};
   socklen_t size = sizeof(own);
@@ -84,11 +84,6 @@ std::string NetworkOfAddress(const v1::Node& node, const std::string& address) {
   const uint32_t speed = network != nullptr ? network->megabits_per_s() : 0;
   return ValidUtf8(InterfaceOfAddress(address)) +
          (speed > 0 ? Concat(", ", speed / 1000.0, " Gb/s") : "");
-}
-
-bool HasInfinibandInterface() {
-  return std::ranges::any_of(Interfaces(),
-                             [](const auto& it) { return it.name.starts_with("ib"); });
 }
 
 std::string AddressForPeers(const v1::Node& node, const v1::Assignment& assignment,

@@ -9,18 +9,18 @@
 namespace trainbench::agent {
 
 // Numbers the agent's events, and keeps them until the coordinator has stored them. When a rank
-// or a run ends, all that wait also go to the spool, so that a result outlives this process.
+// or a run ends, the waiting events also go to the spool, so that a result outlives this process.
 class Outbox {
  public:
   explicit Outbox(std::filesystem::path spool) : spool_(std::move(spool)) {}
 
-  // True if the event should be sent at once, rather than with the next heartbeat.
+  // Returns true if the event should be sent at once, rather than with the next heartbeat.
   bool Add(v1::RunEvent event);
 
-  // Moves events that this session has not sent into the request, up to a safe message size.
+  // Moves events that were not sent on this link into the request, up to a safe message size.
   void Fill(v1::SessionRequest& request);
   bool HasUnsent() const { return sent_ < events_.size(); }
-  // For a new session.
+  // Counts all events as unsent, for a new link.
   void Rewind() { sent_ = 0; }
 
   // Forgets events up to and including `sequence`. Safe to repeat.

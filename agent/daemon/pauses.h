@@ -5,46 +5,43 @@
 
 namespace trainbench::agent {
 
-// Tells a pause of a worker from a long step. It needs positive evidence: the kernel's word on a
-// stop or a freeze, the machine's sleep, or a gap in the agent's own time that the worker shared.
+// Tells a pause of a worker from a long step. It needs positive evidence: the kernel reports a stop
+// or a freeze, the machine has slept, or the agent's own time has a gap that the worker shared.
 class PauseWatch {
  public:
-  static constexpr double kLookSeconds = 0.25;
+  static constexpr double kIntervalSeconds = 0.25;
 
-  struct Look {
+  struct Observation {
     double now = 0;
-    // How long the machine has slept since it started.
-    double slept_s = 0;
-    // The worker is stopped or frozen.
-    bool held = false;
-    // It was stopped, and has been continued since the last look.
-    bool continued = false;
+    double slept_s = 0;      // The machine has slept for so long since it started.
+    bool held = false;       // The worker is stopped or frozen.
+    bool continued = false;  // It has continued after a stop, since the last observation.
   };
 
-  explicit PauseWatch(const Look& start) : started_at_(start.now), last_(start) {}
+  explicit PauseWatch(const Observation& start) : started_at_(start.now), last_(start) {}
 
-  // The worker sends one a second. Pass on all that wait before the next look.
-  void NoteHeartbeat();
+  // The worker sends one a second. Pass on all that wait before the next observation.
+  void NoteHeartbeat() { ++heartbeats_; }
   // The worker says that its measured part begins.
-  void NoteMeasuring();
+  void NoteMeasuring() { measuring_at_ = measuring_at_.value_or(last_.now); }
   // What a worker that has finished says of its time.
   struct Lifetime {
     double before_measuring_s = 0;
     double since_s = 0;
   };
-  // Call it every kLookSeconds, and when the worker stops, continues or ends.
-  void Note(const Look& look, std::optional<Lifetime> lifetime = std::nullopt);
+  // Call it every kIntervalSeconds, and when the worker stops, continues or ends.
+  void Note(const Observation& seen, std::optional<Lifetime> lifetime = std::nullopt);
 
-  // Such as "paused for 10 s"; empty if it has not been.
+  // Returns words such as "paused for 10 s", or an empty string if there was no pause.
   const std::string& Pause() const { return pause_; }
 
  private:
   double started_at_;
-  Look last_;
+  Observation last_;
   std::optional<double> held_at_;
-  std::optional<double> measuring_at_;  // At the earliest.
-  int heartbeats_ = 0;                  // Since the last look.
-  bool beats_ = false;                  // It had begun to, before the last look.
+  std::optional<double> measuring_at_;  // The measured part began no earlier.
+  int heartbeats_ = 0;                  // They came since the last observation.
+  bool beats_ = false;                  // A heartbeat had come before that.
   std::string pause_;
 };
 

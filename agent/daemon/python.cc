@@ -4,8 +4,6 @@
 
 #include "common/base/digest.h"
 #include "common/base/error.h"
-#include "common/base/files.h"
-#include "common/base/text.h"
 #include "common/protocol/json.h"
 #include "common/protocol/run_spec.h"
 
@@ -27,7 +25,7 @@ Words ShellWords(const std::string& command) {
   return words;
 }
 
-// The launcher's words, the interpreter, and one of the programs in agent/python.
+// Returns the launcher's words, the interpreter, and one of the programs in agent/python.
 Words PythonCommand(const PythonSettings& python, const std::string& interpreter,
                     const char* program) {
   Words words = ShellWords(python.launcher);
@@ -36,14 +34,14 @@ Words PythonCommand(const PythonSettings& python, const std::string& interpreter
   return words;
 }
 
-// Ranks change their directory, and a bare name is for PATH.
-std::string Anchored(const std::string& interpreter) {
+// Ranks change their directory, so a path must be absolute. A bare name is left for PATH.
+std::string Absolute(const std::string& interpreter) {
   if (interpreter.find('/') == std::string::npos) return interpreter;
   return fs::absolute(interpreter).lexically_normal();
 }
 
-std::optional<v1::Hello> Ask(const PythonSettings& python, const std::string& interpreter,
-                             bool named) {
+std::optional<v1::Hello> ProbeInterpreter(const PythonSettings& python,
+                                          const std::string& interpreter, bool named) {
   constexpr double kTimeoutSeconds = 60;
   std::string problem;
   try {
@@ -123,15 +121,16 @@ v1::Hello FindPython(PythonSettings& python) {
   std::erase(interpreters, "");
   const bool named = !interpreters.empty() || !python.launcher.empty();
   if (interpreters.empty()) interpreters = {"python3"};
-  for (std::string& path : python.allowed_interpreters) path = Anchored(path);
+  for (std::string& path : python.allowed_interpreters) path = Absolute(path);
   for (std::string& interpreter : interpreters) {
-    interpreter = Anchored(interpreter);
-    const auto answer = Ask(python, interpreter, named);
+    interpreter = Absolute(interpreter);
+    const auto answer = ProbeInterpreter(python, interpreter, named);
     if (!answer) continue;
     for (const auto& [name, version] : answer->frameworks()) {
       if (!python.interpreter_of.emplace(name, interpreter).second) continue;
       (*found.mutable_frameworks())[name] = version;
-      if (name == "jax") found.mutable_worker()->MergeFrom(answer->worker());  // Any TPU.
+      // Only JAX reports a device of its own, the TPU.
+      if (name == Name(run::Engine::kJax)) found.mutable_worker()->MergeFrom(answer->worker());
     }
   }
   return found;
@@ -151,9 +150,13 @@ void AdmitPython(const PythonSettings& python, v1::RunSpec& run) {
   }
 }
 
-void UsePython(const Site& site, const v1::RunSpec& run, const Words& gpus, Command& command) {
-  command.arguments = PythonCommand(site.settings.python, run.python(), "trainbench_launch.py");
-  if (run.device() != "cuda") return;
+void UsePython(const Context& context, const v1::RunSpec& run, const Words& gpus,
+               Command& command) {
+  command.arguments = PythonCommand(context.config.python, run.python(), "trainbench_launch.py");
+  if (!run.has_script()) {
+    command.arguments.insert(command.arguments.begin(), SiblingProgram("trainbench-inputs"));
+  }
+  if (!OnGpu(run)) return;
   // As under torchrun, each rank sees the GPUs of all, and picks its own by LOCAL_RANK.
   command.environment["CUDA_VISIBLE_DEVICES"] = Join(gpus, ",");
 }

@@ -1,17 +1,17 @@
 #pragma once
 
-#include "agent/daemon/site.h"
+#include "agent/daemon/context.h"
 #include "common/base/process.h"
 #include "common/base/program.h"
 #include "common/base/text.h"
 
-// Runs in Python: users' scripts, and the frameworks' runners. agent/python does the rest.
+// Starts users' scripts and the Python engines. agent/python does the rest.
 namespace trainbench::agent {
 
 void DeclarePythonOptions(Options options, PythonSettings& python);
 
-// Checks and completes the options, and asks the interpreters what they have, which imports none
-// of it. The answer is to be merged into the agent's hello. Throws InputError.
+// Checks and completes the options, and asks the interpreters which frameworks they have. The
+// caller merges the answer into the agent's hello. Throws InputError.
 v1::Hello FindPython(PythonSettings& python);
 
 // Puts the script's real path into the run. Throws Error if this agent may not run the script or
@@ -20,6 +20,6 @@ void AdmitPython(const PythonSettings& python, v1::RunSpec& run);
 
 // Turns the command for a worker into that for a rank in Python. `gpus` are those of the node's
 // ranks.
-void UsePython(const Site& site, const v1::RunSpec& run, const Words& gpus, Command& command);
+void UsePython(const Context& context, const v1::RunSpec& run, const Words& gpus, Command& command);
 
 }  // namespace trainbench::agent

@@ -3,17 +3,14 @@
 #include "common/base/digest.h"
 #include "common/base/text.h"
 #include "common/catalog/catalog.h"
+#include "common/protocol/run_spec.h"
 
 namespace trainbench::agent {
 namespace {
 
-model::Model Lower(const v1::RunSpec& run, const std::optional<catalog::DataFacts>& facts) {
-  return catalog::Lower({run.workload(), run.model().description()},
-                        {run.settings().begin(), run.settings().end()}, facts);
-}
-
 void ResolveModel(const std::optional<v1::PreparedData>& data, Resolved& resolved) {
-  const v1::ModelWork& work = resolved.spec.run().model();
+  const v1::RunSpec& run = resolved.spec.run();
+  const v1::ModelWork& work = run.model();
   v1::Prepared& prepared = resolved.prepared;
   std::optional<catalog::DataFacts> facts;
   if (data) {
@@ -22,14 +19,16 @@ void ResolveModel(const std::optional<v1::PreparedData>& data, Resolved& resolve
     *resolved.spec.mutable_data() = *data;
     *prepared.mutable_warnings() = data->warnings();
   }
-  const model::Model model = Lower(resolved.spec.run(), facts);
+  const model::Model model = catalog::Lower({run.workload(), work.description()},
+                                            {run.settings().begin(), run.settings().end()}, facts);
   resolved.spec.set_model(model::ToJson(model));
   prepared.set_data_fingerprint(data ? data->fingerprint() : "synthetic");
   prepared.set_work_hash(catalog::WorkHash(model, prepared.data_fingerprint(), work.task()));
   prepared.set_param_count(model::ParameterCount(model));
-  if (resolved.spec.run().engine() != "slide") {  // It does a small part of the model's arithmetic.
-    prepared.set_flops_per_sample((work.task() == "train" ? 6 : 2) *
-                                  model::MacsPerSample(model, work.task()));
+  if (EngineTraitsOf(run).counts_flops) {
+    prepared.set_flops_per_sample(
+        (work.task() == Name(run::Task::kTrain) ? 6 : 2) *
+        model::MacsPerSample(model, FromName<run::Task>(work.task()).value()));
   }
   resolved.spec.mutable_run()->mutable_model()->clear_description();
 }
@@ -55,31 +54,6 @@ std::string CollectiveHash(const v1::CollectiveWork& work) {
 }
 
 }  // namespace
-
-std::optional<Command> DataCommand(const v1::RunSpec& run, const std::filesystem::path& cache) {
-  const v1::DataRequest& data = run.model().data();
-  if (!run.has_model() || data.source() == "synthetic") return std::nullopt;
-
-  Command command{
-      {SiblingProgram("trainbench-data"), "prepare", data.source(), "--events", "--cache", cache}};
-  std::vector<std::string>& arguments = command.arguments;
-  if (const model::Model model = Lower(run, std::nullopt);
-      model.data.kind != model::DataKind::kSparse) {
-    const catalog::ImageShape shape = catalog::WantedImage(model);
-    arguments.insert(arguments.end(),
-                     {Concat("--channels=", shape.channels), Concat("--height=", shape.height),
-                      Concat("--width=", shape.width)});
-  }
-  if (data.limit() != 0) {
-    arguments.push_back(Concat("--limit=", data.limit()));
-    arguments.push_back(Concat("--seed=", run.seed()));
-  }
-  if (data.skip_bad()) arguments.emplace_back("--skip-bad");
-  if (!data.layout().empty()) arguments.push_back("--layout=" + data.layout());
-  // It may hold a password, and anyone can read arguments.
-  if (!data.mirror().empty()) command.environment["TRAINBENCH_MIRROR"] = data.mirror();
-  return command;
-}
 
 Resolved Resolve(const v1::RunSpec& run, const std::optional<v1::PreparedData>& data) {
   Resolved resolved;

@@ -1,21 +1,16 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 
-#include "common/base/process.h"
 #include "trainbench/v1/agent.pb.h"
 
-// From what the coordinator asks for to what a worker needs. Both functions throw Error.
+// Turns what the coordinator asks for into what a worker needs. Resolve throws Error.
 namespace trainbench::agent {
 
-// What decodes the run's data into the cache; nothing if it needs none.
-std::optional<Command> DataCommand(const v1::RunSpec& run, const std::filesystem::path& cache);
-
 struct Resolved {
-  // Without rank, memory limit and rendezvous.
+  // The caller adds the rank, the memory limit and the rendezvous.
   v1::WorkerSpec spec;
-  // With the hashes and counts.
+  // Only the hashes, the counts and the data's warnings are set.
   v1::Prepared prepared;
 };
 

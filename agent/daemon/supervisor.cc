@@ -6,11 +6,10 @@
 #include <set>
 #include <utility>
 
-#include "agent/daemon/conditions.h"
+#include "agent/daemon/diagnosis.h"
 #include "agent/daemon/python.h"
 #include "agent/daemon/resolve.h"
-#include "common/base/files.h"
-#include "common/base/text.h"
+#include "common/protocol/data_command.h"
 #include "common/protocol/json.h"
 #include "common/protocol/run_spec.h"
 
@@ -21,10 +20,7 @@ namespace {
 constexpr int kGpuAttempts = 20;
 constexpr double kGpuRetrySeconds = 0.25;
 
-// With TensorFlow the node's first rank computes for all of them, so it gets all their cores, and
-// it is that process whose use they report.
-bool FirstRankComputes(const v1::RunSpec& run) { return run.engine() == "tensorflow"; }
-
+// A first rank that computes for all of the node's ranks gets all their cores.
 void PoolCores(std::vector<telemetry::Placement>& placements) {
   std::set<uint32_t> all, siblings;
   for (const telemetry::Placement& place : placements) {
@@ -37,7 +33,7 @@ void PoolCores(std::vector<telemetry::Placement>& placements) {
   }
 }
 
-// All that can quote what a process was given.
+// Masks secrets in every text that can quote what a process was given.
 void Scrub(const Secrets& secrets, v1::RunEvent& event) {
   const auto scrub = [&](std::string* text) { *text = secrets.Scrub(std::move(*text)); };
   if (event.has_log()) scrub(event.mutable_log());
@@ -51,22 +47,24 @@ void Scrub(const Secrets& secrets, v1::RunEvent& event) {
 
 }  // namespace
 
-Supervisor::Supervisor(const Site& site, v1::Assignment assignment, Meeting meeting, Emit emit)
-    : site_(site),
+Supervisor::Supervisor(const Context& context, v1::Assignment assignment, RunAccess access,
+                       Emit emit)
+    : context_(context),
       assignment_(std::move(assignment)),
-      meeting_(std::move(meeting)),
+      access_(std::move(access)),
       secrets_(assignment_.secrets()),
       emit_([this, emit = std::move(emit)](v1::RunEvent event) {
         Scrub(secrets_, event);
         emit(std::move(event));
       }) {
   if (RunsInPython(assignment_.spec())) {
-    Attempt("refused", [this] { AdmitPython(site_.settings.python, *assignment_.mutable_spec()); });
+    Attempt(Reason::kRefused,
+            [this] { AdmitPython(context_.config.python, *assignment_.mutable_spec()); });
   }
-  if (!failure_) Attempt("bad_data", [this] { PrepareData(); });
+  if (!failure_) Attempt(Reason::kBadData, [this] { PrepareData(); });
 }
 
-void Supervisor::Attempt(const char* reason, const std::function<void()>& step) {
+void Supervisor::Attempt(Reason reason, const std::function<void()>& step) {
   try {
     step();
   } catch (const std::exception& error) {
@@ -80,26 +78,26 @@ void Supervisor::Report(v1::RunEvent event) {
 }
 
 void Supervisor::PrepareData() {
-  const auto command = DataCommand(secrets_.Revealed(assignment_.spec()), site_.settings.cache);
+  const auto command = DataCommand(secrets_.Revealed(assignment_.spec()), context_.config.cache);
   if (!command) return OnDataReady();
   data_program_ = std::make_unique<Child>(
-      site_.loop, *command, STDOUT_FILENO, "",
+      context_.loop, *command, STDOUT_FILENO, "",
       Child::Callbacks{.event = [this](std::string_view line) { OnDataEvent(line); },
                        .log = [this](const std::string& line) { Report(LogEvent(line)); },
                        .exit = [this](const Exit& exit) { OnDataExit(exit); }});
   ++live_processes_;
-  data_ticker_ = site_.loop.Every(1, [this] {
-    if (++data_silent_ticks_ <= site_.settings.stuck_s) return;
+  data_ticker_ = context_.loop.Every(1, [this] {
+    if (++data_silent_ticks_ <= context_.config.stuck_s) return;
     Stop(MakeFailure(
-        "no_progress",
-        Concat("no progress: preparing the data got nothing done in ", site_.settings.stuck_s,
+        Reason::kNoProgress,
+        Concat("no progress: preparing the data got nothing done in ", context_.config.stuck_s,
                " s; check its filesystem, or raise the agent's --stuck")));
   });
 }
 
 void Supervisor::OnDataEvent(std::string_view line) {
   v1::DataEvent event;
-  if (!JsonToMessage(line, event)) return;  // Its exit will tell.
+  if (!JsonToMessage(line, event)) return;  // The program's exit will report it.
   data_silent_ticks_ = 0;
   if (event.has_prepared()) data_ = event.prepared();
   if (const std::string& how = event.prepared().understanding(); !how.empty()) {
@@ -115,28 +113,30 @@ void Supervisor::OnDataEvent(std::string_view line) {
 void Supervisor::OnDataExit(const Exit& exit) {
   --live_processes_;
   data_ticker_.reset();
-  if (data_ && !failure_) return Attempt("bad_data", [this] { OnDataReady(); });
-  const bool by_slurm = exit.signal == SIGTERM && site_.hello.has_allocation();
-  Stop(MakeFailure(by_slurm ? "interrupted" : "bad_data",
-                   "trainbench-data " + exit.Describe() + data_program_->LastWords()));
+  if (data_ && !failure_) return Attempt(Reason::kBadData, [this] { OnDataReady(); });
+  const bool by_slurm = exit.signal == SIGTERM && context_.hello.has_allocation();
+  Stop(MakeFailure(by_slurm ? Reason::kInterrupted : Reason::kBadData,
+                   Concat("trainbench-data ", exit.Describe(), data_program_->LastOutput())));
 }
 
 void Supervisor::OnDataReady() {
   data_s_ = MonotonicSeconds() - started_at_;
-  assignment_.spec().device() == "cuda" ? AwaitGpus(kGpuAttempts) : Prepare({site_.hello.node()});
+  if (OnGpu(assignment_.spec())) return AwaitGpus(kGpuAttempts);
+  Prepare({context_.hello.node()});
 }
 
 void Supervisor::AwaitGpus(int attempts_left) {
   ++live_processes_;
-  site_.loop.Offload([this, attempts_left, system = site_.system, node = site_.hello.node(),
-                      ranks = assignment_.spec().ranks_per_node(), &loop = site_.loop] {
+  context_.loop.Offload([this, attempts_left, system = context_.system,
+                         node = context_.hello.node(), ranks = assignment_.spec().ranks_per_node(),
+                         &loop = context_.loop] {
     loop.Post([this, attempts_left, gpus = telemetry::ChooseGpus(system, node, ranks)] {
       --live_processes_;
       if (failure_) return ReleaseIfDone();
-      if (gpus.problem.empty()) return Attempt("bad_data", [&] { Prepare(gpus); });
-      if (attempts_left == 0)
-        return Stop(MakeFailure("gpu_busy", gpus.problem + "; " + kAdviceOnBusyGpus));
-      gpu_retry_ = site_.loop.After(kGpuRetrySeconds, [=, this] { AwaitGpus(attempts_left - 1); });
+      if (gpus.problem.empty()) return Attempt(Reason::kBadData, [&] { Prepare(gpus); });
+      if (attempts_left == 0) return Stop(BusyGpuFailure(gpus.problem));
+      gpu_retry_ =
+          context_.loop.After(kGpuRetrySeconds, [=, this] { AwaitGpus(attempts_left - 1); });
     });
   });
 }
@@ -144,13 +144,13 @@ void Supervisor::AwaitGpus(int attempts_left) {
 void Supervisor::Prepare(const telemetry::GpuChoice& gpus) {
   const v1::RunSpec& run = assignment_.spec();
   auto [spec, prepared] = Resolve(run, data_);
-  // Only now, so that the work's hash holds nothing of them.
+  // Secrets are revealed only now, so that the work's hash does not depend on them.
   if (run.has_script()) *spec.mutable_run() = secrets_.Revealed(spec.run());
   prepared.set_data_s(data_s_);
   for (const std::string& warning : gpus.warnings) prepared.add_warnings(warning);
-  spec.set_memory_limit_bytes(site_.hello.node().memory_bytes() / run.ranks_per_node());
+  spec.set_memory_limit_bytes(context_.hello.node().memory_bytes() / run.ranks_per_node());
   Place(gpus.node, prepared);
-  if (run.nodes() * run.ranks_per_node() > 1) ArrangeRendezvous(spec, prepared);
+  if (RankCount(run) > 1) ArrangeRendezvous(spec, prepared);
   spec_ = std::move(spec);
   v1::RunEvent event;
   *event.mutable_prepared() = prepared;
@@ -160,16 +160,17 @@ void Supervisor::Prepare(const telemetry::GpuChoice& gpus) {
 
 void Supervisor::Place(const v1::Node& node, v1::Prepared& prepared) {
   const v1::RunSpec& run = assignment_.spec();
+  const run::Device device = DeviceOf(run).value_or(run::Device::kCpu);
   placements_ = telemetry::PlaceRanks(node, {.ranks = static_cast<int>(run.ranks_per_node()),
                                              .threads = static_cast<int>(run.threads()),
                                              .smt = run.smt(),
-                                             .gpus = run.device() == "cuda"});
-  if (FirstRankComputes(run)) PoolCores(placements_);
+                                             .gpus = OnGpu(run)});
+  if (EngineTraitsOf(run).first_rank_computes) PoolCores(placements_);
   for (const telemetry::Placement& placement : placements_) {
     v1::RankPlace& place = *prepared.add_ranks();
     place.set_rank(assignment_.first_rank() + prepared.ranks_size() - 1);
     place.mutable_cpus()->Add(placement.cpus.begin(), placement.cpus.end());
-    place.set_device_name(run.device() == "tpu" ? "TPU" : node.cpu_model());
+    place.set_device_name(device == run::Device::kCpu ? node.cpu_model() : TraitsOf(device).label);
     place.set_device_uuid(placement.gpu_uuid);
     for (const v1::Gpu& gpu : node.gpus()) {
       if (gpu.uuid() == placement.gpu_uuid) place.set_device_name(gpu.name());
@@ -182,15 +183,15 @@ void Supervisor::Place(const v1::Node& node, v1::Prepared& prepared) {
 
 std::string Supervisor::OwnAddress() const {
   if (assignment_.spec().nodes() == 1) return kLoopback;
-  if (!site_.settings.interface.empty()) return AddressOfInterface(site_.settings.interface);
-  return AddressForPeers(site_.hello.node(), assignment_, meeting_.coordinator);
+  if (!context_.config.interface.empty()) return AddressOfInterface(context_.config.interface);
+  return AddressForPeers(context_.hello.node(), assignment_, access_.coordinator_address);
 }
 
 void Supervisor::ArrangeRendezvous(v1::WorkerSpec& spec, v1::Prepared& prepared) {
   const std::string address = OwnAddress();
   spec.mutable_rendezvous()->set_own_address(address);
-  spec.mutable_rendezvous()->set_secret(meeting_.secret);
-  spec.mutable_rendezvous()->set_timeout_s(site_.settings.collective_timeout_s);
+  spec.mutable_rendezvous()->set_secret(access_.secret);
+  spec.mutable_rendezvous()->set_timeout_s(context_.config.collective_timeout_s);
   if (assignment_.first_rank() != 0) return;
   store_ = Listen(address);
   prepared.set_store_host(address);
@@ -203,14 +204,15 @@ void Supervisor::Launch(const std::string& store_host, uint32_t store_port) {
     spec_->mutable_rendezvous()->set_store_host(store_host);
     spec_->mutable_rendezvous()->set_store_port(store_port);
   }
-  Attempt("worker_missing", [this] {
+  Attempt(Reason::kWorkerMissing, [this] {
     while (ranks_.size() < placements_.size()) {
       spec_->set_rank(assignment_.first_rank() + ranks_.size());
       const Descriptor listener = std::move(store_.socket);  // Only the first rank gets it.
-      const pid_t computer =
-          FirstRankComputes(spec_->run()) && !ranks_.empty() ? ranks_[0]->Pid() : 0;
-      ranks_.push_back(std::make_unique<Rank>(site_, *spec_, placements_, listener.Get(), computer,
-                                              emit_, [this] {
+      const pid_t computing_pid =
+          EngineTraitsOf(spec_->run()).first_rank_computes && !ranks_.empty() ? ranks_[0]->Pid()
+                                                                              : 0;
+      ranks_.push_back(std::make_unique<Rank>(context_, *spec_, placements_, listener.Get(),
+                                              computing_pid, emit_, [this] {
                                                 --live_processes_;
                                                 ReleaseIfDone();
                                               }));

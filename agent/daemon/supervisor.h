@@ -1,37 +1,20 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <vector>
-
-#include "agent/daemon/child.h"
 #include "agent/daemon/network.h"
+#include "agent/daemon/platform.h"
 #include "agent/daemon/rank.h"
-#include "agent/daemon/site.h"
-#include "agent/telemetry/occupancy.h"
 #include "common/protocol/secrets.h"
 
 namespace trainbench::agent {
 
-// What the ranks of a run need to find and to know each other.
-struct Meeting {
-  // Its address, which tells a network that works.
-  std::string coordinator;
-  std::string secret;
-};
-
-// This agent's share of one run: it prepares the data, starts the ranks, and ends with the event
-// `released` once no process is left. It must live until then.
-class Supervisor {
+// Carries out a run with real processes: prepares the data, waits for free GPUs, starts the ranks,
+// and releases the run once no process is left.
+class Supervisor final : public LocalRun {
  public:
-  Supervisor(const Site& site, v1::Assignment assignment, Meeting meeting, Emit emit);
+  Supervisor(const Context& context, v1::Assignment assignment, RunAccess access, Emit emit);
 
-  const std::string& RunId() const { return assignment_.run_id(); }
-
-  // Starts the ranks of a run on several agents. Safe to repeat.
-  void Launch(const std::string& store_host, uint32_t store_port);
-  // Safe to repeat.
-  void Stop(const v1::Failure& why);
+  void Launch(const std::string& store_host, uint32_t store_port) override;
+  void Stop(const v1::Failure& why) override;
 
  private:
   void PrepareData();
@@ -43,14 +26,14 @@ class Supervisor {
   void Place(const v1::Node& node, v1::Prepared& prepared);
   std::string OwnAddress() const;
   void ArrangeRendezvous(v1::WorkerSpec& spec, v1::Prepared& prepared);
-  // Runs the step, and stops the run if it throws.
-  void Attempt(const char* reason, const std::function<void()>& step);
+  // Runs the step. If it throws, the run fails for that reason.
+  void Attempt(Reason reason, const std::function<void()>& step);
   void ReleaseIfDone();
   void Report(v1::RunEvent event);
 
-  const Site& site_;
+  const Context& context_;
   v1::Assignment assignment_;
-  Meeting meeting_;
+  RunAccess access_;
   Secrets secrets_;
   Emit emit_;
   double started_at_ = MonotonicSeconds();

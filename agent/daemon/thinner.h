@@ -20,7 +20,7 @@ class Thinner {
   }
 
   void Add(v1::WorkerEvent event);
-  // Once a second.
+  // Call it once a second.
   void Tick();
   // Passes on what it holds.
   void Flush();

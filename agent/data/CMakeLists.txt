@@ -12,10 +12,10 @@ find_library(WEBP_LIBRARY webp REQUIRED)
 find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
 
 trainbench_library(data
-  SOURCES cache.cc decoding.cc download.cc json.cc named.cc pins.cc prepare.cc progress.cc
-          selection.cc sparse.cc understanding.cc url.cc
+  SOURCES cache.cc decoding.cc download.cc json.cc named.cc pins.cc prepare.cc
+          selection.cc sparse.cc
           files/archive.cc files/cells.cc files/file.cc files/inflater.cc files/lines.cc
-          files/listing.cc files/lock.cc files/scratch.cc files/signals.cc files/text_table.cc
+          files/listing.cc files/scratch.cc files/text_table.cc
           images/bmp.cc images/decode.cc images/image.cc images/jpeg.cc images/png.cc
           images/pnm.cc images/tiff.cc
           layouts/archives.cc layouts/cifar.cc layouts/class_folders.cc layouts/columns.cc
@@ -24,12 +24,13 @@ trainbench_library(data
           layouts/label_tables.cc layouts/layout.cc layouts/masks.cc layouts/npy.cc
           layouts/npy_array.cc layouts/npy_samples.cc layouts/npy_splits.cc
           layouts/oxford_flowers.cc layouts/packed_table.cc layouts/pickle.cc
-          layouts/pixel_tables.cc layouts/placeholders.cc layouts/recognise.cc layouts/records.cc
-          layouts/sparse_text.cc layouts/spec.cc layouts/split_column.cc layouts/wide_table.cc
+          layouts/pixel_tables.cc layouts/placeholders.cc layouts/raw_images.cc
+          layouts/recognise.cc layouts/sparse_text.cc layouts/spec.cc layouts/split_column.cc
+          layouts/wide_table.cc
   LINK trainbench_base trainbench_datasets trainbench_digest nlohmann_json::nlohmann_json
        CURL::libcurl JPEG::JPEG LibArchive::LibArchive PNG::PNG TIFF::TIFF ZLIB::ZLIB
        ${EXIF_LIBRARY} ${ICONV_LIBRARY} ${MATIO_LIBRARY} ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY}
        Threads::Threads)
 
 trainbench_program(trainbench-data SOURCES commands.cc main.cc
-                   LINK trainbench_catalog trainbench_data CLI11::CLI11)
+                   LINK trainbench_catalog trainbench_data trainbench_program)

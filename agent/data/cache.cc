@@ -8,9 +8,7 @@
 
 #include "agent/data/files/scratch.h"
 #include "agent/data/json.h"
-#include "common/base/error.h"
 #include "common/base/npy.h"
-#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {
@@ -25,10 +23,6 @@ std::map<std::string, uint64_t> FileSizes(const Prepared& prepared) {
     sizes[LabelsFile(split)] = kNpyHeaderBytes + samples * sizeof(int64_t);
   }
   return sizes;
-}
-
-std::optional<Prepared> ReadRecord(const fs::path& path) {
-  return FromRecord(ReadFile(path).value_or(""));
 }
 
 uint64_t BytesBelow(const fs::path& folder) {
@@ -57,6 +51,16 @@ void Cache::Create() const {
   }
 }
 
+Descriptor Cache::Lock(const std::string& key, Progress& progress,
+                       const std::string& activity) const {
+  while (true) {
+    Descriptor lock = TryLock(root_ / "locks" / key, 0666);
+    if (lock || errno != EWOULDBLOCK) return lock;
+    progress.Report([&] { return "waiting for another process that is " + activity; });
+    SleepSeconds(0.05);
+  }
+}
+
 std::optional<Prepared> Cache::Find(const std::string& key) const {
   return ReadRecord(root_ / "records" / (key + ".json"));
 }
@@ -76,17 +80,14 @@ std::vector<fs::path> Cache::Entries(const char* folder) const {
   return {fs::directory_iterator(root_ / folder, missing), {}};
 }
 
-std::vector<Prepared> Cache::Stored() const {
+std::map<std::string, Prepared> Cache::Stored() const {
   std::map<std::string, Prepared> distinct;
   for (const fs::path& record : Entries("records")) {
     const std::optional<Prepared> prepared = ReadRecord(record);
     if (prepared && StoredBytes(*prepared))
       distinct[prepared->source + "\n" + prepared->fingerprint] = *prepared;
   }
-  std::vector<Prepared> stored;
-  stored.reserve(distinct.size());
-  for (const auto& [key, prepared] : distinct) stored.push_back(prepared);
-  return stored;
+  return distinct;
 }
 
 void Cache::Store(const Prepared& prepared, const fs::path& folder) const {

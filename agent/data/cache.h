@@ -6,6 +6,7 @@
 
 #include "agent/data/files/file.h"
 #include "agent/data/prepared.h"
+#include "agent/data/progress.h"
 
 namespace trainbench::data {
 
@@ -25,16 +26,20 @@ class Cache {
   }
   fs::path Downloads(const std::string& name) const { return root_ / "downloads" / name; }
   fs::path ScratchParent() const { return root_ / "scratch"; }
-  fs::path Lock(const std::string& key) const { return root_ / "locks" / key; }
 
-  // Needed before anything is written. Throws Error.
+  // Creates the folders, which must precede any write. Throws Error.
   void Create() const;
 
+  // Waits for the lock of this key, which lasts until the descriptor closes or the process dies.
+  // Some cluster filesystems have no locks, or keep them per node, so a lock may only save work:
+  // the result must be right without it.
+  Descriptor Lock(const std::string& key, Progress& progress, const std::string& activity) const;
+
   std::optional<Prepared> Find(const std::string& key) const;
-  // The size of the data set's files, or nothing if any is missing or cut off.
+  // Returns the size of the data set's files, or nothing if any is missing or cut off.
   std::optional<uint64_t> StoredBytes(const Prepared& prepared) const;
-  // One for each source and fingerprint whose files are whole.
-  std::vector<Prepared> Stored() const;
+  // Returns one record for each source and fingerprint whose files are whole.
+  std::map<std::string, Prepared> Stored() const;
 
   // Takes the splits' files from `folder`, which must be on the cache's filesystem.
   void Store(const Prepared& prepared, const fs::path& folder) const;

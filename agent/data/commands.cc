@@ -9,9 +9,7 @@
 
 #include "agent/data/json.h"
 #include "agent/data/named.h"
-#include "common/base/error.h"
 #include "common/base/table.h"
-#include "common/base/text.h"
 #include "common/catalog/catalog.h"
 #include "common/catalog/datasets/names.h"
 
@@ -40,7 +38,7 @@ class Console {
   Progress progress_{[this](const std::string& text) { Show(text); }};
 };
 
-Cache CacheOf(const Options& options) { return Cache(CacheDirectory(options.cache)); }
+Cache CacheOf(const Arguments& arguments) { return Cache(CacheDirectory(arguments.cache)); }
 
 catalog::Description DescriptionOf(const std::string& workload) {
   if (workload.find_first_of("./") == std::string::npos) return catalog::Bundled(workload);
@@ -50,25 +48,25 @@ catalog::Description DescriptionOf(const std::string& workload) {
   return {workload, *yaml};
 }
 
-std::optional<Shape> ShapeForWorkload(const Options& options) {
+std::optional<Shape> ShapeForWorkload(const Arguments& arguments) {
   catalog::Settings settings;
-  for (const std::string& setting : options.settings) {
+  for (const std::string& setting : arguments.settings) {
     const size_t equals = setting.find('=');
     if (equals == std::string::npos)
       throw InputError("--set " + setting + " has no value", "write KEY=VALUE");
     settings[setting.substr(0, equals)] = setting.substr(equals + 1);
   }
-  const model::Model model = catalog::Lower(DescriptionOf(options.workload), settings);
+  const model::Model model = catalog::Lower(DescriptionOf(arguments.workload), settings);
   if (model.data.kind == model::DataKind::kSparse) return std::nullopt;
   const auto [channels, height, width] = catalog::WantedImage(model);
   return Shape{channels, height, width};
 }
 
-Request RequestOf(const Options& options) {
-  Request request = options.request;
-  request.recipe.layout = LayoutSpec::Parse(options.layout);
-  if (options.shape != Shape()) request.recipe.shape = options.shape;
-  if (!options.workload.empty()) request.recipe.shape = ShapeForWorkload(options);
+Request RequestOf(const Arguments& arguments) {
+  Request request = arguments.request;
+  request.recipe.layout = LayoutSpec::Parse(arguments.layout);
+  if (arguments.shape != Shape()) request.recipe.shape = arguments.shape;
+  if (!arguments.workload.empty()) request.recipe.shape = ShapeForWorkload(arguments);
   return request;
 }
 
@@ -115,11 +113,11 @@ Table FactsOf(const Prepared& prepared, TableFormat format) {
   return upright;
 }
 
-void PrepareAndPrint(const Options& options, bool store) {
-  const TableFormat format = ParseTableFormat(options.format);
-  Request request = RequestOf(options);
+void PrepareAndPrint(const Arguments& arguments, bool store) {
+  const TableFormat format = ParseTableFormat(arguments.format);
+  Request request = RequestOf(arguments);
   request.store = store;
-  const Prepared prepared = Prepare(request, CacheOf(options), Console().Reporter());
+  const Prepared prepared = Prepare(request, CacheOf(arguments), Console().Reporter());
   if (request.only_check) return;
   for (const std::string& warning : prepared.warnings)
     std::cerr << "warning: " << EscapeForTerminal(warning) << '\n';
@@ -128,7 +126,7 @@ void PrepareAndPrint(const Options& options, bool store) {
   if (IsForPeople(format)) std::cout << '\n' << EscapeForTerminal(prepared.understanding) << '\n';
 }
 
-void PrepareForAgent(const Options& options) {
+void PrepareForAgent(const Arguments& arguments) {
   const pid_t parent = getppid();
   // Unlike SIGKILL, SIGTERM leaves time to remove the temporary files.
   std::signal(SIGTERM, SIG_DFL);
@@ -137,8 +135,8 @@ void PrepareForAgent(const Options& options) {
   Progress progress(
       [](const std::string& text) { std::cout << ProgressEvent(text) << std::flush; });
   try {
-    const Cache cache = CacheOf(options);
-    const Prepared prepared = Prepare(RequestOf(options), cache, progress);
+    const Cache cache = CacheOf(arguments);
+    const Prepared prepared = Prepare(RequestOf(arguments), cache, progress);
     std::cout << PreparedEvent(prepared, cache.FolderOf(prepared)) << std::flush;
   } catch (const std::exception& error) {
     std::cout << FailureEvent(error.what()) << std::flush;
@@ -154,18 +152,18 @@ Cell WhereIs(const datasets::KnownSet& set, const Cache& cache) {
 
 }  // namespace
 
-void RunFetch(const Options& options) {
-  const TableFormat format = ParseTableFormat(options.format);
-  const Cache cache = CacheOf(options);
-  for (const std::string& name : options.names) {
+void RunFetch(const Arguments& arguments) {
+  const TableFormat format = ParseTableFormat(arguments.format);
+  const Cache cache = CacheOf(arguments);
+  for (const std::string& name : arguments.names) {
     if (!FindKnownSet(name)) throw UnknownNameError("data set", name, datasets::Names());
   }
   Table table{.columns = {"data", "location"}};
-  for (const std::string& name : options.names) {
+  for (const std::string& name : arguments.names) {
     const datasets::KnownSet set = *FindKnownSet(name);
-    LocalCopy copy = options.force || IsDownloaded(set, cache) ? LocalCopy() : FindLocalCopy(set);
+    LocalCopy copy = arguments.force || IsDownloaded(set, cache) ? LocalCopy() : FindLocalCopy(set);
     if (copy.location.empty()) {
-      Fetch(set, options.request.mirror, copy.rejected, cache, Console().Reporter());
+      Fetch(set, arguments.request.mirror, copy.rejected, cache, Console().Reporter());
       copy.location = cache.Downloads(name);
     }
     table.rows.push_back({name, copy.location.string()});
@@ -173,29 +171,29 @@ void RunFetch(const Options& options) {
   std::cout << Render(table, format);
 }
 
-void RunPrepare(const Options& options) {
-  if (options.events) return PrepareForAgent(options);
-  PrepareAndPrint(options, true);
+void RunPrepare(const Arguments& arguments) {
+  if (arguments.events) return PrepareForAgent(arguments);
+  PrepareAndPrint(arguments, true);
 }
 
-void RunShow(const Options& options) { PrepareAndPrint(options, false); }
+void RunShow(const Arguments& arguments) { PrepareAndPrint(arguments, false); }
 
-void RunClean(const Options& options) {
-  const TableFormat format = ParseTableFormat(options.format);
-  const std::string& source = options.request.source;
+void RunClean(const Arguments& arguments) {
+  const TableFormat format = ParseTableFormat(arguments.format);
+  const std::string& source = arguments.request.source;
   const uint64_t bytes =
-      CacheOf(options).Clean(source.empty() ? "" : ResolveSource(source), options.downloads);
+      CacheOf(arguments).Clean(source.empty() ? "" : ResolveSource(source), arguments.downloads);
   std::cout << Render({.columns = {"freed", "freed_bytes"},
                        .rows = {{FormatBytes(bytes), static_cast<int64_t>(bytes)}}},
                       format);
 }
 
-void RunList(const Options& options) {
-  const TableFormat format = ParseTableFormat(options.format);
-  const Cache cache = CacheOf(options);
+void RunList(const Arguments& arguments) {
+  const TableFormat format = ParseTableFormat(arguments.format);
+  const Cache cache = CacheOf(arguments);
   std::map<std::string, std::vector<std::string>> decoded;
   std::map<std::string, Prepared> others;
-  for (const Prepared& prepared : cache.Stored()) {
+  for (const auto& [key, prepared] : cache.Stored()) {
     decoded[prepared.source].push_back((prepared.features > 0 ? "sparse" : prepared.shape.Text()) +
                                        " (" + FormatBytes(cache.StoredBytes(prepared).value_or(0)) +
                                        ")");

@@ -7,11 +7,11 @@
 
 namespace trainbench::data {
 
-// The command line, parsed.
-struct Options {
+// The parsed command line.
+struct Arguments {
   Request request;
   std::vector<std::string> names;
-  // All 0 unless given.
+  // Its sizes are 0 unless they were given.
   Shape shape;
   std::string workload;
   std::string layout;
@@ -24,10 +24,10 @@ struct Options {
 };
 
 // Each prints its results on stdout and its progress on stderr, and throws Error.
-void RunFetch(const Options& options);
-void RunPrepare(const Options& options);
-void RunShow(const Options& options);
-void RunClean(const Options& options);
-void RunList(const Options& options);
+void RunFetch(const Arguments& arguments);
+void RunPrepare(const Arguments& arguments);
+void RunShow(const Arguments& arguments);
+void RunClean(const Arguments& arguments);
+void RunList(const Arguments& arguments);
 
 }  // namespace trainbench::data

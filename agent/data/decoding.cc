@@ -11,9 +11,7 @@
 
 #include "agent/data/files/bytes.h"
 #include "common/base/digest.h"
-#include "common/base/error.h"
 #include "common/base/npy.h"
-#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {
@@ -21,21 +19,21 @@ namespace {
 constexpr Shape kShapeOfMixedImages{3, 224, 224};
 constexpr size_t kNamedBadImages = 5;
 
-enum class Fate : uint8_t { kTrain, kTest, kSkipped };
+enum class Use : uint8_t { kTrain, kTest, kSkipped };
 
 // What remains in memory of a decoded sample. The members are in the order of sorting.
-struct Trace {
-  Fate fate = Fate::kSkipped;
+struct Entry {
+  Use use = Use::kSkipped;
   uint64_t shuffle_key = 0;
   std::array<char, 32> digest{};
   int32_t label = 0;
   uint32_t slot = 0;
 
-  auto operator<=>(const Trace&) const = default;
+  auto operator<=>(const Entry&) const = default;
 };
 
-// FNV-1a of some original pixels. It does not depend on the wanted shape, so a set that we cut has
-// the same members in each split for every workload.
+// Hashes some of the original pixels with FNV-1a. The key does not depend on the wanted shape, so a
+// set that we cut has the same members in each split for every workload.
 uint64_t ShuffleKey(const Image& image) {
   const int64_t pixels = image.shape.height * image.shape.width;
   uint64_t key = 0xcbf29ce484222325;
@@ -46,14 +44,14 @@ uint64_t ShuffleKey(const Image& image) {
   return (key ^ key >> 32) * 0x9e3779b97f4a7c15;
 }
 
-// Judged by some images from all over the set.
+// Returns the shape that the images share, judging by a few from all over the set.
 Shape OwnShape(const std::vector<Sample>& samples) {
   constexpr size_t kProbes = 32;
   std::optional<Shape> shape;
   for (size_t i = 0; i < samples.size(); i += samples.size() / kProbes + 1) {
     Shape seen;
     try {
-      seen = samples[i].part->load(samples[i].index).shape;
+      seen = samples[i].split->load(samples[i].index).shape;
     } catch (const InputError&) {
       continue;  // Decoding reports it.
     }
@@ -72,24 +70,24 @@ class Slots {
 
   void Write(size_t slot, std::string_view image) const { file_.Write(Offset(slot), image); }
 
-  // Moves the images into the order of `traces`, in place so that it takes no second copy.
-  void Arrange(std::vector<Trace>& traces, Progress& progress) const {
-    file_.Resize(Offset(traces.size()));
+  // Moves the images into the order of `entries`, in place so that it takes no second copy.
+  void Arrange(std::vector<Entry>& entries, Progress& progress) const {
+    file_.Resize(Offset(entries.size()));
     size_t moved = 0;
-    for (uint32_t start = 0; start < traces.size(); ++start) {
-      if (traces[start].slot == start) continue;
+    for (uint32_t start = 0; start < entries.size(); ++start) {
+      if (entries[start].slot == start) continue;
       const std::string first = Read(start);
-      for (uint32_t slot = start; traces[slot].slot != slot; ++moved) {
-        const uint32_t from = std::exchange(traces[slot].slot, slot);
+      for (uint32_t slot = start; entries[slot].slot != slot; ++moved) {
+        const uint32_t from = std::exchange(entries[slot].slot, slot);
         Write(slot, from == start ? first : Read(from));
         slot = from;
         progress.Report(
-            [&] { return Concat("shuffling ", moved, " of ", traces.size(), " images"); });
+            [&] { return Concat("shuffling ", moved, " of ", entries.size(), " images"); });
       }
     }
   }
 
-  void Finish(std::span<const Trace> train, std::span<const Trace> test) const {
+  void Finish(std::span<const Entry> train, std::span<const Entry> test) const {
     if (!test.empty()) {
       const File inputs = File::Create(folder_ / InputsFile("test"));
       for (size_t i = 0; i < test.size(); ++i) inputs.Write(Offset(i), Read(train.size() + i));
@@ -104,14 +102,14 @@ class Slots {
   std::string Read(size_t slot) const { return file_.Read(Offset(slot), shape_.Bytes()); }
 
   void FinishSplit(const std::string& split, const File& inputs,
-                   std::span<const Trace> traces) const {
+                   std::span<const Entry> entries) const {
     inputs.Write(
-        0, NpyHeader("|u1", {std::ssize(traces), shape_.height, shape_.width, shape_.channels}));
+        0, NpyHeader("|u1", {std::ssize(entries), shape_.height, shape_.width, shape_.channels}));
     inputs.Sync();
-    std::string bytes = NpyHeader("<i8", {std::ssize(traces)});
-    for (const Trace& trace : traces) {
+    std::string bytes = NpyHeader("<i8", {std::ssize(entries)});
+    for (const Entry& entry : entries) {
       for (int shift = 0; shift < 64; shift += 8)
-        bytes += static_cast<char>(int64_t{trace.label} >> shift);
+        bytes += static_cast<char>(int64_t{entry.label} >> shift);
     }
     const File labels = File::Create(folder_ / LabelsFile(split));
     labels.Write(0, bytes);
@@ -147,9 +145,9 @@ void InParallel(size_t count, int threads, const std::function<void(size_t)>& wo
 }
 
 struct Decoded {
-  std::vector<Trace> traces;
+  std::vector<Entry> entries;
   std::array<std::atomic<uint64_t>, 3> channel_sums{};
-  // The first few, by slot.
+  // Only the first few errors are kept, by slot.
   std::map<size_t, std::string> bad_images;
   // The number of 16-bit images, and all bits that are set in their high bytes.
   std::atomic<uint64_t> deep_images = 0;
@@ -169,16 +167,16 @@ void AddChannelSums(const Image& image, Decoded& decoded) {
 void DecodeAll(const Selection& selection, const DecodingOptions& options, const Shape& shape,
                const Slots* slots, Progress& progress, Decoded& decoded) {
   const size_t count = selection.samples.size();
-  decoded.traces.resize(count);
+  decoded.entries.resize(count);
   std::mutex mutex;
   InParallel(count, options.threads, [&](size_t slot) {
     progress.Report([&] { return Concat("decoding ", slot, " of ", count, " images"); });
     const Sample& sample = selection.samples[slot];
-    Trace& trace = decoded.traces[slot];
-    trace.slot = slot;
+    Entry& entry = decoded.entries[slot];
+    entry.slot = slot;
     Image image;
     try {
-      image = sample.part->load(sample.index);
+      image = sample.split->load(sample.index);
     } catch (const InputError& error) {
       if (!options.recipe.skip_bad)
         throw InputError(error.what(), "replace or remove it, or pass --skip-bad");
@@ -188,16 +186,16 @@ void DecodeAll(const Selection& selection, const DecodingOptions& options, const
         decoded.bad_images.erase(std::prev(decoded.bad_images.end()));
       return;
     }
-    trace.fate = selection.cut || slot < selection.train ? Fate::kTrain : Fate::kTest;
-    trace.label = sample.label;
+    entry.use = selection.cut || slot < selection.train ? Use::kTrain : Use::kTest;
+    entry.label = sample.label;
     if (image.deep) {
       ++decoded.deep_images;
       decoded.deep_bits |=
           std::reduce(image.Row(0), image.Row(image.shape.height), 0, std::bit_or());
     }
-    trace.shuffle_key = ShuffleKey(image);
+    entry.shuffle_key = ShuffleKey(image);
     image = Convert(std::move(image), shape);
-    Sha256().Add(image.bytes).Hex().copy(trace.digest.data(), trace.digest.size());
+    Sha256().Add(image.bytes).Hex().copy(entry.digest.data(), entry.digest.size());
     AddChannelSums(image, decoded);
     if (slots != nullptr) slots->Write(slot, image.bytes);
   });
@@ -214,13 +212,13 @@ void RequireWholeRange(const Decoded& decoded) {
                           " to take that as their whole range, or bits=16 to keep them dark"));
 }
 
-std::string Fingerprint(const Prepared& prepared, std::span<const Trace> traces) {
+std::string Fingerprint(const Prepared& prepared, std::span<const Entry> entries) {
   Sha256 digest;
   digest.Add(Concat("trainbench images 1 ", prepared.shape.Text(), " ", prepared.class_names.size(),
                     " ", prepared.train, " ", prepared.test, "\n"));
-  for (const Trace& trace : traces) {
-    digest.Add({trace.digest.data(), trace.digest.size()})
-        .Add(std::to_string(trace.label))
+  for (const Entry& entry : entries) {
+    digest.Add({entry.digest.data(), entry.digest.size()})
+        .Add(std::to_string(entry.label))
         .Add("\n");
   }
   return digest.Hex();
@@ -248,22 +246,21 @@ Prepared Decode(const Selection& selection, const DecodingOptions& options, Prog
   Decoded decoded;
   DecodeAll(selection, options, shape, slots ? &*slots : nullptr, progress, decoded);
   if (options.recipe.layout.bits == 0) RequireWholeRange(decoded);
-  std::vector<Trace>& traces = decoded.traces;
-  std::ranges::sort(traces);
+  std::vector<Entry>& entries = decoded.entries;
+  std::ranges::sort(entries);
 
   Prepared prepared{
       .shape = shape, .class_names = selection.class_names, .warnings = selection.warnings};
-  const int64_t kept = count - std::ranges::count(traces, Fate::kSkipped, &Trace::fate);
+  const int64_t kept = count - std::ranges::count(entries, Use::kSkipped, &Entry::use);
   prepared.train = selection.cut ? (kept * wanted_train + count / 2) / count
-                                 : std::ranges::count(traces, Fate::kTrain, &Trace::fate);
+                                 : std::ranges::count(entries, Use::kTrain, &Entry::use);
   prepared.test = kept - prepared.train;
   if (prepared.train == 0) {
     throw InputError("no training image can be read: " + decoded.bad_images.begin()->second,
                      "check the files");
   }
   if (kept < count) {
-    std::vector<std::string> named;
-    named.reserve(decoded.bad_images.size());
+    Words named;
     for (const auto& [slot, message] : decoded.bad_images) named.push_back(message);
     prepared.warnings.push_back(Concat("skipped ", count - kept, " of ", count,
                                        " images: ", Join(named, "; "),
@@ -273,10 +270,10 @@ Prepared Decode(const Selection& selection, const DecodingOptions& options, Prog
     prepared.channel_means.push_back(static_cast<double>(decoded.channel_sums[c]) /
                                      (kept * shape.height * shape.width));
   }
-  const std::span<const Trace> stored = std::span(traces).first(kept);
+  const std::span<const Entry> stored = std::span(entries).first(kept);
   prepared.fingerprint = Fingerprint(prepared, stored);
   if (slots) {
-    slots->Arrange(traces, progress);
+    slots->Arrange(entries, progress);
     slots->Finish(stored.first(prepared.train), stored.subspan(prepared.train));
   }
   return prepared;

@@ -10,7 +10,7 @@ namespace trainbench::data {
 struct DecodingOptions {
   Recipe recipe;
   int threads = 1;
-  // Where to write the splits' files; empty to learn only the facts.
+  // The splits' files go here. If it is empty, nothing is written.
   fs::path folder;
 };
 
@@ -23,5 +23,11 @@ void RequireRoom(const Selection& selection, const Shape& shape, const fs::path&
 // images and labels give equal files and one fingerprint, whatever their layout, names and order.
 // Throws InputError for an image that cannot be read, unless the recipe skips those.
 Prepared Decode(const Selection& selection, const DecodingOptions& options, Progress& progress);
+
+// Reads a data set that has sparse files, and writes its splits into `folder` unless that is empty.
+// Rows are shuffled, since published files are sorted by label. It adds the rows that it leaves out
+// to those of `dataset`. Throws InputError.
+Prepared DecodeSparse(Dataset& dataset, const Recipe& recipe, const fs::path& folder,
+                      Progress& progress);
 
 }  // namespace trainbench::data

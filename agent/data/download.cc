@@ -8,9 +8,6 @@
 #include <exception>
 
 #include "agent/data/pins.h"
-#include "agent/data/url.h"
-#include "common/base/error.h"
-#include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
 
@@ -23,24 +20,48 @@ constexpr int kMostResumptions = 20;
 constexpr int kMostRounds = 5;
 constexpr double kFirstPauseSeconds = 0.5;
 // No later round starts after this time, so that a node without internet access soon says so.
-constexpr double kPatienceSeconds = 90;
+constexpr double kRetrySeconds = 90;
 constexpr const char* kWrongChecksum = "the checksum is wrong";
 
-struct Outcome {
+class Url {
+ public:
+  CURLUcode Set(CURLUPart part, const char* text, unsigned flags = 0) {
+    return curl_url_set(handle_.get(), part, text, flags);
+  }
+
+  // Returns an empty text if the URL has no such part.
+  std::string Get(CURLUPart part) const {
+    char* text = nullptr;
+    curl_url_get(handle_.get(), part, &text, 0);
+    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
+    return text == nullptr ? "" : text;
+  }
+
+ private:
+  std::unique_ptr<CURLU, void (*)(CURLU*)> handle_{curl_url(), curl_url_cleanup};
+};
+
+InputError MirrorError(const std::string& cause) {
+  return {"the mirror is no URL of a folder (" + cause + ")",
+          "give one that starts with https://, http://, file:// or /, and write the characters "
+          "/ ? # @ of a password as %2F %3F %23 %40"};
+}
+
+struct Response {
   CURLcode code;
   long http_status = 0;
   curl_off_t retry_after_seconds = 0;
   std::string problem;
 
-  bool MayPass() const {
+  bool IsTransient() const {
     if (code == CURLE_HTTP_RETURNED_ERROR)
       return http_status == 408 || http_status == 429 || http_status >= 500;
-    constexpr std::array kPassing = {
+    constexpr std::array kTransient = {
         CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_OPERATION_TIMEDOUT,
         CURLE_SSL_CONNECT_ERROR,    CURLE_GOT_NOTHING,     CURLE_PARTIAL_FILE,
         CURLE_SEND_ERROR,           CURLE_RECV_ERROR,      CURLE_HTTP2,
         CURLE_HTTP2_STREAM};
-    return std::ranges::count(kPassing, code) > 0;
+    return std::ranges::count(kTransient, code) > 0;
   }
 };
 
@@ -57,13 +78,13 @@ std::optional<std::string> Certificates() {
   return std::nullopt;
 }
 
-// One request, which appends to `part`.
+// One request, which appends to the partial file.
 class Transfer {
  public:
-  Transfer(const File& part, const datasets::PinnedFile& pin, Progress& progress)
-      : part_(part), pin_(pin), progress_(progress), size_(part.Size()) {}
+  Transfer(const File& partial, const datasets::PinnedFile& pin, Progress& progress)
+      : partial_(partial), pin_(pin), progress_(progress), size_(partial.Size()) {}
 
-  Outcome Run(const std::string& url) {
+  Response Run(const std::string& url) {
     const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(), curl_easy_cleanup);
     CURL* curl = handle.get();
     std::array<char, CURL_ERROR_SIZE> message{};
@@ -84,15 +105,15 @@ class Transfer {
     if (const auto bundle = Certificates()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
     if (const auto folder = Environment("SSL_CERT_DIR"))
       curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
-    Outcome outcome{.code = curl_easy_perform(curl)};
+    Response response{.code = curl_easy_perform(curl)};
     if (failure_) std::rethrow_exception(failure_);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &outcome.http_status);
-    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &outcome.retry_after_seconds);
-    outcome.problem = message.data();
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.http_status);
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &response.retry_after_seconds);
+    response.problem = message.data();
     // libcurl quotes a proxy's address that it cannot parse, password and all.
-    if (outcome.problem.empty() || outcome.problem.find('@') != std::string::npos)
-      outcome.problem = curl_easy_strerror(outcome.code);
-    return outcome;
+    if (response.problem.empty() || response.problem.find('@') != std::string::npos)
+      response.problem = curl_easy_strerror(response.code);
+    return response;
   }
 
  private:
@@ -109,7 +130,7 @@ class Transfer {
   bool Append(std::string_view bytes) {
     // A copy that was compressed again may be larger, but not without end.
     if (size_ + bytes.size() > 2 * pin_.bytes) return false;
-    part_.Write(size_, bytes);
+    partial_.Write(size_, bytes);
     size_ += bytes.size();
     progress_.Report([&] {
       return Concat("downloading ", pin_.name, ": ", FormatBytes(size_), " of ",
@@ -118,52 +139,52 @@ class Transfer {
     return true;
   }
 
-  const File& part_;
+  const File& partial_;
   const datasets::PinnedFile& pin_;
   Progress& progress_;
   uint64_t size_;
   std::exception_ptr failure_;
 };
 
-// Returns what went wrong, or nothing once `part` is the pinned file.
-std::optional<Outcome> Complete(const File& part, const datasets::PinnedFile& pin,
-                                const std::string& url, Progress& progress) {
+// Returns what went wrong, or nothing once `partial` is the pinned file.
+std::optional<Response> Complete(const File& partial, const datasets::PinnedFile& pin,
+                                 const std::string& url, Progress& progress) {
   constexpr long kRangeNotSatisfiable = 416;
   bool started_over = false;
   for (int attempt = 1;; ++attempt) {
-    const uint64_t before = part.Size();
-    Outcome outcome = Transfer(part, pin, progress).Run(url);
-    const bool cannot_resume = outcome.code == CURLE_RANGE_ERROR ||
-                               outcome.code == CURLE_BAD_DOWNLOAD_RESUME ||
-                               outcome.http_status == kRangeNotSatisfiable;
-    if (outcome.code == CURLE_OK || outcome.code == CURLE_WRITE_ERROR || cannot_resume) {
-      if (Matches(part.Path(), pin)) return std::nullopt;
-      part.Resize(0);
-      // What was there before may be to blame.
+    const uint64_t before = partial.Size();
+    Response response = Transfer(partial, pin, progress).Run(url);
+    const bool cannot_resume = response.code == CURLE_RANGE_ERROR ||
+                               response.code == CURLE_BAD_DOWNLOAD_RESUME ||
+                               response.http_status == kRangeNotSatisfiable;
+    if (response.code == CURLE_OK || response.code == CURLE_WRITE_ERROR || cannot_resume) {
+      if (Matches(partial.Path(), pin)) return std::nullopt;
+      partial.Resize(0);
+      // The part from an earlier attempt may be to blame, so start over once.
       if (before > 0 && !std::exchange(started_over, true)) continue;
-      if (!cannot_resume) outcome.problem = kWrongChecksum;
-      return outcome;
+      if (!cannot_resume) response.problem = kWrongChecksum;
+      return response;
     }
-    if (part.Size() == before || attempt >= kMostResumptions) return outcome;
+    if (partial.Size() == before || attempt >= kMostResumptions) return response;
   }
 }
 
-// Asks the addresses in turn, and after a pause again those whose failure may pass. Returns the
-// last failure at each, or nothing once `part` is the pinned file.
-std::vector<Outcome> CompleteFromAny(const File& part, const datasets::PinnedFile& pin,
-                                     const std::vector<std::string>& urls, Progress& progress) {
-  const double deadline = MonotonicSeconds() + kPatienceSeconds;
-  std::vector<Outcome> failures(urls.size());
+// Asks the addresses in turn, and after a pause again those whose failure is transient. Returns the
+// last failure at each, or nothing once `partial` is the pinned file.
+std::vector<Response> CompleteFromAny(const File& partial, const datasets::PinnedFile& pin,
+                                      const std::vector<std::string>& urls, Progress& progress) {
+  const double deadline = MonotonicSeconds() + kRetrySeconds;
+  std::vector<Response> failures(urls.size());
   for (int round = 0;; ++round) {
     double pause = kFirstPauseSeconds * (1 << round);
     for (size_t i = 0; i < urls.size(); ++i) {
-      if (round > 0 && !failures[i].MayPass()) continue;
-      const std::optional<Outcome> failure = Complete(part, pin, urls[i], progress);
+      if (round > 0 && !failures[i].IsTransient()) continue;
+      const std::optional<Response> failure = Complete(partial, pin, urls[i], progress);
       if (!failure) return {};
       failures[i] = *failure;
-      pause = std::clamp<double>(failure->retry_after_seconds, pause, kPatienceSeconds);
+      pause = std::clamp<double>(failure->retry_after_seconds, pause, kRetrySeconds);
     }
-    if (round + 1 == kMostRounds || std::ranges::none_of(failures, &Outcome::MayPass) ||
+    if (round + 1 == kMostRounds || std::ranges::none_of(failures, &Response::IsTransient) ||
         (round > 0 && MonotonicSeconds() + pause > deadline)) {
       return failures;
     }
@@ -174,12 +195,12 @@ std::vector<Outcome> CompleteFromAny(const File& part, const datasets::PinnedFil
   }
 }
 
-std::string AdviceFor(const std::vector<Outcome>& failures, const std::string& set) {
-  for (const Outcome& failure : failures) {
+std::string AdviceFor(const std::vector<Response>& failures, const std::string& set) {
+  for (const Response& failure : failures) {
     if (failure.code == CURLE_PEER_FAILED_VERIFICATION || failure.code == CURLE_SSL_CACERT_BADFILE)
       return "set SSL_CERT_FILE to a PEM file with the certificate of your site's authority";
   }
-  if (std::ranges::count(failures, kWrongChecksum, &Outcome::problem) > 0) {
+  if (std::ranges::count(failures, kWrongChecksum, &Response::problem) > 0) {
     return "that is not the published file, so replace it, pass another --mirror, give the path of "
            "a copy, or list it in TRAINBENCH_DATA_PINS if it was packed differently on purpose";
   }
@@ -196,21 +217,52 @@ void Download(const datasets::PinnedFile& pin, const std::vector<std::string>& u
   if (fs::exists(target) && Matches(target, pin)) return;
   fs::create_directories(folder);
   fs::remove(target);
-  // It is hidden, so that it is never taken for data. Another user's cannot be continued.
+  // The partial file is hidden, so that it is never taken for data. One that another user left
+  // cannot be continued.
   const fs::path hidden = folder / ("." + pin.name + ".part");
   if (access(hidden.c_str(), W_OK) != 0) fs::remove(hidden);
-  const File part = File::Create(hidden);
-  RequireSpace(folder, pin.bytes - std::min(pin.bytes, part.Size()), "downloading " + pin.name);
-  const std::vector<Outcome> failures = CompleteFromAny(part, pin, urls, progress);
+  const File partial = File::Create(hidden);
+  RequireSpace(folder, pin.bytes - std::min(pin.bytes, partial.Size()), "downloading " + pin.name);
+  const std::vector<Response> failures = CompleteFromAny(partial, pin, urls, progress);
   if (failures.empty()) {
-    part.Sync();
+    partial.Sync();
     return Publish(hidden, target);
   }
-  if (part.Size() == 0) fs::remove(hidden);
+  if (partial.Size() == 0) fs::remove(hidden);
   Words problems;
   for (size_t i = 0; i < urls.size(); ++i)
     problems.push_back(WithoutCredentials(urls[i]) + " (" + failures[i].problem + ")");
   throw Error("cannot download " + Join(problems, " or "), AdviceFor(failures, folder.filename()));
+}
+
+std::string MirrorUrl(const std::string& text) {
+  const std::string trimmed(Trim(text));
+  Url url;
+  if (trimmed.starts_with('/')) {
+    url.Set(CURLUPART_URL, "file:///");
+    url.Set(CURLUPART_PATH, trimmed.c_str(), CURLU_URLENCODE);
+  } else if (const CURLUcode code = url.Set(CURLUPART_URL, trimmed.c_str()); code != CURLUE_OK) {
+    throw MirrorError(curl_url_strerror(code));
+  }
+  const std::string scheme = url.Get(CURLUPART_SCHEME);
+  if (scheme != "https" && scheme != "http" && scheme != "file")
+    throw MirrorError("Unsupported scheme");
+  // In "https://name:12/34@host", the password would be taken for a port and a path.
+  if (!url.Get(CURLUPART_QUERY).empty() || !url.Get(CURLUPART_FRAGMENT).empty() ||
+      (scheme != "file" && url.Get(CURLUPART_PATH).find('@') != std::string::npos)) {
+    throw MirrorError("It has ?, # or @ after the host");
+  }
+  const std::string whole = url.Get(CURLUPART_URL);
+  return whole.ends_with('/') ? whole : whole + '/';
+}
+
+std::string WithoutCredentials(const std::string& url) {
+  Url parsed;
+  parsed.Set(CURLUPART_URL, url.c_str());
+  // A token is often given as the user's name.
+  parsed.Set(CURLUPART_USER, nullptr);
+  parsed.Set(CURLUPART_PASSWORD, nullptr);
+  return parsed.Get(CURLUPART_URL);
 }
 
 }  // namespace trainbench::data

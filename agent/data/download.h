@@ -15,4 +15,11 @@ namespace trainbench::data {
 void Download(const datasets::PinnedFile& pin, const std::vector<std::string>& urls,
               const fs::path& folder, Progress& progress);
 
+// Returns the URL of a mirror that was given as a URL or an absolute path, with a slash at its end.
+// Throws InputError, which never repeats the text: it may hold a password.
+std::string MirrorUrl(const std::string& text);
+
+// Messages must use this, since they end up in logs and in the database.
+std::string WithoutCredentials(const std::string& url);
+
 }  // namespace trainbench::data

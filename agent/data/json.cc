@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/run/vocabulary.h"
+
 namespace trainbench::data {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shape, channels, height, width)
@@ -28,11 +30,11 @@ json SplitOf(const fs::path& folder, const std::string& split, int64_t samples) 
 
 std::string ToRecord(const Prepared& prepared) { return Line(prepared); }
 
-std::optional<Prepared> FromRecord(const std::string& record) {
+std::optional<Prepared> ReadRecord(const fs::path& path) {
   try {
     // The first release's records lack these.
     json fields = {{"understanding", ""}, {"left_out", 0}};
-    fields.update(json::parse(record));
+    fields.update(json::parse(ReadFile(path).value_or("")));
     return fields.get<Prepared>();
   } catch (const json::exception&) {
     return std::nullopt;
@@ -63,7 +65,7 @@ std::string PreparedEvent(const Prepared& prepared, const fs::path& folder) {
 }
 
 std::string FailureEvent(const std::string& detail) {
-  return Line({{"failure", {{"reason", "bad_data"}, {"detail", detail}}}});
+  return Line({{"failure", {{"reason", Name(run::Reason::kBadData)}, {"detail", detail}}}});
 }
 
 }  // namespace trainbench::data

@@ -8,12 +8,12 @@
 
 namespace trainbench::data {
 
-// The cache's record of a data set.
+// Returns the JSON that the cache keeps of a data set.
 std::string ToRecord(const Prepared& prepared);
-// Nothing if the record is damaged.
-std::optional<Prepared> FromRecord(const std::string& record);
+// Returns nothing if the record is missing or damaged.
+std::optional<Prepared> ReadRecord(const fs::path& path);
 
-// The lines of `prepare --events`: DataEvent of proto/trainbench/v1/events.proto.
+// These return the lines of `prepare --events`, each a DataEvent of events.proto.
 std::string ProgressEvent(const std::string& text);
 std::string PreparedEvent(const Prepared& prepared, const fs::path& folder);
 std::string FailureEvent(const std::string& detail);

@@ -4,12 +4,8 @@
 #include <map>
 
 #include "agent/data/download.h"
-#include "agent/data/files/lock.h"
 #include "agent/data/layouts/layout.h"
 #include "agent/data/pins.h"
-#include "agent/data/url.h"
-#include "common/base/error.h"
-#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {
@@ -27,7 +23,7 @@ std::vector<std::string> SearchPath() {
           home + "/datasets"};
 }
 
-// The names of the files at or a little below `path`, by their folder.
+// Returns the names of the files at or a little below `path`, by their folder.
 std::map<fs::path, Words> FilesAt(const fs::path& path) {
   constexpr int kMostDepth = 2;
   std::error_code error;
@@ -47,7 +43,7 @@ std::map<fs::path, Words> FilesAt(const fs::path& path) {
   return files;
 }
 
-// For each pin, the files that it may be. Names tell the splits apart, so only a file that is the
+// Returns the files that each pin may be. Names tell the splits apart, so only a file that is the
 // whole set may have any name.
 std::vector<Words> Candidates(const Form& form, const fs::path& folder, const Words& names) {
   std::vector<Words> candidates;
@@ -98,7 +94,7 @@ std::optional<datasets::KnownSet> FindKnownSet(const std::string& name) {
   const auto found = std::ranges::find(datasets::KnownSets(), name, &datasets::KnownSet::name);
   if (found == datasets::KnownSets().end()) return std::nullopt;
   datasets::KnownSet set = *found;
-  if (auto pins = SitePins(name); !pins.empty())
+  if (auto pins = CustomPins(name); !pins.empty())
     set.other_forms.push_back(std::exchange(set.files, std::move(pins)));
   return set;
 }
@@ -138,7 +134,7 @@ void Fetch(const datasets::KnownSet& set, const std::string& mirror,
            const std::vector<std::string>& rejected, const Cache& cache, Progress& progress) {
   const std::vector<std::string> folders = FolderUrls(set, mirror);
   cache.Create();
-  const Descriptor lock = AwaitLock(cache.Lock(set.name), progress, "downloading " + set.name);
+  const Descriptor lock = cache.Lock(set.name, progress, "downloading " + set.name);
   for (const datasets::PinnedFile& pin : set.files) {
     std::vector<std::string> urls = folders;
     for (std::string& url : urls) url += pin.name;

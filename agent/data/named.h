@@ -12,17 +12,17 @@
 
 namespace trainbench::data {
 
-// Nothing for an unknown name. A site's own pins replace the files to download.
+// Returns nothing for an unknown name. Custom pins replace the files to download.
 std::optional<datasets::KnownSet> FindKnownSet(const std::string& name);
 
 bool IsDownloaded(const datasets::KnownSet& set, const Cache& cache);
 
 struct LocalCopy {
-  // Empty if the machine has no copy.
+  // It is empty if the machine has no copy.
   fs::path location;
-  // Only the files whose checksums are right.
+  // It lists only the files whose checksums are right.
   Listing listing;
-  // What has the set's name, but not its checksums.
+  // These paths have the set's name, but not its checksums.
   std::vector<std::string> rejected;
 };
 

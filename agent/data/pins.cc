@@ -6,7 +6,6 @@
 #include <boost/algorithm/hex.hpp>
 
 #include "agent/data/files/bytes.h"
-#include "agent/data/files/inflater.h"
 #include "agent/data/files/lines.h"
 #include "agent/data/files/listing.h"
 #include "common/base/digest.h"
@@ -47,7 +46,7 @@ bool Matches(const fs::path& path, const datasets::PinnedFile& pin) {
   }
 }
 
-std::vector<datasets::PinnedFile> SitePins(const std::string& name) {
+std::vector<datasets::PinnedFile> CustomPins(const std::string& name) {
   constexpr size_t kMostLineBytes = 4096;
   const auto path = Environment("TRAINBENCH_DATA_PINS");
   if (!path) return {};

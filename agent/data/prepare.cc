@@ -5,14 +5,9 @@
 #include <algorithm>
 
 #include "agent/data/decoding.h"
-#include "agent/data/files/lock.h"
 #include "agent/data/layouts/recognise.h"
 #include "agent/data/named.h"
-#include "agent/data/sparse.h"
-#include "agent/data/understanding.h"
 #include "common/base/digest.h"
-#include "common/base/error.h"
-#include "common/base/text.h"
 #include "common/catalog/datasets/names.h"
 
 namespace trainbench::data {
@@ -88,13 +83,13 @@ Origin Locate(const std::string& source, const Recipe& recipe, const Cache& cach
   return origin;
 }
 
-// A site's own pins may stand for anything.
+// Custom pins may stand for any files, so their content is compared with the published set's.
 void CompareWithKnown(const Origin& origin, const Dataset& dataset, Selection& selection) {
   const datasets::KnownSet& set = *origin.set;
-  for (const auto& [role, part] : dataset.parts) {
-    if (part.labels.empty() || std::ranges::max(part.labels) < set.classes) continue;
+  for (const auto& [role, split] : dataset.splits) {
+    if (split.labels.empty() || std::ranges::max(split.labels) < set.classes) continue;
     throw InputError(
-        Concat(origin.path.string(), " holds the label ", std::ranges::max(part.labels), ", but ",
+        Concat(origin.path.string(), " holds the label ", std::ranges::max(split.labels), ", but ",
                set.name, " has ", set.classes, " classes"),
         "check the files that TRAINBENCH_DATA_PINS gives it");
   }
@@ -109,20 +104,20 @@ void CompareWithKnown(const Origin& origin, const Dataset& dataset, Selection& s
 
 // A word that changes nothing would let the user believe that it did.
 void RequireUse(const LayoutSpec& spec, const Dataset& dataset) {
-  const bool files = dataset.layout == "class folders" || dataset.layout.starts_with("images");
-  const bool csv = dataset.layout == "CSV";
-  const bool arrays = dataset.layout == "NumPy";
+  const bool files = dataset.family == Family::kImageFiles;
+  const bool arrays = dataset.family == Family::kArrays;
+  const bool any = dataset.family != Family::kFixed;
   for (const auto& [word, given, used] : {std::tuple("classes", spec.classes, files || arrays),
                                           {"prefix", spec.prefix, files},
                                           {"suffix", spec.suffix, files},
                                           {"table", !spec.table.empty(), files},
                                           {"file", !spec.file.empty(), files},
-                                          {"split", !spec.split.empty(), files || csv || arrays},
-                                          {"keep", !spec.kept.empty(), files || csv || arrays},
+                                          {"split", !spec.split.empty(), any},
+                                          {"keep", !spec.kept.empty(), any},
                                           {"bits", spec.bits != 0, files || arrays},
-                                          {"parts", spec.parts, files || csv || arrays},
-                                          {"label", !spec.label.empty(), files || csv || arrays},
-                                          {"test", !spec.test.empty(), files || csv || arrays}}) {
+                                          {"parts", spec.parts, any},
+                                          {"label", !spec.label.empty(), any},
+                                          {"test", !spec.test.empty(), any}}) {
     if (given && !used) {
       throw InputError(
           Concat("'", word, "' of --layout does not apply to ", dataset.layout, " files"),
@@ -157,7 +152,7 @@ Prepared DecodeImages(const Origin& origin, Dataset& dataset, const Request& req
   };
   if (selection.cut) {
     mention("cut 70/30");
-  } else if (selection.samples.back().part == &dataset.parts[Role::kValidation]) {
+  } else if (selection.samples.back().split == &dataset.splits[Role::kValidation]) {
     mention("tested on the validation split");
   }
   return prepared;
@@ -178,9 +173,9 @@ Prepared DecodeOrigin(Origin& origin, const Request& request, Scratch& scratch,
   prepared.location = origin.path;
   prepared.layout = dataset.layout;
   prepared.understanding =
-      scratch.Explain(Understanding(prepared, dataset.labelling, dataset.left_out));
+      scratch.WithOriginalPaths(Understanding(prepared, dataset.labelling, dataset.left_out));
   for (const LeftOut& item : dataset.left_out) prepared.left_out += item.count;
-  for (std::string& warning : prepared.warnings) warning = scratch.Explain(warning);
+  for (std::string& warning : prepared.warnings) warning = scratch.WithOriginalPaths(warning);
   return prepared;
 }
 
@@ -214,7 +209,7 @@ Prepared Prepare(const Request& request, const Cache& cache, Progress& progress)
   };
   if (auto prepared = cached()) return *prepared;
   cache.Create();
-  const Descriptor lock = AwaitLock(cache.Lock(key), progress, "decoding " + origin.source);
+  const Descriptor lock = cache.Lock(key, progress, "decoding " + origin.source);
   if (auto prepared = cached()) return *prepared;
 
   if (origin.download) {
@@ -228,7 +223,7 @@ Prepared Prepare(const Request& request, const Cache& cache, Progress& progress)
   try {
     prepared = DecodeOrigin(origin, request, scratch, progress);
   } catch (const InputError& error) {
-    throw InputError(scratch.Explain(error.what()), "");
+    throw InputError(scratch.WithOriginalPaths(error.what()), "");
   }
   if (request.only_check) return prepared;
   if (request.store) cache.Store(prepared, scratch.Folder());

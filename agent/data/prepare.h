@@ -13,16 +13,16 @@ struct Request {
   std::string source;
   Recipe recipe;
   std::string mirror;
-  // 0 for all that this process may use.
+  // With 0, it uses all that this process may.
   int threads = 0;
-  // Otherwise only the facts are kept, which takes no space.
+  // If it is false, only the facts are kept, which takes no space.
   bool store = true;
-  // Stops before decoding, once the layout and the space are checked. The result is then empty.
+  // It stops before decoding, once the layout and the space are checked. The result is then empty.
   bool only_check = false;
 };
 
-// The name itself, or the path made absolute. Throws InputError for what looks like a misspelt
-// name.
+// Returns the name itself, or the path made absolute. Throws InputError for what looks like a
+// misspelt name.
 std::string ResolveSource(const std::string& source);
 
 // Finds or downloads the source and decodes it, unless the cache already holds the result for the

@@ -10,38 +10,45 @@
 namespace trainbench::data {
 
 struct Sample {
-  const Part* part;
+  const LabelledImages* split;
   uint32_t index;
-  // From 0, without gaps.
+  // The classes are numbered from 0, without gaps.
   int32_t label;
 };
 
-// The samples to decode.
 struct Selection {
   std::vector<Sample> samples;
-  // The first so many are for training, unless `cut`: then only their number counts, and the
+  // The first so many samples are for training. With `cut`, only their number counts, and the
   // content decides which they are.
   size_t train = 0;
   bool cut = false;
   std::vector<std::string> class_names;
   std::vector<std::string> warnings;
-  // Those of the data set, and what the splits and the limit leave out.
+  // This adds what the splits and the limit leave out to what the data set does.
   std::vector<LeftOut> left_out;
 };
 
-// Of the roles that a source has, the one to train on, then the one to test on; either may be
-// lacking. A validation split serves only where there is no test split.
+// Returns the role to train on and then the one to test on, as far as the source has them. A
+// validation split serves only where there is no test split.
 std::vector<Role> RolesInUse(const std::function<bool(Role)>& has);
 
-// Where a source has one split, so many of its samples train, and the rest test.
+// Returns how many samples train where a source has only one split. The rest test.
 size_t TrainingShare(size_t count);
 std::string OneSplitWarning(const std::string& source);
 
-// For samples beside a training split that are in no split themselves.
+// Reports samples beside a training split that are in no split themselves.
 LeftOut OutsideSplits(uint64_t count);
 LeftOut BeyondLimit(uint64_t count);
 
-// Settles splits, classes and the subset without decoding anything. Throws InputError.
+// Chooses splits, classes and the subset without decoding anything. Throws InputError.
 Selection Select(const Dataset& dataset, const Recipe& recipe, const std::string& location);
+
+// Throws InputError, which counts them, if samples are left out that the user may want used. With
+// `skip_bad` it returns warnings instead.
+Words RefuseOrWarn(const std::vector<LeftOut>& left_out, const std::string& source, bool skip_bad);
+
+// Returns one sentence on how the source was read, and on what was left out.
+std::string Understanding(const Prepared& prepared, const std::string& labelling,
+                          const std::vector<LeftOut>& left_out);
 
 }  // namespace trainbench::data

@@ -1,16 +1,11 @@
-#include "agent/data/sparse.h"
-
 #include <algorithm>
 #include <span>
 
+#include "agent/data/decoding.h"
 #include "agent/data/layouts/sparse_text.h"
-#include "agent/data/selection.h"
-#include "agent/data/understanding.h"
 #include "common/base/digest.h"
-#include "common/base/error.h"
 #include "common/base/npy.h"
 #include "common/base/random.h"
-#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {
@@ -79,11 +74,11 @@ Prepared DecodeSparse(Dataset& dataset, const Recipe& recipe, const fs::path& fo
   for (const auto& [role, file] : dataset.sparse_files) {
     if (std::ranges::count(files, file) > 0) continue;
     const uint64_t count = DeclaredRows(file);
-    const LeftOut unused{count, Counted(count, "validation row") + ", as there is a test split"};
-    dataset.left_out.push_back(role == Role::kValidation ? unused : OutsideSplits(count));
+    dataset.left_out.push_back(role == Role::kValidation ? UnusedValidation(count, "row")
+                                                         : OutsideSplits(count));
   }
   Prepared prepared{.warnings =
-                        AccountFor(dataset.left_out, files[0].parent_path(), recipe.skip_bad)};
+                        RefuseOrWarn(dataset.left_out, files[0].parent_path(), recipe.skip_bad)};
   int64_t labelled = 0;
   std::optional<Writer> writer;
   for (const fs::path& file : files) {
@@ -95,9 +90,8 @@ Prepared DecodeSparse(Dataset& dataset, const Recipe& recipe, const fs::path& fo
       const uint64_t count = rows.unlabelled;
       dataset.left_out.push_back(
           {count, Counted(count, "row") + " without a label in " + file.filename().string()});
-      prepared.warnings.push_back(Concat("left out ", rows.unlabelled,
-                                         rows.unlabelled == 1 ? " row" : " rows",
-                                         " without a label in ", file.string()));
+      prepared.warnings.push_back("left out " + Counted(count, "row") + " without a label in " +
+                                  file.string());
     }
     const std::vector<int64_t> shuffled = Random(0, Stream::kSplit).Permutation(rows.Count());
     const std::span<const int64_t> order = shuffled;

@@ -27,7 +27,7 @@ def run_rank(spec: Message, events: Events, group: Group) -> None:
         events.send("phase", "rendezvous")
         group.join()
         events.send("phase", "setup")
-    # For one rank too, which is the baseline of a script that needs these.
+    # A single rank gets the variables too, since a distributed script needs them to start.
     announce(group, worker_per_node=run.get("engine") == "tensorflow")
     if "script" in run:
         from trainbench._script import Script

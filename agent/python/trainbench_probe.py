@@ -4,7 +4,7 @@ little else as it can, because the agent's start waits for it."""
 import os
 import sys
 
-# For each engine: its module, and the distributions that may provide it.
+# Each engine has a module, and the distributions that may provide it.
 FRAMEWORKS = {
     "pytorch": ("torch", ("torch",)),
     "tensorflow": ("tensorflow", ("tensorflow", "tensorflow_cpu", "tf_nightly")),
@@ -20,7 +20,7 @@ def listed(folder: str) -> "list[str]":
 
 
 def version_of(module: str, distributions: "tuple[str, ...]") -> str:
-    """Empty if the module cannot be found."""
+    """Returns the empty string if the module cannot be found."""
     for finder in sys.meta_path:
         spec = finder.find_spec(module, None) if hasattr(finder, "find_spec") else None
         if spec is None or spec.origin is None:  # A bare folder of that name is no framework.

@@ -2,6 +2,6 @@
 find_library(HWLOC_LIBRARY hwloc REQUIRED)
 
 trainbench_library(telemetry
-  SOURCES cgroup.cc kernel_files.cc memory.cc meter.cc node.cc nvml.cc occupancy.cc placement.cc
+  SOURCES cgroup.cc kernel_files.cc memory.cc meter.cc node.cc nvml/nvml.cc occupancy.cc placement.cc
           processes.cc rapl.cc system.cc topology.cc
   LINK trainbench_base trainbench_proto ${HWLOC_LIBRARY} ${CMAKE_DL_LIBS})

@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 struct Cgroup {
   bool version1 = false;
-  // The group, then its ancestors. A container may see only the last ones.
+  // The group comes first, and then its ancestors. A container may see only the last ones.
   std::vector<fs::path> folders;
 };
 

@@ -6,15 +6,14 @@
 #include <filesystem>
 #include <optional>
 
-// What control groups, of version 1 or 2, do to a process. `root` holds proc/ and sys/.
+// These functions read control groups of version 1 or 2. `root` holds proc/ and sys/.
 namespace trainbench::telemetry {
 
-// The least limit on our group and its ancestors.
+// Both return the least limit on our group and its ancestors. The quota is in CPUs.
 std::optional<uint64_t> CgroupMemoryBytes(const std::filesystem::path& root);
-// The same for CPU time, in CPUs.
 std::optional<double> CgroupCpuQuota(const std::filesystem::path& root);
 
-// How many processes of our group the kernel has killed for lack of memory. A SIGKILL means
+// Returns how many processes of our group the kernel has killed for lack of memory. A SIGKILL means
 // "out of memory" only if this rose.
 std::optional<uint64_t> OomKills(const std::filesystem::path& root);
 

@@ -1,22 +1,14 @@
 #include "agent/telemetry/memory.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "agent/telemetry/kernel_files.h"
 
 namespace trainbench::telemetry {
-namespace {
-
-// The share of a core that the readings of all ranks together may take.
-constexpr double kBudget = 0.003;
-
-}  // namespace
-
-MemoryGauge::MemoryGauge(System system, int ranks_on_node)
-    : system_(std::move(system)), ranks_on_node_(ranks_on_node) {}
 
 void MemoryGauge::Read(const std::vector<std::filesystem::path>& processes, bool at_once) {
+  // The share of a core that the readings of all ranks together may take.
+  constexpr double kBudget = 0.003;
   const bool shares = processes.size() > 1 || ranks_on_node_ > 1;
   const double start = system_.now();
   if (shares && !at_once && start < due_at_ && processes.size() <= most_processes_) return;
@@ -25,7 +17,7 @@ void MemoryGauge::Read(const std::vector<std::filesystem::path>& processes, bool
   for (const std::filesystem::path& process : processes) {
     const std::string status = ReadTrimmed(process / "status");
     const uint64_t resident = NumberField(status, "VmRSS").value_or(0);
-    if (resident == 0) continue;  // A zombie.
+    if (resident == 0) continue;  // It is a zombie.
     // The proportional size divides each page among the processes that have it.
     std::optional<uint64_t> proportional;
     if (shares) proportional = NumberField(ReadTrimmed(process / "smaps_rollup"), "Pss");

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "agent/telemetry/nvml.h"
 #include "common/base/text.h"
 
 namespace trainbench::telemetry {
 namespace {
 
 constexpr const char* kMeasure = "measure";
+constexpr const char* kNoGpu = "the run uses no GPU";
 
 // CPU time comes in ticks of 10 ms. NVML's energy moves every 0.1 s, and its utilisation lags
 // by 0.3 s.
@@ -16,11 +16,6 @@ constexpr double kShortestCpuSeconds = 0.2;
 constexpr double kShortestLoadSeconds = 0.5;
 constexpr double kShortestGpuSeconds = 1;
 constexpr double kShortestEnergySeconds = 2;
-
-std::string NoGpuReason(const System& system, const Placement& placement) {
-  if (placement.gpu_uuid.empty()) return "the run uses no GPU";
-  return system.nvml ? "" : "NVML is not available";
-}
 
 }  // namespace
 
@@ -33,17 +28,17 @@ void Meter::Total::Add(const Reading<double>& stretch, double duration) {
   }
 }
 
-Meter::Meter(const System& system, pid_t pid, const Placement& placement, const Company& company)
+Meter::Meter(const System& system, pid_t pid, const Placement& placement, const NodeRole& role)
     : system_(system),
       placement_(placement),
-      company_(company),
+      role_(role),
       processes_(system.root, pid),
-      memory_(system, company.ranks),
+      memory_(system, role.ranks),
       started_(system.now()),
       last_time_(started_) {
-  if (company.agent) {
+  if (role.agent) {
     rapl_.emplace(system.root);
-    agent_.emplace(system.root, *company.agent);
+    agent_.emplace(system.root, *role.agent);
   }
   if (!placement.gpu_uuid.empty()) watch_.emplace(system, placement.gpu_uuid);
   if (const auto use = processes_.Read()) last_cpu_seconds_ = use->cpu_seconds;
@@ -52,14 +47,13 @@ Meter::Meter(const System& system, pid_t pid, const Placement& placement, const 
 bool Meter::Measuring() const { return phase_ == kMeasure; }
 
 Reading<double> Meter::GpuEnergy() const {
-  const std::string problem = NoGpuReason(system_, placement_);
-  if (!problem.empty()) return {.problem = problem};
-  return system_.nvml->EnergyJoules(placement_.gpu_uuid);
+  if (placement_.gpu_uuid.empty()) return {.problem = kNoGpu};
+  return system_.gpus->EnergyJoules(placement_.gpu_uuid);
 }
 
 void Meter::NoteProcesses(const std::optional<ProcessUse>& use) {
   folders_ = use ? use->folders : decltype(folders_)();
-  // The first is the agent's own child, of whose stops it hears exactly.
+  // The first process is the agent's own child, whose stops the kernel reports exactly.
   std::set<std::string> stopped;
   for (size_t i = 1; i < folders_.size(); ++i) {
     const std::string pid = folders_[i].filename();
@@ -81,8 +75,8 @@ Reading<double> Meter::NeighbourSeconds() {
 std::string Meter::WhyEnergyIsNotOurs() const {
   constexpr double kIdleCpus = 0.1, kMostShare = 0.05;
   const Total& others = measured_.neighbour_seconds;
-  if (company_.shared_by_slurm) return "the job shared its node, whose energy includes other jobs";
-  const double ours = measured_.cpu_seconds.amount * company_.ranks;
+  if (role_.shared_by_slurm) return "the job shared its node, whose energy includes other jobs";
+  const double ours = measured_.cpu_seconds.amount * role_.ranks;
   if (others.amount <= kIdleCpus * others.seconds + kMostShare * ours) return "";
   return "other processes ran on the node, and its energy includes theirs";
 }
@@ -96,11 +90,9 @@ v1::Telemetry Meter::Advance() {
 
   Reading<double> cpu_seconds{.problem = "the process was gone before its CPU time was read"};
   const std::optional<ProcessUse> use = processes_.Read();
-  if (use) {
-    // The sum falls when a descendant is orphaned, which leaves this stretch unknown.
-    if (last_cpu_seconds_ && use->cpu_seconds >= *last_cpu_seconds_) {
-      cpu_seconds.value = use->cpu_seconds - *last_cpu_seconds_;
-    }
+  // The sum falls when a descendant is orphaned, which leaves this stretch unknown.
+  if (use && last_cpu_seconds_ && use->cpu_seconds >= *last_cpu_seconds_) {
+    cpu_seconds.value = use->cpu_seconds - *last_cpu_seconds_;
   }
   NoteProcesses(use);
   last_cpu_seconds_ = use ? std::optional(use->cpu_seconds) : std::nullopt;
@@ -116,19 +108,14 @@ v1::Telemetry Meter::Advance() {
   last_busy_seconds_ = busy;
   const Reading<double> neighbour_seconds = NeighbourSeconds();
 
-  Reading<double> gpu_seconds{.problem = NoGpuReason(system_, placement_)};
-  if (gpu_seconds.problem.empty()) {
-    const GpuState gpu = system_.nvml->State(placement_.gpu_uuid);
-    gpu_seconds.problem = gpu.utilisation.problem;
-    if (gpu.utilisation.value) {
-      gpu_seconds.value = *gpu.utilisation.value * duration;
-      sample.set_gpu_util(*gpu.utilisation.value);
+  Reading<double> gpu_seconds{.problem = kNoGpu};
+  if (!placement_.gpu_uuid.empty()) {
+    gpu_seconds = system_.gpus->Utilisation(placement_.gpu_uuid);
+    if (gpu_seconds.value) {
+      sample.set_gpu_util(*gpu_seconds.value);
+      *gpu_seconds.value *= duration;
     }
-    if (gpu.memory_bytes) sample.set_gpu_memory_bytes(*gpu.memory_bytes);
-    if (gpu.power_w) sample.set_gpu_power_w(*gpu.power_w);
-    if (gpu.clock_mhz) sample.set_gpu_clock_mhz(*gpu.clock_mhz);
-    if (gpu.temperature_c) sample.set_gpu_temperature_c(*gpu.temperature_c);
-    if (gpu.throttle_reasons) sample.set_gpu_throttle_reasons(*gpu.throttle_reasons);
+    system_.gpus->AddSensors(placement_.gpu_uuid, sample);
   }
 
   const Reading<double> cpu_joules =
@@ -163,7 +150,7 @@ void Meter::SetPhase(const std::string& phase) {
         joules = {.problem = "the GPU's energy counter was reset"};
       gpu_joules_.Add(joules, 0);
     }
-    // For a run that ends before its first sample. On entry, it would delay other ranks' counters.
+    // A run may end before its first sample. Reading on entry would delay other ranks' counters.
     if (Measuring() && !std::exchange(read_memory_at_work_, true)) memory_.Read(folders_, true);
   } else {
     NoteProcesses(processes_.Read());

@@ -11,26 +11,25 @@
 #include "agent/telemetry/processes.h"
 #include "agent/telemetry/rapl.h"
 #include "agent/telemetry/system.h"
-#include "trainbench/v1/events.pb.h"
 
 namespace trainbench::telemetry {
 
-// How a rank stands on its node.
-struct Company {
+// What a rank shares its node with.
+struct NodeRole {
   int ranks = 1;
-  // Set for the one rank that also reads what concerns the whole node: the process from which all
-  // of the run's descend.
+  // One rank also reads what concerns the whole node. It gets the agent's process, from which all
+  // of the run's processes descend.
   std::optional<pid_t> agent;
   // Slurm may give other jobs the rest of the node.
   bool shared_by_slurm = false;
 };
 
 // Measures what one rank uses. Calls block for up to some milliseconds and never fail: what cannot
-// be read is absent. For one thread at a time.
+// be read is absent. Not thread-safe.
 class Meter {
  public:
   // Create it as soon as the process exists.
-  Meter(const System& system, pid_t pid, const Placement& placement, const Company& company);
+  Meter(const System& system, pid_t pid, const Placement& placement, const NodeRole& role);
 
   // Reads the counters on entering and leaving "measure", which may happen several times.
   void SetPhase(const std::string& phase);
@@ -38,10 +37,10 @@ class Meter {
   // Call it about once a second. Rates are those since the previous sample.
   v1::Telemetry Sample();
 
-  // Who else was first seen to compute on the rank's GPU in the measured part; empty if nobody.
+  // Names the first others seen to compute on the rank's GPU in the measured part, if any.
   const std::string& Intruders() const { return intruders_; }
 
-  // Whether a process that the rank started was stopped, and has since gone on.
+  // Returns whether a process that the rank started was stopped, and has since continued.
   bool SawPause() const { return saw_pause_; }
 
   // Ends the measured part, if it still lasts. The process may be a zombie or gone. `own_peak` is
@@ -53,8 +52,7 @@ class Meter {
   struct Total {
     double amount = 0;
     double seconds = 0;
-    // Why a stretch is missing.
-    std::string problem;
+    std::string problem;  // It says why a stretch is missing.
 
     void Add(const Reading<double>& stretch, double duration);
   };
@@ -79,7 +77,7 @@ class Meter {
 
   System system_;
   Placement placement_;
-  Company company_;
+  NodeRole role_;
   ProcessTree processes_;
   std::optional<ProcessTree> agent_;
   MemoryGauge memory_;

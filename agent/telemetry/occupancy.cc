@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "agent/telemetry/nvml.h"
 #include "agent/telemetry/processes.h"
 #include "common/base/text.h"
 
@@ -16,20 +15,10 @@ using Processes = std::vector<GpuProcess>;
 
 // A process that computes for this share of the time is in the way.
 constexpr double kWorking = 0.03;
-// A desktop keeps a GPU a little busy too, so more is needed to infer work that NVML does not list.
+// A desktop keeps a GPU a little busy too, so more is needed to infer work that is not listed.
 constexpr double kBusy = 0.5;
 
-std::optional<Processes> ListProcesses(const System& system, const std::string& uuid) {
-  std::optional<Processes> listed = system.nvml ? system.nvml->Processes(uuid) : std::nullopt;
-  if (!listed) return listed;
-  // MPS's server is always there, and the work of all its clients is booked to it.
-  std::erase_if(*listed, [&](const GpuProcess& process) {
-    return DescribeProcess(system.root, process.pid).find("(nvidia-cuda-mps") != std::string::npos;
-  });
-  return listed;
-}
-
-std::string Names(const System& system, const Processes& processes) {
+std::string DescribeAll(const System& system, const Processes& processes) {
   Words names;
   for (const GpuProcess& process : processes)
     names.push_back(DescribeProcess(system.root, process.pid));
@@ -40,20 +29,20 @@ struct Occupancy {
   std::string working;
   std::string idle;
 
-  int Rank() const { return !working.empty() ? 2 : !idle.empty() ? 1 : 0; }
+  int Severity() const { return !working.empty() ? 2 : !idle.empty() ? 1 : 0; }
 };
 
 Occupancy ReadOccupancy(const System& system, const std::string& uuid) {
-  const std::optional<Processes> all = ListProcesses(system, uuid);
+  const std::optional<Processes> all = system.gpus->Processes(uuid);
   if (!all) return {};
-  const std::optional<double> whole = system.nvml->State(uuid).utilisation.value;
+  const std::optional<double> whole = system.gpus->Utilisation(uuid).value;
   Processes working = *all;
   std::erase_if(working, [&](const GpuProcess& process) {
     return process.utilisation.value_or(whole.value_or(1)) < kWorking;
   });
-  if (!working.empty()) return {.working = Names(system, working)};
-  if (whole < kBusy) return {.idle = Names(system, *all)};
-  if (!all->empty()) return {.working = Names(system, *all)};
+  if (!working.empty()) return {.working = DescribeAll(system, working)};
+  if (whole < kBusy) return {.idle = DescribeAll(system, *all)};
+  if (!all->empty()) return {.working = DescribeAll(system, *all)};
   return {.working = Concat("a process that cannot be seen from here, for ",
                             std::lround(100 * *whole), " % of the time")};
 }
@@ -72,7 +61,7 @@ GpuChoice ChooseGpus(const System& system, const v1::Node& node, int ranks) {
   for (int rank = 0; rank < std::min(ranks, gpus.size()); ++rank) {
     // A case is one model of GPU, so no other may stand in.
     for (int other = ranks; other < gpus.size(); ++other) {
-      if (gpus[other].name() != gpus[rank].name() || use[other].Rank() >= use[rank].Rank())
+      if (gpus[other].name() != gpus[rank].name() || use[other].Severity() >= use[rank].Severity())
         continue;
       gpus.SwapElements(rank, other);
       std::swap(use[rank], use[other]);
@@ -88,14 +77,14 @@ GpuChoice ChooseGpus(const System& system, const v1::Node& node, int ranks) {
 
 GpuWatch::GpuWatch(System system, std::string uuid)
     : system_(std::move(system)), uuid_(std::move(uuid)) {
-  for (const GpuProcess& process : ListProcesses(system_, uuid_).value_or(Processes())) {
+  for (const GpuProcess& process : system_.gpus->Processes(uuid_).value_or(Processes())) {
     earlier_.insert(process.pid);
   }
 }
 
 std::string GpuWatch::Intruders() const {
-  Processes others = ListProcesses(system_, uuid_).value_or(Processes());
-  // In a container NVML's numbers may not be ours. The run itself is then one of the newcomers.
+  Processes others = system_.gpus->Processes(uuid_).value_or(Processes());
+  // In a container the driver's ids may not be ours. The run itself is then one of the newcomers.
   const bool knows_own = std::erase_if(others, [&](const GpuProcess& process) {
                            return DescendsFrom(system_.root, process.pid, getpid());
                          }) > 0;
@@ -104,7 +93,7 @@ std::string GpuWatch::Intruders() const {
     if (is_new && !knows_own) return true;
     return process.utilisation ? *process.utilisation < kWorking : !is_new;
   });
-  return Names(system_, others);
+  return DescribeAll(system_, others);
 }
 
 }  // namespace trainbench::telemetry

@@ -1,4 +1,4 @@
-// Whether others use a GPU. A GPU that is shared gives each process only a part of its time.
+// Finds out whether others use a GPU, since a shared GPU gives a process only part of its time.
 #pragma once
 
 #include <cstdint>
@@ -7,21 +7,17 @@
 #include <vector>
 
 #include "agent/telemetry/system.h"
-#include "trainbench/v1/node.pb.h"
 
 namespace trainbench::telemetry {
 
 struct GpuChoice {
-  // With the chosen GPUs first, in the order of the ranks.
-  v1::Node node;
-  // If too few are free: which are in use, and by whom.
-  std::string problem;
-  // Of processes that hold a chosen GPU, and compute nothing.
-  std::vector<std::string> warnings;
+  v1::Node node;                      // The chosen GPUs come first, in the order of the ranks.
+  std::string problem;                // If too few are free, it says who uses them.
+  std::vector<std::string> warnings;  // They name idle processes that hold a chosen GPU.
 };
 
-// Each of the first `ranks` GPUs, or in its place one of the same model that fewer others hold.
-// It blocks for some milliseconds. A GPU whose processes NVML cannot list counts as free.
+// Chooses the first `ranks` GPUs, but replaces each by a less used one of the same model if it can.
+// It blocks for some milliseconds. A GPU whose processes cannot be listed counts as free.
 GpuChoice ChooseGpus(const System& system, const v1::Node& node, int ranks);
 
 // Notices processes other than this one's descendants that compute on a GPU beside a run.
@@ -30,7 +26,7 @@ class GpuWatch {
   // Create it before the run opens the GPU.
   GpuWatch(System system, std::string uuid);
 
-  // Who does so now; empty if nobody is seen to.
+  // Names those that do so now, or returns an empty string.
   std::string Intruders() const;
 
  private:

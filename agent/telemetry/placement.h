@@ -5,29 +5,21 @@
 #include <vector>
 
 #include "agent/telemetry/topology.h"
-
-namespace trainbench::v1 {
-class Node;
-}
+#include "trainbench/v1/node.pb.h"
 
 namespace trainbench::telemetry {
 
 struct Placement {
-  // One for each thread. Ascending, by the system's numbers.
-  std::vector<uint32_t> cpus;
-  // Empty for a rank without a GPU.
-  std::string gpu_uuid;
-  // The other hardware threads of its cores, which no rank has.
-  std::vector<uint32_t> siblings;
+  std::vector<uint32_t> cpus;      // Each thread has one. They ascend by the system's numbers.
+  std::string gpu_uuid;            // It is empty for a rank without a GPU.
+  std::vector<uint32_t> siblings;  // These hardware threads of its cores belong to no rank.
   uint32_t slow_cores = 0;
 };
 
 struct Demand {
   int ranks = 1;
-  // For each rank.
-  int threads = 1;
-  // A thread takes a hardware thread, and not a whole core.
-  bool smt = false;
+  int threads = 1;   // Each rank has this many.
+  bool smt = false;  // A thread takes a hardware thread, and not a whole core.
   bool gpus = false;
 };
 
@@ -37,7 +29,7 @@ struct Demand {
 // outnumber those too. Throws Error if the node has too few GPUs.
 std::vector<Placement> PlaceRanks(const v1::Node& node, const Demand& demand);
 
-// The best `count` of the cores for work on all of the node's GPUs.
+// Returns the best `count` of the cores for work on all of the node's GPUs.
 std::vector<Core> ChooseCores(const Topology& topology, const std::vector<Core>& cores,
                               const v1::Node& node, size_t count);
 

@@ -5,8 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <string>
-#include <vector>
 
 #include "agent/telemetry/kernel_files.h"
 #include "common/base/files.h"
@@ -60,6 +58,20 @@ std::vector<std::string> Children(const fs::path& proc, const std::string& pid) 
   return children;
 }
 
+enum CpuColumn { kUser, kNice, kSystem, kIrq = 5, kSoftIrq, kSteal };
+
+std::optional<double> SumCpuTimes(const fs::path& root, const Words& rows,
+                                  const std::vector<size_t>& columns) {
+  const std::string text = ReadTrimmed(root / "proc/stat");
+  uint64_t ticks = 0;
+  for (const std::string& row : rows) {
+    const Words times = Split(Field(text, row), ' ');
+    if (times.size() <= columns.back()) return std::nullopt;
+    for (const size_t i : columns) ticks += ParseNumber<uint64_t>(times[i]).value_or(0);
+  }
+  return static_cast<double>(ticks) / sysconf(_SC_CLK_TCK);
+}
+
 }  // namespace
 
 ProcessTree::ProcessTree(const fs::path& root, pid_t pid) : proc_(root / "proc"), pid_(pid) {
@@ -91,7 +103,7 @@ bool DescendsFrom(const fs::path& root, pid_t pid, pid_t ancestor) {
   return pid == ancestor;
 }
 
-// Not its arguments, which may hold another user's secrets.
+// The arguments are left out, since they may hold another user's secrets.
 std::string DescribeProcess(const fs::path& root, pid_t pid) {
   const std::string status = ReadTrimmed(root / "proc" / std::to_string(pid) / "status");
   std::string text = Concat("process ", pid);
@@ -104,26 +116,14 @@ std::string DescribeProcess(const fs::path& root, pid_t pid) {
                           found ? std::string(found->pw_name) : Concat("user ", *user)));
 }
 
-std::optional<double> BusySeconds(const std::filesystem::path& root,
-                                  const std::vector<uint32_t>& cpus) {
-  const std::string text = ReadTrimmed(root / "proc/stat");
-  uint64_t ticks = 0;
-  for (const uint32_t cpu : cpus) {
-    const std::vector<std::string> times = Split(Field(text, Concat("cpu", cpu)), ' ');
-    if (times.size() < 8) return std::nullopt;
-    // User, nice, system, interrupts of two kinds, and steal.
-    for (const size_t i : {0, 1, 2, 5, 6, 7}) ticks += ParseNumber<uint64_t>(times[i]).value_or(0);
-  }
-  return static_cast<double>(ticks) / sysconf(_SC_CLK_TCK);
+std::optional<double> BusySeconds(const fs::path& root, const std::vector<uint32_t>& cpus) {
+  Words rows;
+  for (const uint32_t cpu : cpus) rows.push_back(Concat("cpu", cpu));
+  return SumCpuTimes(root, rows, {kUser, kNice, kSystem, kIrq, kSoftIrq, kSteal});
 }
 
-std::optional<double> NodeBusySeconds(const std::filesystem::path& root) {
-  const std::string text = ReadTrimmed(root / "proc/stat");
-  const std::vector<std::string> times = Split(Field(text, "cpu"), ' ');
-  if (times.size() < 3) return std::nullopt;
-  uint64_t ticks = 0;
-  for (const size_t i : {0, 1, 2}) ticks += ParseNumber<uint64_t>(times[i]).value_or(0);
-  return static_cast<double>(ticks) / sysconf(_SC_CLK_TCK);
+std::optional<double> NodeBusySeconds(const fs::path& root) {
+  return SumCpuTimes(root, {"cpu"}, {kUser, kNice, kSystem});
 }
 
 }  // namespace trainbench::telemetry

@@ -12,20 +12,17 @@
 namespace trainbench::telemetry {
 
 struct ProcessUse {
-  // Includes descendants that have ended and were waited for.
-  double cpu_seconds = 0;
-  // Their folders in /proc, the root's first.
-  std::vector<std::filesystem::path> folders;
-  // Those that a signal has stopped.
-  std::set<std::string> stopped;
+  double cpu_seconds = 0;                      // It includes descendants that were waited for.
+  std::vector<std::filesystem::path> folders;  // They are in /proc, and the root's is first.
+  std::set<std::string> stopped;               // A signal has stopped these processes.
 };
 
-// A process and its descendants, read from /proc.
+// Reads a process and its descendants from /proc.
 class ProcessTree {
  public:
   ProcessTree(const std::filesystem::path& root, pid_t pid);
 
-  // Nothing once the process is gone, even if another has taken its id.
+  // Returns nothing once the process is gone, even if another has taken its id.
   std::optional<ProcessUse> Read() const;
 
  private:
@@ -34,17 +31,17 @@ class ProcessTree {
   std::optional<uint64_t> start_time_;
 };
 
-// Whether `pid` is `ancestor`, or descends from it.
+// Returns whether `pid` is `ancestor`, or descends from it.
 bool DescendsFrom(const std::filesystem::path& root, pid_t pid, pid_t ancestor);
 
-// "process 4711 (python) of ada", with as much of that as /proc tells.
+// Returns "process 4711 (python) of ada", with as much of that as /proc tells.
 std::string DescribeProcess(const std::filesystem::path& root, pid_t pid);
 
-// How long these CPUs have been busy since boot, or taken by the hypervisor.
+// Returns how long these CPUs have been busy since boot, or taken by the hypervisor.
 std::optional<double> BusySeconds(const std::filesystem::path& root,
                                   const std::vector<uint32_t>& cpus);
-// How long processes have run on any CPU since boot. Interrupts may be for our own traffic, and do
-// not count.
+// Returns how long processes have run on any CPU since boot. Interrupts do not count, since they
+// may be for our own traffic.
 std::optional<double> NodeBusySeconds(const std::filesystem::path& root);
 
 }  // namespace trainbench::telemetry

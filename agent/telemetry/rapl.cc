@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "agent/telemetry/kernel_files.h"
+#include "common/base/text.h"
 
 namespace trainbench::telemetry {
 
@@ -26,7 +27,8 @@ Reading<double> Rapl::JoulesSinceLastCall() {
     const auto now = ReadNumber(package.counter);
     const auto before = std::exchange(package.last, now);
     if (!now || !before) {
-      problem = "cannot read " + package.counter.string() + "; since Linux 5.10 only root may";
+      problem =
+          Concat("cannot read ", package.counter.string(), "; since Linux 5.10 only root may");
     } else if (*now >= *before) {
       microjoules += *now - *before;
     } else if (package.range >= before) {

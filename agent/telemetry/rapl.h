@@ -9,13 +9,12 @@
 
 namespace trainbench::telemetry {
 
-// The energy of all CPU packages, whoever uses them.
+// Measures the energy of all CPU packages, whoever uses them.
 class Rapl {
  public:
   explicit Rapl(const std::filesystem::path& root);
 
-  // Since the previous call, or construction. The counters wrap within minutes, so call it every
-  // few seconds.
+  // The counters wrap within minutes, so call it every few seconds.
   Reading<double> JoulesSinceLastCall();
 
  private:

@@ -4,9 +4,8 @@
 
 #include <array>
 
-#include "agent/telemetry/nvml.h"
+#include "agent/telemetry/nvml/nvml.h"
 #include "common/base/error.h"
-#include "common/base/files.h"
 
 namespace trainbench::telemetry {
 
@@ -21,14 +20,8 @@ std::vector<uint32_t> AllowedCpus() {
 }
 
 System OpenSystem() {
-  System system{.root = Environment("TRAINBENCH_SYSTEM_ROOT").value_or("/")};
-  try {
-    system.nvml =
-        std::make_shared<Nvml>(Environment("TRAINBENCH_NVML").value_or("libnvidia-ml.so.1"));
-  } catch (const Error& error) {
-    system.nvml_problem = error.what();
-  }
-  return system;
+  const std::filesystem::path root = Environment("TRAINBENCH_SYSTEM_ROOT").value_or("/");
+  return {.root = root, .gpus = OpenNvml(root)};
 }
 
 }  // namespace trainbench::telemetry

@@ -4,22 +4,21 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 
 #include "common/base/text.h"
 
 namespace trainbench::telemetry {
 namespace {
 
-using Traits = std::map<std::string, std::string>;
+using KindInfo = std::map<std::string, std::string>;
 
-Traits TraitsOfKind(hwloc_topology_t machine, int kind) {
+KindInfo InfoOnKind(hwloc_topology_t machine, int kind) {
   unsigned count = 0;
   hwloc_info_s* infos = nullptr;
-  Traits traits;
+  KindInfo info;
   hwloc_cpukinds_get_info(machine, kind, nullptr, nullptr, &count, &infos, 0);
-  for (unsigned i = 0; i < count; ++i) traits[infos[i].name] = infos[i].value;
-  return traits;
+  for (unsigned i = 0; i < count; ++i) info[infos[i].name] = infos[i].value;
+  return info;
 }
 
 // hwloc lists the kinds from slow to fast. It also sets apart the favoured cores of an ordinary
@@ -29,7 +28,7 @@ bool IsSlow(hwloc_topology_t machine, hwloc_const_cpuset_t cpus) {
   const int fastest = hwloc_cpukinds_get_nr(machine, 0) - 1;
   const int kind = hwloc_cpukinds_get_by_cpuset(machine, cpus, 0);
   if (kind < 0 || kind == fastest) return false;
-  Traits own = TraitsOfKind(machine, kind), best = TraitsOfKind(machine, fastest);
+  KindInfo own = InfoOnKind(machine, kind), best = InfoOnKind(machine, fastest);
   if (!own["CoreType"].empty())
     return own["CoreType"] == "IntelAtom" && best["CoreType"] != "IntelAtom";
   for (const char* measure : {"LinuxCapacity", "FrequencyMaxMHz", "FrequencyBaseMHz"}) {
@@ -54,7 +53,7 @@ Topology::Topology(bool with_pci) {
 
 std::vector<Core> Topology::CoresOf(const std::vector<uint32_t>& cpus) const {
   hwloc_topology_t machine = machine_.get();
-  // By the place of their first hardware thread, with the unknown ones last.
+  // Cores are ordered by their first hardware thread, with the unknown ones last.
   std::map<uint64_t, Core> found;
   for (const uint32_t cpu : cpus) {
     hwloc_obj_t unit = machine != nullptr ? hwloc_get_pu_obj_by_os_index(machine, cpu) : nullptr;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "common/model/engine_limits.h"
-
 namespace trainbench::worker {
 
 Schedule TestSchedule(const Job& job) {
@@ -20,16 +18,18 @@ int64_t SpareBytes(const Job& job, uint64_t total) {
   return margin + transport;
 }
 
-void RequireSupport(const Job& job) {
-  const Spec& spec = job.spec;
-  const auto refusal =
-      model::Refusal(job.model, {.engine = *FromName<run::Engine>(spec.engine),
-                                 .task = *FromName<run::Task>(spec.task),
-                                 .device = FromName<run::Device>(spec.device),
-                                 .precision = *FromName<run::Precision>(spec.precision),
-                                 .tuning = spec.tuned ? run::Tuning::kTuned : run::Tuning::kStock,
-                                 .ranks = spec.world});
-  if (refusal) throw Failure("unsupported", refusal->what(), "");
+Array InitialValues(const Job& job, size_t network, size_t parameter) {
+  const model::Parameter& wanted = job.model.networks[network].parameters[parameter];
+  const size_t count = model::Elements(wanted.shape);
+  NoteProgress();
+  if (const auto given = job.spec.probe.Given("weights/" + wanted.name)) {
+    if (given->shape == wanted.shape) return *given;
+    throw Failure(Reason::kBadData, "the given " + wanted.name + " has the wrong shape", "");
+  }
+  Array array = Array::Allocate(Type::kFloat, wanted.shape);
+  model::FillInitialValues(job.model, network, parameter, job.spec.seed,
+                           {reinterpret_cast<float*>(array.values.get()), count});
+  return array;
 }
 
 }  // namespace trainbench::worker

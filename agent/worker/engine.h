@@ -28,7 +28,7 @@ struct Tally {
   // Steps before the loss stopped being finite. Counted only where there are other ranks.
   double finite_steps = 0;
 
-  // Of the losses, hits and targets.
+  // Adds all but finite_steps.
   void Add(const Tally& part) {
     loss += part.loss;
     correct += part.correct;
@@ -38,14 +38,14 @@ struct Tally {
 
 struct WeightsDigest {
   double checksum = 0;  // The sum of absolute values.
-  uint64_t hash = 1;    // Of every bit.
+  uint64_t hash = 1;    // Every bit of the weights enters it.
 };
 
 // Whether a training step averages its gradients with the other ranks.
 enum class Exchange : uint8_t { kOff, kOn };
 
 enum class StepPhase : uint8_t { kInput, kForward, kBackward, kUpdate };
-// Told that the work of a phase is queued. A GAN's step has each but the first twice.
+// Is called when the work of a phase is queued. A GAN's step has each phase but the first twice.
 using PhaseMark = std::function<void(StepPhase)>;
 
 using PhaseSeconds = std::map<StepPhase, double>;
@@ -68,14 +68,14 @@ class Engine {
   // Runs the next step operator by operator and without exchange, before Prepare(). An engine that
   // cannot tell its phases apart marks none.
   virtual void StepInPhases(const PhaseMark& /*mark*/) {}
-  // For an engine that replays its steps, after StepInPhases(): something that replays one such
-  // step, and returns how long the device took for each phase. It must be gone by Prepare().
+  // If the engine replays its steps, returns a function that replays one and times each phase on
+  // the device. Call it after StepInPhases(), and destroy the function before Prepare().
   virtual std::function<PhaseSeconds()> CapturePhases() { return nullptr; }
-  // Null if it cannot count them.
+  // Returns null if the engine cannot count its waits.
   virtual std::unique_ptr<WaitCounter> CountWaits() { return nullptr; }
   // Pays every cost that a kind of step has only once, such as choosing kernels or capturing a
   // graph. It may train to do so, and comes before the first Step().
-  virtual void Prepare(Exchange exchange) = 0;
+  virtual void Prepare(Exchange /*exchange*/) {}
   // Returns to step 0: weights, optimizer, random state, data position, tally and peak memory.
   virtual void Reset() = 0;
   // Queues the schedule's next step, of training or inference.
@@ -83,20 +83,20 @@ class Engine {
   virtual void Wait() = 0;
 
   // Whether batches are loaded in the background, so that a step may have to wait for one.
-  virtual bool StreamsInput() const = 0;
-  virtual bool InputReady() = 0;
-  virtual void AwaitInput() = 0;
+  virtual bool StreamsInput() const { return false; }
+  virtual bool InputReady() { return true; }
+  virtual void AwaitInput() {}
 
-  // Of the training steps since the last call.
+  // Returns the tally of the training steps since the last call.
   virtual Tally TakeTally() = 0;
-  // Of this rank's share of the test split. Waits for the device.
+  // Scores this rank's share of the test split. Waits for the device.
   virtual Tally Evaluate() = 0;
 
   virtual WeightsDigest Digest() = 0;
-  // Nothing on a CPU.
-  virtual std::optional<uint64_t> PeakDeviceBytes() const = 0;
-  // Writes what a test asked to record.
-  virtual void SaveRecords() = 0;
+  // Returns nothing on a CPU.
+  virtual std::optional<uint64_t> PeakDeviceBytes() const { return std::nullopt; }
+  // Only the Probe calls this. Later steps compute just as before, but keep what the result reads.
+  virtual Inspector Inspect() { return {}; }
 };
 
 // One collective operation on one buffer of floats.
@@ -123,18 +123,18 @@ struct Job {
   const model::Model& model;
   const Dataset& data;
   Schedule schedule;
-  // Only to find out whether the batch fits: the engine takes the memory of the real run and
+  // A trial only finds out whether the batch fits. Its engine takes the memory of the real run and
   // SpareBytes(), and speaks to no other rank.
   bool trial = false;
 };
 
-// How much of a GPU's `total` memory a trial must leave unused.
+// Returns how much of a GPU's `total` memory a trial must leave unused.
 int64_t SpareBytes(const Job& job, uint64_t total);
 
-// This rank's way through the test split, in order. The split must not be empty.
+// Returns this rank's schedule for the test split, unshuffled. The split must not be empty.
 Schedule TestSchedule(const Job& job);
-// Throws Failure "unsupported" for what common/model/engine_limits.h refuses.
-void RequireSupport(const Job& job);
+// Returns a parameter's first values: those that a test gives, or else floats from the seed.
+Array InitialValues(const Job& job, size_t network, size_t parameter);
 
 // A library set up for one spec. It outlives what it builds.
 class Framework {
@@ -147,9 +147,9 @@ class Framework {
   // until then or a Build(), this process takes nothing of a GPU.
   virtual Group& Join() = 0;
   // Links the ranks, and proves with an all-reduce that all of them take part.
-  virtual void Connect() = 0;
+  virtual void Connect() {}
   // Ends the links, after every engine is gone.
-  virtual void Leave() = 0;
+  virtual void Leave() {}
 
   virtual std::unique_ptr<Engine> Build(const Job& job) = 0;
   // `elements` is the size of the whole buffer, a multiple of the rank count.
@@ -158,8 +158,10 @@ class Framework {
 
   virtual std::unique_ptr<Ceiling> BuildCeiling(const std::string& kind) = 0;
 
-  // The meaning of an exception from the library.
+  // Translates an exception from the library.
   virtual Failure Explain(const std::exception& error) const = 0;
 };
+
+using Opener = std::unique_ptr<Framework> (*)(const Spec& spec);
 
 }  // namespace trainbench::worker

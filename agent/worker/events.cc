@@ -2,14 +2,23 @@
 
 #include <atomic>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "common/base/version.h"
+#include "common/model/fields.h"
 
 namespace trainbench::worker {
 namespace {
 
 using nlohmann::json;
+
+TRAINBENCH_FIELDS(Started, framework_version, precision, global_batch, optimisations, environment,
+                  planned_steps, device_name)
+TRAINBENCH_FIELDS(Window, index, steps, samples, seconds, loss, input_wait_s)
+TRAINBENCH_FIELDS(Epoch, epoch, elapsed_s, train, test)
+TRAINBENCH_FIELDS(Metric, name, value, unit, missing_reason)
+TRAINBENCH_FIELDS(Finished, steps, samples, train_s, setup_s, warmup_s, test_s, train, test,
+                  weights_checksum, peak_device_bytes, peak_ram_bytes, outcome, outcome_detail)
+TRAINBENCH_FIELDS(WorkerInfo, framework_version, engines, devices, cuda_problem, backends)
 
 std::atomic<uint64_t> progress{0};
 
@@ -19,28 +28,31 @@ std::string Text(const json& message) {
 
 std::string Line(const char* kind, const json& body) { return Text({{kind, body}}) + "\n"; }
 
-template <typename Number>
-void Put(json& message, const std::string& field, const std::optional<Number>& value) {
-  if (value && std::isfinite(*value)) message[field] = *value;
+template <typename T>
+void Put(json& body, const std::string& key, const T& value) {
+  if constexpr (requires { value.has_value(); }) {
+    if (value) Put(body, key, *value);
+  } else if constexpr (std::is_same_v<T, Score>) {
+    Put(body, key + "_loss", value.loss);
+    Put(body, key + "_accuracy", value.accuracy);
+  } else if constexpr (NamedEnum<T>) {
+    body[key] = Name(value);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    if (std::isfinite(value)) body[key] = value;
+  } else {
+    body[key] = value;
+  }
 }
 
-void PutScores(json& message, const Score& train, const Score& test) {
-  Put(message, "train_loss", train.loss);
-  Put(message, "train_accuracy", train.accuracy);
-  Put(message, "test_loss", test.loss);
-  Put(message, "test_accuracy", test.accuracy);
+template <typename Message>
+json Body(const Message& message, json body = json::object()) {
+  ForEachField(message, [&](const char* key, const auto& field) { Put(body, key, field); });
+  return body;
 }
 
 }  // namespace
 
-std::string ToJson(const WorkerInfo& info) {
-  return Text({{"version", kVersion},
-               {"framework_version", info.framework_version},
-               {"engines", info.engines},
-               {"devices", info.devices},
-               {"cuda_problem", info.cuda_problem},
-               {"backends", info.backends}});
-}
+std::string ToJson(const WorkerInfo& info) { return Text(Body(info, {{"version", kVersion}})); }
 
 void NoteProgress() { progress.fetch_add(1, std::memory_order_relaxed); }
 
@@ -59,62 +71,25 @@ void Events::Phase(const std::string& name) {
 
 void Events::Warn(const std::string& sentence) { Write(Line("warning", sentence)); }
 
-void Events::Send(const Started& started) {
-  Write(Line("started", {{"framework_version", started.framework_version},
-                         {"precision", started.precision},
-                         {"global_batch", started.global_batch},
-                         {"optimisations", started.optimisations},
-                         {"environment", started.environment},
-                         {"planned_steps", started.planned_steps},
-                         {"device_name", started.device_name}}));
-}
+void Events::Send(const Started& started) { Write(Line("started", Body(started))); }
+void Events::Send(const Window& window) { Write(Line("window", Body(window))); }
+void Events::Send(const Epoch& epoch) { Write(Line("epoch", Body(epoch))); }
 
-void Events::Send(const Window& window) {
-  json body = {{"index", window.index},
-               {"steps", window.steps},
-               {"samples", window.samples},
-               {"seconds", window.seconds}};
-  Put(body, "loss", window.loss);
-  Put(body, "input_wait_s", window.input_wait_s);
-  Write(Line("window", body));
-}
-
-void Events::Send(const Epoch& epoch) {
-  json body = {{"epoch", epoch.epoch}, {"elapsed_s", epoch.elapsed_s}};
-  PutScores(body, epoch.train, epoch.test);
-  Write(Line("epoch", body));
-}
-
-void Events::Send(const Metric& metric) {
-  json body = {{"name", metric.name}, {"unit", metric.unit}};
-  Put(body, "value", metric.value);
-  if (!body.contains("value")) {
-    body["missing_reason"] = metric.value ? "the value is not finite" : metric.missing_reason;
-  }
-  Write(Line("metric", body));
+void Events::Send(Metric metric) {
+  if (metric.value && !std::isfinite(*metric.value))
+    metric.missing_reason = "the value is not finite";
+  Write(Line("metric", Body(metric)));
 }
 
 void Events::Send(const Finished& finished) {
-  json body = {{"steps", finished.steps},
-               {"samples", finished.samples},
-               {"train_s", finished.train_s},
-               {"setup_s", finished.setup_s},
-               {"warmup_s", finished.warmup_s}};
-  Put(body, "test_s", finished.test_s);
-  PutScores(body, finished.train, finished.test);
-  Put(body, "weights_checksum", finished.weights_checksum);
-  Put(body, "peak_device_bytes", finished.peak_device_bytes);
-  Put(body, "peak_ram_bytes", finished.peak_ram_bytes);
-  if (!finished.outcome.empty()) {
-    body["outcome"] = finished.outcome;
-    body["outcome_detail"] = finished.outcome_detail;
-  }
-  Write(Line("finished", body), /*last=*/true);
+  Write(Line("finished", Body(finished)), /*last=*/true);
 }
 
 void Events::Send(const Failure& failure) {
-  const json body = {
-      {"reason", failure.reason}, {"detail", failure.what()}, {"echo", failure.echo}};
+  const json body = {{"reason", Name(failure.reason)},
+                     {"detail", failure.what()},
+                     {"echo", failure.echo},
+                     {"on_device", failure.on_device}};
   Write(Line("failure", body), /*last=*/true);
 }
 

@@ -13,7 +13,7 @@
 
 namespace trainbench::worker {
 
-// Where a worker writes its events.
+// A worker writes its events to this descriptor.
 inline constexpr int kEventDescriptor = 3;
 
 struct Started {
@@ -51,7 +51,7 @@ struct Metric {
   std::string name;
   std::optional<double> value;
   std::string unit;
-  std::string missing_reason;
+  std::optional<std::string> missing_reason;
 };
 
 struct Finished {
@@ -66,8 +66,8 @@ struct Finished {
   std::optional<double> weights_checksum;
   std::optional<uint64_t> peak_device_bytes;
   std::optional<uint64_t> peak_ram_bytes;
-  std::string outcome;
-  std::string outcome_detail;
+  std::optional<Reason> outcome;
+  std::optional<std::string> outcome_detail;
 };
 
 struct WorkerInfo {
@@ -95,7 +95,7 @@ class Events {
   void Send(const Started& started);
   void Send(const Window& window);
   void Send(const Epoch& epoch);
-  void Send(const Metric& metric);
+  void Send(Metric metric);
   void Send(const Finished& finished);
   void Send(const Failure& failure);
 

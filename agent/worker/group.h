@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,9 +13,9 @@ class Group {
  public:
   virtual ~Group() = default;
 
-  // Through the store, so it also works between ranks that disagree about everything else.
+  // Goes through the store, so it also works between ranks that disagree about everything else.
   virtual std::vector<std::string> Share(const std::string& text) = 0;
-  // Through the network that carries the gradients. All ranks pass equally many values.
+  // Goes through the network that carries the gradients. All ranks pass equally many values.
   virtual std::vector<std::vector<double>> Gather(const std::vector<double>& values) = 0;
 
   double Largest(double value);
@@ -27,13 +29,17 @@ class SoloGroup : public Group {
   }
 };
 
-// Something that must be the same on all ranks, such as {"data", FINGERPRINT}. One line each.
+// Shows whether ranks hold the same bytes, and is not cryptographic. Pass the result as
+// `hash` to go on with more bytes.
+uint64_t Hash(std::span<const std::byte> bytes, uint64_t hash = 1);
+
+// Something that must be the same on all ranks, such as {"data", FINGERPRINT}. Each takes one line.
 struct Fact {
   std::string name;
   std::string value;
 };
 
-// Throws Failure "mismatch" with `advice` on every rank, showing the first two values that differ.
+// Throws kMismatch with `advice` on every rank, showing the first two values that differ.
 void RequireAgreement(Group& group, const std::vector<Fact>& facts, const std::string& advice);
 
 }  // namespace trainbench::worker

@@ -10,11 +10,9 @@
 #include <iostream>
 #include <thread>
 
-#include "agent/worker/engines/libtorch/framework.h"
-#include "agent/worker/engines/native/engine.h"
-#include "agent/worker/engines/slide/engine.h"
+#include "agent/worker/batch.h"
+#include "agent/worker/engines/engines.h"
 #include "agent/worker/run.h"
-#include "agent/worker/trial.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
 
@@ -26,7 +24,7 @@ constexpr const char* kUsage =
     "The agent starts this program. It reads one line of WorkerSpec JSON from standard input, and\n"
     "writes WorkerEvent JSON lines to descriptor 3 until it is done or its input ends.\n";
 
-// Appends what standard input has. False at its end.
+// Appends what standard input has. Returns false at its end.
 bool ReadMore(std::string& text) {
   std::array<char, 1 << 16> buffer{};
   const ssize_t count = read(STDIN_FILENO, buffer.data(), buffer.size());
@@ -47,36 +45,49 @@ void ExitWhenInputEnds() {
   std::_Exit(EXIT_FAILURE);
 }
 
-const std::map<std::string, Run::Opener>& Engines() {
-  static const std::map<std::string, Run::Opener> engines = {
-      {"libtorch", libtorch::Open},
-#ifdef TRAINBENCH_NATIVE
-      {"native", native::Open},
-      {"slide", slide::Open},
-#endif
-  };
-  return engines;
+// Returns null for an engine that this build lacks, or that runs in Python.
+Opener OpenerOf(run::Engine engine) {
+  switch (engine) {
+    case run::Engine::kLibTorch:
+      if constexpr (TRAINBENCH_HAS_LIBTORCH) return libtorch::Open;
+      break;
+    case run::Engine::kNative:
+      return native::Open;
+    case run::Engine::kSlide:
+      return slide::Open;
+    case run::Engine::kPyTorch:
+    case run::Engine::kTensorFlow:
+    case run::Engine::kJax:
+      break;
+  }
+  return nullptr;
 }
 
-std::vector<std::string> EngineNames() {
-  std::vector<std::string> names;
-  for (const auto& engine : Engines()) names.push_back(engine.first);
+Words EngineNames() {
+  Words names;
+  for (const run::Engine engine : AllValues<run::Engine>()) {
+    if (OpenerOf(engine)) names.emplace_back(Name(engine));
+  }
   return names;
 }
 
 WorkerInfo Describe() {
-  WorkerInfo info = libtorch::Describe();
+  WorkerInfo info{.framework_version = "no LibTorch",
+                  .devices = {Name(run::Device::kCpu)},
+                  .cuda_problem = "this worker was built without CUDA"};
+  if constexpr (TRAINBENCH_HAS_LIBTORCH) info = libtorch::Describe();
   info.engines = EngineNames();
   return info;
 }
 
 std::unique_ptr<Framework> Open(const Spec& spec) {
-  if (Engines().contains(spec.engine)) return Engines().at(spec.engine)(spec);
-  throw Failure("unsupported", UnknownNameError("engine", spec.engine, EngineNames()).what(), "");
+  if (const Opener opener = OpenerOf(spec.engine)) return opener(spec);
+  throw Failure(Reason::kUnsupported,
+                UnknownNameError("engine", Name(spec.engine), EngineNames()).what(), "");
 }
 
 [[noreturn]] void Work(std::optional<int64_t> trial_batch) {
-  // Or a write of Gloo's to a dead peer would kill this rank, which would then get the blame.
+  // Otherwise Gloo's write to a dead peer would kill this rank, which would then get the blame.
   signal(SIGPIPE, SIG_IGN);
   static Events events([](const std::string& line) {
     if (!WriteAll(kEventDescriptor, line)) std::_Exit(EXIT_FAILURE);
@@ -84,8 +95,8 @@ std::unique_ptr<Framework> Open(const Spec& spec) {
   static Run run(events, Open);
   static const std::string speaker =
       trial_batch ? Concat("the trial of a batch of ", *trial_batch) : "trainbench-worker";
-  // Also for exceptions on a library's own threads, such as NCCL's watchdog. Nothing catches them
-  // on this one either, so the stack is not unwound through calls that might wait for a dead peer.
+  // This handler also gets the exceptions of a library's threads, such as NCCL's watchdog. Nothing
+  // catches exceptions, since unwinding the stack might wait for a dead peer.
   std::set_terminate([] {
     if (!std::current_exception()) std::abort();
     try {

@@ -25,7 +25,13 @@ inline bool Applies(const model::Operator& op, model::Function function) {
   return activation != nullptr && activation->function == function;
 }
 
-// For each operator, whether it is read by the next one alone, which reads nothing else.
+// The binding fails to compile when the pool gets a field that fused kernels would ignore.
+inline bool IsTwoByTwo(const model::MaxPool& pool) {
+  const auto [kernel, stride, pad] = pool;
+  return kernel == 2 && stride == 2 && pad == 0;
+}
+
+// Says for each operator whether it is read by the next one alone, which reads nothing else.
 inline std::vector<bool> FeedsOnlyNext(const model::Network& network) {
   const int count = static_cast<int>(network.operators.size());
   std::vector<int> readers(count);

@@ -14,25 +14,25 @@ void Gpu::Describe(Started& started) const {
 
 std::vector<std::string> DescribePrecision(const Spec& spec, bool native, bool recurrent,
                                            Started& started) {
-  const std::string& asked = spec.precision;
-  const std::string hardware = spec.OnCuda() ? "this GPU" : "this CPU";
-  started.precision = spec.test.double_precision ? "fp64" : asked;
-  if (spec.test.double_precision) return {};
-  if (spec.OnCuda() && (asked == "fp32" || asked == "tf32") &&
+  const Precision asked = spec.precision;
+  const std::string hardware = Concat("this ", TraitsOf(spec.device).label);
+  started.precision = spec.probe.double_precision ? "fp64" : Name(asked);
+  if (spec.probe.double_precision) return {};
+  if (spec.OnGpu() && (asked == Precision::kFp32 || asked == Precision::kTf32) &&
       Environment("NVIDIA_TF32_OVERRIDE") == "0") {
-    started.precision = "ieee";
+    started.precision = Name(Precision::kIeee);
     return {"NVIDIA_TF32_OVERRIDE=0 forbids TF32, so it computes in ieee; unset the variable"};
   }
-  if (asked == "tf32" && !native) {
-    started.precision = "fp32";
+  if (asked == Precision::kTf32 && !native) {
+    started.precision = Name(Precision::kFp32);
     return {hardware + " has no TF32, so it computes in fp32; use --precision fp32"};
   }
   std::vector<std::string> warnings;
-  if ((asked == "bf16" || asked == "fp16") && !native) {
-    warnings.push_back(hardware + " emulates " + asked +
+  if (IsHalf(asked) && !native) {
+    warnings.push_back(hardware + " emulates " + Name(asked) +
                        ", which is often slower than fp32; use --precision fp32");
   }
-  if (asked == "bf16" && spec.OnCuda() && recurrent) {
+  if (asked == Precision::kBf16 && spec.OnGpu() && recurrent) {
     started.precision = "bf16+fp16";
     warnings.emplace_back(
         "cuDNN computes recurrent layers in fp16 when asked for bf16, and without loss scaling; "

@@ -9,7 +9,7 @@
 
 namespace trainbench::worker {
 
-// As CUDA reports it, so a MIG instance is itself and not the GPU that it is part of.
+// A GPU as CUDA reports it, so a MIG instance is itself and not the GPU that it is part of.
 struct Gpu {
   std::string name;
   int major = 0;
@@ -17,8 +17,8 @@ struct Gpu {
   int multiprocessors = 0;
   uint64_t memory_bytes = 0;
 
-  // Whether it has instructions for "tf32", "bf16" or "fp16".
-  bool Computes(const std::string& precision) const { return precision == "fp16" || major >= 8; }
+  // Whether it has instructions for tf32, bf16 or fp16.
+  bool Computes(Precision precision) const { return precision == Precision::kFp16 || major >= 8; }
   void Describe(Started& started) const;
 };
 

@@ -11,15 +11,12 @@
 #include <thread>
 
 #include "agent/worker/batch.h"
-#include "agent/worker/batch_search.h"
-#include "agent/worker/digest.h"
-#include "agent/worker/timing/collective_loop.h"
-#include "agent/worker/timing/model_loop.h"
-#include "agent/worker/trial.h"
+#include "agent/worker/timing/loops.h"
 #include "common/base/files.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/model/engine_limits.h"
 
 namespace trainbench::worker {
 namespace {
@@ -44,23 +41,23 @@ std::optional<uint64_t> PeakRamBytes() {
 
 std::vector<Fact> FactsOf(const Spec& spec, const std::string& framework_version) {
   const Length& length = spec.length;
-  std::string work = Concat(spec.task, " with a batch of ", spec.global_batch);
+  std::string work = Concat(Name(spec.task), " with a batch of ", spec.global_batch);
   if (spec.collective) {
     work = Concat(spec.collective->operation, " of ", Join(spec.collective->message_bytes, ","));
   }
   return {{"trainbench version", kVersion},
           {"framework version", framework_version},
           {"data", spec.data ? spec.data->fingerprint : "synthetic"},
-          {"model", HashText(Hash(std::as_bytes(std::span(spec.model))))},
+          {"model", Concat(std::hex, Hash(std::as_bytes(std::span(spec.model))))},
           {"work", work},
           {"work hash", spec.work_hash},
           {"length", Concat(length.seconds, " s, ", length.steps, " steps, ", length.epochs,
                             " epochs, accuracy ", length.until_accuracy)},
-          {"settings", Concat(spec.device, ", ", spec.backend, ", ", spec.precision, ", ",
-                              spec.tuned ? "tuned" : "stock", ", seed ", spec.seed)}};
+          {"settings", Concat(Name(spec.device), ", ", spec.backend, ", ", Name(spec.precision),
+                              ", ", Name(spec.tuning), ", seed ", spec.seed)}};
 }
 
-// Of the multiply-adds: cuDNN's layers may use TF32 where others may not.
+// Returns cuDNN's share of the multiply-adds, since its layers may use TF32 where others may not.
 double CudnnShare(const model::Model& model) {
   double own = 0, all = 0;
   for (const model::Network& network : model.networks) {
@@ -81,10 +78,10 @@ ModelPlan PlanFor(const Job& job) {
                  .has_accuracy = model::HasAccuracy(job.model),
                  .has_test = job.data.test.Count() > 0,
                  .exchanges = spec.Trains() && spec.rendezvous,
-                 .queues = spec.OnCuda(),
+                 .queues = spec.OnGpu(),
                  .test_interval = job.model.test_interval};
   if (spec.length.until_accuracy > 0 && !(plan.has_accuracy && plan.has_test)) {
-    throw Failure("unsupported",
+    throw Failure(Reason::kUnsupported,
                   "--until-accuracy needs training, a model that predicts labels, and a test split",
                   "use --epochs alone");
   }
@@ -97,7 +94,7 @@ Finished Run::Execute(const std::string& spec_json, std::optional<int64_t> trial
   start_s_ = MonotonicSeconds();
   events_.Phase("setup");
   spec_ = ParseSpec(spec_json);
-  flushes_subnormals_ = spec_.tuned && !spec_.OnCuda() && FlushSubnormals();
+  flushes_subnormals_ = spec_.Tuned() && !spec_.OnGpu() && FlushSubnormals();
   if (trial_batch) spec_.rendezvous.reset();
   framework_ = open_(spec_);
   if (trial_batch) {
@@ -107,47 +104,30 @@ Finished Run::Execute(const std::string& spec_json, std::optional<int64_t> trial
   Finished finished = spec_.collective        ? ExecuteCollective()
                       : spec_.ceiling.empty() ? ExecuteModel(spec_json)
                                               : ExecuteCeiling();
-  Part();
+  LeaveGroup();
   finished.peak_ram_bytes = PeakRamBytes();
   return finished;
 }
 
 Finished Run::ExecuteModel(const std::string& spec_json) {
   model_ = model::FromJson(spec_.model);
-  Meet();
-  // Before this process takes the GPU, which in exclusive mode would shut its trials out.
-  int64_t batch = spec_.max_batch ? SearchBatch(spec_json) : spec_.global_batch;
+  JoinGroup();
+  const auto refusal = model::Refusal(
+      model_, {spec_.engine, spec_.task, spec_.device, spec_.precision, spec_.tuning, spec_.world});
+  if (refusal) throw Failure(Reason::kUnsupported, refusal->what(), "");
+  // The search precedes Connect(), since a GPU in exclusive mode would then shut its trials out.
+  const int64_t batch = spec_.max_batch ? SearchBatch(spec_json) : spec_.global_batch;
   Connect();
-  const int64_t samples = CountTrainingSamples(spec_, model_, batch);
-  if (batch > samples && samples >= spec_.world) {
-    events_.Warn(Concat("there are only ", samples, " training samples, so a step has ", samples,
-                        " and not ", batch, "; use a smaller --batch or more data"));
-  }
-  batch = std::min(batch, samples);
-  if (batch < spec_.world) {
-    throw Failure("unsupported",
-                  Concat("a step of ", batch, " samples cannot occupy ", spec_.world, " ranks"),
-                  "use a larger batch, more data or fewer ranks");
-  }
-  RequireHostMemory(spec_, model_, batch);
-  data_ = LoadDataset(spec_, model_, batch);
-  const Job job{spec_, model_, data_, ScheduleFor(data_, batch)};
+  const Job job = LoadJob(batch);
   const ModelPlan plan = PlanFor(job);
-  engine_ = framework_->Build(job);
-  Started started{.global_batch = batch};
+  engine_ = spec_.probe.Attach(framework_->Build(job), job);
+  Started started{.global_batch = job.schedule.GlobalBatch()};
   framework_->Describe(started);
   for (const std::string& warning : engine_->Describe(started)) events_.Warn(warning);
   if (flushes_subnormals_) started.optimisations.emplace_back("subnormal numbers taken as zero");
   engine_->Wait();
   const double setup_s = MonotonicSeconds() - start_s_;
-  if (spec_.OnCuda()) events_.Send(Metric{"cudnn_share", CudnnShare(model_), "fraction"});
-  events_.Send(Metric{"epoch_samples", static_cast<double>(job.data.train.Count()), "samples"});
-  if (spec_.engine != "slide") {  // It touches few of the weights.
-    events_.Send(Metric{
-        "traffic_per_step",
-        model::EstimateTraffic(model_, job.schedule.ShareOf(0).count, spec_.task, spec_.precision),
-        "B"});
-  }
+  ReportWork(job);
 
   Finished finished =
       MeasureModel({MonotonicSeconds, *group_, events_, spec_.rank}, *engine_, plan, started);
@@ -156,38 +136,76 @@ Finished Run::ExecuteModel(const std::string& spec_json) {
   const WeightsDigest weights = engine_->Digest();
   finished.weights_checksum = weights.checksum;
   WithDeadline([&] {
-    RequireAgreement(*group_, {{"final weights", HashText(weights.hash)}},
+    RequireAgreement(*group_, {{"final weights", Concat(std::hex, weights.hash)}},
                      "one of them computes wrongly, or they run on unlike processors");
   });
   if (!std::isfinite(weights.checksum)) {
-    throw Failure("diverged", "the last step left weights that are not finite",
+    throw Failure(Reason::kDiverged, "the last step left weights that are not finite",
                   "lower the learning rate, or use a wider --precision");
   }
-  engine_->SaveRecords();
   return finished;
+}
+
+Job Run::LoadOnly(const std::string& spec_json) {
+  spec_ = ParseSpec(spec_json);
+  model_ = model::FromJson(spec_.model);
+  Job job = LoadJob(spec_.global_batch);
+  PlanFor(job);  // It refuses an accuracy that cannot be tested.
+  ReportWork(job);
+  events_.Send(Started{.global_batch = job.schedule.GlobalBatch()});
+  return job;
+}
+
+Job Run::LoadJob(int64_t batch) {
+  const int64_t samples = CountTrainingSamples(spec_, model_, batch);
+  if (batch > samples && samples >= spec_.world) {
+    events_.Warn(Concat("there are only ", samples, " training samples, so a step has ", samples,
+                        " and not ", batch, "; use a smaller --batch or more data"));
+  }
+  batch = std::min(batch, samples);
+  if (batch < spec_.world) {
+    throw Failure(Reason::kUnsupported,
+                  Concat("a step of ", batch, " samples cannot occupy ", spec_.world, " ranks"),
+                  "use a larger batch, more data or fewer ranks");
+  }
+  RequireHostMemory(spec_, model_, batch);
+  data_ = LoadDataset(spec_, model_, batch);
+  return {spec_, model_, data_, ScheduleFor(batch)};
+}
+
+void Run::ReportWork(const Job& job) {
+  if (spec_.OnGpu()) events_.Send(Metric{"cudnn_share", CudnnShare(model_), "fraction"});
+  events_.Send(Metric{"epoch_samples", static_cast<double>(job.data.train.Count()), "samples"});
+  if (TraitsOf(spec_.engine).counts_flops) {  // Other engines touch few of the weights.
+    events_.Send(Metric{
+        "traffic_per_step",
+        model::EstimateTraffic(model_, job.schedule.ShareOf(0).count, spec_.task, spec_.precision),
+        "B"});
+  }
 }
 
 Finished Run::ExecuteCollective() {
   const CollectiveWork& work = *spec_.collective;
   if (!spec_.rendezvous) {
-    throw Failure("unsupported", work.operation + " needs several ranks",
+    throw Failure(Reason::kUnsupported, work.operation + " needs several ranks",
                   "raise --nodes or --ranks-per-node");
   }
   if (spec_.length.epochs > 0) {
-    throw Failure("unsupported", work.operation + " has no epochs", "use --seconds or --steps");
+    throw Failure(Reason::kUnsupported, work.operation + " has no epochs",
+                  "use --seconds or --steps");
   }
-  // The buffer, the values that it is checked against, and the transport's own copy.
+  // This covers the buffer, the values that it is checked against, and the transport's own copy.
   const uint64_t needed = 4 * static_cast<uint64_t>(std::ranges::max(work.message_bytes));
-  if (!spec_.OnCuda() && spec_.memory_limit_bytes > 0 && needed > spec_.memory_limit_bytes) {
+  if (!spec_.OnGpu() && spec_.memory_limit_bytes > 0 && needed > spec_.memory_limit_bytes) {
     throw Failure(
-        "out_of_memory",
+        Reason::kOutOfMemory,
         Concat("the largest message would need about ", FormatBytes(needed),
                " of host memory, and ", FormatBytes(spec_.memory_limit_bytes), " are allowed"),
         "use smaller messages");
   }
-  Meet();
+  JoinGroup();
   Connect();
-  Started started{.precision = "fp32"};
+  Started started{.precision = Name(Precision::kFp32)};
   framework_->Describe(started);
   const double setup_s = MonotonicSeconds() - start_s_;
   Finished finished = MeasureCollective(
@@ -199,7 +217,7 @@ Finished Run::ExecuteCollective() {
 }
 
 Finished Run::ExecuteCeiling() {
-  Meet();
+  JoinGroup();
   Connect();
   const std::unique_ptr<Ceiling> ceiling = framework_->BuildCeiling(spec_.ceiling);
   Started started;
@@ -212,7 +230,7 @@ Finished Run::ExecuteCeiling() {
   return finished;
 }
 
-void Run::Meet() {
+void Run::JoinGroup() {
   if (!spec_.rendezvous) return;
   events_.Phase("rendezvous");
   Started library;
@@ -235,7 +253,7 @@ void Run::Connect() {
   events_.Phase("setup");
 }
 
-void Run::Part() {
+void Run::LeaveGroup() {
   if (!spec_.rendezvous) return;
   engine_.reset();
   WithDeadline([&] {
@@ -263,8 +281,7 @@ int64_t Run::SearchBatch(const std::string& spec_json) {
 void Run::ExecuteTrial(int64_t global_batch) {
   model_ = model::FromJson(spec_.model);
   data_ = LoadDataset(spec_, model_, global_batch);
-  engine_ =
-      framework_->Build({spec_, model_, data_, ScheduleFor(data_, global_batch), /*trial=*/true});
+  engine_ = framework_->Build({spec_, model_, data_, ScheduleFor(global_batch), /*trial=*/true});
   engine_->Prepare(Exchange::kOff);
   engine_->Step();
   engine_->Step();  // By now the optimizer's state exists beside the activations.
@@ -272,19 +289,19 @@ void Run::ExecuteTrial(int64_t global_batch) {
   engine_->Wait();
 }
 
-Schedule Run::ScheduleFor(const Dataset& data, int64_t global_batch) const {
-  return {data.train.Count(), global_batch, spec_.rank, spec_.world,
-          data.shuffled ? std::optional(spec_.seed) : std::nullopt};
+Schedule Run::ScheduleFor(int64_t global_batch) const {
+  return {data_.train.Count(), global_batch, spec_.rank, spec_.world,
+          data_.shuffled ? std::optional(spec_.seed) : std::nullopt};
 }
 
 Failure Run::Explain(const std::exception& error) const {
   if (const auto* failure = dynamic_cast<const Failure*>(&error)) return *failure;
   if (dynamic_cast<const std::bad_alloc*>(&error)) {
-    return {"out_of_memory", "the host's memory ran out", "use a smaller --batch or model"};
+    return {Reason::kOutOfMemory, "the host's memory ran out", "use a smaller --batch or model"};
   }
-  if (!framework_) return {"worker_error", error.what(), ""};
+  if (!framework_) return {Reason::kWorkerError, error.what(), ""};
   Failure failure = framework_->Explain(error);
-  return failure.echo ? PeerFailure(failure.reason == "timeout", failure.what()) : failure;
+  return failure.echo ? PeerFailure(failure.reason == Reason::kTimeout, failure.what()) : failure;
 }
 
 Failure Run::PeerFailure(bool timed_out, const std::string& symptom) const {
@@ -294,11 +311,11 @@ Failure Run::PeerFailure(bool timed_out, const std::string& symptom) const {
              addresses_.empty() ? Concat(", rank ", spec_.rank, " at ", rendezvous.own_address)
                                 : addresses_);
   if (!timed_out) {
-    return {"peer_lost",
+    return {Reason::kPeerLost,
             Concat("rank ", spec_.rank, " lost another rank (", places, "): ", symptom),
             "see that rank's failure", /*is_echo=*/true};
   }
-  return {"timeout",
+  return {Reason::kTimeout,
           Concat("rank ", spec_.rank, " waited ", rendezvous.timeout_s, " s for another rank (",
                  places, ")"),
           "check that these addresses reach each other, or choose the network with the agent's "
@@ -306,7 +323,7 @@ Failure Run::PeerFailure(bool timed_out, const std::string& symptom) const {
           /*is_echo=*/true};
 }
 
-// c10d does not bound every wait: not, for one, on a store that accepts and never answers.
+// c10d does not bound every wait. For example, it waits for ever on a store that never answers.
 void Run::WithDeadline(const std::function<void()>& action) {
   if (!spec_.rendezvous) return action();
   const std::chrono::duration<double> bound(spec_.rendezvous->timeout_s + 1);

@@ -13,27 +13,29 @@ namespace trainbench::worker {
 // destroying the Run: tearing down a process group may wait for a rank that is gone.
 class Run {
  public:
-  using Opener = std::function<std::unique_ptr<Framework>(const Spec&)>;
-
-  Run(Events& events, Opener open) : events_(events), open_(std::move(open)) {}
+  Run(Events& events, Opener open) : events_(events), open_(open) {}
 
   // Sends every event but the last. Throws what Explain() understands. With `trial_batch`, it only
   // tries whether that global batch fits.
   Finished Execute(const std::string& spec_json, std::optional<int64_t> trial_batch);
+  // For a rank in Python: loads the data, and sends the events about the work, up to `started`.
+  Job LoadOnly(const std::string& spec_json);
   Failure Explain(const std::exception& error) const;
 
  private:
   Finished ExecuteModel(const std::string& spec_json);
+  Job LoadJob(int64_t batch);
+  void ReportWork(const Job& job);
   void ExecuteTrial(int64_t global_batch);
   Finished ExecuteCollective();
   Finished ExecuteCeiling();
-  // Meets the other ranks, if there are any, and checks that they are to do the same work.
-  void Meet();
+  // Joins the other ranks, if there are any, and checks that they are to do the same work.
+  void JoinGroup();
   void Connect();
-  void Part();
+  void LeaveGroup();
   int64_t SearchBatch(const std::string& spec_json);
-  Schedule ScheduleFor(const Dataset& data, int64_t global_batch) const;
-  // The echo of a peer that is gone or silent. `symptom` is what this rank saw.
+  Schedule ScheduleFor(int64_t global_batch) const;
+  // Describes a peer that is gone or silent. `symptom` is what this rank saw.
   Failure PeerFailure(bool timed_out, const std::string& symptom) const;
   // Runs `action`, and ends the process if it waits for peers beyond the timeout.
   void WithDeadline(const std::function<void()>& action);
@@ -47,7 +49,7 @@ class Run {
   Dataset data_;
   SoloGroup solo_;
   Group* group_ = &solo_;
-  std::string addresses_;  // Of all ranks, once they have met.
+  std::string addresses_;  // It lists all ranks, once they have joined.
   std::unique_ptr<Framework> framework_;
   std::unique_ptr<Engine> engine_;
 };

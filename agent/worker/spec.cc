@@ -1,21 +1,25 @@
 #include "agent/worker/spec.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "agent/worker/failure.h"
-#include "common/base/files.h"
 #include "common/base/text.h"
+#include "common/model/fields.h"
 
 namespace trainbench::worker {
 namespace {
 
 using nlohmann::json;
 
-constexpr double kDefaultTimeoutSeconds = 60;
+TRAINBENCH_FIELDS(Length, seconds, steps, epochs, until_accuracy)
+TRAINBENCH_FIELDS(SplitFiles, samples, inputs, labels, values, input_offsets, label_offsets)
+TRAINBENCH_FIELDS(PreparedData, fingerprint, train, test)
+TRAINBENCH_FIELDS(Rendezvous, store_host, store_port, listen_descriptor, own_address, timeout_s,
+                  secret)
 
 void Require(bool holds, const std::string& cause) {
-  if (!holds) throw Failure("bad_spec", cause, "check that agent and worker are of one release");
+  if (!holds)
+    throw Failure(Reason::kBadSpec, cause, "check that agent and worker are of one release");
 }
 
 // Proto3 JSON writes 64-bit integers as strings.
@@ -27,47 +31,36 @@ Number ToNumber(const json& value) {
   return *number;
 }
 
-template <typename Number = int64_t>
-Number Count(const json& message, const char* field) {
-  return message.contains(field) ? ToNumber<Number>(message[field]) : 0;
+// Leaves `field` as it is unless the message has the key.
+template <typename T>
+void Read(const json& message, const char* key, T& field) {
+  if (!message.contains(key)) return;
+  const json& value = message[key];
+  if constexpr (model::OneOf<T, std::string, bool, double>) {
+    value.get_to(field);
+  } else if constexpr (std::is_integral_v<T>) {
+    field = ToNumber<T>(value);
+  } else if constexpr (NamedEnum<T>) {
+    const std::string name = value;
+    // A newer agent may know more engines, which is no fault of its spec.
+    const Reason reason = model::OneOf<T, run::Engine> ? Reason::kUnsupported : Reason::kBadSpec;
+    if (!FromName<T>(name))
+      throw Failure(reason, UnknownNameError(key, name, AllNames<T>()).what(), "");
+    field = *FromName<T>(name);
+  } else if constexpr (requires { field.has_value(); }) {
+    Read(message, key, field.emplace());
+  } else {
+    ForEachField(field, [&](const char* name, auto& member) { Read(value, name, member); });
+  }
 }
 
-json Part(const json& message, const char* field) { return message.value(field, json::object()); }
+json Child(const json& message, const char* key) { return message.value(key, json::object()); }
 
 // The first of `known` is the default.
-std::string Choice(const json& message, const char* field, const std::vector<std::string>& known) {
-  std::string value = message.value(field, known[0]);
-  if (std::ranges::find(known, value) == known.end()) {
-    throw Failure("bad_spec", UnknownNameError(field, value, known).what(), "");
-  }
-  return value;
-}
-
-Length ParseLength(const json& message) {
-  const Length length{message.value("seconds", 0.0), Count(message, "steps"),
-                      Count(message, "epochs"), message.value("until_accuracy", 0.0)};
-  Require((length.seconds > 0) + (length.steps > 0) + (length.epochs > 0) == 1,
-          "the spec must set exactly one of seconds, steps and epochs");
-  Require(length.until_accuracy == 0 || length.epochs > 0, "until_accuracy needs epochs");
-  return length;
-}
-
-SplitFiles ParseSplit(const json& message) {
-  return {Count(message, "samples"),          message.value("inputs", ""),
-          message.value("labels", ""),        message.value("values", ""),
-          message.value("input_offsets", ""), message.value("label_offsets", "")};
-}
-
-Rendezvous ParseRendezvous(const json& message) {
-  Rendezvous rendezvous{.store_host = message.value("store_host", ""),
-                        .store_port = Count<uint16_t>(message, "store_port"),
-                        .own_address = message.value("own_address", ""),
-                        .timeout_s = message.value("timeout_s", kDefaultTimeoutSeconds),
-                        .secret = message.value("secret", "")};
-  if (message.contains("listen_descriptor")) {
-    rendezvous.listen_descriptor = Count<int>(message, "listen_descriptor");
-  }
-  return rendezvous;
+std::string Choice(const json& message, const char* key, const Words& known) {
+  std::string value = message.value(key, known[0]);
+  if (std::ranges::count(known, value) > 0) return value;
+  throw Failure(Reason::kBadSpec, UnknownNameError(key, value, known).what(), "");
 }
 
 CollectiveWork ParseCollective(const json& message) {
@@ -79,72 +72,46 @@ CollectiveWork ParseCollective(const json& message) {
   return work;
 }
 
-Rehearsal ParseRehearsal(const json& message) {
-  Rehearsal it;
-  it.memory_bytes = message.value("memory_bytes", it.memory_bytes);
-  it.compute_capability = message.value("compute_capability", it.compute_capability);
-  if (message.contains("fault")) {
-    const json& fault = message["fault"];
-    it.fault = {fault.value("operator", ""), fault.value("message", ""), Count(fault, "least_rows"),
-                fault.value("in_capture", false), fault.value("out_of_memory", false)};
-  }
-  return it;
-}
-
-TestOptions ReadTestOptions(const std::string& directory) {
-  if (directory.empty()) return {};
-  const json options = json::parse(ReadFile(directory + "/options.json").value_or("{}"));
-  TestOptions test{directory, options.value("double", false), options.value("dropout", true),
-                   options.value("stream", false), options.value("record", Words())};
-  if (options.contains("processor")) {
-    const json& it = options["processor"];
-    test.processor = {it.value("vector_bits", 256), it.value("amd", false),
-                      it.value("flags", Words())};
-  }
-  if (options.contains("rehearsal")) test.rehearsal = ParseRehearsal(options["rehearsal"]);
-  return test;
-}
-
 void ParseModelWork(const json& message, const json& work, Spec& spec) {
-  spec.model = message.value("model", "");
-  spec.task = Choice(work, "task", {"train", "infer"});
-  spec.global_batch = Count(work, "global_batch");
-  spec.max_batch = work.value("max_batch", false);
-  spec.sample_limit = Count(Part(work, "data"), "limit");
+  Read(message, "model", spec.model);
+  Read(message, "data", spec.data);
+  Read(work, "task", spec.task);
+  Read(work, "global_batch", spec.global_batch);
+  Read(work, "max_batch", spec.max_batch);
+  Read(Child(work, "data"), "limit", spec.sample_limit);
   Require(spec.max_batch || spec.global_batch > 0, "the spec has a batch of 0");
-  const std::string source = Part(work, "data").value("source", "synthetic");
-  Require(source == "synthetic" || message.contains("data"),
+  const std::string source = Child(work, "data").value("source", "synthetic");
+  Require(source == "synthetic" || spec.data,
           "the spec asks for the data '" + source + "' without its files");
-  if (message.contains("data")) {
-    const json& data = message["data"];
-    spec.data = {data.value("fingerprint", ""), ParseSplit(Part(data, "train")),
-                 ParseSplit(Part(data, "test"))};
-  }
 }
 
 Spec Parse(const json& message) {
-  const json run = Part(message, "run");
+  const json run = Child(message, "run");
   Spec spec;
-  spec.engine = run.value("engine", "libtorch");
-  spec.device = Choice(run, "device", {"cpu", "cuda"});
-  spec.precision = Choice(run, "precision", {"fp32", "ieee", "tf32", "bf16", "fp16"});
-  spec.tuned = Choice(run, "tuning", {"tuned", "stock"}) == "tuned";
+  Read(run, "engine", spec.engine);
+  Read(run, "device", spec.device);
+  Read(run, "precision", spec.precision);
+  Read(run, "tuning", spec.tuning);
   spec.graph = !run.value("no_graph", false);
-  spec.seed = Count<uint64_t>(run, "seed");
-  spec.threads = Count<int>(run, "threads");
-  spec.length = ParseLength(Part(run, "length"));
-  spec.work_hash = message.value("work_hash", "");
-  spec.memory_limit_bytes = Count<uint64_t>(message, "memory_limit_bytes");
-  spec.test = ReadTestOptions(message.value("tensor_directory", ""));
+  Read(run, "seed", spec.seed);
+  Read(run, "threads", spec.threads);
+  Read(message, "work_hash", spec.work_hash);
+  Read(message, "memory_limit_bytes", spec.memory_limit_bytes);
+  if (message.contains("tensor_directory")) spec.probe = Probe::Open(message["tensor_directory"]);
 
-  spec.rank = Count<int>(message, "rank");
-  spec.world =
-      std::max(1, Count<int>(run, "nodes")) * std::max(1, Count<int>(run, "ranks_per_node"));
-  Require(spec.rank < spec.world, Concat("there is no rank ", spec.rank, " among ", spec.world));
-  if (message.contains("rendezvous")) {
-    spec.rendezvous = ParseRendezvous(message["rendezvous"]);
-    spec.backend = Choice(run, "backend", {"gloo", "nccl"});
+  Read(run, "length", spec.length);
+  const Length& length = spec.length;
+  Require((length.seconds > 0) + (length.steps > 0) + (length.epochs > 0) == 1,
+          "the spec must set exactly one of seconds, steps and epochs");
+  Require(length.until_accuracy == 0 || length.epochs > 0, "until_accuracy needs epochs");
+
+  Read(message, "rank", spec.rank);
+  for (const char* key : {"nodes", "ranks_per_node"}) {
+    spec.world *= std::max(1, ToNumber<int>(run.value(key, json(1))));
   }
+  Require(spec.rank < spec.world, Concat("there is no rank ", spec.rank, " among ", spec.world));
+  Read(message, "rendezvous", spec.rendezvous);
+  if (spec.rendezvous) spec.backend = Choice(run, "backend", {"gloo", "nccl"});
   Require(spec.world == 1 || spec.rendezvous, "the spec has several ranks and no rendezvous");
 
   if (run.contains("collective")) {
@@ -164,7 +131,7 @@ Spec ParseSpec(std::string_view json) {
   try {
     return Parse(json::parse(json));
   } catch (const json::exception& error) {
-    throw Failure("bad_spec", Concat("cannot read the spec: ", error.what()),
+    throw Failure(Reason::kBadSpec, Concat("cannot read the spec: ", error.what()),
                   "send one line of WorkerSpec JSON");
   }
 }

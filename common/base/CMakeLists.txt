@@ -1,5 +1,5 @@
 trainbench_library(base SOURCES cell.cc error.cc files.cc npy.cc process.cc quantities.cc random.cc
-                                table.cc text.cc)
+                                removal_on_signal.cc table.cc text.cc)
 if(NOT TRAINBENCH_WORKER_ONLY)
   trainbench_library(digest SOURCES digest.cc LINK trainbench_base OpenSSL::Crypto)
   trainbench_library(event_loop SOURCES event_loop.cc LINK Threads::Threads)

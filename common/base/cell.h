@@ -31,13 +31,13 @@ class Cell {
   ~Cell();
 
   Kind GetKind() const;
-  // Each only for a cell of its kind.
+  // Each of these may be called only on a cell of its kind.
   int64_t Integer() const;
   double Real() const;
   const std::string& Text() const;
 
   bool operator==(const Cell& other) const { return (*this <=> other) == 0; }
-  // By kind first.
+  // Cells are ordered by their kind first.
   std::partial_ordering operator<=>(const Cell& other) const;
 
  private:
@@ -48,7 +48,7 @@ class Cell {
                             kBoxed = uint64_t{0xFFFE} << 48, kTag = uint64_t{0xFFFF} << 48;
 
   static uint64_t OfInteger(int64_t number);
-  // Null unless the value is text or a large integer.
+  // Returns null unless the value is text or a large integer.
   Box* GetBox() const;
 
   uint64_t bits_ = kNull;

@@ -20,11 +20,11 @@ class InputError : public Error {
   using Error::Error;
 };
 
-// "unknown KIND 'name'", with the nearest of `known`, or else all of them.
+// Says "unknown KIND 'name'", with the nearest of `known`, or else all of them.
 InputError UnknownNameError(std::string_view kind, std::string_view name,
                             const std::vector<std::string>& known);
 
-// "cannot ACTION: <the text of errno>".
+// Says "cannot ACTION: <the text of errno>".
 Error SystemError(const std::string& action, const std::string& advice = "");
 
 }  // namespace trainbench

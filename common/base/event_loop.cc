@@ -49,6 +49,13 @@ void EventLoop::Post(Task task) { asio::post(asio_->context, std::move(task)); }
 void EventLoop::Offload(Task task) { asio::post(asio_->background, std::move(task)); }
 
 Subscription EventLoop::After(double seconds, Task task) {
+  if (seconds <= 0) {  // Under a shifted clock, as of libfaketime, an expired timer never fires.
+    auto alive = std::make_shared<Task>(std::move(task));
+    Post([weak = std::weak_ptr(alive)] {
+      if (const auto due = weak.lock()) (*due)();
+    });
+    return alive;
+  }
   auto timer = std::make_shared<asio::steady_timer>(asio_->context, Duration(seconds));
   timer->async_wait([weak = std::weak_ptr(timer), task = std::move(task)](const auto& error) {
     if (!error && !weak.expired()) task();

@@ -18,7 +18,7 @@ class EventLoop {
   EventLoop();
   ~EventLoop();
 
-  // Until Stop(); it can then be run again.
+  // Runs until Stop(), and can then be run again.
   void Run();
   void Stop();
 

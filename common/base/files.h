@@ -30,33 +30,33 @@ class Descriptor {
   int descriptor_;
 };
 
-// The file's content, or nothing if it cannot be read.
+// Returns the file's content, or nothing if it cannot be read.
 std::optional<std::string> ReadFile(const std::filesystem::path& path);
 
-// False, with errno set, unless every byte was written.
+// Returns false, with errno set, unless every byte was written.
 bool WriteAll(int descriptor, std::string_view bytes);
 
 // Readers see the old content or the new, never a part. Throws Error.
 void WriteFileAtomically(const std::filesystem::path& path, std::string_view content,
                          mode_t mode = 0644);
 
-// Nothing for an unset or empty variable.
+// Returns nothing for an unset or empty variable.
 std::optional<std::string> Environment(const char* name);
 
-// `option` if given, else TRAINBENCH_HOME or TRAINBENCH_CACHE, else the XDG default. Absolute.
+// These return `option`, TRAINBENCH_HOME or TRAINBENCH_CACHE, or the XDG default, made absolute.
 std::filesystem::path HomeDirectory(const std::string& option);
 std::filesystem::path CacheDirectory(const std::string& option);
 
-// Another of our programs; they are installed side by side.
+// Returns the path of another of our programs, which are installed side by side.
 std::filesystem::path SiblingProgram(const std::string& name);
 
-// The worker that agents use: TRAINBENCH_WORKER, or else their sibling. It need not exist.
+// Returns TRAINBENCH_WORKER, or else the worker beside this program. It need not exist.
 std::filesystem::path WorkerProgram();
 
-// The worker's source and the acceptance tests, which not every kind of installation has.
+// Returns the folder of the worker's source and the acceptance tests, which may be missing.
 std::filesystem::path SourceDirectory();
 
-// Hexadecimal digits from the system's entropy, for ids and tokens.
+// Returns hexadecimal digits from the system's entropy, for ids and tokens.
 std::string RandomHex(size_t digits);
 
 std::string HostName();

@@ -10,7 +10,7 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kVersionBytes = 2;
 
-// The rest of the header's Python dictionary, from the value of `key` on.
+// Returns the rest of the header's Python dictionary, from the value of `key` on.
 std::string_view ValueOf(std::string_view dictionary, std::string_view key) {
   const size_t colon = dictionary.find(':', dictionary.rfind(key));
   return colon == std::string_view::npos ? "" : Trim(dictionary.substr(colon + 1));

@@ -14,7 +14,7 @@ namespace trainbench {
 inline constexpr uint64_t kNpyHeaderBytes = 128;
 
 struct NpyInfo {
-  // Such as "<i8". Empty for records with named fields.
+  // It is a code such as "<i8", or empty for records with named fields.
   std::string type;
   bool fortran_order = false;
   // The product of the sizes is at most 2^56.
@@ -22,10 +22,10 @@ struct NpyInfo {
   uint64_t data_offset = 0;
 };
 
-// Nothing unless `bytes` start with a whole and sound header.
+// Returns nothing unless `bytes` start with a whole and sound header.
 std::optional<NpyInfo> ParseNpyHeader(std::string_view bytes);
 
-// What precedes a row-major array of this NumPy type, such as "|u1".
+// Returns what precedes a row-major array of this NumPy type, such as "|u1".
 std::string NpyHeader(std::string_view type, const std::vector<int64_t>& shape);
 
 }  // namespace trainbench

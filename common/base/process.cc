@@ -20,7 +20,7 @@
 namespace trainbench {
 namespace {
 
-// Above every descriptor that a child is given, so that placing one never overwrites another.
+// This lies above all of a child's descriptors, so that placing one never overwrites another.
 constexpr int kSpareDescriptors = 16;
 constexpr size_t kMostCpus = 8192;
 

@@ -13,15 +13,15 @@
 namespace trainbench {
 
 struct Command {
-  // The program, as a path or a name on PATH, and its arguments. No shell is involved.
+  // The first is the program, as a path or a name on PATH. No shell is involved.
   std::vector<std::string> arguments;
-  // Set on top of this process's environment.
+  // These are set on top of this process's environment.
   std::map<std::string, std::string> environment;
-  // The child's descriptor for each of ours. It inherits no others; 0 to 2 default to /dev/null.
+  // The child inherits only these descriptors of ours. Its 0 to 2 default to /dev/null.
   std::map<int, int> descriptors;
-  // Empty for all that this process may use.
+  // If it is empty, the child may use all that this process may.
   std::vector<uint32_t> cpus;
-  // Sent to the child when the spawning thread ends; 0 lets the child outlive us.
+  // It is sent to the child when the spawning thread ends; 0 lets the child outlive us.
   int parent_death_signal = 0;
 };
 
@@ -37,11 +37,11 @@ struct Exit {
   int signal = 0;
 
   bool Good() const { return code == 0 && signal == 0; }
-  // "exited with status 3", "was killed by signal 9 (Killed)".
+  // Returns "exited with status 3" or "was killed by signal 9 (Killed)".
   std::string Describe() const;
 };
 
-// How a child ended, if it has. It stays a zombie until reaped, so its pid cannot be reused.
+// Returns how a child ended, if it has. It stays a zombie, so that its pid cannot be reused.
 std::optional<Exit> PeekExit(pid_t pid);
 // Waits for the child to end.
 Exit Reap(pid_t pid);
@@ -61,7 +61,7 @@ struct Captured {
 // Runs the command to its end, or kills it after `timeout_s`.
 Captured Capture(Command command, double timeout_s);
 
-// For durations and deadlines; it ignores jumps of the wall clock.
+// This clock serves durations and deadlines, since it ignores jumps of the wall clock.
 double MonotonicSeconds();
 void SleepSeconds(double seconds);
 

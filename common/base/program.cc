@@ -55,8 +55,7 @@ std::string AdviceOn(std::string option, const Words& names, const Words& words)
   }
   if (option == "--lr" || option == "--learning-rate") {
     return "the learning rate is part of the workload: copy it with `trainbench show NAME --format "
-           "yaml`, "
-           "or if it is a parameter there, give --set lr=VALUE";
+           "yaml`, or if it is a parameter there, give --set lr=VALUE";
   }
   return meant ? guess : "see --help; a workload's own parameters take --set KEY=VALUE";
 }
@@ -80,7 +79,44 @@ void RefuseUnknownWords(CLI::App& app, const Words& words) {
   throw InputError("unknown option '" + word + "'", AdviceOn(word, names, words));
 }
 
+std::map<const CLI::Option*, Words>& Suggestions() {
+  static std::map<const CLI::Option*, Words> suggestions;
+  return suggestions;
+}
+
+Words Completions(const CLI::App* command, Words words, const std::string& current) {
+  std::erase(words, "=");  // bash makes three words of --format=json.
+  for (const std::string& word : words) {
+    if (const CLI::App* inner = command->get_subcommand_no_throw(word)) command = inner;
+  }
+  Words names, arguments = CommandNames(*command);
+  for (const CLI::Option* option : command->get_options()) {
+    if (option->get_group().empty()) continue;  // It is hidden.
+    if (option->get_positional())
+      std::ranges::copy(Suggestions()[option], std::back_inserter(arguments));
+    for (const std::string& name : option->get_lnames()) {
+      names.push_back("--" + name);
+      if (!words.empty() && words.back() == names.back() && option->get_expected_min() > 0)
+        return Suggestions()[option];
+    }
+  }
+  std::ranges::sort(names);
+  return current.starts_with('-') ? names : arguments;
+}
+
 }  // namespace
+
+void Options::Suggest(const std::string& name, std::vector<std::string> values) {
+  Suggestions()[app_->get_option(name)] = std::move(values);
+}
+
+bool Options::Complete(int argc, char** argv) const {
+  if (argc < 3 || std::string_view(argv[1]) != "--complete") return false;
+  for (const std::string& word : Completions(app_, {argv + 3, argv + argc}, argv[2])) {
+    if (word.starts_with(argv[2])) std::cout << word << '\n';
+  }
+  return true;
+}
 
 Options Options::Command(const std::string& name, const std::string& summary,
                          std::function<void()> action) {
@@ -131,6 +167,7 @@ int RunProgram(const std::string& name, const std::string& summary, int argc, ch
   app.get_formatter()->enable_footer_formatting(false);
   try {
     declare(Options(app));
+    if (Options(app).Complete(argc, argv)) return 0;
     try {
       app.parse(argc, argv);
     } catch (const CLI::Success& help) {
@@ -139,7 +176,7 @@ int RunProgram(const std::string& name, const std::string& summary, int argc, ch
       RefuseUnknownWords(app, Words(argv, argv + argc));
       return fail(Concat(error.what(), "; see --help"), 2);
     }
-    if (const CLI::App& command = ChosenCommand(app); !CommandNames(command).empty()) {
+    if (!CommandNames(ChosenCommand(app)).empty()) {
       std::cerr << app.help();
       return 2;
     }

@@ -18,7 +18,7 @@ class Options {
   // `action` runs at the end of parsing if this command was chosen.
   Options Command(const std::string& name, const std::string& summary,
                   std::function<void()> action);
-  // A command that only holds further commands.
+  // Declares a command that only holds further commands.
   Options Group(const std::string& name, const std::string& summary);
   void Examples(const std::vector<std::string>& lines);
 
@@ -28,9 +28,13 @@ class Options {
             const std::string& help, bool required = false);
   void List(const std::string& name, const std::string& type, std::vector<std::string>& values,
             const std::string& help, bool required = false);
-  // A duration above 0; `value` holds the default.
+  // Takes a duration above 0; `value` holds the default.
   void Seconds(const std::string& name, double& value, const std::string& help);
   void Flag(const std::string& name, bool& value, const std::string& help);
+  // Gives shell completion the values of an option or argument that is already declared.
+  void Suggest(const std::string& name, std::vector<std::string> values);
+  // Given the arguments `--complete CURRENT WORD...`, prints what can follow and returns true.
+  bool Complete(int argc, char** argv) const;
 
  private:
   CLI::App* app_;
@@ -41,7 +45,7 @@ class Options {
 int RunProgram(const std::string& name, const std::string& summary, int argc, char** argv,
                const std::function<void(Options)>& declare, const std::function<int()>& run);
 
-// One line with the time on standard error, for daemons. Control characters are escaped.
+// Writes a daemon's line, with the time, to standard error. Control characters are escaped.
 void Log(const std::string& message);
 
 }  // namespace trainbench

@@ -9,7 +9,7 @@
 namespace trainbench {
 namespace {
 
-// The number times the size of its unit; negative if either is wrong.
+// Returns the number times the size of its unit, which is negative if either is wrong.
 double Scaled(const std::string& text, const std::map<std::string, double>& units) {
   const size_t end = text.find_last_of("0123456789.") + 1;
   const auto number = ParseNumber<double>(Trim(text.substr(0, end)));

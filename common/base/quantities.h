@@ -3,23 +3,23 @@
 #include <cstdint>
 #include <string>
 
-// Numbers as people type them. `what` names the option or key, for the InputError that each throws.
+// These parse numbers as people type them, and throw an InputError that names the option `what`.
 namespace trainbench {
 
-// A whole number. `other` is a word that the option also takes, for the error to mention.
+// Takes a whole number. `other` is a word that the option also takes, for the error to mention.
 uint32_t ParseCount(const std::string& what, const std::string& text, uint32_t least = 1,
                     const std::string& other = "");
 
-// Above 0: "90", "1.5e6", "115M", "2.6 T". The prefixes are decimal.
+// Takes a number above 0: "90", "1.5e6", "115M", "2.6 T". The prefixes are decimal.
 double ParseAmount(const std::string& what, const std::string& text);
 
-// Above 0: "90", "90s", "5m", "5 min", "12h", "2d".
+// Takes a time above 0: "90", "90s", "5m", "5 min", "12h", "2d".
 double ParseSeconds(const std::string& what, const std::string& text);
 
-// "5%" as 0.05, from 0 to below 1. A bare number is refused, since it could mean either.
+// Reads "5%" as 0.05, from 0 to below 1. A bare number is refused, since it could mean either.
 double ParseShare(const std::string& what, const std::string& text);
 
-// Above 0 and up to 1: "0.88", "88%".
+// Takes a fraction above 0 and up to 1: "0.88", "88%".
 double ParseAccuracy(const std::string& what, const std::string& text);
 
 }  // namespace trainbench

@@ -26,14 +26,14 @@ class Random {
  public:
   Random(uint64_t seed, Stream stream, uint32_t substream = 0);
 
-  // In [0, bound).
+  // Returns a number in [0, bound).
   uint64_t Below(uint64_t index, uint64_t bound) const;
 
-  // Values number `first` and onwards.
+  // These fill `out` with the values from number `first` on.
   void FillUniform(std::span<float> out, float low, float high, uint64_t first = 0) const;
   void FillNormal(std::span<float> out, float deviation = 1, uint64_t first = 0) const;
 
-  // 0 to count - 1, shuffled.
+  // Returns the numbers from 0 to count - 1, shuffled.
   std::vector<int64_t> Permutation(int64_t count) const;
 
  private:

@@ -35,7 +35,7 @@ class TextPool {
   std::vector<std::unordered_map<std::string_view, Cell>> recent_;
 };
 
-// Empty for NULL; numbers with every digit.
+// NULL becomes the empty text, and a number keeps every digit.
 std::string TextOf(const Cell& cell);
 std::optional<double> NumberOf(const Cell& cell);
 
@@ -49,7 +49,7 @@ TableFormat ParseTableFormat(std::string_view name);
 std::string Render(const Table& table, TableFormat format);
 void Write(std::ostream& out, const Table& table, TableFormat format);
 
-// Four significant digits, or a whole number with thousands separated: "0.8712", "12,345".
+// Gives four significant digits, or separates the thousands: "0.8712", "12,345".
 std::string FormatNumber(double value);
 
 // Shows control characters as escapes, such as \x1b. Newlines and tabs stay if `multiline`.

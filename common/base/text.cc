@@ -30,7 +30,7 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return last.back();
 }
 
-// Length of the well-formed sequence that starts `text`, or 0 (Unicode's table 3-7).
+// Returns the length of the well-formed sequence that starts `text`, or 0 (Unicode's table 3-7).
 // It is our own code, so that the worker builds at a site with nothing beyond LibTorch and the kit.
 size_t Utf8SequenceLength(std::string_view text) {
   const auto byte = [&](size_t i) { return static_cast<unsigned char>(text[i]); };

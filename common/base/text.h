@@ -31,7 +31,7 @@ std::string Join(const Range& parts, std::string_view separator) {
   return out.str();
 }
 
-// The whole of `text` as a number, or nothing.
+// Returns the whole of `text` as a number, or nothing.
 template <typename Number>
 std::optional<Number> ParseNumber(std::string_view text) {
   Number value{};
@@ -45,13 +45,13 @@ std::vector<std::string> Split(std::string_view text, char separator);
 std::string_view Trim(std::string_view text);
 std::string Lowercase(std::string_view text);
 
-// The candidate that `word` is most likely a misspelling of, if any is close.
+// Returns the candidate that `word` is most likely a misspelling of, if any is close.
 std::optional<std::string> Nearest(std::string_view word,
                                    const std::vector<std::string>& candidates);
 
-// Whether a shell, and sbatch, would take it as one word just as it is.
+// Returns whether a shell, and sbatch, would take it as one word just as it is.
 bool IsPlainWord(std::string_view text);
-// In quotes, unless it is plain.
+// Puts the text in quotes, unless it is plain.
 std::string ShellWord(const std::string& text);
 
 // Returns the number with exactly so many decimals, as in "1.50".

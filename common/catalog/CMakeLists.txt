@@ -4,7 +4,7 @@ find_package(Iconv REQUIRED)
 trainbench_bundle(bundled_workloads.inc workloads/*.yaml)
 
 trainbench_library(catalog
-  SOURCES catalog.cc layers.cc lower.cc network_builder.cc networks.cc options.cc parameters.cc
+  SOURCES catalog.cc fields.cc layers.cc lower.cc network_builder.cc networks.cc parameters.cc
           plain_text.cc yaml.cc
   LINK trainbench_digest trainbench_model yaml-cpp::yaml-cpp Iconv::Iconv)
 target_include_directories(trainbench_catalog PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

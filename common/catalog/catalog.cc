@@ -3,15 +3,14 @@
 #include <string_view>
 
 #include "common/base/digest.h"
-#include "common/base/error.h"
 #include "common/base/text.h"
-#include "common/catalog/options.h"
+#include "common/catalog/fields.h"
 
 namespace trainbench::catalog {
 namespace {
 
-// Raise it only when the same description comes to mean other work: it parts all new runs from
-// all stored ones.
+// Raise it only when the same description comes to mean other work, since it separates all new runs
+// from all stored ones.
 constexpr int kWorkHashVersion = 1;
 
 const std::map<std::string, std::string_view>& BundledFiles() {

@@ -33,13 +33,13 @@ struct ImageShape {
   int64_t width = 0;
 };
 
-// In the order in which `trainbench list` shows them.
+// Returns the names in the order in which `trainbench list` shows them.
 std::vector<std::string> BundledNames();
 
 // Throws InputError, suggesting the nearest name.
 Description Bundled(const std::string& name);
 
-// The keys that --set takes for this workload, with their defaults. Throws InputError.
+// Returns the keys that --set takes for this workload, with their defaults. Throws InputError.
 Settings Parameters(const Description& description);
 
 // Without `data`, the description's nominal classes serve. Throws InputError, which names the
@@ -50,8 +50,9 @@ model::Model Lower(const Description& description, const Settings& settings,
 // Throws InputError if the model takes only synthetic data, as one that reads tokens does.
 ImageShape WantedImage(const model::Model& model);
 
-// Equal for runs that do the same work: the model without its names, summary and batch, its
-// optimizer, the data and the task. `data_fingerprint` is "synthetic" for synthetic data.
+// Returns a hash that is equal for runs that do the same work. It covers the model without its
+// names, summary and batch, its optimizer, the data and the task. `data_fingerprint` is "synthetic"
+// for synthetic data.
 std::string WorkHash(const model::Model& model, const std::string& data_fingerprint,
                      const std::string& task);
 

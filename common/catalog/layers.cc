@@ -13,7 +13,7 @@ namespace {
 using model::Cell;
 using model::Function;
 using model::Shape;
-using Range = Options::Range;
+using Range = Fields::Range;
 using enum model::Distribution;
 
 Shape ImageInput(const NetworkBuilder& network) {
@@ -26,8 +26,8 @@ Shape SequenceInput(const NetworkBuilder& network) {
   throw network.Needs("a sequence [steps, width]", "reshape first");
 }
 
-// The output of a window that slides over the tip.
-Shape Slide(const NetworkBuilder& network, int64_t kernel, int64_t stride, int64_t pad) {
+// Returns the output of a window that slides over the tip.
+Shape WindowOutput(const NetworkBuilder& network, int64_t kernel, int64_t stride, int64_t pad) {
   Shape shape = ImageInput(network);
   if (std::min(shape[1], shape[2]) + 2 * pad < kernel) {
     throw network.Needs(Concat("an image of at least ", kernel - 2 * pad, "x", kernel - 2 * pad),
@@ -37,61 +37,60 @@ Shape Slide(const NetworkBuilder& network, int64_t kernel, int64_t stride, int64
   return shape;
 }
 
-// By default, as torch.nn.Linear and Conv2d start.
-void AddWeightAndBias(NetworkBuilder& network, const Options& options, const Shape& shape) {
+// By default, they are initialised as torch.nn.Linear and Conv2d do it.
+void AddWeightAndBias(NetworkBuilder& network, const Fields& fields, const Shape& shape) {
   const int64_t window = shape.size() == 4 ? shape[2] * shape[3] : 1;
   const double bound = 1 / std::sqrt(static_cast<double>(shape[1]) * window);
-  const bool normal = options.Word("init", "default") != "default";
-  if (options.Flag("tied", false)) {
+  const bool normal = fields.Word("init", "default") != "default";
+  if (fields.Flag("tied", false)) {
     // At an embedding's usual deviation of 1, the first logits would be huge.
     network.TieToEmbedding(shape).scale = bound;
   } else if (!normal) {
     network.AddParameter("weight", shape, kUniform, bound);
-  } else if (options.Word("init") == "he") {
+  } else if (fields.Word("init") == "he") {
     network.AddParameter("weight", shape, kNormal, std::sqrt(2.0 / shape[0] / window));
   } else {
-    network.AddParameter("weight", shape, kNormal, options.Number("init", Range::kPositive));
+    network.AddParameter("weight", shape, kNormal, fields.Number("init", Range::kPositive));
   }
-  if (options.Flag("bias", true)) {
+  if (fields.Flag("bias", true)) {
     network.AddParameter("bias", {shape[0]}, normal ? kConstant : kUniform, normal ? 0 : bound);
   }
 }
 
-void AddDense(NetworkBuilder& network, const Options& options) {
-  const model::Dense dense{options.Integer("units"), options.Flag("bias", true)};
+void AddDense(NetworkBuilder& network, const Fields& fields) {
+  const model::Dense dense{fields.Integer("units"), fields.Flag("bias", true)};
   Shape shape = network.Tip().shape;
   if (shape.size() > 2) throw network.Needs("a vector or a sequence", "put 'flatten' before it");
   const int64_t width = std::exchange(shape.back(), dense.units);
   network.Emit(dense, shape);
-  AddWeightAndBias(network, options, {dense.units, width});
+  AddWeightAndBias(network, fields, {dense.units, width});
 }
 
-void AddConv(NetworkBuilder& network, const Options& options) {
-  const model::Conv conv{options.Integer("filters"), options.Integer("kernel", 3),
-                         options.Integer("stride", 1), options.Integer("pad", 0, 0),
-                         options.Flag("bias", true)};
-  Shape shape = Slide(network, conv.kernel, conv.stride, conv.pad);
+void AddConv(NetworkBuilder& network, const Fields& fields) {
+  const model::Conv conv{fields.Integer("filters"), fields.Integer("kernel", 3),
+                         fields.Integer("stride", 1), fields.Integer("pad", 0, 0),
+                         fields.Flag("bias", true)};
+  Shape shape = WindowOutput(network, conv.kernel, conv.stride, conv.pad);
   const int64_t channels = std::exchange(shape[0], conv.filters);
   network.Emit(conv, shape);
-  AddWeightAndBias(network, options, {conv.filters, channels, conv.kernel, conv.kernel});
+  AddWeightAndBias(network, fields, {conv.filters, channels, conv.kernel, conv.kernel});
 }
 
-void AddMaxPool(NetworkBuilder& network, const Options& options) {
-  const int64_t kernel = options.Integer("kernel", 2);
-  const model::MaxPool pool{kernel, options.Integer("stride", kernel),
-                            options.Integer("pad", 0, 0)};
-  if (2 * pool.pad > kernel) throw options.Get("pad").Problem("'pad' is over half the kernel");
-  network.Emit(pool, Slide(network, kernel, pool.stride, pool.pad));
+void AddMaxPool(NetworkBuilder& network, const Fields& fields) {
+  const int64_t kernel = fields.Integer("kernel", 2);
+  const model::MaxPool pool{kernel, fields.Integer("stride", kernel), fields.Integer("pad", 0, 0)};
+  if (2 * pool.pad > kernel) throw fields.Get("pad").Problem("'pad' is over half the kernel");
+  network.Emit(pool, WindowOutput(network, kernel, pool.stride, pool.pad));
 }
 
-void AddAvgPool(NetworkBuilder& network, const Options& options) {
-  const int64_t kernel = options.Integer("kernel", 2);
-  const model::AvgPool pool{kernel, options.Integer("stride", kernel)};
-  network.Emit(pool, Slide(network, kernel, pool.stride, 0));
+void AddAvgPool(NetworkBuilder& network, const Fields& fields) {
+  const int64_t kernel = fields.Integer("kernel", 2);
+  const model::AvgPool pool{kernel, fields.Integer("stride", kernel)};
+  network.Emit(pool, WindowOutput(network, kernel, pool.stride, 0));
 }
 
-void AddAdaptiveAvgPool(NetworkBuilder& network, const Options& options) {
-  const int64_t size = options.Integer("size", 1);
+void AddAdaptiveAvgPool(NetworkBuilder& network, const Fields& fields) {
+  const int64_t size = fields.Integer("size", 1);
   network.Emit(model::AdaptiveAvgPool{size}, {ImageInput(network)[0], size, size});
 }
 
@@ -101,69 +100,69 @@ void EmitNorm(NetworkBuilder& network, const model::Operation& norm, int64_t wid
   network.AddParameter("bias", {width}, kConstant, 0);
 }
 
-void AddBatchNorm(NetworkBuilder& network, const Options& options) {
+void AddBatchNorm(NetworkBuilder& network, const Fields& fields) {
   if (network.Tip().shape.size() == 2) {
     throw network.Needs("an image or a vector", "use layer_norm for sequences");
   }
   model::BatchNorm norm;
-  norm.epsilon = options.Number("epsilon", Range::kPositive, norm.epsilon);
-  norm.momentum = options.Number("momentum", Range::kFraction, norm.momentum);
+  norm.epsilon = fields.Number("epsilon", Range::kPositive, norm.epsilon);
+  norm.momentum = fields.Number("momentum", Range::kFraction, norm.momentum);
   EmitNorm(network, norm, network.Tip().shape.front());
 }
 
-void AddLayerNorm(NetworkBuilder& network, const Options& options) {
+void AddLayerNorm(NetworkBuilder& network, const Fields& fields) {
   if (network.Tip().shape.size() > 2) {
     throw network.Needs("a vector or a sequence", "use batch_norm for images");
   }
   model::LayerNorm norm;
-  norm.epsilon = options.Number("epsilon", Range::kPositive, norm.epsilon);
+  norm.epsilon = fields.Number("epsilon", Range::kPositive, norm.epsilon);
   EmitNorm(network, norm, network.Tip().shape.back());
 }
 
-void AddDropout(NetworkBuilder& network, const Options& options) {
-  const double rate = options.Number("rate", Range::kFraction, model::Dropout().rate);
+void AddDropout(NetworkBuilder& network, const Fields& fields) {
+  const double rate = fields.Number("rate", Range::kFraction, model::Dropout().rate);
   if (rate > 0) network.Emit(model::Dropout{rate}, network.Tip().shape);
 }
 
 template <Function kFunction>
-void AddActivation(NetworkBuilder& network, const Options& options) {
+void AddActivation(NetworkBuilder& network, const Fields& fields) {
   const double slope =
-      kFunction == Function::kLeakyRelu ? options.Number("slope", Range::kFraction, 0.01) : 0;
+      kFunction == Function::kLeakyRelu ? fields.Number("slope", Range::kFraction, 0.01) : 0;
   network.Emit(model::Activation{kFunction, slope}, network.Tip().shape);
 }
 
-void AddEmbedding(NetworkBuilder& network, const Options& options) {
+void AddEmbedding(NetworkBuilder& network, const Fields& fields) {
   if (!network.TipIsTokens()) {
     throw network.Needs("tokens", "put it first, with 'input: {tokens: N, vocabulary: N}'");
   }
-  const int64_t vocabulary = network.Vocabulary(), width = options.Integer("width");
+  const int64_t vocabulary = network.Vocabulary(), width = fields.Integer("width");
   network.Emit(model::Embedding{vocabulary, width}, {network.Tip().shape[0], width});
-  if (options.Flag("tied", false)) {
+  if (fields.Flag("tied", false)) {
     network.TieToEmbedding({vocabulary, width});
   } else {
     network.AddParameter("weight", {vocabulary, width}, kNormal, 1);
   }
 }
 
-void AddPositions(NetworkBuilder& network, const Options& options) {
-  const bool learned = options.Choice("kind", {"learned", "sinusoidal"}) == 0;
-  const double deviation = options.Number("init", Range::kPositive, 1);
+void AddPositions(NetworkBuilder& network, const Fields& fields) {
+  const bool learned = fields.Choice("kind", {"learned", "sinusoidal"}) == 0;
+  const double deviation = fields.Number("init", Range::kPositive, 1);
   const Shape shape = SequenceInput(network);
   network.Emit(model::Positions{learned}, shape);
   if (learned) network.AddParameter("weight", shape, kNormal, deviation);
 }
 
-void AddClassToken(NetworkBuilder& network, const Options& /*options*/) {
+void AddClassToken(NetworkBuilder& network, const Fields& /*fields*/) {
   const Shape shape = SequenceInput(network);
   network.Emit(model::ClassToken{}, {shape[0] + 1, shape[1]});
   network.AddParameter("weight", {1, shape[1]}, kConstant, 0);
 }
 
-void AddRecurrent(NetworkBuilder& network, const Options& options) {
+void AddRecurrent(NetworkBuilder& network, const Fields& fields) {
   constexpr std::array<std::pair<Cell, int>, 3> kCellsAndGates = {
       {{Cell::kTanh, 1}, {Cell::kLstm, 4}, {Cell::kGru, 3}}};
-  const auto [cell, gates] = kCellsAndGates.at(options.Choice("cell", {"basic", "lstm", "gru"}));
-  const int64_t units = options.Integer("units"), layers = options.Integer("layers", 1);
+  const auto [cell, gates] = kCellsAndGates.at(fields.Choice("cell", {"basic", "lstm", "gru"}));
+  const int64_t units = fields.Integer("units"), layers = fields.Integer("layers", 1);
   const Shape input = SequenceInput(network);
   network.Emit(model::Recurrent{cell, units, layers}, {input[0], units});
   const double bound = 1 / std::sqrt(units);
@@ -176,9 +175,9 @@ void AddRecurrent(NetworkBuilder& network, const Options& options) {
   }
 }
 
-void AddAttention(NetworkBuilder& network, const Options& options) {
-  const model::Attention attention{options.Integer("heads"), options.Flag("causal", false),
-                                   options.Number("dropout", Range::kFraction, 0)};
+void AddAttention(NetworkBuilder& network, const Fields& fields) {
+  const model::Attention attention{fields.Integer("heads"), fields.Flag("causal", false),
+                                   fields.Number("dropout", Range::kFraction, 0)};
   const Shape shape = SequenceInput(network);
   const int64_t width = shape[1];
   if (width % attention.heads != 0) {
@@ -186,8 +185,8 @@ void AddAttention(NetworkBuilder& network, const Options& options) {
                         "change one of them");
   }
   std::vector<int> memory;
-  if (options.Flag("cross", false)) {
-    if (attention.causal) throw options.Value().Problem("cross-attention cannot be causal");
+  if (fields.Flag("cross", false)) {
+    if (attention.causal) throw fields.Value().Problem("cross-attention cannot be causal");
     const auto [index, encoded] = network.UseEncoder();
     if (encoded.size() != 2 || encoded[1] != width) {
       throw network.Needs("a sequence as wide as the encoder's " + model::ShapeText(encoded),
@@ -202,13 +201,13 @@ void AddAttention(NetworkBuilder& network, const Options& options) {
   network.AddParameter("out_proj.bias", {width}, kConstant, 0);
 }
 
-void AddFlatten(NetworkBuilder& network, const Options& /*options*/) {
+void AddFlatten(NetworkBuilder& network, const Fields& /*fields*/) {
   const Shape& shape = network.Tip().shape;
   if (shape.size() > 1) network.Emit(model::Reshape{}, {model::Elements(shape)});
 }
 
-void AddReshape(NetworkBuilder& network, const Options& options) {
-  const Shape wanted = ReadShape(options.Get("shape"), options.Scope(), -1);
+void AddReshape(NetworkBuilder& network, const Fields& fields) {
+  const Shape wanted = ReadShape(fields.Get("shape"), fields.Scope(), -1);
   const int64_t values = model::Elements(network.Tip().shape);
   Shape shape = wanted;
   // Dividing in turn cannot overflow, as multiplying could.
@@ -225,17 +224,17 @@ void AddReshape(NetworkBuilder& network, const Options& options) {
   network.Emit(model::Reshape{}, shape);
 }
 
-void AddTranspose(NetworkBuilder& network, const Options& /*options*/) {
+void AddTranspose(NetworkBuilder& network, const Fields& /*fields*/) {
   const Shape shape = SequenceInput(network);
   network.Emit(model::Transpose{}, {shape[1], shape[0]});
 }
 
-void AddSelect(NetworkBuilder& network, const Options& options) {
+void AddSelect(NetworkBuilder& network, const Fields& fields) {
   const Shape shape = SequenceInput(network);
-  const std::string word = options.Word("step");
+  const std::string word = fields.Word("step");
   const int64_t step = word == "first"  ? 0
                        : word == "last" ? shape[0] - 1
-                                        : options.Integer("step", {}, 0);
+                                        : fields.Integer("step", {}, 0);
   if (step >= shape[0]) {
     throw network.Needs(Concat("more than ", step, " steps"), "steps count from 0");
   }

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "common/base/text.h"
-#include "common/catalog/catalog.h"
 #include "common/catalog/network_builder.h"
 #include "common/catalog/networks.h"
 #include "common/catalog/parameters.h"
@@ -16,7 +15,7 @@ using model::DataKind;
 using model::Objective;
 using model::Shape;
 using model::ShapeText;
-using Range = Options::Range;
+using Range = Fields::Range;
 
 constexpr double kMaxMacs = 1e15;
 
@@ -30,7 +29,7 @@ Yaml ParseDescription(const Description& description, const Settings& settings) 
   return root;
 }
 
-// Enough that a step's data is not always in the cache, and few enough to draw in a moment.
+// The samples are too many for the processor's cache, and few enough to draw in a moment.
 int64_t DefaultTrainSamples(const model::Data& data) {
   const int64_t bytes = model::Elements(data.shape) * (data.kind == DataKind::kImages ? 1 : 4);
   return std::clamp<int64_t>(std::bit_floor<uint64_t>((128 << 20) / bytes), 16, 8192);
@@ -38,7 +37,7 @@ int64_t DefaultTrainSamples(const model::Data& data) {
 
 // Testing a large model on synthetic data should not take longer than training it.
 int64_t TestSamples(const model::Model& model) {
-  const int64_t macs = std::max<int64_t>(model::MacsPerSample(model, "infer"), 1);
+  const int64_t macs = std::max<int64_t>(model::MacsPerSample(model, run::Task::kInfer), 1);
   const int64_t affordable = std::bit_floor<uint64_t>(100'000'000'000 / macs);
   return std::max<int64_t>(std::min({affordable, model.data.train_samples / 8, int64_t{1024}}), 16);
 }
@@ -61,12 +60,12 @@ class Lowering {
     ReadOptimizer(top_.Get("optimizer"));
     model_.batch = top_.Integer("batch");
     if (!Sparse()) sparsity_ = parameters_.Number("sparsity", 0, Range::kFraction);
-    offered_ = parameters_.Finish();
+    defaults_ = parameters_.Finish();
     if (facts) Fit(*facts);
     variables_["classes"] = Concat(model_.data.classes);
   }
 
-  const Settings& Offered() const { return offered_; }
+  const Settings& Defaults() const { return defaults_; }
 
   model::Model Build() && {
     variables_["values"] = Concat(InputValues());
@@ -122,8 +121,8 @@ class Lowering {
   }
 
   void ReadImage(const Yaml& input) {
-    const Options options(input, "input", {"image", "mean", "deviation", "samples"}, variables_);
-    Shape shape = ReadShape(options.Get("image"), variables_);
+    const Fields fields(input, "input", {"image", "mean", "deviation", "samples"}, variables_);
+    Shape shape = ReadShape(fields.Get("image"), variables_);
     if (shape.size() != 3 || (shape[0] != 1 && shape[0] != 3)) {
       throw input.Problem(
           "an image is [channels, height, width] with 1 or 3 channels, not " + ShapeText(shape),
@@ -136,51 +135,51 @@ class Lowering {
     }
     model_.data = {.kind = DataKind::kImages,
                    .shape = shape,
-                   .mean = options.Number("mean", Range::kAny, 0.5),
-                   .deviation = options.Number("deviation", Range::kPositive, 0.5),
-                   .train_samples = options.Integer("samples", 0)};
+                   .mean = fields.Number("mean", Range::kAny, 0.5),
+                   .deviation = fields.Number("deviation", Range::kPositive, 0.5),
+                   .train_samples = fields.Integer("samples", 0)};
   }
 
   void ReadValues(const Yaml& input) {
-    const Options options(input, "input", {"values", "synthetic", "samples"}, variables_);
-    const bool normal = options.Choice("synthetic", {"normal", "uniform"}) == 0;
+    const Fields fields(input, "input", {"values", "synthetic", "samples"}, variables_);
+    const bool normal = fields.Choice("synthetic", {"normal", "uniform"}) == 0;
     model_.data = {.kind = normal ? DataKind::kNormalValues : DataKind::kUniformValues,
-                   .shape = ReadShape(options.Get("values"), variables_),
-                   .train_samples = options.Integer("samples", 0)};
+                   .shape = ReadShape(fields.Get("values"), variables_),
+                   .train_samples = fields.Integer("samples", 0)};
   }
 
   void ReadTokens(const Yaml& input) {
-    const Options options(
+    const Fields fields(
         input, "input",
         {"tokens", "vocabulary", "source_tokens", "random_prefix", "synthetic", "samples"},
         variables_);
-    const bool uniform = options.Choice("synthetic", {"uniform", "counting"}) == 0;
+    const bool uniform = fields.Choice("synthetic", {"uniform", "counting"}) == 0;
     model_.data = {.kind = uniform ? DataKind::kUniformTokens : DataKind::kCountingTokens,
-                   .shape = {options.Integer("tokens")},
-                   .classes = options.Integer("vocabulary"),
-                   .source_tokens = root_.Find("encoder") ? options.Integer("source_tokens") : 0,
-                   .random_prefix = options.Flag("random_prefix", false),
-                   .train_samples = options.Integer("samples", 0)};
-    if (const Yaml* source = options.Find("source_tokens"); source && !root_.Find("encoder")) {
+                   .shape = {fields.Integer("tokens")},
+                   .classes = fields.Integer("vocabulary"),
+                   .source_tokens = root_.Find("encoder") ? fields.Integer("source_tokens") : 0,
+                   .random_prefix = fields.Flag("random_prefix", false),
+                   .train_samples = fields.Integer("samples", 0)};
+    if (const Yaml* source = fields.Find("source_tokens"); source && !root_.Find("encoder")) {
       throw source->Problem("nothing reads the source tokens", "add 'encoder' with its layers");
     }
     variables_["vocabulary"] = Concat(model_.data.classes);
   }
 
   void ReadSparse(const Yaml& input) {
-    const Options options(input, "input", {"sparse", "nonzeros", "samples"}, variables_);
+    const Fields fields(input, "input", {"sparse", "nonzeros", "samples"}, variables_);
     model_.data = {.kind = DataKind::kSparse,
-                   .shape = {options.Integer("sparse")},
-                   .train_samples = options.Integer("samples", 65536),
-                   .nonzeros = options.Integer("nonzeros", 32)};
-    model::Sampling& it = model_.sampling;
-    it.hash = model::HashFamily(parameters_.Choice("hash", 0, {"simhash", "wta"}));
+                   .shape = {fields.Integer("sparse")},
+                   .train_samples = fields.Integer("samples", 65536),
+                   .nonzeros = fields.Integer("nonzeros", 32)};
+    model::Sampling& sampling = model_.sampling;
+    sampling.hash = model::HashFamily(parameters_.Choice("hash", 0, {"simhash", "wta"}));
     // A table's hashes make a code of up to 30 bits, of which winner-take-all gives three each.
-    const bool simhash = it.hash == model::HashFamily::kSimHash;
-    it.hashes = BoundedSetting("hashes", simhash ? it.hashes : 3, simhash ? 30 : 10);
-    it.tables = BoundedSetting("tables", it.tables, 1000);
-    it.active = parameters_.Integer("active", it.active, 2);
-    it.rebuild = parameters_.Integer("rebuild", it.rebuild, 1);
+    const bool simhash = sampling.hash == model::HashFamily::kSimHash;
+    sampling.hashes = BoundedSetting("hashes", simhash ? sampling.hashes : 3, simhash ? 30 : 10);
+    sampling.tables = BoundedSetting("tables", sampling.tables, 1000);
+    sampling.active = parameters_.Integer("active", sampling.active, 2);
+    sampling.rebuild = parameters_.Integer("rebuild", sampling.rebuild, 1);
     model_.test_interval = parameters_.Integer("test_every", 50, 1);
   }
 
@@ -235,7 +234,7 @@ class Lowering {
   }
 
   void ReadOptimizer(const Yaml& named) {
-    // In the order of model::Algorithm.
+    // These are in the order of model::Algorithm.
     const std::vector<std::string> names = {"sgd", "adam", "rmsprop"};
     const std::vector<std::vector<std::string>> keys = {{"lr", "momentum"},
                                                         {"lr", "beta1", "beta2", "epsilon"},
@@ -245,21 +244,21 @@ class Lowering {
     if (written == names.size()) {
       throw named.Problem(UnknownNameError("optimizer", name, names).what());
     }
-    const Options options = Options::Of(named, keys[written], variables_);
+    const Fields fields = Fields::OfNamed(named, keys[written], variables_);
     const size_t chosen = parameters_.Choice("optimizer", written, names);
-    model::Optimizer& it = model_.optimizer;
-    it.algorithm = model::Algorithm(chosen);
-    it.learning_rate =
-        parameters_.Number("lr", options.Number("lr", Range::kPositive), Range::kPositive);
+    model::Optimizer& optimizer = model_.optimizer;
+    optimizer.algorithm = model::Algorithm(chosen);
+    optimizer.learning_rate =
+        parameters_.Number("lr", fields.Number("lr", Range::kPositive), Range::kPositive);
     if (chosen == written) {
-      it.momentum = options.Number("momentum", Range::kFraction, it.momentum);
-      it.beta1 = options.Number("beta1", Range::kFraction, it.beta1);
-      it.beta2 = options.Number("beta2", Range::kFraction, it.beta2);
-      it.decay = options.Number("decay", Range::kFraction, it.decay);
-      it.epsilon = options.Number("epsilon", Range::kPositive, it.epsilon);
+      optimizer.momentum = fields.Number("momentum", Range::kFraction, optimizer.momentum);
+      optimizer.beta1 = fields.Number("beta1", Range::kFraction, optimizer.beta1);
+      optimizer.beta2 = fields.Number("beta2", Range::kFraction, optimizer.beta2);
+      optimizer.decay = fields.Number("decay", Range::kFraction, optimizer.decay);
+      optimizer.epsilon = fields.Number("epsilon", Range::kPositive, optimizer.epsilon);
     }
-    it.momentum = parameters_.Number("momentum", it.momentum, Range::kFraction);
-    if (it.algorithm == model::Algorithm::kAdam && it.momentum != 0) {
+    optimizer.momentum = parameters_.Number("momentum", optimizer.momentum, Range::kFraction);
+    if (optimizer.algorithm == model::Algorithm::kAdam && optimizer.momentum != 0) {
       throw InputError(origin_ + ": Adam has no momentum to set", "add --set optimizer=sgd");
     }
   }
@@ -324,8 +323,8 @@ class Lowering {
   Yaml root_;
   ParameterReader parameters_;
   Variables variables_;
-  Options top_;
-  Settings offered_;
+  Fields top_;
+  Settings defaults_;
   double sparsity_ = 0;
   model::Model model_;
 };
@@ -333,7 +332,7 @@ class Lowering {
 }  // namespace
 
 Settings Parameters(const Description& description) {
-  return Lowering(description, {}, std::nullopt).Offered();
+  return Lowering(description, {}, std::nullopt).Defaults();
 }
 
 model::Model Lower(const Description& description, const Settings& settings,

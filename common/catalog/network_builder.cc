@@ -66,9 +66,10 @@ model::Network NetworkBuilder::Finish(const Yaml& where) && {
 void NetworkBuilder::AddLayer(const Yaml& layer, const Variables& variables) {
   const std::string kind = NameOf(layer, variables);
   if (kind == "repeat")
-    return AddRepeat(Options::Of(layer, {"times", "over", "layers"}, variables));
-  if (kind == "residual") return AddResidual(Options::Of(layer, {"layers", "shortcut"}, variables));
-  if (kind == "concat") return AddConcat(Options::Of(layer, {"branches"}, variables));
+    return AddRepeat(Fields::OfNamed(layer, {"times", "over", "layers"}, variables));
+  if (kind == "residual")
+    return AddResidual(Fields::OfNamed(layer, {"layers", "shortcut"}, variables));
+  if (kind == "concat") return AddConcat(Fields::OfNamed(layer, {"branches"}, variables));
   if (kind == "use") return AddBlock(layer.IsMap() ? layer.Entries().front() : layer, variables);
 
   const auto found = LayerKinds().find(kind);
@@ -81,20 +82,19 @@ void NetworkBuilder::AddLayer(const Yaml& layer, const Variables& variables) {
   if (TipIsTokens() && kind != "embedding") {
     throw Needs("numbers rather than tokens", "put an embedding before it");
   }
-  found->second.add(*this, Options::Of(layer, found->second.keys, variables));
+  found->second.add(*this, Fields::OfNamed(layer, found->second.keys, variables));
 }
 
-void NetworkBuilder::AddRepeat(const Options& options) {
-  const Yaml& layers = options.Get("layers");
-  const Yaml* over = options.Find("over");
-  if ((over != nullptr) == (options.Find("times") != nullptr) ||
-      (over && over->Entries().empty())) {
-    throw options.Value().Problem("repeat needs either 'times' or 'over'",
-                                  "write 'times: 2' or 'over: {width: [16, 32]}'");
+void NetworkBuilder::AddRepeat(const Fields& fields) {
+  const Yaml& layers = fields.Get("layers");
+  const Yaml* over = fields.Find("over");
+  if ((over != nullptr) == (fields.Find("times") != nullptr) || (over && over->Entries().empty())) {
+    throw fields.Value().Problem("repeat needs either 'times' or 'over'",
+                                 "write 'times: 2' or 'over: {width: [16, 32]}'");
   }
   if (!over) {
-    for (int64_t left = options.Integer("times", {}, 0); left > 0; --left) {
-      AddLayers(layers, options.Scope());
+    for (int64_t left = fields.Integer("times", {}, 0); left > 0; --left) {
+      AddLayers(layers, fields.Scope());
     }
     return;
   }
@@ -105,10 +105,10 @@ void NetworkBuilder::AddRepeat(const Options& options) {
         Concat("'", values.Key(), "' has ", values.Items().size(), " values, not ", rounds),
         "make the lists under 'over' equally long");
   }
-  Variables inner = options.Scope();
+  Variables inner = fields.Scope();
   for (size_t round = 0; round < rounds; ++round) {
     for (const Yaml& values : over->Entries()) {
-      inner[values.Key()] = Evaluate(values.Items()[round], options.Scope());
+      inner[values.Key()] = Evaluate(values.Items()[round], fields.Scope());
     }
     AddLayers(layers, inner);
   }
@@ -138,14 +138,14 @@ int NetworkBuilder::Branch(int start, const Yaml& layers, const Variables& varia
   return tip_;
 }
 
-void NetworkBuilder::AddResidual(const Options& options) {
-  if (TipIsTokens()) throw options.Value().Problem("tokens cannot be added", "embed them first");
+void NetworkBuilder::AddResidual(const Fields& fields) {
+  if (TipIsTokens()) throw fields.Value().Problem("tokens cannot be added", "embed them first");
   const int start = tip_;
-  const int body = Branch(start, options.Get("layers"), options.Scope());
-  const Yaml* shortcut = options.Find("shortcut");
-  const int other = shortcut ? Branch(start, *shortcut, options.Scope()) : start;
+  const int body = Branch(start, fields.Get("layers"), fields.Scope());
+  const Yaml* shortcut = fields.Find("shortcut");
+  const int other = shortcut ? Branch(start, *shortcut, fields.Scope()) : start;
   tip_ = body;
-  Begin("residual", options.Value());
+  Begin("residual", fields.Value());
   if (const Shape& shape = network_.operators[other].shape; shape != Tip().shape) {
     throw Needs(Concat("the shape of its ", shortcut ? "shortcut, " : "input, ", ShapeText(shape)),
                 "keep the shape, or give it a 'shortcut' that changes it in the same way");
@@ -153,14 +153,14 @@ void NetworkBuilder::AddResidual(const Options& options) {
   Emit(model::Add{}, Tip().shape, {other});
 }
 
-void NetworkBuilder::AddConcat(const Options& options) {
-  if (TipIsTokens()) throw options.Value().Problem("tokens cannot be joined", "embed them first");
+void NetworkBuilder::AddConcat(const Fields& fields) {
+  if (TipIsTokens()) throw fields.Value().Problem("tokens cannot be joined", "embed them first");
   const int start = tip_;
   std::vector<int> ends;
-  for (const Yaml& branch : options.Get("branches").Items()) {
-    ends.push_back(Branch(start, branch, options.Scope()));
+  for (const Yaml& branch : fields.Get("branches").Items()) {
+    ends.push_back(Branch(start, branch, fields.Scope()));
   }
-  Begin("concat", options.Value());
+  Begin("concat", fields.Value());
   if (ends.size() < 2) throw Problem("needs two or more branches", "[] passes the input on");
   const Shape first = network_.operators[ends.front()].shape;
   Shape joined = first;

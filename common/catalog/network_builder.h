@@ -4,12 +4,12 @@
 #include <optional>
 #include <string>
 
-#include "common/catalog/options.h"
+#include "common/catalog/fields.h"
 #include "common/model/model.h"
 
 namespace trainbench::catalog {
 
-// Whether it has more than 2^31 values. Safe for shapes whose count would overflow.
+// Returns whether the shape has more than 2^31 values, also where their count would overflow.
 bool IsTooLarge(const model::Shape& shape);
 
 // Turns a description's lists of layers into one network's operators. Throws InputError.
@@ -22,7 +22,6 @@ class NetworkBuilder {
   // Starts a path at a new input, of tokens unless `vocabulary` is 0.
   void AddInput(const Yaml& where, const model::Shape& shape, int64_t vocabulary = 0,
                 bool source = false);
-  // Continues the path.
   void AddLayers(const Yaml& layers, const Variables& variables);
   // Makes the end of the path what cross-attention attends to.
   void EndEncoder() { encoder_ = tip_; }
@@ -30,14 +29,14 @@ class NetworkBuilder {
 
   // The rest serves the kinds of layer (layers.h).
 
-  // The end of the path.
+  // Returns the operator at the end of the path.
   const model::Operator& Tip() const { return network_.operators[tip_]; }
   bool TipIsTokens() const { return vocabulary_ > 0 && Tip().inputs.empty(); }
   int64_t Vocabulary() const { return vocabulary_; }
 
   // Names the next operator after `kind`, and sets the place of errors about it.
   void Begin(const std::string& kind, const Yaml& where);
-  // "layer NAME needs WHAT, but TIP gives SHAPE; ADVICE".
+  // Returns an error that reads "layer NAME needs WHAT, but TIP gives SHAPE; ADVICE".
   InputError Needs(const std::string& what, const std::string& advice) const;
   // Appends the operator that Begin named, reading the tip and then `more_inputs`.
   void Emit(const model::Operation& operation, model::Shape shape,
@@ -47,15 +46,15 @@ class NetworkBuilder {
                     double scale);
   // Gives it the first embedding's weight instead, which must be of `shape`, and returns that.
   model::Parameter& TieToEmbedding(const model::Shape& shape);
-  // The index and shape of the encoder's output.
+  // Returns the index and shape of the encoder's output.
   std::pair<int, model::Shape> UseEncoder();
 
  private:
   void AddLayer(const Yaml& layer, const Variables& variables);
-  void AddRepeat(const Options& options);
+  void AddRepeat(const Fields& fields);
   void AddBlock(const Yaml& use, const Variables& variables);
-  void AddResidual(const Options& options);
-  void AddConcat(const Options& options);
+  void AddResidual(const Fields& fields);
+  void AddConcat(const Fields& fields);
   // Follows `layers` from operator `start`, and returns where they end.
   int Branch(int start, const Yaml& layers, const Variables& variables);
   void CheckSize(const model::Shape& shape) const;

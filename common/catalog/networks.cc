@@ -39,7 +39,7 @@ void RequireSparseForm(const model::Network& network, const Yaml& layers) {
                        "see the workload xmc");
 }
 
-model::Network BuildNetwork(const Options& top, const model::Data& data, Objective objective) {
+model::Network BuildNetwork(const Fields& top, const model::Data& data, Objective objective) {
   const bool tokens = objective == Objective::kNextToken;
   const Yaml& layers = top.Get("layers");
   NetworkBuilder network("model", "", top.Find("blocks"));
@@ -63,7 +63,7 @@ model::Network BuildNetwork(const Options& top, const model::Data& data, Objecti
   return built;
 }
 
-model::Network BuildGenerator(const Options& top, const Shape& sample) {
+model::Network BuildGenerator(const Fields& top, const Shape& sample) {
   const Yaml& layers = top.Get("generator");
   NetworkBuilder generator("generator", "generator.", top.Find("blocks"));
   generator.AddInput(top.Get("noise"), {top.Integer("noise")});
@@ -72,7 +72,7 @@ model::Network BuildGenerator(const Options& top, const Shape& sample) {
   return std::move(generator).Finish(layers);
 }
 
-model::Network BuildDiscriminator(const Options& top, const Shape& sample) {
+model::Network BuildDiscriminator(const Fields& top, const Shape& sample) {
   const Yaml& layers = top.Get("discriminator");
   NetworkBuilder discriminator("discriminator", "discriminator.", top.Find("blocks"));
   discriminator.AddInput(top.Get("input"), sample);
@@ -88,7 +88,7 @@ model::Network BuildDiscriminator(const Options& top, const Shape& sample) {
 
 }  // namespace
 
-std::vector<model::Network> BuildNetworks(const Options& top, const model::Data& data,
+std::vector<model::Network> BuildNetworks(const Fields& top, const model::Data& data,
                                           Objective objective) {
   if (objective != Objective::kAdversarial) return {BuildNetwork(top, data, objective)};
   return {BuildGenerator(top, data.shape), BuildDiscriminator(top, data.shape)};

@@ -22,7 +22,7 @@ void ParameterReader::Declare(const Yaml& parameter) {
   const std::string& key = parameter.Key();
   if (!parameter.IsList() && !parameter.IsMap()) {
     const std::string fallback = Evaluate(parameter, declared_);
-    const std::string value = Offer(key, fallback).value_or(fallback);
+    const std::string value = Accept(key, fallback).value_or(fallback);
     if (ParseFinite(fallback) && !ParseFinite(value)) throw BadSetting(key, "a number");
     declared_[key] = value;
     return;
@@ -41,35 +41,33 @@ void ParameterReader::Declare(const Yaml& parameter) {
   }
 }
 
-std::optional<std::string> ParameterReader::Offer(const std::string& key,
-                                                  const std::string& fallback) {
-  if (!offered_.emplace(key, fallback).second || !IsSet(key)) return std::nullopt;
+std::optional<std::string> ParameterReader::Accept(const std::string& key,
+                                                   const std::string& fallback) {
+  if (!defaults_.emplace(key, fallback).second || !IsSet(key)) return std::nullopt;
   return settings_.at(key);
 }
 
 int64_t ParameterReader::Integer(const std::string& key, int64_t fallback, int64_t least) {
-  const auto given = Offer(key, Concat(fallback));
+  const auto given = Accept(key, Concat(fallback));
   if (!given) return fallback;
   const auto number = ParseFinite(*given);
-  if (const auto wanted = RangeViolation(number, least); !wanted.empty()) {
-    throw BadSetting(key, wanted);
-  }
+  const std::string wanted = RangeViolation(number, least);
+  if (!wanted.empty()) throw BadSetting(key, wanted);
   return static_cast<int64_t>(*number);
 }
 
-double ParameterReader::Number(const std::string& key, double fallback, Options::Range range) {
-  const auto given = Offer(key, Concat(fallback));
+double ParameterReader::Number(const std::string& key, double fallback, Fields::Range range) {
+  const auto given = Accept(key, Concat(fallback));
   if (!given) return fallback;
   const auto number = ParseFinite(*given);
-  if (const auto wanted = RangeViolation(number, range); !wanted.empty()) {
-    throw BadSetting(key, wanted);
-  }
+  const std::string wanted = RangeViolation(number, range);
+  if (!wanted.empty()) throw BadSetting(key, wanted);
   return *number;
 }
 
 size_t ParameterReader::Choice(const std::string& key, size_t fallback,
                                const std::vector<std::string>& names) {
-  const auto given = Offer(key, names[fallback]);
+  const auto given = Accept(key, names[fallback]);
   if (!given) return fallback;
   const auto found = std::ranges::find(names, *given);
   if (found == names.end()) {
@@ -80,11 +78,11 @@ size_t ParameterReader::Choice(const std::string& key, size_t fallback,
 
 Settings ParameterReader::Finish() const {
   for (const auto& [key, value] : settings_) {
-    if (offered_.contains(key)) continue;
-    throw InputError(origin_ + ": " + UnknownNameError("setting", key, KeysOf(offered_)).what(),
+    if (defaults_.contains(key)) continue;
+    throw InputError(origin_ + ": " + UnknownNameError("setting", key, KeysOf(defaults_)).what(),
                      "");
   }
-  return offered_;
+  return defaults_;
 }
 
 InputError ParameterReader::BadSetting(const std::string& key, const std::string& wanted) const {

@@ -14,7 +14,7 @@ namespace trainbench::catalog {
 inline constexpr size_t kMaxYamlBytes = 256 << 10;
 inline constexpr size_t kMaxYamlDepth = 32;
 
-// The file's text as valid UTF-8 with "\n" line ends and no byte order mark, however it was
+// Returns the file's text as valid UTF-8 with "\n" line ends and no byte order mark, however it was
 // saved. Throws InputError if it cannot be read or is larger than kMaxYamlBytes.
 std::string ReadYamlFile(const std::filesystem::path& path);
 
@@ -45,10 +45,10 @@ class Yaml {
   // Throws "unknown KIND 'key'", suggesting the nearest, for any other key of this map.
   void AllowOnly(std::string_view kind, const std::vector<std::string>& keys) const;
 
-  // A null at this value's place.
+  // Returns a null at this value's place.
   Yaml Emptied() const;
 
-  // An error at this value's line.
+  // Returns an error at this value's line.
   InputError Problem(const std::string& cause, const std::string& advice = "") const;
 
  private:
@@ -58,7 +58,7 @@ class Yaml {
     Kind kind = Kind::kNull;
     std::string text;
     std::vector<Yaml> children;
-    // With aliases written out.
+    // These are measured with the aliases written out.
     size_t size = 1;
     size_t depth = 0;
   };

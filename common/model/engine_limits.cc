@@ -10,33 +10,30 @@ namespace {
 
 using run::Engine;
 
-template <typename Kind, typename... Kinds>
-constexpr bool kIsOneOf = (std::is_same_v<Kind, Kinds> || ...);
-
 // Returns what the engine would need for this layer, if it lacks that. A new layer must be named
 // in one of the lists.
 template <typename Layer>
 std::string Lacks(Engine engine, const Layer& layer, const Shape& input) {
-  constexpr bool kBasic = kIsOneOf<Layer, Input, Dense, Conv, MaxPool, AvgPool, AdaptiveAvgPool,
-                                   BatchNorm, Activation, Recurrent, Add, Reshape, Select>;
+  constexpr bool kBasic = InNative<Layer> || OneOf<Layer, Input>;
   constexpr bool kInFrameworks =
-      kIsOneOf<Layer, LayerNorm, Dropout, Embedding, Concatenate, Transpose>;
-  static_assert(kBasic || kInFrameworks || kIsOneOf<Layer, Positions, ClassToken, Attention>);
+      OneOf<Layer, LayerNorm, Dropout, Embedding, Concatenate, Transpose>;
+  static_assert(kBasic || kInFrameworks || OneOf<Layer, Positions, ClassToken, Attention>,
+                "say which engines have the new layer");
   switch (engine) {
     case Engine::kLibTorch:
     case Engine::kSlide:  // A description with sparse input has only the layers that it needs.
       return "";
     case Engine::kNative:
-      if constexpr (kIsOneOf<Layer, Recurrent>) {
+      if constexpr (OneOf<Layer, Recurrent>) {
         if (layer.cell != Cell::kTanh) return Name(layer.cell);
-      } else if constexpr (kIsOneOf<Layer, MaxPool>) {
+      } else if constexpr (OneOf<Layer, MaxPool>) {
         constexpr int64_t kWidest = 255;  // It keeps the place of a maximum in 16 bits.
         if (layer.kernel > kWidest) return Concat("max_pool wider than ", kWidest);
       }
       return kBasic ? "" : Name(Operation(layer));
     case Engine::kTensorFlow:
     case Engine::kJax:
-      if constexpr (kIsOneOf<Layer, AdaptiveAvgPool>) {
+      if constexpr (OneOf<Layer, AdaptiveAvgPool>) {
         if (input[1] % layer.size != 0 || input[2] % layer.size != 0) {
           return Concat("uneven adaptive_avg_pool from ", input[1], 'x', input[2], " to ",
                         layer.size, 'x', layer.size);
@@ -53,8 +50,9 @@ bool HasObjective(Engine engine, Objective objective) {
   switch (objective) {
     case Objective::kClassify:
     case Objective::kReconstruct:
-    case Objective::kMultiLabel:  // It goes with sparse input.
       return true;
+    case Objective::kMultiLabel:
+      return TraitsOf(engine).sparse_input;
     case Objective::kNextToken:
       return engine != Engine::kNative;
     case Objective::kAdversarial:
@@ -74,7 +72,6 @@ bool IsPruned(const Model& model) {
 std::string Obstacle(const Model& model, Engine engine) {
   const run::EngineTraits traits = TraitsOf(engine);
   const bool sparse = model.data.kind == DataKind::kSparse;
-  if (sparse && !traits.sparse_input) return "cannot read sparse input";
   if (!sparse && !traits.dense_input) return "trains only on sparse input, as xmc has";
   if (!traits.pruning && IsPruned(model)) return "cannot prune";
   Words kinds, named;

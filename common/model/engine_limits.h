@@ -8,6 +8,12 @@
 
 namespace trainbench::model {
 
+// The layers that the engine native computes. Each of its forms fails to compile without them all.
+using NativeLayer = std::variant<Dense, Conv, MaxPool, AvgPool, AdaptiveAvgPool, BatchNorm,
+                                 Activation, Recurrent, Add, Reshape, Select>;
+template <typename Layer>
+concept InNative = std::is_constructible_v<NativeLayer, std::in_place_type_t<Layer>>;
+
 // Returns why the model cannot run so, with advice. It includes run::Refusal.
 std::optional<InputError> Refusal(const Model& model, const run::Configuration& configuration);
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <type_traits>
 #include <utility>
 
 #include "common/base/error.h"
+#include "common/model/fields.h"
 #include "common/model/model.h"
 #include "common/model/names.h"
 
@@ -13,70 +13,34 @@ namespace {
 
 using Json = nlohmann::json;
 
-// Calls visit(key, member) for each field of T, so that reading and writing cannot drift apart.
+TRAINBENCH_FIELDS(Input, source)
+TRAINBENCH_FIELDS(Dense, units, bias)
+TRAINBENCH_FIELDS(Conv, filters, kernel, stride, pad, bias)
+TRAINBENCH_FIELDS(MaxPool, kernel, stride, pad)
+TRAINBENCH_FIELDS(AvgPool, kernel, stride)
+TRAINBENCH_FIELDS(AdaptiveAvgPool, size)
+TRAINBENCH_FIELDS(BatchNorm, epsilon, momentum)
+TRAINBENCH_FIELDS(LayerNorm, epsilon)
+TRAINBENCH_FIELDS(Dropout, rate)
+TRAINBENCH_FIELDS(Activation, function, slope)
+TRAINBENCH_FIELDS(Embedding, vocabulary, width)
+TRAINBENCH_FIELDS(Positions, learned)
+TRAINBENCH_FIELDS(Recurrent, cell, units, layers)
+TRAINBENCH_FIELDS(Attention, heads, causal, dropout)
+TRAINBENCH_FIELDS(Select, step)
+TRAINBENCH_FIELDS(Operator, name, operation, inputs, parameters, shape)
+TRAINBENCH_FIELDS(Parameter, name, shape, distribution, scale, sparsity)
+TRAINBENCH_FIELDS(Network, name, operators, parameters)
+TRAINBENCH_FIELDS(Data, kind, shape, classes, mean, deviation, source_tokens, random_prefix,
+                  train_samples, test_samples, nonzeros)
+TRAINBENCH_FIELDS(Sampling, hash, hashes, tables, active, rebuild)
+TRAINBENCH_FIELDS(Optimizer, algorithm, learning_rate, momentum, beta1, beta2, decay, epsilon)
+TRAINBENCH_FIELDS(Model, summary, batch, data, objective, optimizer, networks, sampling,
+                  test_interval)
+
 template <typename T, typename Visit>
-void ForEachField([[maybe_unused]] Visit visit) {
-  if constexpr (std::is_same_v<T, Input>) {
-    visit("source", &T::source);
-  } else if constexpr (std::is_same_v<T, Dense>) {
-    visit("units", &T::units), visit("bias", &T::bias);
-  } else if constexpr (std::is_same_v<T, Conv>) {
-    visit("filters", &T::filters), visit("kernel", &T::kernel), visit("stride", &T::stride);
-    visit("pad", &T::pad), visit("bias", &T::bias);
-  } else if constexpr (std::is_same_v<T, MaxPool>) {
-    visit("kernel", &T::kernel), visit("stride", &T::stride), visit("pad", &T::pad);
-  } else if constexpr (std::is_same_v<T, AvgPool>) {
-    visit("kernel", &T::kernel), visit("stride", &T::stride);
-  } else if constexpr (std::is_same_v<T, AdaptiveAvgPool>) {
-    visit("size", &T::size);
-  } else if constexpr (std::is_same_v<T, BatchNorm>) {
-    visit("epsilon", &T::epsilon), visit("momentum", &T::momentum);
-  } else if constexpr (std::is_same_v<T, LayerNorm>) {
-    visit("epsilon", &T::epsilon);
-  } else if constexpr (std::is_same_v<T, Dropout>) {
-    visit("rate", &T::rate);
-  } else if constexpr (std::is_same_v<T, Activation>) {
-    visit("function", &T::function), visit("slope", &T::slope);
-  } else if constexpr (std::is_same_v<T, Embedding>) {
-    visit("vocabulary", &T::vocabulary), visit("width", &T::width);
-  } else if constexpr (std::is_same_v<T, Positions>) {
-    visit("learned", &T::learned);
-  } else if constexpr (std::is_same_v<T, Recurrent>) {
-    visit("cell", &T::cell), visit("units", &T::units), visit("layers", &T::layers);
-  } else if constexpr (std::is_same_v<T, Attention>) {
-    visit("heads", &T::heads), visit("causal", &T::causal), visit("dropout", &T::dropout);
-  } else if constexpr (std::is_same_v<T, Select>) {
-    visit("step", &T::step);
-  } else if constexpr (std::is_same_v<T, Operator>) {
-    visit("name", &T::name), visit("inputs", &T::inputs), visit("parameters", &T::parameters);
-    visit("shape", &T::shape);
-  } else if constexpr (std::is_same_v<T, Parameter>) {
-    visit("name", &T::name), visit("shape", &T::shape), visit("distribution", &T::distribution);
-    visit("scale", &T::scale), visit("sparsity", &T::sparsity);
-  } else if constexpr (std::is_same_v<T, Network>) {
-    visit("name", &T::name), visit("operators", &T::operators), visit("parameters", &T::parameters);
-  } else if constexpr (std::is_same_v<T, Data>) {
-    visit("kind", &T::kind), visit("shape", &T::shape), visit("classes", &T::classes);
-    visit("mean", &T::mean), visit("deviation", &T::deviation);
-    visit("source_tokens", &T::source_tokens), visit("random_prefix", &T::random_prefix);
-    visit("train_samples", &T::train_samples), visit("test_samples", &T::test_samples);
-    visit("nonzeros", &T::nonzeros);
-  } else if constexpr (std::is_same_v<T, Sampling>) {
-    visit("hash", &T::hash), visit("hashes", &T::hashes), visit("tables", &T::tables);
-    visit("active", &T::active), visit("rebuild", &T::rebuild);
-  } else if constexpr (std::is_same_v<T, Optimizer>) {
-    visit("algorithm", &T::algorithm), visit("learning_rate", &T::learning_rate);
-    visit("momentum", &T::momentum), visit("beta1", &T::beta1), visit("beta2", &T::beta2);
-    visit("decay", &T::decay), visit("epsilon", &T::epsilon);
-  } else if constexpr (std::is_same_v<T, Model>) {
-    visit("summary", &T::summary), visit("batch", &T::batch), visit("data", &T::data);
-    visit("objective", &T::objective), visit("optimizer", &T::optimizer);
-    visit("networks", &T::networks), visit("sampling", &T::sampling);
-    visit("test_interval", &T::test_interval);
-  } else {
-    static_assert(std::is_empty_v<T>, "list the fields of the new type here");
-  }
-}
+  requires std::is_empty_v<T>
+void ForEachField(T& /*object*/, const Visit& /*visit*/) {}
 
 template <typename T>
 concept Scalar = std::is_arithmetic_v<T> || std::is_same_v<T, std::string>;
@@ -97,15 +61,19 @@ Json Write(const T& value, Defaults defaults) {
     return list;
   } else {
     Json object = Json::object();
-    if constexpr (std::is_same_v<T, Operator>) {
-      object = std::visit([&](const auto& kind) { return Write(kind, defaults); }, value.operation);
-      object["type"] = Name(value.operation);
-    }
-    static const T blank{};
-    ForEachField<T>([&](const char* key, auto member) {
-      Json field = Write(value.*member, defaults);
-      if (defaults == Defaults::kWrite || field != Write(blank.*member, defaults)) {
-        object[key] = std::move(field);
+    ForEachField(value, [&]<typename Field>(const char* key, const Field& field) {
+      if constexpr (OneOf<Field, Operation>) {
+        object.update(std::visit([&](const auto& layer) { return Write(layer, defaults); }, field));
+        object["type"] = Name(field);
+      } else {
+        object[key] = Write(field, defaults);
+      }
+    });
+    if (defaults == Defaults::kWrite) return object;
+    const T blank{};
+    ForEachField(blank, [&]<typename Field>(const char* key, const Field& field) {
+      if constexpr (!OneOf<Field, Operation>) {
+        if (object[key] == Write(field, defaults)) object.erase(key);
       }
     });
     return object;
@@ -136,13 +104,14 @@ void Read(const Json& json, T& value) {
   } else if constexpr (List<T>) {
     for (const Json& item : json) Read(item, value.emplace_back());
   } else {
-    if constexpr (std::is_same_v<T, Operator>) {
-      value.operation = BlankOperation(IndexOf(kOperationNames, json.at("type")),
-                                       std::make_index_sequence<kOperationNames.size()>());
-      std::visit([&](auto& kind) { Read(json, kind); }, value.operation);
-    }
-    ForEachField<T>([&](const char* key, auto member) {
-      if (json.contains(key)) Read(json[key], value.*member);
+    ForEachField(value, [&]<typename Field>(const char* key, Field& field) {
+      if constexpr (OneOf<Field, Operation>) {
+        field = BlankOperation(IndexOf(kOperationNames, json.at("type")),
+                               std::make_index_sequence<kOperationNames.size()>());
+        std::visit([&](auto& layer) { Read(json, layer); }, field);
+      } else if (json.contains(key)) {
+        Read(json[key], field);
+      }
     });
   }
 }

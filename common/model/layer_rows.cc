@@ -13,36 +13,42 @@ std::string Window(int64_t kernel, int64_t stride, int64_t pad) {
                 pad > 0 ? Concat(", pad ", pad) : "");
 }
 
-std::string TypeInWords(const Operator& op) {
-  std::string type = Name(op.operation);
-  if (const auto* it = As<Input>(op)) return it->source ? "source input" : type;
-  if (const auto* it = As<Dense>(op)) {
-    return Concat("dense, ", it->units, " units", it->bias ? "" : ", no bias");
+template <typename Layer>
+std::string InWords(const Layer& it, const Operator& op) {
+  const char* type = Name(op.operation);
+  if constexpr (OneOf<Layer, Input>) {
+    return it.source ? "source input" : type;
+  } else if constexpr (OneOf<Layer, Dense>) {
+    return Concat("dense, ", it.units, " units", it.bias ? "" : ", no bias");
+  } else if constexpr (OneOf<Layer, Conv>) {
+    return Concat(type, Window(it.kernel, it.stride, it.pad), ", ", it.filters, " filters",
+                  it.bias ? "" : ", no bias");
+  } else if constexpr (OneOf<Layer, MaxPool>) {
+    return type + Window(it.kernel, it.stride, it.pad);
+  } else if constexpr (OneOf<Layer, AvgPool>) {
+    return type + Window(it.kernel, it.stride, 0);
+  } else if constexpr (OneOf<Layer, Dropout>) {
+    return Concat("dropout ", it.rate);
+  } else if constexpr (OneOf<Layer, Activation>) {
+    return Concat(Name(it.function), it.slope != 0 ? Concat(" ", it.slope) : "");
+  } else if constexpr (OneOf<Layer, Embedding>) {
+    return Concat("embedding of ", it.vocabulary, " tokens");
+  } else if constexpr (OneOf<Layer, Positions>) {
+    return it.learned ? "learned positions" : "sinusoidal positions";
+  } else if constexpr (OneOf<Layer, Recurrent>) {
+    return Concat("recurrent, ", it.layers, " x ", it.units, " ", Name(it.cell), " cells");
+  } else if constexpr (OneOf<Layer, Attention>) {
+    return Concat(it.causal ? "causal " : "", op.inputs.size() > 1 ? "cross" : "self",
+                  "-attention, ", Counted(it.heads, "head"),
+                  it.dropout > 0 ? Concat(", dropout ", it.dropout) : "");
+  } else if constexpr (OneOf<Layer, Select>) {
+    return Concat("select step ", it.step);
+  } else {
+    static_assert(OneOf<Layer, AdaptiveAvgPool, BatchNorm, LayerNorm, ClassToken, Add, Concatenate,
+                        Reshape, Transpose>,
+                  "describe the new layer");
+    return type;
   }
-  if (const auto* it = As<Conv>(op)) {
-    return Concat(type, Window(it->kernel, it->stride, it->pad), ", ", it->filters, " filters",
-                  it->bias ? "" : ", no bias");
-  }
-  if (const auto* it = As<MaxPool>(op)) return type + Window(it->kernel, it->stride, it->pad);
-  if (const auto* it = As<AvgPool>(op)) return type + Window(it->kernel, it->stride, 0);
-  if (const auto* it = As<Dropout>(op)) return Concat("dropout ", it->rate);
-  if (const auto* it = As<Activation>(op)) {
-    return Concat(Name(it->function), it->slope != 0 ? Concat(" ", it->slope) : "");
-  }
-  if (const auto* it = As<Embedding>(op)) return Concat("embedding of ", it->vocabulary, " tokens");
-  if (const auto* it = As<Positions>(op)) {
-    return it->learned ? "learned positions" : "sinusoidal positions";
-  }
-  if (const auto* it = As<Recurrent>(op)) {
-    return Concat("recurrent, ", it->layers, " x ", it->units, " ", Name(it->cell), " cells");
-  }
-  if (const auto* it = As<Attention>(op)) {
-    return Concat(it->causal ? "causal " : "", op.inputs.size() > 1 ? "cross" : "self",
-                  "-attention, ", it->heads, it->heads == 1 ? " head" : " heads",
-                  it->dropout > 0 ? Concat(", dropout ", it->dropout) : "");
-  }
-  if (const auto* it = As<Select>(op)) return Concat("select step ", it->step);
-  return type;
 }
 
 }  // namespace
@@ -52,8 +58,9 @@ std::vector<LayerRow> LayerRows(const Model& model) {
   for (const Network& network : model.networks) {
     std::set<int> counted;
     for (const Operator& op : network.operators) {
-      LayerRow row{network.name, op.name, TypeInWords(op),
-                   op.shape,     0,       Macs(model.data, network, op)};
+      const auto in_words = [&](const auto& layer) { return InWords(layer, op); };
+      LayerRow row{network.name, op.name, std::visit(in_words, op.operation), op.shape};
+      row.macs = Macs(model.data, network, op);
       for (const int index : op.parameters) {
         const Parameter& parameter = network.parameters[index];
         if (counted.insert(index).second) {

@@ -11,7 +11,7 @@
 namespace trainbench::model {
 namespace {
 
-// Of equal magnitudes, the first go.
+// Among equal magnitudes, the earlier values are zeroed first.
 void ZeroSmallest(std::span<float> values, int64_t count) {
   if (count == 0) return;
   std::vector<float> sizes(values.size());

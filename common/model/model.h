@@ -15,6 +15,8 @@
 #include <variant>
 #include <vector>
 
+#include "common/run/vocabulary.h"
+
 namespace trainbench::model {
 
 using Shape = std::vector<int64_t>;
@@ -28,13 +30,13 @@ struct Input {
   bool source = false;
 };
 
-// Along the last dimension. weight [units, in], bias? [units].
+// Works along the last dimension. weight [units, in], bias? [units].
 struct Dense {
   int64_t units = 0;
   bool bias = true;
 };
 
-// Square and zero-padded. weight [filters, channels, kernel, kernel], bias? [filters].
+// It pads with zeros. weight [filters, channels, kernel, kernel], bias? [filters].
 struct Conv {
   int64_t filters = 0;
   int64_t kernel = 3;
@@ -55,19 +57,19 @@ struct AvgPool {
   int64_t stride = 2;
 };
 
-// To [channels, size, size]; a size of 1 is global average pooling.
+// Pools to [channels, size, size]; a size of 1 is global average pooling.
 struct AdaptiveAvgPool {
   int64_t size = 1;
 };
 
-// Of an image or a vector, for each entry of the first dimension. weight, bias. The engine keeps
+// Normalises each channel of an image, or each entry of a vector. weight, bias. The engine keeps
 // the running mean (from 0) and variance (from 1), which evaluation and inference use.
 struct BatchNorm {
   double epsilon = 1e-5;
   double momentum = 0.1;
 };
 
-// Over the last dimension. weight, bias.
+// Normalises the last dimension. weight, bias.
 struct LayerNorm {
   double epsilon = 1e-5;
 };
@@ -81,10 +83,10 @@ enum class Function : uint8_t { kRelu, kLeakyRelu, kGelu, kTanh, kSigmoid };
 
 struct Activation {
   Function function = Function::kRelu;
-  double slope = 0;  // Of kLeakyRelu, below zero.
+  double slope = 0;  // kLeakyRelu has this slope below zero.
 };
 
-// Tokens to [steps, width]. weight [vocabulary, width].
+// Turns tokens into [steps, width]. weight [vocabulary, width].
 struct Embedding {
   int64_t vocabulary = 0;
   int64_t width = 0;
@@ -117,7 +119,7 @@ struct Recurrent {
 struct Attention {
   int64_t heads = 1;
   bool causal = false;
-  double dropout = 0;  // Of the attention weights.
+  double dropout = 0;  // It applies to the attention weights.
 };
 
 // The sum of two inputs of one shape.
@@ -126,20 +128,25 @@ struct Add {};
 // Joins two or more inputs along their first dimension: for images, the channels.
 struct Concatenate {};
 
-// To Operator::shape, in row-major order of the shapes above, whatever the engine's own layout.
+// Reshapes to Operator::shape, in row-major order, whatever the engine's own layout is.
 struct Reshape {};
 
-// [a, b] to [b, a].
+// Turns [a, b] into [b, a].
 struct Transpose {};
 
-// One step of a sequence: [steps, width] to [width].
+// Takes one step of a sequence: [steps, width] to [width].
 struct Select {
-  int64_t step = 0;  // From 0.
+  int64_t step = 0;  // It counts from 0.
 };
 
 using Operation = std::variant<Input, Dense, Conv, MaxPool, AvgPool, AdaptiveAvgPool, BatchNorm,
                                LayerNorm, Dropout, Activation, Embedding, Positions, ClassToken,
                                Recurrent, Attention, Add, Concatenate, Reshape, Transpose, Select>;
+
+// Code that treats each layer in its own way ends by asserting that the rest are OneOf some list,
+// so that the compiler names every place that a new layer needs.
+template <typename Kind, typename... Kinds>
+concept OneOf = (std::is_same_v<Kind, Kinds> || ...);
 
 struct Operator {
   std::string name;  // Such as "conv2"; unique in the model.
@@ -148,10 +155,10 @@ struct Operator {
   std::vector<int> inputs;
   // Indices into Network::parameters. Operators with tied weights name the same one.
   std::vector<int> parameters;
-  Shape shape;  // Of the output.
+  Shape shape;  // The shape of the output.
 };
 
-// Null if the operator is of another kind.
+// Returns null if the operator is of another kind.
 template <typename Kind>
 const Kind* As(const Operator& op) {
   return std::get_if<Kind>(&op.operation);
@@ -165,16 +172,16 @@ struct Parameter {
   Shape shape;
   Distribution distribution = Distribution::kConstant;
   double scale = 0;
-  // Of a dense layer's weight: this share of the initial values, the smallest in magnitude, is
+  // In a dense layer's weight, this share of the initial values, the smallest in magnitude, is
   // zero, and training keeps them so.
   double sparsity = 0;
 };
 
 struct Network {
   std::string name;
-  // In an order in which they can run. The first is an Input, and the last yields the output.
+  // They can run in this order. The first is an Input, and the last yields the output.
   std::vector<Operator> operators;
-  // In order of first use. All are trained.
+  // They are in order of first use, and all are trained.
   std::vector<Parameter> parameters;
 };
 
@@ -248,7 +255,7 @@ enum class HashFamily : uint8_t { kSimHash, kWinnerTakeAll };
 // How the engine slide chooses the labels that a sample trains.
 struct Sampling {
   HashFamily hash = HashFamily::kSimHash;
-  int64_t hashes = 9;  // For each table.
+  int64_t hashes = 9;  // Each table has so many.
   int64_t tables = 50;
   int64_t active = 1000;
   int64_t rebuild = 50;  // Steps before the tables are first rebuilt.
@@ -256,63 +263,60 @@ struct Sampling {
 
 struct Model {
   std::string summary;
-  int64_t batch = 0;  // The workload's own, per rank.
+  int64_t batch = 0;  // The workload's default batch for one rank.
   Data data;
   Objective objective = Objective::kClassify;
   Optimizer optimizer;
-  std::vector<Network> networks;  // One, except for kAdversarial.
+  std::vector<Network> networks;  // There is one, except for kAdversarial.
   Sampling sampling;
   // Steps between the tests of a run that seeks an accuracy, beside those at the ends of epochs.
   int64_t test_interval = 0;
 };
 
-// Every field under its name above. Enumerators and an operator's "type" are in snake_case
+// Writes every field under its name above. Enumerators and an operator's "type" are in snake_case
 // without the k, and an operation's fields stand beside its "type".
 std::string ToJson(const Model& model);
 // Absent fields take their defaults. Throws Error if `json` is not a model.
 Model FromJson(std::string_view json);
 
-// What decides the work, with sorted keys: no names, summary, batch, sampling or test interval, and
-// no field that has its default.
+// Writes only what decides the work, with sorted keys. It leaves out names, summary, batch,
+// sampling, test interval, and every field that has its default.
 std::string CanonicalJson(const Model& model);
 
 int64_t Elements(const Shape& shape);
-// "[16, 28, 28]".
+// Returns a text such as "[16, 28, 28]".
 std::string ShapeText(const Shape& shape);
 
-// The initial values of networks[network].parameters[parameter], in row-major order, which depend
+// Draws the initial values of networks[network].parameters[parameter], row by row. They depend
 // on the seed alone. `out` has the parameter's size.
 void FillInitialValues(const Model& model, size_t network, size_t parameter, uint64_t seed,
                        std::span<float> out);
 
-// How many of the parameter's values pruning sets to zero.
+// Returns how many of the parameter's values pruning sets to zero.
 int64_t PrunedCount(const Parameter& parameter);
 
-// [steps, width]: columns 2i and 2i + 1 of row t are the sine and cosine of t / 10000^(2i / width).
+// In row t of the table, columns 2i and 2i + 1 are the sine and cosine of t / 10000^(2i / width).
 std::vector<double> SinusoidTable(int64_t steps, int64_t width);
 
 int64_t ParameterCount(const Model& model);
 
-// Forward multiply-adds in convolutions and matrix products, with attention counted in full
-// and without pruned weights.
-// `task` is "train" or "infer". A GAN's training step runs the generator twice and the
-// discriminator three times.
-int64_t MacsPerSample(const Model& model, std::string_view task);
-// Those of one operator in one pass.
+// Counts the forward multiply-adds in convolutions and matrix products, with attention in full and
+// without pruned weights. A GAN's training step runs the generator twice and the discriminator
+// three times.
+int64_t MacsPerSample(const Model& model, run::Task task);
+// Counts the multiply-adds of one operator in one pass.
 int64_t Macs(const Data& data, const Network& network, const Operator& op);
 
 // Whether the output predicts labels or tokens.
 bool HasAccuracy(const Model& model);
 
-// Roughly the peak bytes of one rank on a CPU, without its stored data. It saturates rather than
-// overflows. `precision` is as in a run's spec.
-uint64_t EstimateMemory(const Model& model, int64_t batch, std::string_view task,
-                        std::string_view precision);
+// Estimates the peak bytes of one rank on a CPU, without its stored data. It cannot overflow.
+uint64_t EstimateMemory(const Model& model, int64_t batch, run::Task task,
+                        run::Precision precision);
 
-// Roughly the bytes that one rank's step moves to and from memory if nothing stays in a cache:
+// Estimates the bytes that one rank's step moves to and from memory if nothing stays in a cache:
 // each layer's output, the weights, and in training their gradients and the optimizer's state.
-double EstimateTraffic(const Model& model, int64_t batch, std::string_view task,
-                       std::string_view precision);
+double EstimateTraffic(const Model& model, int64_t batch, run::Task task, run::Precision precision);
 
 struct LayerRow {
   std::string network;
@@ -323,7 +327,7 @@ struct LayerRow {
   int64_t macs = 0;
 };
 
-// One for each operator.
+// Returns a row for each operator.
 std::vector<LayerRow> LayerRows(const Model& model);
 
 }  // namespace trainbench::model

@@ -15,7 +15,7 @@ namespace trainbench {
 inline constexpr const char* kTokenKey = "authorization";
 inline std::string TokenValue(const std::string& token) { return "Bearer " + token; }
 
-// For both ends. Without the ping timeout, a frozen peer goes unnoticed for a minute.
+// Both ends use these. Without the ping timeout, a frozen peer goes unnoticed for a minute.
 inline constexpr std::array<std::pair<const char*, int>, 7> kKeepalive = {{
     {GRPC_ARG_KEEPALIVE_TIME_MS, 10000},
     {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10000},
@@ -30,17 +30,17 @@ inline constexpr std::array<std::pair<const char*, int>, 7> kKeepalive = {{
 // gRPC's own log lines only repeat, obscurely, what its statuses say. GRPC_VERBOSITY keeps them.
 void QuietGrpcLogging();
 
-// A new connection that trusts only the pinned certificate.
+// Opens a new connection that trusts only the pinned certificate.
 std::shared_ptr<grpc::Channel> OpenChannel(const Connection& connection);
 
 void Authorise(grpc::ClientContext& context, const Connection& connection);
 
-// Why a call failed, and what to do.
+// Returns why a call failed, and what to do.
 std::string DescribeFailure(const grpc::Status& status, const Connection& connection);
 
 bool IsWrongCertificate(const grpc::Status& status);
 
-// Whether trying again with the same connection file is pointless.
+// Returns whether trying again with the same connection file is pointless.
 bool IsRefusal(const grpc::Status& status);
 
 }  // namespace trainbench

@@ -16,7 +16,7 @@ struct Connection {
   std::string address;
   std::string certificate;
   std::string token;
-  // Further addresses of a host by its name, for where that does not resolve.
+  // These are tried where the host's name does not resolve.
   std::map<std::string, std::vector<std::string>> hosts;
 
   bool operator==(const Connection&) const = default;
@@ -26,7 +26,7 @@ inline std::filesystem::path ConnectionFile(const std::filesystem::path& home) {
   return home / "connection.json";
 }
 
-// Nothing if the file is not there. Throws InputError if it is unreadable or no connection file.
+// Returns nothing if the file is missing. Throws InputError if it is unreadable or malformed.
 std::optional<Connection> ReadConnection(const std::filesystem::path& file);
 
 // Only its owner can read the file.

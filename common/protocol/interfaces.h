@@ -12,17 +12,17 @@ struct Interface {
   std::string subnet;  // "10.1.0.0/16".
 };
 
-// An entry for each address of those that are up, IPv4 first. Link-local IPv6 is left out.
+// Lists the addresses of interfaces that are up, IPv4 first. Link-local IPv6 is left out.
 std::vector<Interface> Interfaces();
-// Those that may lead to other hosts: neither loopback nor a bridge for containers.
+// Lists those that may lead to other hosts, so neither loopback nor a bridge for containers.
 std::vector<Interface> OuterInterfaces();
 
 bool IsLoopback(const std::string& address);
 
-// By the system's own resolver, which also knows LDAP, NIS, mDNS and Slurm's names.
+// Uses the system's own resolver, which also knows LDAP, NIS, mDNS and Slurm's names.
 std::vector<std::string> AddressesOf(const std::string& host);
 
-// "HOST:PORT", with an IPv6 address in brackets.
+// Returns "HOST:PORT", with an IPv6 address in brackets.
 std::string JoinHostPort(const std::string& host, const std::string& port);
 std::string HostOf(const std::string& host_and_port);
 

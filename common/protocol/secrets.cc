@@ -62,17 +62,6 @@ void ChangePasswords(std::string& text, const Change& change) {
   }
 }
 
-Words PlaceholdersIn(const std::string& text) {
-  Words names;
-  const Words parts = Split(text, '{');
-  for (size_t i = 1; i < parts.size(); ++i) {
-    const size_t end = parts[i].find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_");
-    if (end > 0 && end != std::string::npos && parts[i][end] == '}')
-      names.push_back(parts[i].substr(0, end));
-  }
-  return names;
-}
-
 // Returns the --set keys whose values become part of a secret.
 std::set<std::string> ChangeArguments(v1::ScriptWork& script, const Change& change) {
   std::set<std::string> keys;
@@ -115,7 +104,7 @@ void ChangeSetting(const std::string& key, std::string& value, bool is_secret,
   if (!value.empty()) value = change(key, value);
 }
 
-// Each changes what a run needs.
+// Applies the change to each text that a run needs.
 void ChangeNeeded(v1::RunSpec& spec, const Change& change) {
   if (spec.model().has_data())
     ChangePasswords(*spec.mutable_model()->mutable_data()->mutable_mirror(), change);
@@ -151,7 +140,7 @@ std::string WithoutPasswords(std::string text) {
   return text;
 }
 
-// Those in any other text, which no run needs.
+// Masks the passwords in any other text, which no run needs.
 void DropPasswords(google::protobuf::Message& message) {
   using google::protobuf::FieldDescriptor;
   const auto& access = *message.GetReflection();
@@ -175,7 +164,7 @@ void DropPasswords(google::protobuf::Message& message) {
   }
 }
 
-// As it is, and as Python's repr and JSON escape it. Text is logged line by line.
+// A secret may appear plain, or as Python's repr or JSON escape it, and line by line.
 void AddForms(const std::string& value, std::set<std::string>& forms) {
   for (const std::string& line : Split(value, '\n')) {
     if (line.empty()) continue;
@@ -185,7 +174,7 @@ void AddForms(const std::string& value, std::set<std::string>& forms) {
   }
 }
 
-// How much of `text` from `at` on is that secret. A line may have been cut within it, so its start
+// Returns how much of `text` from `at` on is the secret. A line may be cut within it, so its start
 // counts too. A short one counts only as a whole word, or it would garble much else.
 size_t Match(const std::string& text, size_t at, const std::string& form) {
   constexpr size_t kLong = 8, kShort = 4;
@@ -198,6 +187,17 @@ size_t Match(const std::string& text, size_t at, const std::string& form) {
 }
 
 }  // namespace
+
+Words PlaceholdersIn(const std::string& text) {
+  Words names;
+  const Words parts = Split(text, '{');
+  for (size_t i = 1; i < parts.size(); ++i) {
+    const size_t end = parts[i].find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_");
+    if (end > 0 && end != std::string::npos && parts[i][end] == '}')
+      names.push_back(parts[i].substr(0, end));
+  }
+  return names;
+}
 
 std::string Secrets::Mask(const std::string& name, const std::string& value) {
   if (IsMask(value)) return value;

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "trainbench/v1/campaign.pb.h"
 
@@ -14,7 +14,7 @@ namespace trainbench {
 // in their place: "***", or "***2" for a second value of the same name.
 class Secrets {
  public:
-  // By name and mask, such as "hf-token ***".
+  // The key is a name with its mask, such as "hf-token ***".
   using Values = std::map<std::string, std::string>;
 
   Secrets() = default;
@@ -25,12 +25,12 @@ class Secrets {
   void Conceal(v1::CampaignRequest& request);
   void Conceal(v1::RunSpec& spec);
 
-  // For the process that needs them. Throws Error if one is lacking.
+  // Fills the secrets in, for the process that needs them. Throws Error if one is lacking.
   v1::RunSpec Revealed(v1::RunSpec spec) const;
-  // The keys of those that the request's runs need and that we lack.
+  // Returns the keys of the secrets that the request's runs need and that we lack.
   std::set<std::string> Lacking(v1::CampaignRequest request) const;
 
-  // For what a process writes: without these secrets, also in part, or any password in a URL.
+  // Removes these secrets, parts of them, and any password in a URL from a process's output.
   std::string Scrub(std::string text) const;
 
   const Values& All() const { return values_; }
@@ -45,7 +45,10 @@ class Secrets {
 // Moves the request's secrets into its field `secrets`.
 void ConcealSecrets(v1::CampaignRequest& request);
 
-// A URL with a password, or NAME=VALUE with a secret's name.
+// Returns the names that stand in braces in a script's argument, as in "--lr={lr}".
+std::vector<std::string> PlaceholdersIn(const std::string& text);
+
+// Recognises a URL with a password, and NAME=VALUE with a secret's name.
 bool HoldsSecret(const std::string& text);
 
 }  // namespace trainbench

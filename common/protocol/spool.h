@@ -20,7 +20,7 @@ inline std::filesystem::path SpoolFile(const std::filesystem::path& home,
   return home / "spool" / (incarnation + ".spool");
 }
 
-// The size of each spool in the home, by incarnation.
+// Returns the size of each spool in the home, by incarnation.
 std::map<std::string, uintmax_t> ListSpools(const std::filesystem::path& home);
 
 class SpoolWriter {
@@ -41,7 +41,7 @@ class SpoolWriter {
   Descriptor file_;
 };
 
-// The events up to the first torn record. Empty if there is no such file or it is no spool.
+// Returns the events up to the first torn record, and none if the file is missing or no spool.
 std::vector<v1::RunEvent> ReadSpool(const std::filesystem::path& file);
 
 }  // namespace trainbench

@@ -91,24 +91,27 @@ NameList Names(Engine /*any*/) { return NamesFromTraits<Engine>(); }
 std::optional<InputError> Refusal(const Configuration& configuration) {
   const auto& [engine, task, device, precision, tuning, ranks, max_batch] = configuration;
   const EngineTraits traits = TraitsOf(engine);
-  const auto refuse = [&](const std::string& cause, const std::string& remedy = "") {
-    const char* other = Name(device == kTpu ? Engine::kJax : Engine::kLibTorch);
-    return InputError(Concat("the engine ", traits.name, ' ', cause),
-                      Concat(remedy, remedy.empty() ? "" : ", or ", "use --engine ", other));
+  const auto refuse = [&](const std::string& cause,
+                          const std::string& advice = "use --engine libtorch") {
+    return InputError(Concat("the engine ", traits.name, ' ', cause), advice);
   };
   const EnumSet<Device> devices = task == Task::kTrain ? traits.trains_on : traits.infers_on;
   if (!devices.Contains(kCpu)) return refuse("only trains");
   if (device && !devices.Contains(*device)) {
-    const char* label = TraitsOf(*device).label;
-    return refuse(traits.infers_on.Contains(*device) ? Concat("runs only --task infer on a ", label)
-                                                     : Concat("cannot use a ", label));
+    if (device == kTpu) return refuse("cannot use a TPU", "give --engine jax");
+    if (!traits.infers_on.Contains(*device)) return refuse("runs only on a CPU");
+    return refuse(Concat("runs only --task infer on a ", TraitsOf(*device).label));
   }
   if (tuning == Tuning::kStock && !traits.has_stock) return refuse("has no stock form");
   if (ranks > 1 && !traits.several_ranks)
-    return refuse("runs as one rank", "leave out --nodes and --ranks-per-node");
+    return refuse(
+        "runs as one rank",
+        "leave out --nodes and --ranks-per-node, or use --engine libtorch for several ranks");
   if (!traits.precisions.Contains(precision))
-    return refuse(Concat("cannot compute in ", Name(precision)), "leave out --precision");
-  if (max_batch && !traits.max_batch) return refuse("has no --batch max", "give a number");
+    return refuse(Concat("cannot compute in ", Name(precision)),
+                  "leave out --precision, or use --engine libtorch");
+  if (max_batch && !traits.max_batch)
+    return refuse("has no --batch max", "give a number, or use --engine libtorch");
   return std::nullopt;
 }
 

@@ -30,6 +30,12 @@ enum class Task : uint8_t { kTrain, kInfer };
 inline constexpr std::array kTaskNames = {"train", "infer"};
 constexpr NameList Names(Task /*any*/) { return kTaskNames; }
 
+// The last three are the ceilings, whose samples are millions of operations or of bytes.
+enum class Work : uint8_t { kModel, kScript, kCollective, kMatmul, kMemory, kTransfer };
+inline constexpr std::array kWorkNames = {"model",  "script", "collective",
+                                          "matmul", "memory", "transfer"};
+constexpr NameList Names(Work /*any*/) { return kWorkNames; }
+
 // The state of a run, or of a case.
 enum class State : uint8_t { kQueued, kRunning, kSucceeded, kFailed, kCancelled };
 inline constexpr std::array kStateNames = {"queued", "running", "succeeded", "failed", "cancelled"};
@@ -60,6 +66,7 @@ enum class Reason : uint8_t {
   kNoSteps,
   kOutOfMemory,
   kPeerLost,
+  kRefused,
   kScriptError,
   kScriptExited,
   kStopped,
@@ -95,6 +102,7 @@ inline constexpr std::array kReasonNames = {"accuracy_not_reached",
                                             "no_steps",
                                             "out_of_memory",
                                             "peer_lost",
+                                            "refused",
                                             "script_error",
                                             "script_exited",
                                             "stopped",

@@ -43,22 +43,21 @@ void MakeCollectives(std::vector<Setting>& settings, const std::string& name) {
 void MakeCeilings(std::vector<Setting>& settings, const std::string& name) {
   for (Setting& setting : settings) setting.spec.mutable_ceiling()->set_kind(name);
   if (name != "transfer") return;
-  std::erase_if(settings, [](const Setting& s) { return s.spec.device() == "cpu"; });
+  std::erase_if(settings, [](const Setting& s) { return DeviceOf(s.spec) == run::Device::kCpu; });
   if (settings.empty()) throw InputError("transfer copies to a GPU", "give --device cuda");
 }
 
 // Beside a model, such options apply to that alone.
 void RefuseOptionsOfModels(const v1::Sweep& sweep, const std::string& name) {
-  if (!std::ranges::all_of(sweep.workloads(), IsBuiltIn)) return;
-  const bool has_precision = std::ranges::count(sweep.workloads(), "matmul") > 0;
-  for (const auto& [option, given] :
-       std::map<std::string, bool>{{"data", !sweep.data().empty()},
-                                   {"batch", !sweep.batches().empty()},
-                                   {"precision", !sweep.precisions().empty() && !has_precision},
-                                   {"task", !sweep.tasks().empty()},
-                                   {"tuning", !sweep.tunings().empty()},
-                                   {"limit", !sweep.limits().empty()}}) {
-    if (given) throw InputError(name + " has no " + option, "leave --" + option + " out");
+  for (const RunOption* option : SweepOptions()) {
+    const auto takes = [&](const std::string& workload) {
+      return !IsBuiltIn(workload) || option->works.Contains(WorkOfBuiltIn(workload));
+    };
+    const bool is_list = option->form != Form::kFlag && option->form != Form::kText;
+    if (is_list && FieldSize(sweep, option->sweep_field) > 0 &&
+        std::ranges::none_of(sweep.workloads(), takes))
+      throw InputError(Concat(name, " has no ", option->name),
+                       Concat("leave --", option->name, " out"));
   }
 }
 
@@ -88,7 +87,7 @@ std::map<std::string, std::string> BuiltInParameters(const std::string& workload
 void ChooseMessageSizes(v1::RunSpec& spec) {
   constexpr uint64_t kMostOnGpus = 1 << 30;  // NVLink reaches its plateau late.
   const uint64_t least = Parameter(spec, "min_bytes", 4);
-  const uint64_t most = spec.device() == "cuda" && !spec.settings().contains("max_bytes")
+  const uint64_t most = OnGpu(spec) && !spec.settings().contains("max_bytes")
                             ? std::max(least, kMostOnGpus)
                             : Parameter(spec, "max_bytes", least);
   const uint64_t factor = Parameter(spec, "factor", 2);
@@ -107,9 +106,11 @@ void MakeBuiltIns(std::vector<Setting>& settings, const v1::Sweep& sweep) {
       throw InputError(name + " has no epochs", "give --seconds or --steps");
     }
     // They measure the hardware, whichever engines the models beside them use.
-    setting.spec.set_engine("libtorch");
+    setting.spec.set_engine(Name(run::Engine::kLibTorch));
+    setting.spec.set_tuning(Name(run::Tuning::kTuned));
+    if (setting.spec.precision().empty()) setting.spec.set_precision(Name(run::Precision::kFp32));
   }
-  IsCollective(name) ? MakeCollectives(settings, name) : MakeCeilings(settings, name);
+  (IsCollective(name) ? MakeCollectives : MakeCeilings)(settings, name);
 }
 
 }  // namespace trainbench::scheduler

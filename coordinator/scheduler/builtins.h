@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/scheduler/option_table.h"
 #include "coordinator/scheduler/state.h"
 
 // The workloads that have no model: collectives and ceilings.
@@ -17,15 +18,18 @@ struct BuiltIn {
 
 const std::vector<BuiltIn>& BuiltIns();
 bool IsBuiltIn(const std::string& workload);
+inline Work WorkOfBuiltIn(const std::string& workload) {
+  return FromName<Work>(workload).value_or(Work::kCollective);
+}
 
-// Its --set keys, with the defaults.
+// Returns the workload's --set keys, with their defaults.
 std::map<std::string, std::string> BuiltInParameters(const std::string& workload);
 
 // Gives settings of one such workload their work. It drops those that make no sense, such as a
 // collective on one rank, so that `--nodes 1,2,4` serves. Throws InputError.
 void MakeBuiltIns(std::vector<Setting>& settings, const v1::Sweep& sweep);
 
-// Those of a collective, from its settings and its device. Throws InputError.
+// Sets a collective's message sizes from its parameters and its device. Throws InputError.
 void ChooseMessageSizes(v1::RunSpec& spec);
 
 }  // namespace trainbench::scheduler

@@ -1,10 +1,9 @@
 #include "coordinator/scheduler/first_fit.h"
 
-#include <absl/strings/str_cat.h>
-
 #include <algorithm>
 #include <unordered_map>
 
+#include "common/base/text.h"
 #include "common/protocol/json.h"
 #include "coordinator/scheduler/obstacle.h"
 #include "coordinator/scheduler/planner.h"
@@ -20,7 +19,7 @@ bool Overlap(const v1::Node& a, const v1::Node& b) {
          std::ranges::find_first_of(a.gpus(), b.gpus(), same_gpu) != a.gpus().end();
 }
 
-// Which agents are free. Taking one also takes those that share its cores.
+// Tracks which agents are free. Taking one also takes those that share its cores.
 class Occupancy {
  public:
   explicit Occupancy(const AgentList& agents) : agents_(agents), taken_(agents.size()) {
@@ -72,8 +71,8 @@ Candidates FindCandidates(const Case& wanted, const AgentList& agents, double no
 }  // namespace
 
 std::string NeedKey(const Case& wanted) {
-  return absl::StrCat(ObstacleKey(wanted.spec), " ", static_cast<uint32_t>(ExpectedSeconds(wanted)),
-                      " ", MessageKey(wanted.target));
+  return Concat(ObstacleKey(wanted.spec), " ", static_cast<uint32_t>(ExpectedSeconds(wanted)), " ",
+                MessageKey(wanted.target));
 }
 
 Plan PlanFirstFit(const std::vector<const Case*>& queue, const AgentList& agents, double now) {
@@ -91,8 +90,8 @@ Plan PlanFirstFit(const std::vector<const Case*>& queue, const AgentList& agents
     Plan::Decision& decision = plan.decisions.emplace_back();
     if (!could_fit) {
       decision.reason = candidates.able.size() + candidates.short_of_time >= nodes
-                            ? WaitReason::kTimeLimit
-                            : WaitReason::kTooFewAgents;
+                            ? run::Reason::kTimeLimit
+                            : run::Reason::kNoAgent;
     }
     if (candidates.exhausted) continue;
     std::vector<size_t> free;

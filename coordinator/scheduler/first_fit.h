@@ -8,21 +8,18 @@
 
 namespace trainbench::scheduler {
 
-enum class WaitReason { kTooFewAgents, kTimeLimit, kAgentsBusy };
-
 struct Plan {
   struct Decision {
-    // All that the run needs, or none.
-    AgentList agents;
-    WaitReason reason = WaitReason::kAgentsBusy;
+    AgentList agents;                               // The run gets all that it needs, or none.
+    run::Reason reason = run::Reason::kAgentsBusy;  // Or kNoAgent, or kTimeLimit.
   };
-  // One for each queued run.
+  // Each queued run has one.
   std::vector<Decision> decisions;
   // The agents that a waiting run could use.
   std::set<const Agent*> wanted;
 };
 
-// Equal for cases whose next runs can use the same agents.
+// The key is equal for cases whose next runs can use the same agents.
 std::string NeedKey(const Case& wanted);
 
 // Each case's next run, oldest first, gets all its agents or a reason to wait. A run that will fit

@@ -11,7 +11,7 @@ const v1::Network* InSubnet(const v1::Node& node, const std::string& subnet) {
   return found == node.networks().end() ? nullptr : &*found;
 }
 
-// That of its slowest link, or -1 if it does not join the nodes.
+// Returns the speed of the subnet's slowest link, or -1 if it does not join the nodes.
 int64_t SpeedOf(const std::string& subnet, const std::vector<const v1::Node*>& nodes) {
   int64_t speed = INT64_MAX;
   std::map<std::string, std::string> hosts;

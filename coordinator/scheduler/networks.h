@@ -10,8 +10,8 @@ namespace trainbench::scheduler {
 
 bool AreOneHost(const std::vector<const v1::Node*>& nodes);
 
-// The address of `own`, which is one of `nodes`, in the fastest subnet that they all share. Empty
-// if they share none.
+// Returns the address of `own`, which is one of `nodes`, in the fastest subnet that they all share.
+// It is empty if they share none.
 std::string SharedAddress(const v1::Node& own, const std::vector<const v1::Node*>& nodes);
 
 }  // namespace trainbench::scheduler

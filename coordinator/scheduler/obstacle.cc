@@ -1,7 +1,6 @@
 #include "coordinator/scheduler/obstacle.h"
 
 #include <absl/algorithm/container.h>
-#include <absl/strings/str_cat.h>
 
 #include "common/base/files.h"
 #include "common/base/text.h"
@@ -25,18 +24,16 @@ std::string PythonObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
   if (spec.python().empty() && !spec.has_script() && !hello.frameworks().contains(spec.engine())) {
     return "lacks the framework " + spec.engine() + " (install it, or name a --python that has it)";
   }
-  if (spec.device() != "tpu") return "";
-  if (!spec.has_script() && spec.engine() != "jax") return "uses TPUs only through JAX";
-  return absl::c_linear_search(hello.worker().devices(), "tpu") ? "" : "has no TPU";
+  if (DeviceOf(spec) != run::Device::kTpu) return "";
+  return absl::c_linear_search(hello.worker().devices(), spec.device()) ? "" : "has no TPU";
 }
 
 std::string WorkerObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
-  if (spec.device() == "tpu") return "uses TPUs only through JAX";
   if (!hello.worker_problem().empty()) return "cannot start its worker: " + hello.worker_problem();
   if (!absl::c_linear_search(hello.worker().engines(), spec.engine())) {
     return "lacks the engine " + spec.engine();
   }
-  return spec.device() == "cpu" && IsTransfer(spec) ? "has no GPU" : "";
+  return DeviceOf(spec) == run::Device::kCpu && IsTransfer(spec) ? "has no GPU" : "";
 }
 
 std::string GpuObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
@@ -46,14 +43,16 @@ std::string GpuObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
   const uint32_t gpus = node.gpus_size();
   if (!node.gpu_problem().empty()) return "cannot use its GPU: " + node.gpu_problem();
   if (gpus == 0) return "has no GPU";
-  if (in_worker && !absl::c_linear_search(worker.devices(), "cuda")) {
+  const run::DeviceTraits gpu = TraitsOf(DeviceOf(spec).value_or(run::Device::kCuda));
+  if (in_worker && !absl::c_linear_search(worker.devices(), std::string(gpu.name))) {
     return "cannot use its GPU: " + worker.cuda_problem();
   }
   if (gpus < spec.ranks_per_node()) {
-    return Concat("has ", gpus, gpus == 1 ? " GPU" : " GPUs", " for ", spec.ranks_per_node(),
+    return Concat("has ", Counted(gpus, "GPU"), " for ", spec.ranks_per_node(),
                   " ranks, which need one each");
   }
-  if (in_worker && RankCount(spec) > 1 && !absl::c_linear_search(worker.backends(), "nccl")) {
+  if (in_worker && RankCount(spec) > 1 &&
+      !absl::c_linear_search(worker.backends(), std::string(gpu.backend))) {
     return "lacks NCCL";
   }
   return "";
@@ -62,16 +61,18 @@ std::string GpuObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
 }  // namespace
 
 std::string Obstacle(const Agent& agent, const v1::RunSpec& spec) {
+  if (DeviceOf(spec) == run::Device::kTpu && EngineOf(spec) &&
+      !EngineTraitsOf(spec).trains_on.Contains(run::Device::kTpu))
+    return "uses TPUs only through JAX";
   std::string obstacle =
       RunsInPython(spec) ? PythonObstacle(agent.hello, spec) : WorkerObstacle(agent.hello, spec);
   if (!obstacle.empty()) return obstacle;
-  return spec.device() == "cuda" || IsTransfer(spec) ? GpuObstacle(agent.hello, spec) : "";
+  return OnGpu(spec) || IsTransfer(spec) ? GpuObstacle(agent.hello, spec) : "";
 }
 
 std::string ObstacleKey(const v1::RunSpec& spec) {
-  return absl::StrCat(spec.script().path(), "\n", spec.python(), "\n", spec.device(), " ",
-                      spec.engine(), " ", spec.nodes(), " ", spec.ranks_per_node(),
-                      IsTransfer(spec) ? " transfer" : "");
+  return Concat(spec.script().path(), "\n", spec.python(), "\n", spec.device(), " ", spec.engine(),
+                " ", spec.nodes(), " ", spec.ranks_per_node(), IsTransfer(spec) ? " transfer" : "");
 }
 
 }  // namespace trainbench::scheduler

@@ -6,11 +6,10 @@
 
 namespace trainbench::scheduler {
 
-// Why the agent cannot hold its share of such a run, as words that follow its name; empty if it
-// can.
+// Returns why the agent cannot take part in such a run, in words that follow its name, or nothing.
 std::string Obstacle(const Agent& agent, const v1::RunSpec& spec);
 
-// All that Obstacle reads of a spec, so that specs with equal keys need be tried only once.
+// The key covers all that Obstacle reads of a spec, so equal keys need be tried only once.
 std::string ObstacleKey(const v1::RunSpec& spec);
 
 }  // namespace trainbench::scheduler

@@ -16,7 +16,7 @@ namespace {
 
 // A run that is lost to the infrastructure is replaced at most so often.
 constexpr uint32_t kMostReplacements = 2;
-// For starting the worker, warming up and testing.
+// This allows for starting the worker, warming up and testing.
 constexpr double kOverheadSeconds = 20;
 
 std::string CaseKey(const v1::RunSpec& spec, const v1::Target& target) {
@@ -24,22 +24,22 @@ std::string CaseKey(const v1::RunSpec& spec, const v1::Target& target) {
   return std::to_string(key.size()) + ':' + key + MessageKey(target);
 }
 
-// All that ChooseTargets reads of a setting.
+// The key covers all that ChooseTargets reads of a setting.
 std::string ChoiceKey(const Setting& setting) {
   return Concat(ObstacleKey(setting.spec), ' ', setting.each, setting.on);
 }
 
 std::string Backend(const v1::RunSpec& spec) {
   if (spec.has_script()) return "";  // It chooses its own.
-  if (spec.engine() != "tensorflow") return spec.device() == "cuda" ? "nccl" : "gloo";
+  if (!EngineTraitsOf(spec).first_rank_computes) return TraitsOf(DeviceOf(spec).value()).backend;
   return spec.nodes() > 1 ? "MultiWorkerMirroredStrategy" : "MirroredStrategy";
 }
 
 v1::RunSpec Resolve(const Setting& setting, const Choice& choice) {
   v1::RunSpec spec = setting.spec;
-  spec.set_device(choice.device);
+  spec.set_device(Name(choice.device));
   if (spec.has_collective()) ChooseMessageSizes(spec);
-  if (setting.per_gpu && choice.device == "cuda") {
+  if (setting.per_gpu && OnGpu(spec)) {
     spec.set_ranks_per_node(choice.gpus);
     if (spec.has_script() && !setting.fixed_batch) {
       spec.mutable_script()->set_global_batch(spec.script().global_batch() * choice.gpus);
@@ -48,19 +48,12 @@ v1::RunSpec Resolve(const Setting& setting, const Choice& choice) {
       spec.mutable_model()->set_global_batch(spec.model().global_batch() * choice.gpus);
     }
   }
-  // Without siblings a hardware thread is a whole core, and the run is no other for being asked so.
+  // Without siblings a hardware thread is a whole core, so --smt changes nothing.
   if (choice.hardware_threads == choice.cores) spec.clear_smt();
   const uint32_t all = spec.smt() ? choice.hardware_threads : choice.cores;
   if (spec.threads() == 0) spec.set_threads(std::max(1U, all / spec.ranks_per_node()));
   if (RankCount(spec) > 1) spec.set_backend(Backend(spec));
   return spec;
-}
-
-v1::Failure FailureOf(const std::string& reason, const std::string& detail) {
-  v1::Failure failure;
-  failure.set_reason(reason);
-  failure.set_detail(detail);
-  return failure;
 }
 
 // Beside other work, `transfer` means "on all GPUs there are", which may be none.
@@ -99,27 +92,27 @@ v1::Target TargetOf(const Job& job) {
   return target;
 }
 
-// Why a job that has just arrived cannot measure a setting that was meant for it, if so. Otherwise
+// Returns why a job that has just arrived cannot measure a setting that was meant for it. Otherwise
 // other jobs' results would hide that its partition is missing.
-std::optional<v1::Failure> Shortfall(const Job& job, const Setting& setting, AgentList agents,
-                                     const std::vector<Choice>& choices) {
+std::optional<Verdict> Shortfall(const Job& job, const Setting& setting, AgentList agents,
+                                 const std::vector<Choice>& choices) {
   const std::string& id = job.slurm.id();
   const auto is_its = [&](const Choice& choice) { return choice.target.job_id() == id; };
   if (!setting.on.empty() || setting.spec.nodes() > job.slurm.nodes() ||
-      (setting.spec.device() == "cuda" && job.slurm.gpu_type().empty()) ||
+      (OnGpu(setting.spec) && job.slurm.gpu_type().empty()) ||
       std::ranges::any_of(choices, is_its)) {
     return std::nullopt;
   }
   std::erase_if(agents, [&](const Agent* agent) { return agent->JobId() != id; });
-  const std::string why = WhyUnmet(setting, agents);
-  return FailureOf("no_agent", Concat("in Slurm job ", id, ", ", why.substr(0, why.rfind("; ")),
-                                      "; run `trainbench doctor` in such a job"));
+  return Verdict::Failed(run::Reason::kNoAgent,
+                         Concat("in Slurm job ", id, ", ", WhyUnmet(setting, agents),
+                                "; run `trainbench doctor` in such a job"));
 }
 
 }  // namespace
 
-Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
-  Growth growth{.placed = campaign.placed, .jobs = campaign.jobs};
+CasePlan PlanCases(const Campaign& campaign, const AgentList& all_agents) {
+  CasePlan plan{.placed = campaign.placed, .jobs = campaign.jobs};
   const bool by_job = !campaign.jobs.empty();
   AgentList agents;
   const std::string& command = campaign.request.command_id();
@@ -127,9 +120,9 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
     return agent->connected &&
            (agent->hello.command_id().empty() || agent->hello.command_id() == command);
   });
-  if (by_job) agents = AgentsOfJobs(agents, growth.jobs);
+  if (by_job) agents = AgentsOfJobs(agents, plan.jobs);
   const bool more_may_come =
-      by_job ? std::ranges::any_of(growth.jobs, &Job::Pending)
+      by_job ? std::ranges::any_of(plan.jobs, &Job::Pending)
              : campaign.request.wait() || std::ranges::any_of(all_agents, &Agent::awaited);
 
   std::unordered_set<std::string> known;
@@ -137,7 +130,7 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
   const auto add = [&](NewCase wanted) {
     if (known.size() >= kMostCases) return;
     if (known.insert(CaseKey(wanted.spec, wanted.target)).second) {
-      growth.cases.push_back(std::move(wanted));
+      plan.cases.push_back(std::move(wanted));
     }
   };
   std::map<std::string, std::vector<Choice>> choices;
@@ -150,35 +143,42 @@ Growth PlanCases(const Campaign& campaign, const AgentList& all_agents) {
       v1::RunSpec spec = Resolve(setting, choice);
       if (spec.has_collective() && RankCount(spec) < 2) continue;
       add({std::move(spec), choice.target});
-      growth.placed[i] = true;
+      plan.placed[i] = true;
     }
-    for (size_t j = 0; j < growth.jobs.size(); ++j) {
-      const Job& job = growth.jobs[j];
+    for (size_t j = 0; j < plan.jobs.size(); ++j) {
+      const Job& job = plan.jobs[j];
       const bool exempt = IsOptional(setting, campaign) && job.slurm.gpu_type().empty();
       if (job.arrived && !campaign.jobs[j].arrived && !exempt) {
         if (const auto failure = Shortfall(job, setting, agents, entry->second)) {
           add({setting.spec, TargetOf(job), failure});
-          growth.placed[i] = true;
+          plan.placed[i] = true;
         }
       }
       if (job.arrived || !job.ended) continue;
       add({setting.spec, TargetOf(job),
-           FailureOf("job_ended", Concat("Slurm job ", job.slurm.id(),
-                                         " ended before its agents joined: ", job.detail))});
-      growth.placed[i] = true;
+           Verdict::Failed(run::Reason::kJobEnded,
+                           Concat("Slurm job ", job.slurm.id(),
+                                  " ended before its agents joined: ", job.detail))});
+      plan.placed[i] = true;
     }
-    if (growth.placed[i] || more_may_come) continue;
-    growth.placed[i] = true;
+    if (plan.placed[i] || more_may_come) continue;
+    plan.placed[i] = true;
     if (IsOptional(setting, campaign)) continue;
     v1::Target target;
-    if (!setting.on.empty()) target.set_tag(setting.on);  // Keeps unmet selectors apart.
-    add({setting.spec, target,
-         FailureOf("no_agent", entry->second.empty()
-                                   ? WhyUnmet(setting, AgentsFor(setting, campaign.request, agents))
-                                   : "no node has the two GPUs that " + setting.spec.workload() +
-                                         " needs; give --ranks-per-node a number, or --nodes")});
+    // The whole selector stands in the tag, to keep unmet selectors apart and for --like.
+    target.set_tag(setting.on);
+    const AgentList candidates = AgentsFor(setting, campaign.request, agents);
+    const std::string detail =
+        !entry->second.empty()
+            ? "no node has the two GPUs that " + setting.spec.workload() +
+                  " needs; give --ranks-per-node a number, or --nodes"
+            : WhyUnmet(setting, candidates) +
+                  (candidates.empty()
+                       ? "; start trainbench-agent, or pass --wait"
+                       : "; see `trainbench agents`, or pass --wait to wait for one");
+    add({setting.spec, target, Verdict::Failed(run::Reason::kNoAgent, detail)});
   }
-  return growth;
+  return plan;
 }
 
 std::vector<size_t> PlanRound(const Campaign& campaign, const Lane& lane) {
@@ -191,26 +191,26 @@ std::vector<size_t> PlanRound(const Campaign& campaign, const Lane& lane) {
 
 bool HasEnoughRounds(const Campaign& campaign, const Lane& lane) {
   if (!campaign.request.auto_repeat()) return false;
-  std::map<std::string, std::vector<analysis::RoundRates>> rivals;
+  std::map<std::string, std::vector<analysis::RoundRates>> rates_by_work;
   for (const size_t index : lane.cases) {
-    const Case& of = campaign.cases[index];
-    if (!of.closed) rivals[of.work_hash].push_back(of.rates);
+    const Case& the_case = campaign.cases[index];
+    if (!the_case.closed) rates_by_work[the_case.work_hash].push_back(the_case.rates);
   }
-  return std::ranges::all_of(rivals,
+  return std::ranges::all_of(rates_by_work,
                              [](const auto& work) { return analysis::AreEnough(work.second); });
 }
 
-Case AfterRun(Case before, const std::string& failure, uint32_t repeat) {
-  Case after = std::move(before);
+Case AfterRun(Case run_case, const std::string& failure, uint32_t repeat) {
   if (failure.empty()) {
-    after.losses = 0;
-    after.closed = ++after.succeeded >= repeat;
+    run_case.losses = 0;
+    run_case.closed = ++run_case.succeeded >= repeat;
   } else {
     // A run that failed by itself would fail again.
-    const bool lost = failure == "agent_lost" || failure == "interrupted";
-    after.closed = !lost || ++after.losses > kMostReplacements;
+    const bool lost =
+        failure == Name(run::Reason::kAgentLost) || failure == Name(run::Reason::kInterrupted);
+    run_case.closed = !lost || ++run_case.losses > kMostReplacements;
   }
-  return after;
+  return run_case;
 }
 
 bool IsComplete(const Campaign& campaign) {
@@ -223,21 +223,21 @@ bool IsComplete(const Campaign& campaign) {
          std::find(campaign.placed.begin(), campaign.placed.end(), false) == campaign.placed.end();
 }
 
-v1::RunSpec CompleteSpec(const Campaign& campaign, const Case& of) {
-  v1::RunSpec spec = of.spec;
+v1::RunSpec CompleteSpec(const Campaign& campaign, const Case& the_case) {
+  v1::RunSpec spec = the_case.spec;
   if (!spec.has_model()) return spec;
   v1::ModelWork& work = *spec.mutable_model();
   work.set_description(campaign.request.descriptions().at(spec.workload()));
-  if (work.max_batch() && of.found_batch != 0) {
+  if (work.max_batch() && the_case.found_batch != 0) {
     work.set_max_batch(false);
-    work.set_global_batch(of.found_batch);
+    work.set_global_batch(the_case.found_batch);
   }
   return spec;
 }
 
-double ExpectedSeconds(const Case& of) {
-  return of.last_duration_s > 0 ? of.last_duration_s
-                                : of.spec.length().seconds() + kOverheadSeconds;
+double ExpectedSeconds(const Case& the_case) {
+  return the_case.last_duration_s > 0 ? the_case.last_duration_s
+                                      : the_case.spec.length().seconds() + kOverheadSeconds;
 }
 
 }  // namespace trainbench::scheduler

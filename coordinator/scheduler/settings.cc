@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <functional>
 #include <set>
 
 #include "common/base/error.h"
@@ -11,49 +12,34 @@
 #include "common/model/engine_limits.h"
 #include "common/protocol/run_spec.h"
 #include "coordinator/scheduler/builtins.h"
-#include "coordinator/scheduler/python.h"
+#include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/targets.h"
 #include "coordinator/statistics/rounds.h"
 
 namespace trainbench::scheduler {
 namespace {
 
-using Settings = std::vector<Setting>;
-
 constexpr uint32_t kDefaultRepeat = 3;
 constexpr double kDefaultSeconds = 3;
 constexpr uint32_t kDefaultEpochBound = 50;
-
-InputError TooManyCases() {
-  return {Concat("the campaign has more than ", kMostCases, " cases"),
-          "shorten its lists, or split it"};
-}
-
-// Replaces each setting by one for each value. No value leaves the default.
-template <typename Values, typename Apply>
-void Cross(Settings& settings, const Values& values, Apply apply) {
-  if (values.empty()) return;
-  if (settings.size() * values.size() > kMostCases) throw TooManyCases();
-  Settings crossed;
-  for (const Setting& setting : settings) {
-    for (const auto& value : values) apply(crossed.emplace_back(setting), value);
-  }
-  settings = std::move(crossed);
-}
 
 std::string OneOf(const char* kind, const std::string& value,
                   const std::vector<std::string>& known) {
   if (std::ranges::count(known, value) > 0) return value;
   // Other tools' words for the same, which spelling would correct to something else.
-  const std::map<std::string, std::string> synonyms = {
-      {"gpu", "cuda"},       {"gpus", "cuda"},       {"nvidia", "cuda"},   {"cuda:0", "cuda"},
-      {"half", "fp16"},      {"float16", "fp16"},    {"f16", "fp16"},      {"16", "fp16"},
-      {"bfloat16", "bf16"},  {"float", "fp32"},      {"float32", "fp32"},  {"f32", "fp32"},
-      {"32", "fp32"},        {"torch", "pytorch"},   {"tf", "tensorflow"}, {"keras", "tensorflow"},
-      {"training", "train"}, {"inference", "infer"}, {"eval", "infer"}};
-  if (synonyms.contains(value) && std::ranges::count(known, synonyms.at(value)) > 0) {
-    throw InputError(Concat("unknown ", kind, " '", value, "'"),
-                     "did you mean '" + synonyms.at(value) + "'?");
+  using enum run::Precision;
+  const std::map<std::string, Words> synonyms = {
+      {Name(run::Device::kCuda), {"gpu", "gpus", "nvidia", "cuda:0"}},
+      {Name(kFp16), {"half", "float16", "f16", "16"}},
+      {Name(kBf16), {"bfloat16"}},
+      {Name(kFp32), {"float", "float32", "f32", "32"}},
+      {Name(run::Engine::kPyTorch), {"torch"}},
+      {Name(run::Engine::kTensorFlow), {"tf", "keras"}},
+      {Name(run::Task::kTrain), {"training"}},
+      {Name(run::Task::kInfer), {"inference", "eval"}}};
+  for (const auto& [meant, words] : synonyms) {
+    if (std::ranges::count(words, value) > 0 && std::ranges::count(known, meant) > 0)
+      throw InputError(Concat("unknown ", kind, " '", value, "'"), "did you mean '" + meant + "'?");
   }
   throw UnknownNameError(kind, value, known);
 }
@@ -106,66 +92,15 @@ void CheckKeys(const v1::CampaignRequest& request, const v1::Sweep& sweep) {
   }
 }
 
-// The workload with each combination of its --set values.
-Settings Variants(const v1::CampaignRequest& request, const v1::Sweep& sweep,
-                  const std::string& workload) {
-  Settings variants(1);
-  v1::RunSpec& spec = variants[0].spec;
-  spec.set_workload(workload);
-  spec.set_engine("libtorch");
-  spec.set_precision("fp32");
-  spec.set_tuning("tuned");
-  spec.set_nodes(1);
-  spec.set_ranks_per_node(1);
-  spec.set_no_graph(sweep.no_graph());
-  spec.mutable_length()->set_seconds(kDefaultSeconds);
-  for (const auto& [key, unused] : ParametersOf(request, workload)) {
-    if (!sweep.settings().contains(key)) continue;
-    Cross(variants, sweep.settings().at(key).values(),
-          [&](Setting& s, const std::string& value) { (*s.spec.mutable_settings())[key] = value; });
+void CheckValues(const RunOption& option, const v1::Sweep& sweep) {
+  if (option.form != Form::kChoice && option.form != Form::kCount) return;
+  for (const std::string& value : FieldValues(sweep, option.sweep_field)) {
+    if (option.form == Form::kChoice) {
+      OneOf(option.name, value, option.choices);
+    } else if (value != "0" || option.choices.empty()) {
+      Within(option.name, std::stoull(value), option.least, option.most);
+    }
   }
-  return variants;
-}
-
-void CrossPlaces(Settings& settings, const v1::Sweep& sweep) {
-  std::vector<std::string> selectors(sweep.on().begin(), sweep.on().end());
-  const bool each = std::erase(selectors, "each") > 0;
-  for (Setting& setting : settings) setting.each = each;
-  Cross(settings, sweep.nodes(),
-        [](Setting& s, uint32_t n) { s.spec.set_nodes(Within("nodes", n, 1, 4096)); });
-  Cross(settings, sweep.ranks_per_node(), [](Setting& s, uint32_t n) {
-    s.per_gpu = n == 0;
-    s.spec.set_ranks_per_node(s.per_gpu ? 1 : Within("ranks-per-node", n, 1, 256));
-  });
-  Cross(settings, selectors, [](Setting& s, const std::string& selector) {
-    CheckSelector(selector, s.spec.nodes());
-    s.on = selector;
-  });
-  Cross(settings, sweep.devices(), [](Setting& s, const std::string& device) {
-    s.spec.set_device(OneOf("device", device, {"cpu", "cuda", "tpu"}));
-  });
-  Cross(settings, sweep.threads(), [](Setting& s, uint32_t n) {
-    s.spec.set_threads(n == 0 ? 0 : Within("threads", n, 1, 4096));
-  });
-  Cross(settings, sweep.smt(), [](Setting& s, bool smt) { s.spec.set_smt(smt); });
-}
-
-void CrossWays(Settings& settings, const v1::Sweep& sweep) {
-  Cross(settings, sweep.engines(), [](Setting& s, const std::string& engine) {
-    s.spec.set_engine(
-        OneOf("engine", engine, {"libtorch", "native", "slide", "pytorch", "tensorflow", "jax"}));
-  });
-  Cross(settings, sweep.lengths(), [](Setting& s, const v1::Length& length) {
-    *s.spec.mutable_length() = CheckedLength(length);
-  });
-  Cross(settings, sweep.seeds(),
-        [](Setting& s, uint64_t seed) { s.spec.set_seed(Within("seed", seed, 0, UINT32_MAX)); });
-}
-
-void CrossPrecisions(Settings& settings, const v1::Sweep& sweep) {
-  Cross(settings, sweep.precisions(), [](Setting& s, const std::string& precision) {
-    s.spec.set_precision(OneOf("precision", precision, {"fp32", "ieee", "tf32", "bf16", "fp16"}));
-  });
 }
 
 void CheckData(const std::string& source, const model::Model& model) {
@@ -184,10 +119,11 @@ void CheckData(const std::string& source, const model::Model& model) {
 }
 
 void SetBatch(Setting& setting, const v1::Batch& batch) {
+  setting.fixed_batch = batch.has_global();
+  if (setting.spec.has_script()) return SetScriptBatch(setting.spec, batch);
   const uint64_t ranks = RankCount(setting.spec);
   v1::ModelWork& work = *setting.spec.mutable_model();
   work.set_max_batch(batch.max());
-  setting.fixed_batch = batch.has_global();
   if (batch.has_global()) {
     work.set_global_batch(Within("global-batch", batch.global(), ranks, INT32_MAX));
   } else if (!batch.max()) {
@@ -195,56 +131,167 @@ void SetBatch(Setting& setting, const v1::Batch& batch) {
   }
 }
 
-// Without --device, an engine that cannot do the work on a GPU takes only the CPUs.
-void FitEngine(v1::RunSpec& spec, const model::Model& model) {
-  run::Configuration way = ConfigurationOf(spec);
-  if (const auto refusal = model::Refusal(model, way)) {
-    throw InputError(spec.workload() + ": " + refusal->what(), "");
+// Refuses what the engine cannot do. Without --device, an engine that cannot do the work on a GPU
+// takes only the CPUs.
+void FitEngine(Setting& setting, const model::Model& model) {
+  v1::RunSpec& spec = setting.spec;
+  run::Configuration wanted = ConfigurationOf(spec);
+  const auto require = [&](const run::Configuration& configuration) {
+    const auto refusal = model::Refusal(model, configuration);
+    if (!refusal) return;
+    const std::string engine = RunsInPython(spec) ? spec.engine() + " cannot run " : "";
+    throw InputError(engine + spec.workload() + ": " + refusal->what(), "");
+  };
+  require(wanted);
+  wanted.device = wanted.device.value_or(run::Device::kCuda);
+  if (model::Refusal(model, wanted)) {
+    spec.set_device(Name(run::Device::kCpu));
+  } else if (setting.per_gpu && IsGpu(wanted.device)) {
+    wanted.ranks *= 2;  // Any node may turn out to have several GPUs.
+    require(wanted);
   }
-  way.device = run::Device::kCuda;
-  if (model::Refusal(model, way)) spec.set_device("cpu");
+  if (!RunsInPython(spec)) spec.clear_python();
+  if (spec.length().until_accuracy() != 0 &&
+      (!HasAccuracy(model) || wanted.task != run::Task::kTrain)) {
+    throw InputError(Concat(spec.workload(), " with --task ", Name(wanted.task),
+                            " has no accuracy that could rise"),
+                     "give --epochs instead of --until-accuracy");
+  }
 }
 
-// `settings` are of one variant, with their places and ways.
-void CrossModel(Settings& settings, const v1::Sweep& sweep, const model::Model& model) {
-  for (Setting& setting : settings) {
-    v1::ModelWork& work = *setting.spec.mutable_model();
-    work.set_task("train");
-    work.mutable_data()->set_source("synthetic");
-    work.mutable_data()->set_skip_bad(sweep.skip_bad());
-    work.mutable_data()->set_mirror(sweep.mirror());
-    work.mutable_data()->set_layout(sweep.layout());
-    v1::Batch own;
-    own.set_per_rank(model.batch);
-    SetBatch(setting, own);
-  }
-  Cross(settings, sweep.data(), [&](Setting& s, const std::string& source) {
-    CheckData(source, model);
-    s.spec.mutable_model()->mutable_data()->set_source(source);
-  });
-  Cross(settings, sweep.limits(), [](Setting& s, uint64_t limit) {
-    s.spec.mutable_model()->mutable_data()->set_limit(Within("limit", limit, 1, UINT32_MAX));
-  });
-  Cross(settings, sweep.tasks(), [](Setting& s, const std::string& task) {
-    s.spec.mutable_model()->set_task(OneOf("task", task, {"train", "infer"}));
-  });
-  CrossPrecisions(settings, sweep);
-  Cross(settings, sweep.batches(), SetBatch);
-  Cross(settings, sweep.tunings(), [](Setting& s, const std::string& tuning) {
-    s.spec.set_tuning(OneOf("tuning", tuning, {"stock", "tuned"}));
-  });
-  MakeFrameworkRuns(settings, sweep, model);
-  for (Setting& setting : settings) {
-    FitEngine(setting.spec, model);
-    const v1::RunSpec& spec = setting.spec;
-    if (spec.length().until_accuracy() == 0) continue;
-    if (!model::HasAccuracy(model) || spec.model().task() != "train") {
-      throw InputError(Concat(spec.workload(), " with --task ", spec.model().task(),
-                              " has no accuracy that could rise"),
-                       "give --epochs instead of --until-accuracy");
+// One list of a sweep.
+struct Dimension {
+  size_t size = 0;
+  std::function<void(Setting&, int index)> apply;
+};
+
+// The settings of one workload in one sweep are all combinations of the dimensions, of which the
+// last varies fastest.
+class Grid {
+ public:
+  Grid(const v1::CampaignRequest& request, const v1::Sweep& sweep, const std::string& workload)
+      : request_(request), sweep_(sweep) {
+    v1::RunSpec& spec = base_.spec;
+    spec.set_workload(workload);
+    spec.set_nodes(1);
+    spec.set_ranks_per_node(1);
+    spec.mutable_length()->set_seconds(kDefaultSeconds);
+    if (request.scripts().contains(workload)) {
+      work_ = Work::kScript;
+      *spec.mutable_script() = request.scripts().at(workload);
+      CheckPlaceholders(workload, request, sweep);
+    } else if (IsBuiltIn(workload)) {
+      work_ = WorkOfBuiltIn(workload);
+    }
+    // Batches and selectors depend on the number of ranks, and this order numbers the cases.
+    static const auto kNesting =
+        SweepOptions({"set", "nodes", "ranks-per-node", "on", "device", "threads", "smt", "engine",
+                      "seconds", "seed", "data", "limit", "task", "precision", "batch"});
+    for (const RunOption* option : kNesting) {
+      CheckValues(*option, sweep);
+      if (Takes(*option)) Add(*option);
     }
   }
-}
+
+  double Size() const {
+    double size = 1;
+    for (const Dimension& dimension : dimensions_) size *= dimension.size;
+    return size;
+  }
+
+  std::vector<Setting> Expand() const {
+    std::vector<Setting> settings = {base_};
+    for (const auto& [size, apply] : dimensions_) {
+      std::vector<Setting> crossed;
+      for (const Setting& setting : settings) {
+        for (size_t i = 0; i < size; ++i) apply(crossed.emplace_back(setting), i);
+      }
+      settings = std::move(crossed);
+    }
+    if (work_ == Work::kModel) {
+      FitModels(settings);
+    } else if (work_ != Work::kScript) {
+      MakeBuiltIns(settings, sweep_);
+    } else if (std::ranges::any_of(sweep_.lengths(), &v1::Length::until_accuracy)) {
+      throw InputError("--until-accuracy is not for scripts, whose warm-up already trains them",
+                       "give --seconds, --steps or --epochs");
+    }
+    return settings;
+  }
+
+ private:
+  bool Takes(const RunOption& option) const {
+    return option.works.Contains(work_) &&
+           (work_ != Work::kScript || option.placeholder == Placeholder::kNone ||
+            HasPlaceholder(base_.spec.script(), option));
+  }
+
+  // An empty list leaves the default.
+  template <typename Values, typename Apply>
+  void Cross(const Values& values, const Apply& apply) {
+    if (values.empty()) return;
+    dimensions_.push_back({static_cast<size_t>(values.size()),
+                           [=](Setting& setting, int index) { apply(setting, values[index]); }});
+  }
+
+  void Add(const RunOption& option) {
+    if (option.form == Form::kParameters) {
+      for (const auto& [key, unused] : ParametersOf(request_, base_.spec.workload())) {
+        if (!sweep_.settings().contains(key)) continue;
+        Cross(sweep_.settings().at(key).values(),
+              [key](Setting& setting, const std::string& value) {
+                (*setting.spec.mutable_settings())[key] = value;
+              });
+      }
+    } else if (option.form == Form::kSelector) {
+      Words selectors = FieldValues(sweep_, option.sweep_field);
+      base_.each = std::erase(selectors, "each") > 0;
+      Cross(selectors, [](Setting& setting, const std::string& selector) {
+        CheckSelector(selector, setting.spec.nodes());
+        setting.on = selector;
+      });
+    } else if (option.form == Form::kLength) {
+      Cross(sweep_.lengths(), [](Setting& setting, const v1::Length& length) {
+        *setting.spec.mutable_length() = CheckedLength(length);
+      });
+    } else if (option.form == Form::kBatch) {
+      Cross(sweep_.batches(), SetBatch);
+    } else {
+      if (option.form == Form::kChoice || option.form == Form::kData)
+        AddFieldValue(base_.spec, option.spec_field, option.default_value);
+      Cross(FieldValues(sweep_, option.sweep_field),
+            [&option](Setting& setting, const std::string& value) {
+              AddFieldValue(setting.spec, option.spec_field, value);
+              if (setting.spec.ranks_per_node() > 0) return;
+              setting.per_gpu = true;
+              setting.spec.set_ranks_per_node(1);
+            });
+    }
+  }
+
+  void FitModels(std::vector<Setting>& settings) const {
+    catalog::Settings lowered;
+    std::optional<model::Model> model;
+    for (Setting& setting : settings) {
+      const v1::RunSpec& spec = setting.spec;
+      const catalog::Settings parameters(spec.settings().begin(), spec.settings().end());
+      if (!model || parameters != lowered) {  // They vary slowest.
+        model = catalog::Lower(DescriptionOf(request_, spec.workload()), lowered = parameters);
+        for (const std::string& source : sweep_.data()) CheckData(source, *model);
+      }
+      v1::Batch own;
+      own.set_per_rank(model->batch);
+      if (sweep_.batches().empty()) SetBatch(setting, own);
+      FitEngine(setting, *model);
+    }
+  }
+
+  const v1::CampaignRequest& request_;
+  const v1::Sweep& sweep_;
+  Work work_ = Work::kModel;
+  Setting base_;
+  std::vector<Dimension> dimensions_;
+};
 
 }  // namespace
 
@@ -275,38 +322,22 @@ v1::CampaignRequest Completed(v1::CampaignRequest request) {
   return request;
 }
 
-Settings ExpandSweeps(const v1::CampaignRequest& request) {
+std::vector<Setting> ExpandSweeps(const v1::CampaignRequest& request) {
   // Lowering a model is the slow part, so the size is checked first.
-  std::vector<std::pair<const v1::Sweep*, Settings>> variants;
-  size_t count = 0;
+  std::vector<Grid> grids;
+  double count = 0;
   for (const v1::Sweep& sweep : request.sweeps()) {
     CheckKeys(request, sweep);
     for (const std::string& workload : sweep.workloads()) {
-      for (const Setting& variant : Variants(request, sweep, workload)) {
-        Settings& settings = variants.emplace_back(&sweep, Settings{variant}).second;
-        CrossPlaces(settings, sweep);
-        CrossWays(settings, sweep);
-        count += settings.size();
-        if (count > kMostCases) throw TooManyCases();
+      count += grids.emplace_back(request, sweep, workload).Size();
+      if (count > kMostCases) {
+        throw InputError(Concat("the campaign has more than ", kMostCases, " cases"),
+                         "shorten its lists, or split it");
       }
     }
   }
-  Settings all;
-  for (auto& [sweep, settings] : variants) {
-    const v1::RunSpec first = settings.front().spec;
-    if (request.scripts().contains(first.workload())) {
-      MakeScripts(settings, *sweep, request);
-    } else if (IsBuiltIn(first.workload())) {
-      MakeBuiltIns(settings, *sweep);
-      if (first.workload() == "matmul") CrossPrecisions(settings, *sweep);
-    } else {
-      CrossModel(settings, *sweep,
-                 catalog::Lower(DescriptionOf(request, first.workload()),
-                                {first.settings().begin(), first.settings().end()}));
-    }
-    if (all.size() + settings.size() > kMostCases) throw TooManyCases();
-    std::ranges::move(settings, std::back_inserter(all));
-  }
+  std::vector<Setting> all;
+  for (const Grid& grid : grids) std::ranges::move(grid.Expand(), std::back_inserter(all));
   return all;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "coordinator/scheduler/state.h"
@@ -9,8 +8,8 @@ namespace trainbench::scheduler {
 
 inline constexpr size_t kMostCases = 100'000;
 
-// The request as it is stored: with its repeat count and the descriptions of bundled workloads,
-// so that it means the same to every later release. Throws InputError.
+// Returns the request as it is stored: with its repeat count and the descriptions of bundled
+// workloads, so that it means the same to every later release. Throws InputError.
 v1::CampaignRequest Completed(v1::CampaignRequest request);
 
 // Crosses a completed request's lists and fills in defaults. Throws InputError.

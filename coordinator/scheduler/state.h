@@ -14,7 +14,7 @@
 // What the coordinator knows of unfinished work. Times are monotonic seconds.
 namespace trainbench::scheduler {
 
-// Clusters that share a home may give the same id.
+// Identifies a Slurm job. Clusters that share a home may give the same id.
 struct JobKey {
   std::string id;
   std::string cluster;  // Empty if unknown.
@@ -24,6 +24,16 @@ struct JobKey {
   }
 };
 
+enum class AgentState : uint8_t { kUp, kLeft, kLost };
+inline constexpr std::array kAgentStateNames = {"up", "left", "lost"};
+constexpr NameList Names(AgentState /*any*/) { return kAgentStateNames; }
+
+// An imported campaign can also be "partial", which no coordinator acts on.
+enum class CampaignState : uint8_t { kOpen, kComplete, kCancelled };
+inline constexpr std::array kCampaignStateNames = {"open", "complete", "cancelled"};
+constexpr NameList Names(CampaignState /*any*/) { return kCampaignStateNames; }
+inline bool IsOpen(std::string_view state) { return state == Name(CampaignState::kOpen); }
+
 struct Agent {
   v1::Hello hello;
   std::string kind;
@@ -31,20 +41,21 @@ struct Agent {
   // The run that owns it, until the agent has released it.
   std::string run_id;
 
-  // Not stored: these begin anew with each coordinator.
+  // The rest is not stored, and begins anew with each coordinator.
   bool connected = false;
   // It was up when this coordinator started, and has not connected since.
   bool awaited = false;
+  bool just_joined = false;  // It has yet to report what happened while it was away.
   bool wanted = false;
   double heard_at = 0;
   std::optional<double> ends_at;
 
-  // Empty outside Slurm.
+  // The id is empty outside Slurm.
   const std::string& JobId() const { return hello.allocation().job_id(); }
   JobKey Job() const { return {JobId(), hello.allocation().cluster()}; }
 };
 
-// In the order of their names.
+// The agents are in the order of their names.
 using AgentList = std::vector<const Agent*>;
 
 // One point of a sweep, before it meets any hardware. The spec's device may be empty, and its
@@ -81,7 +92,7 @@ struct Case {
 };
 
 struct Run {
-  int64_t row = 0;  // Grows with the order of queueing.
+  int64_t row = 0;  // Rows are in the order of queueing.
   std::string id;
   size_t case_index = 0;
   std::string waiting_detail;
@@ -93,7 +104,7 @@ struct Lane {
   uint32_t rounds = 0;
   std::deque<Run> queue;
   bool running = false;
-  // Since when no agent could take its next run.
+  // The time since which no agent could take its next run.
   std::optional<double> orphaned_at;
 };
 
@@ -110,7 +121,7 @@ struct Job {
 struct Campaign {
   v1::CampaignRequest request;
   std::vector<Setting> settings;
-  // For each setting: whether it has a case.
+  // Whether each setting has a case.
   std::vector<bool> placed;
   std::vector<Case> cases;
   std::map<std::string, Lane> lanes;  // By the target's MessageKey.
@@ -118,7 +129,8 @@ struct Campaign {
   uint64_t run_count = 0;
 };
 
-struct Seat {
+// An agent in a run. The participants hold the run's ranks in order.
+struct Participant {
   std::string incarnation;
   std::string node;
   bool prepared = false;
@@ -129,15 +141,15 @@ struct Seat {
 struct ActiveRun {
   Run run;
   std::string campaign_id;
-  v1::RunSpec spec;  // Complete.
-  std::vector<Seat> seats;
+  v1::RunSpec spec;  // Unlike a case's, it has the workload's description.
+  std::vector<Participant> participants;
   std::map<uint32_t, v1::RankEnded> ended;
   std::string store_host;
   uint32_t store_port = 0;
   uint32_t started_batch = 0;
   bool final = false;
 
-  // Not stored.
+  // The rest is not stored.
   std::optional<double> started_at;
   std::string activity;
   v1::Window measured;  // Rank 0's windows, summed.
@@ -145,16 +157,16 @@ struct ActiveRun {
   // When a rank first reported only the echo of another's failure.
   std::optional<double> echo_at;
 
-  const Seat& SeatOfRank(uint32_t rank) const { return seats[rank / spec.ranks_per_node()]; }
+  const Participant& OwnerOf(uint32_t rank) const {
+    return participants[rank / spec.ranks_per_node()];
+  }
 };
 
 struct State {
-  std::map<std::string, Agent> agents;  // By incarnation; neither lost nor left.
+  std::map<std::string, Agent> agents;  // Those that are up, by incarnation.
   std::map<std::string, Campaign> campaigns;
   std::map<std::string, ActiveRun> runs;
 };
-
-using trainbench::RankCount;
 
 // Agents are what users know as nodes: outside Slurm an agent's name is its node's.
 inline const std::string& NodeName(const v1::Hello& hello) {

@@ -12,13 +12,28 @@
 namespace trainbench::scheduler {
 namespace {
 
+constexpr std::string_view kHardware = "hardware=";
+
+// Commas would split a list of selectors.
+std::string WithoutCommas(std::string kind) {
+  std::erase(kind, ',');
+  return kind;
+}
+
+// KEY=VALUE, hardware=KIND, or both with a '+' between them.
 struct Selector {
-  explicit Selector(const std::string& text)
-      : key(text.substr(0, text.find('='))),
-        value(key.size() < text.size() ? text.substr(key.size() + 1) : "") {}
+  explicit Selector(std::string text) {
+    if (const size_t at = Concat('+', text).find(Concat('+', kHardware)); at != std::string::npos) {
+      hardware = WithoutCommas(text.substr(at + kHardware.size()));
+      text.resize(at == 0 ? 0 : at - 1);
+    }
+    key = text.substr(0, text.find('='));
+    value = key.size() < text.size() ? text.substr(key.size() + 1) : "";
+  }
 
   bool Admits(const Agent& agent) const {
     const v1::Hello& hello = agent.hello;
+    if (!hardware.empty() && hardware != WithoutCommas(agent.kind)) return false;
     if (key == "node") {
       const std::vector<std::string> names = Split(value, '+');
       return absl::c_linear_search(names, hello.name()) ||
@@ -34,6 +49,7 @@ struct Selector {
 
   std::string key;
   std::string value;
+  std::string hardware;
 };
 
 // A stored agent may lack the count.
@@ -53,8 +69,8 @@ std::vector<AgentList> GroupAlike(const AgentList& agents, bool by_job) {
   return groups;
 }
 
-Choice ChoiceOf(std::span<const Agent* const> team, const Selector& selector,
-                const std::string& device, bool by_name, bool by_job) {
+Choice ChoiceOf(std::span<const Agent* const> team, const Selector& selector, run::Device device,
+                bool by_name, bool by_job) {
   Choice choice{
       .device = device, .cores = UINT32_MAX, .hardware_threads = UINT32_MAX, .gpus = UINT32_MAX};
   for (const Agent* agent : team) {
@@ -84,8 +100,7 @@ Choice ChoiceOf(std::span<const Agent* const> team, const Selector& selector,
 }  // namespace
 
 std::string HardwareKind(const v1::Node& node) {
-  std::string kind =
-      Concat(node.cpu_model(), ", ", Cores(node), Cores(node) == 1 ? " core" : " cores");
+  std::string kind = Concat(node.cpu_model(), ", ", Counted(Cores(node), "core"));
   Words details;
   if (node.slow_cores() > 0) details.push_back(Concat(node.slow_cores(), " slow"));
   if (node.hardware_threads() > Cores(node)) {
@@ -100,15 +115,34 @@ std::string HardwareKind(const v1::Node& node) {
 }
 
 void CheckSelector(const std::string& selector, uint32_t nodes) {
-  const auto [key, value] = Selector(selector);
+  const auto [key, value, hardware] = Selector(selector);
+  if (hardware.find('=') != std::string::npos)
+    throw InputError("--on cannot be '" + selector + "'", "put hardware=KIND last");
+  if (key.empty() && value.empty() && !hardware.empty()) return;
   if (!absl::c_linear_search(Words{"node", "partition", "gpu", "tag"}, key) || value.empty()) {
     throw InputError("--on cannot be '" + selector + "'",
-                     "give each, node=NAME, partition=NAME, gpu=MODEL or tag=NAME");
+                     "give each, node=NAME, partition=NAME, gpu=MODEL, tag=NAME or hardware=KIND, "
+                     "without the kind's commas");
   }
   if (key == "node" && Split(value, '+').size() < nodes) {
     throw InputError(Concat("--on ", selector, " names fewer than the ", nodes, " nodes of a run"),
                      "join nodes that work together with '+', as in node=a+b");
   }
+}
+
+std::string SelectorOf(const v1::Target& target, bool same_hardware) {
+  if (!target.agent_names().empty() && target.job_id().empty())
+    return "node=" + Join(target.agent_names(), "+");
+  if (target.hardware_kind().empty() && !target.tag().empty())
+    return target.tag();  // See PlanCases.
+  Words parts;
+  if (!target.tag().empty()) parts.push_back("tag=" + target.tag());
+  if (!target.partition().empty()) parts.push_back("partition=" + target.partition());
+  // A job or a command brings its own hardware.
+  if (same_hardware && !target.hardware_kind().empty() && target.job_id().empty() &&
+      target.command_id().empty())
+    parts.push_back(Concat(kHardware, WithoutCommas(target.hardware_kind())));
+  return Join(parts, "+");
 }
 
 bool Fits(const Agent& agent, const v1::Target& target) {
@@ -133,9 +167,9 @@ std::vector<Choice> ChooseTargets(const Setting& setting, const AgentList& agent
   const size_t nodes = setting.spec.nodes();
   std::vector<Choice> choices;
   v1::RunSpec spec = setting.spec;
-  for (const std::string device : {"cpu", "cuda", "tpu"}) {
-    if (!setting.spec.device().empty() && setting.spec.device() != device) continue;
-    spec.set_device(device);
+  for (const run::Device device : AllValues<run::Device>()) {
+    if (DeviceOf(setting.spec).value_or(device) != device) continue;
+    spec.set_device(Name(device));
     AgentList able;
     std::ranges::copy_if(agents, std::back_inserter(able), [&](const Agent* agent) {
       return selector.Admits(*agent) && Obstacle(*agent, spec).empty();
@@ -153,22 +187,18 @@ std::vector<Choice> ChooseTargets(const Setting& setting, const AgentList& agent
 }
 
 std::string WhyUnmet(const Setting& setting, const AgentList& agents) {
-  constexpr std::string_view kAdvice = "see `trainbench agents`, or pass --wait to wait for one";
-  if (agents.empty()) return "no agent has joined; start trainbench-agent, or pass --wait";
+  if (agents.empty()) return "no agent has joined";
   const Selector selector(setting.on);
   std::map<std::string, std::vector<std::string>> obstacles;
-  size_t able = 0;
   for (const Agent* agent : agents) {
     if (!selector.Admits(*agent)) continue;
-    const std::string obstacle = Obstacle(*agent, setting.spec);
-    if (obstacle.empty()) ++able;
-    if (!obstacle.empty()) obstacles[obstacle].push_back(agent->hello.name());
+    obstacles[Obstacle(*agent, setting.spec)].push_back(agent->hello.name());
   }
-  if (able > 0) {
-    return Concat("a run needs ", setting.spec.nodes(), " agents of one hardware kind, and ", able,
-                  able == 1 ? " agent" : " agents", " of any kind could take part; ", kAdvice);
+  if (obstacles.contains("")) {
+    return Concat("a run needs ", setting.spec.nodes(), " agents of one hardware kind, and ",
+                  Counted(obstacles.at("").size(), "agent"), " of any kind could take part");
   }
-  if (obstacles.empty()) return Concat("no agent matches --on ", setting.on, "; ", kAdvice);
+  if (obstacles.empty()) return Concat("no agent matches --on ", setting.on);
   std::vector<std::string> causes;
   causes.reserve(obstacles.size());
   for (const auto& [obstacle, names] : obstacles) {
@@ -177,7 +207,7 @@ std::string WhyUnmet(const Setting& setting, const AgentList& agents) {
   }
   const std::string what =
       setting.spec.device().empty() ? "this" : "--device " + setting.spec.device();
-  return Concat("no agent can run ", what, ": ", Join(causes, ", "), "; ", kAdvice);
+  return Concat("no agent can run ", what, ": ", Join(causes, ", "));
 }
 
 }  // namespace trainbench::scheduler

@@ -6,12 +6,12 @@ namespace trainbench::scheduler {
 namespace {
 
 std::string Who(const ActiveRun& run, uint32_t rank) {
-  return Concat("rank ", rank, " on ", run.SeatOfRank(rank).node);
+  return Concat("rank ", rank, " on ", run.OwnerOf(rank).node);
 }
 
 Verdict FailureOf(const ActiveRun& run, uint32_t rank) {
   const v1::RankEnded& ended = run.ended.at(rank);
-  return {"failed", ended.failure().reason(),
+  return {run::State::kFailed, ended.failure().reason(),
           Concat(Who(run, rank), ", phase ", ended.phase(), ": ", ended.failure().detail())};
 }
 
@@ -23,13 +23,13 @@ std::optional<Verdict> Judge(const ActiveRun& run, bool echoes_decide) {
     if (ended.has_finished()) continue;
     if (!ended.failure().echo()) return FailureOf(run, rank);
     // A timeout comes first; the others then see that rank's connections close.
-    if (!echo || ended.failure().reason() == "timeout") echo = rank;
+    if (!echo || ended.failure().reason() == Name(run::Reason::kTimeout)) echo = rank;
   }
   const uint32_t ranks = RankCount(run.spec);
   if (!echo) {
     if (run.ended.size() < ranks) return std::nullopt;
     const v1::Finished& first = run.ended.at(0).finished();
-    return Verdict{"succeeded", first.outcome(), first.outcome_detail()};
+    return Verdict{run::State::kSucceeded, first.outcome(), first.outcome_detail()};
   }
   if (!echoes_decide && run.ended.size() < ranks) return std::nullopt;
   Verdict verdict = FailureOf(run, *echo);

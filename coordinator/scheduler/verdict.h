@@ -7,14 +7,19 @@
 
 namespace trainbench::scheduler {
 
+// How a run ended.
 struct Verdict {
-  std::string state;  // "succeeded", "failed" or "cancelled".
-  std::string reason;
+  static Verdict Failed(run::Reason reason, std::string detail) {
+    return {run::State::kFailed, Name(reason), std::move(detail)};
+  }
+
+  run::State state = run::State::kFailed;
+  std::string reason;  // It is text, since an agent of a later release may know more reasons.
   std::string detail;
 };
 
-// How the run ended, once the ranks that have ended tell. A failure names its first cause: ranks
-// that only saw a peer die or go silent decide nothing until `echoes_decide`.
+// Returns the verdict once the ranks that have ended determine it. A failure names its first cause.
+// An echo, from a rank that only saw a peer die or go silent, counts only if `echoes_decide`.
 std::optional<Verdict> Judge(const ActiveRun& run, bool echoes_decide);
 
 }  // namespace trainbench::scheduler

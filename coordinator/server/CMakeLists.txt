@@ -1,7 +1,8 @@
-# Without gRPC's server: clients link it too, to stand in for a coordinator.
+# This part has no gRPC server, since clients link it too, to stand in for a coordinator.
 trainbench_library(
   dispatcher
-  SOURCES dispatcher.cc dispatcher_agents.cc home_lock.cc inbox.cc
+  SOURCES agent_registry.cc campaign_queue.cc dispatcher.cc home_lock.cc inbox.cc progress.cc
+          run_tracker.cc
   LINK trainbench_program trainbench_store)
 
 trainbench_program(

@@ -37,7 +37,7 @@ Credentials MakeCredentials() {
   X509* certificate = owned.get();
   X509_set_version(certificate, X509_VERSION_3);
   ASN1_INTEGER_set(X509_get_serialNumber(certificate), 1);
-  // It is pinned, so dates add nothing, and must not trip a node whose clock is wrong.
+  // Peers pin the certificate, so its dates add nothing, and must not trip a wrong clock.
   ASN1_TIME_set_string_X509(X509_getm_notBefore(certificate), "19700101000000Z");
   ASN1_TIME_set_string_X509(X509_getm_notAfter(certificate), "99991231235959Z");
   X509_NAME* name = X509_get_subject_name(certificate);

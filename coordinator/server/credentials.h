@@ -11,8 +11,8 @@ struct Credentials {
   std::string token;
 };
 
-// Those in the home's credentials.json, made on first use. They outlast a coordinator, so that
-// copies of connection.json stay valid; deleting the file revokes them. Needs the home's lock.
+// Reads or creates the home's credentials.json. It outlasts a coordinator, so that copies of
+// connection.json stay valid; deleting it revokes them. The caller must hold the home's lock.
 Credentials LoadCredentials(const std::filesystem::path& home);
 
 }  // namespace trainbench::server

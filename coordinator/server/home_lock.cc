@@ -40,10 +40,10 @@ HomeLock::Owner ReadOwner(const fs::path& record) {
           ParseNumber<double>(lines[3]).value_or(HomeLock::kStaleSeconds)};
 }
 
-// By the filesystem's clock, since those of the hosts may differ.
+// This uses the filesystem's clock, since those of the hosts may differ.
 double AgeSeconds(const fs::path& record, int lock) {
-  const Descriptor file(
-      open(record.c_str(), O_RDONLY | O_CLOEXEC));  // Opening refreshes NFS caches.
+  // Opening the file refreshes NFS caches.
+  const Descriptor file(open(record.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat then{};
   struct stat now{};
   if (fstat(file.Get(), &then) != 0 || futimens(lock, nullptr) != 0 || fstat(lock, &now) != 0) {
@@ -52,7 +52,7 @@ double AgeSeconds(const fs::path& record, int lock) {
   return (now.st_mtime - then.st_mtime) + (now.st_mtim.tv_nsec - then.st_mtim.tv_nsec) / 1e9;
 }
 
-// Whether the record's owner may still write. On this host the file lock tells, if we have it.
+// Returns whether the record's owner may still write. On this host, having the file lock says no.
 bool IsHeld(const fs::path& record, int lock, bool locked) {
   const HomeLock::Owner owner = ReadOwner(record);
   if (owner.role == "released") return !locked;
@@ -63,7 +63,7 @@ Descriptor OpenLock(const fs::path& file) {
   return Descriptor(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
 }
 
-// A suspended process keeps its lock, so that file makes way for one that we have locked.
+// A suspended process keeps its lock, so we replace the file with one that we have locked.
 Descriptor ReplaceLock(const fs::path& file) {
   const fs::path next = file.string() + "." + RandomHex(8);
   Descriptor lock = OpenLock(next);
@@ -164,7 +164,7 @@ std::optional<HomeLock::Owner> HomeLock::SilentOwner(const fs::path& home) {
 }
 
 HomeLock::~HomeLock() {
-  renewer_ = {};  // It would take our successor for a rival.
+  renewer_ = {};  // It would end this process on seeing the next owner.
   if (record_ && ftruncate(record_.Get(), 1) == 0) fsync(record_.Get());
 }
 

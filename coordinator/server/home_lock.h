@@ -27,17 +27,17 @@ class HomeLock {
     double stale_s = kStaleSeconds;
   };
 
-  // Creates the home. Nothing if another holds the lock. Throws Error if it cannot be locked at
-  // all. Another host may take over once the record has not been renewed for `stale_s`. With
-  // `displace`, so may we from a suspended process that still has the file lock.
+  // Creates the home. Returns nothing if another holds the lock, and throws Error if it cannot be
+  // locked at all. Another host may take over once the record has not been renewed for `stale_s`.
+  // With `displace`, we take over likewise from a suspended process that still has the file lock.
   static std::optional<HomeLock> TryAcquire(const std::filesystem::path& home,
                                             const std::string& role, double stale_s = kStaleSeconds,
                                             bool displace = false);
 
-  // Who took the lock last.
+  // Returns who took the lock last.
   static std::optional<Owner> LastOwner(const std::filesystem::path& home);
 
-  // The holder, if it has missed two renewals, as when it is suspended. It then writes nothing.
+  // Returns the holder if it has missed two renewals, as a suspended one does. It writes nothing.
   static std::optional<Owner> SilentOwner(const std::filesystem::path& home);
 
   HomeLock(HomeLock&&) = default;

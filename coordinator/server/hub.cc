@@ -10,7 +10,7 @@
 namespace trainbench::server {
 namespace {
 
-const Outcome kClosing{Outcome::kTryAgain, "the coordinator is shutting down"};
+const CallStatus kClosing{CallStatus::kTryAgain, "the coordinator is shutting down"};
 
 }  // namespace
 
@@ -27,20 +27,20 @@ Hub::Hub(EventLoop& loop, HomeLock& lock, const std::filesystem::path& home, Tim
 }
 
 void Hub::Change(const std::function<void(Dispatcher&)>& change, const Reply& reply) {
-  if (closed_) return reply ? reply(kClosing) : void();
+  if (closed_) return reply(kClosing);
   KeepLock();
   try {
     if (must_reload_) dispatcher_.Reload(MonotonicSeconds());
     must_reload_ = false;
     change(dispatcher_);
-    if (reply) replies_.push_back(reply);
+    replies_.push_back(reply);
   } catch (const InputError& error) {
-    if (reply) reply({Outcome::kRefused, error.what()});
+    reply({CallStatus::kRefused, error.what()});
   } catch (const std::exception& error) {
-    if (reply) replies_.push_back(reply);
+    replies_.push_back(reply);
     return Recover(error.what());
   }
-  if (!std::exchange(settling_soon_, true)) loop_.Post([this] { Settle(); });
+  if (!std::exchange(commit_posted_, true)) loop_.Post([this] { Commit(); });
 }
 
 void Hub::ClientChange(const std::function<void(Dispatcher&)>& change, const Reply& reply) {
@@ -53,23 +53,24 @@ void Hub::FromAgent(const AgentOutlet& outlet, const v1::SessionRequest& request
     const double now = MonotonicSeconds();
     if (request.has_hello() && !incarnations_.contains(outlet)) {
       if (!dispatcher.Join(request.hello(), now)) {
-        return outlet->Close({Outcome::kTryAgain, "waiting to see whether another agent named '" +
-                                                      request.hello().name() + "' lives"});
+        return outlet->Close(
+            {CallStatus::kTryAgain,
+             "waiting to see whether another agent named '" + request.hello().name() + "' lives"});
       }
       const std::string& id = incarnations_[outlet] = request.hello().incarnation();
       if (const AgentOutlet old = std::exchange(sessions_[id], outlet)) {
         incarnations_.erase(old);
-        old->Close({Outcome::kTryAgain, "the agent has a newer session"});
+        old->Close({CallStatus::kTryAgain, "the agent has a newer session"});
       }
       Log("agent " + request.hello().name() + " joined from " + request.hello().node().host());
     }
     const auto known = incarnations_.find(outlet);
     if (known == incarnations_.end() || !dispatcher.Hear(known->second, request, now)) {
-      outlet->Close({Outcome::kTryAgain, "the agent must say hello"});
+      outlet->Close({CallStatus::kTryAgain, "the agent must say hello"});
     }
   };
-  Change(apply, [outlet](const Outcome& outcome) {
-    if (outcome.code != Outcome::kOk) outlet->Close(outcome);
+  Change(apply, [outlet](const CallStatus& status) {
+    if (status.code != CallStatus::kOk) outlet->Close(status);
   });
 }
 
@@ -83,8 +84,8 @@ void Hub::AgentGone(const AgentOutlet& outlet) {
 void Hub::Watch(const WatchOutlet& outlet, const std::string& campaign_id) {
   watchers_[outlet] = campaign_id;
   ClientChange([](Dispatcher&) {},
-               [this, outlet, campaign_id](const Outcome& outcome) {
-                 if (outcome.code != Outcome::kOk) return outlet->Close(outcome);
+               [this, outlet, campaign_id](const CallStatus& status) {
+                 if (status.code != CallStatus::kOk) return outlet->Close(status);
                  const std::set<std::string> only = {campaign_id};
                  SendProgress(&only);
                });
@@ -101,11 +102,11 @@ void Hub::SendProgress(const std::set<std::string>* only) {
     try {
       const v1::WatchResponse progress = dispatcher_.Progress(campaign_id);
       outlet->Send(progress);
-      if (progress.state() != "open") outlet->Close({});
+      if (!scheduler::IsOpen(progress.state())) outlet->Close({});
     } catch (const InputError& error) {
-      outlet->Close({Outcome::kRefused, error.what()});
+      outlet->Close({CallStatus::kRefused, error.what()});
     } catch (const std::exception& error) {
-      outlet->Close({Outcome::kTryAgain, error.what()});
+      outlet->Close({CallStatus::kTryAgain, error.what()});
     }
   }
 }
@@ -123,19 +124,19 @@ void Hub::Tick() {
         }
         dispatcher.Tick(now);
       },
-      [this, sweeps](const Outcome& outcome) {
+      [this, sweeps](const CallStatus& status) {
         // Each message costs CPU time on cores that a run may be using.
-        if (outcome.code == Outcome::kOk && sweeps) SendProgress(nullptr);
+        if (status.code == CallStatus::kOk && sweeps) SendProgress(nullptr);
       });
 }
 
-void Hub::Settle() {
-  settling_soon_ = false;
+void Hub::Commit() {
+  commit_posted_ = false;
   if (must_reload_) return;
   KeepLock();
-  Dispatcher::Changes changes;
+  Changes changes;
   try {
-    changes = dispatcher_.Settle(MonotonicSeconds());
+    changes = dispatcher_.Commit(MonotonicSeconds());
   } catch (const std::exception& error) {
     return Recover(error.what());
   }
@@ -147,11 +148,11 @@ void Hub::Settle() {
     if (auto orders = dispatcher_.Orders(id)) {
       session->second->Send(std::move(*orders));
     } else {
-      // It has left, and all that it said is stored; or it is lost, and must join again.
+      // Either the agent has left and all its events are stored, or it is lost and must rejoin.
       v1::SessionResponse last;
       last.set_acknowledged(changes.removed[id]);
       session->second->Send(last);
-      session->second->Close({Outcome::kTryAgain, "the agent's lease has ended"});
+      session->second->Close({CallStatus::kTryAgain, "the agent's lease has ended"});
     }
   }
   for (const Reply& reply : std::exchange(replies_, {})) reply({});
@@ -160,29 +161,29 @@ void Hub::Settle() {
 
 // Nothing uncommitted was acknowledged, so agents send it again when they reconnect.
 void Hub::Recover(const std::string& cause) {
-  const Outcome outcome{Outcome::kStorageFailed,
-                        "cannot store in " + store::ResultsFile(home_).string() + ": " + cause +
-                            "; free some space there, or end what holds the file locked"};
+  const CallStatus status{CallStatus::kStorageFailed,
+                          "cannot store in " + store::ResultsFile(home_).string() + ": " + cause +
+                              "; free some space there, or end what holds the file locked"};
   const double now = MonotonicSeconds();
   if (now >= quiet_until_) {
-    Log(outcome.message);
+    Log(status.message);
     quiet_until_ = now + 60;
   }
   notices_.clear();
-  CloseStreams(outcome);
-  for (const Reply& reply : std::exchange(replies_, {})) reply(outcome);
+  CloseStreams(status);
+  for (const Reply& reply : std::exchange(replies_, {})) reply(status);
   store_.Rollback();
-  must_reload_ = true;  // With the next change, since reading can fail too.
+  must_reload_ = true;  // The next change does it, since reading can fail too.
 }
 
-void Hub::CloseStreams(const Outcome& outcome) {
-  for (const auto& [outlet, id] : std::exchange(incarnations_, {})) outlet->Close(outcome);
+void Hub::CloseStreams(const CallStatus& status) {
+  for (const auto& [outlet, id] : std::exchange(incarnations_, {})) outlet->Close(status);
   sessions_.clear();
   if (!closed_) return;
-  for (const auto& [outlet, id] : watchers_) outlet->Close(outcome);
+  for (const auto& [outlet, id] : watchers_) outlet->Close(status);
 }
 
-// After a pause, this thread may wake before the lock's own.
+// After a pause, this thread may wake before the one that renews the lock.
 void Hub::KeepLock() {
   const double now = MonotonicSeconds();
   if (now - renewed_at_ < lock_.RenewSeconds()) return;
@@ -197,14 +198,14 @@ bool Hub::Busy() const {
   const auto is_a_commands = [](const auto& entry) {
     return entry.second.connected && !entry.second.hello.command_id().empty();
   };
-  return std::ranges::any_of(State().campaigns, is_local) ||
-         std::ranges::any_of(State().agents, is_a_commands);
+  return std::ranges::any_of(dispatcher_.State().campaigns, is_local) ||
+         std::ranges::any_of(dispatcher_.State().agents, is_a_commands);
 }
 
 double Hub::IdleSeconds() const { return Busy() ? 0 : MonotonicSeconds() - busy_at_; }
 
 void Hub::Close() {
-  Settle();
+  Commit();
   closed_ = true;
   ticker_.reset();
   CloseStreams(kClosing);

@@ -15,19 +15,19 @@
 namespace trainbench::server {
 
 // How a call ends, in terms that need no gRPC.
-struct Outcome {
+struct CallStatus {
   enum Code { kOk, kRefused, kStorageFailed, kTryAgain } code = kOk;
   std::string message;
 };
 
-// One end of a stream on which each message replaces the one before. For the loop's thread.
+// One end of a stream on which each message replaces the one before. Use it on the loop's thread.
 template <typename Message>
 class Outlet {
  public:
   virtual ~Outlet() = default;
   virtual void Send(Message message) = 0;
-  // After the last message was written. Safe to repeat.
-  virtual void Close(const Outcome& outcome) = 0;
+  // Ends the stream once the last message is written. It is safe to repeat.
+  virtual void Close(const CallStatus& status) = 0;
 };
 using AgentOutlet = std::shared_ptr<Outlet<v1::SessionResponse>>;
 using WatchOutlet = std::shared_ptr<Outlet<v1::WatchResponse>>;
@@ -36,37 +36,34 @@ using WatchOutlet = std::shared_ptr<Outlet<v1::WatchResponse>>;
 // only after it. Everything here runs on the loop's thread.
 class Hub {
  public:
-  using Reply = std::function<void(const Outcome&)>;
+  using Reply = std::function<void(const CallStatus&)>;
 
   Hub(EventLoop& loop, HomeLock& lock, const std::filesystem::path& home, Timeouts timeouts);
 
   void FromAgent(const AgentOutlet& outlet, const v1::SessionRequest& request);
   void AgentGone(const AgentOutlet& outlet);
 
-  // Applies the change, and replies once it is committed or has failed.
-  void Change(const std::function<void(Dispatcher&)>& change, const Reply& reply = nullptr);
-
-  // The same for a client, which keeps a local coordinator alive.
+  // Applies the change, and replies once it is committed or has failed. A client's calls keep a
+  // local coordinator alive.
   void ClientChange(const std::function<void(Dispatcher&)>& change, const Reply& reply);
 
   void Watch(const WatchOutlet& outlet, const std::string& campaign_id);
   void WatcherGone(const WatchOutlet& outlet);
 
   void NoteClient();
-  // For how long there has been no client, no command's agent, and no work but Slurm jobs'.
+  // Returns how long there has been no client, no command's agent, and no work outside Slurm.
   double IdleSeconds() const;
 
   // Commits, closes all streams, and asks later callers to try again.
   void Close();
 
-  const scheduler::State& State() const { return dispatcher_.State(); }
-
  private:
+  void Change(const std::function<void(Dispatcher&)>& change, const Reply& reply);
   bool Busy() const;
   void Tick();
-  void Settle();
+  void Commit();
   void Recover(const std::string& cause);
-  void CloseStreams(const Outcome& outcome);
+  void CloseStreams(const CallStatus& status);
   void SendProgress(const std::set<std::string>* only);
   void KeepLock();
 
@@ -82,7 +79,7 @@ class Hub {
   std::vector<Reply> replies_;
   std::vector<std::filesystem::path> notices_;
 
-  bool settling_soon_ = false;
+  bool commit_posted_ = false;
   bool closed_ = false;
   bool must_reload_ = false;
   double busy_at_;

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Settings {
+struct Flags {
   std::string home;
   std::string listen;
   std::string advertise;
@@ -28,18 +28,17 @@ struct Settings {
   double linger_s = 3;
 };
 
-void Declare(Options options, Settings& settings) {
-  options.Text("--home", "DIR", settings.home, "Holds results.db and connection.json");
-  options.Text("--listen", "HOST:PORT", settings.listen,
-               "By default a free port of every interface");
+void Declare(Options options, Flags& flags) {
+  options.Text("--home", "DIR", flags.home, "Holds results.db and connection.json");
+  options.Text("--listen", "HOST:PORT", flags.listen, "By default a free port of every interface");
   options.Text(
-      "--advertise", "HOST", settings.advertise,
+      "--advertise", "HOST", flags.advertise,
       "What others dial; by default the listening host, or this host's name and addresses");
-  options.Flag("--standby", settings.standby, "Wait to take over from the home's coordinator");
-  options.Seconds("--lease", settings.timeouts.lease_s, "Silence after which an agent is lost");
-  options.Flag("--local", settings.local,
+  options.Flag("--standby", flags.standby, "Wait to take over from the home's coordinator");
+  options.Seconds("--lease", flags.timeouts.lease_s, "Silence after which an agent is lost");
+  options.Flag("--local", flags.local,
                "Serve this machine's commands and their agents on loopback, and exit when idle");
-  options.Seconds("--linger", settings.linger_s, "With --local: idle time before exiting");
+  options.Seconds("--linger", flags.linger_s, "With --local: idle time before exiting");
   options.Examples({"trainbench-coordinator --home /srv/trainbench --listen 0.0.0.0:7420"});
 }
 
@@ -64,10 +63,10 @@ HomeLock TakeHome(const fs::path& home, bool standby, double lease_s) {
   }
 }
 
-Connection Advertise(const Settings& settings, int port, const Credentials& credentials) {
+Connection Advertise(const Flags& flags, int port, const Credentials& credentials) {
   Connection connection{.certificate = credentials.certificate, .token = credentials.token};
-  std::string host = settings.advertise.empty() ? HostOf(settings.listen) : settings.advertise;
-  if (settings.advertise.empty() && (host == "0.0.0.0" || host == "::")) {
+  std::string host = flags.advertise.empty() ? HostOf(flags.listen) : flags.advertise;
+  if (flags.advertise.empty() && (host == "0.0.0.0" || host == "::")) {
     host = HostName();
     // On many clusters a node's own name resolves nowhere else.
     for (const Interface& interface : OuterInterfaces()) {
@@ -86,29 +85,28 @@ void AllowManyConnections() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-int Serve(Settings settings) {
-  if (settings.listen.empty()) settings.listen = settings.local ? "127.0.0.1:0" : "0.0.0.0:0";
-  const size_t colon = settings.listen.rfind(':');
-  if (colon == std::string::npos || !ParseNumber<uint16_t>(settings.listen.substr(colon + 1))) {
-    throw InputError("--listen cannot be '" + settings.listen + "'", "give HOST:PORT");
+int Serve(Flags flags) {
+  if (flags.listen.empty()) flags.listen = flags.local ? "127.0.0.1:0" : "0.0.0.0:0";
+  const size_t colon = flags.listen.rfind(':');
+  if (colon == std::string::npos || !ParseNumber<uint16_t>(flags.listen.substr(colon + 1))) {
+    throw InputError("--listen cannot be '" + flags.listen + "'", "give HOST:PORT");
   }
   signal(SIGPIPE, SIG_IGN);
   AllowManyConnections();
-  const fs::path home = HomeDirectory(settings.home);
-  HomeLock lock = TakeHome(home, settings.standby, settings.timeouts.lease_s);
+  const fs::path home = HomeDirectory(flags.home);
+  HomeLock lock = TakeHome(home, flags.standby, flags.timeouts.lease_s);
   const Credentials credentials = LoadCredentials(home);
 
   EventLoop loop;
   const Subscription stopper = loop.OnSignal({SIGTERM, SIGINT}, [&] { loop.Stop(); });
-  Hub hub(loop, lock, home, settings.timeouts);
-  RpcServer server(loop, hub, store::ResultsFile(home), credentials, settings.listen,
-                   settings.local);
-  const Connection connection = Advertise(settings, server.Port(), credentials);
+  Hub hub(loop, lock, home, flags.timeouts);
+  RpcServer server(loop, hub, store::ResultsFile(home), credentials, flags.listen, flags.local);
+  const Connection connection = Advertise(flags, server.Port(), credentials);
   WriteConnection(ConnectionFile(home), connection);
   Log("serving " + home.string() + " at " + connection.address);
 
   Subscription idler = loop.Every(0.5, [&] {
-    if (settings.local && hub.IdleSeconds() >= settings.linger_s) loop.Stop();
+    if (flags.local && hub.IdleSeconds() >= flags.linger_s) loop.Stop();
   });
   loop.Run();
   idler.reset();
@@ -124,9 +122,8 @@ int Serve(Settings settings) {
 }  // namespace trainbench::server
 
 int main(int argc, char** argv) {
-  trainbench::server::Settings settings;
+  trainbench::server::Flags flags;
   trainbench::ExitAtOnce(trainbench::RunProgram(
       "trainbench-coordinator", "Plans benchmarks, hands them to agents and stores the results.",
-      argc, argv, [&](auto options) { Declare(options, settings); },
-      [&] { return Serve(settings); }));
+      argc, argv, [&](auto options) { Declare(options, flags); }, [&] { return Serve(flags); }));
 }

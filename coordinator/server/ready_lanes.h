@@ -11,12 +11,19 @@
 
 namespace trainbench::server {
 
+struct ReadyLane {
+  scheduler::Campaign* campaign = nullptr;
+  scheduler::Lane* lane = nullptr;
+
+  const scheduler::Case& NextCase() const {
+    return campaign->cases[lane->queue.front().case_index];
+  }
+};
+
 // The lanes whose next run could start, grouped by what that run needs. Only the front of a group
 // can get agents, so the cost of scheduling does not grow with the length of the queue.
 class ReadyLanes {
  public:
-  using Entry = std::pair<scheduler::Campaign*, scheduler::Lane*>;
-
   // Call it after each change of the lane.
   void Update(scheduler::Campaign& campaign, scheduler::Lane& lane) {
     Forget(lane);
@@ -36,20 +43,20 @@ class ReadyLanes {
     if (groups_.at(need).empty()) groups_.erase(need);
   }
 
-  // Oldest first: the first `depth` of each group, and those that were never returned before.
-  std::vector<Entry> Due(size_t depth) {
+  // Returns the first `depth` lanes of each group, and those never returned before, oldest first.
+  std::vector<ReadyLane> Due(size_t depth) {
     ByAge due = std::exchange(unseen_, {});
     for (const auto& [need, group] : groups_) {
       due.insert(group.begin(), std::next(group.begin(), std::min(depth, group.size())));
     }
-    std::vector<Entry> entries;
+    std::vector<ReadyLane> entries;
     entries.reserve(due.size());
     for (const auto& [row, entry] : due) entries.push_back(entry);
     return entries;
   }
 
  private:
-  using ByAge = std::map<int64_t, Entry>;
+  using ByAge = std::map<int64_t, ReadyLane>;
 
   std::unordered_map<std::string, ByAge> groups_;
   std::unordered_map<const scheduler::Lane*, std::pair<std::string, int64_t>> places_;

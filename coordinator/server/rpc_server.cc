@@ -22,7 +22,7 @@ namespace {
 constexpr size_t kPageBytes = 256 << 10;
 
 // What every handler needs.
-struct Context {
+struct Backend {
   EventLoop& loop;
   Hub& hub;
   std::filesystem::path database;
@@ -42,19 +42,19 @@ struct Context {
 
 class AgentService final : public v1::AgentService::CallbackService {
  public:
-  explicit AgentService(const Context& context) : context_(context) {}
+  explicit AgentService(const Backend& backend) : backend_(backend) {}
 
  private:
   using Reactor = grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>;
 
   Reactor* Session(grpc::CallbackServerContext* call) override {
-    if (const auto status = context_.Admit(*call); !status.ok()) {
+    if (const auto status = backend_.Admit(*call); !status.ok()) {
       return new RefusedStream<Reactor>(status);
     }
-    return new SessionStream(context_.loop, context_.hub);
+    return new SessionStream(backend_.loop, backend_.hub);
   }
 
-  const Context& context_;
+  const Backend& backend_;
 };
 
 void AddRow(const Row& row, v1::QueryRow& out) {
@@ -81,7 +81,7 @@ bool WritePages(const Table& table, grpc::ServerWriter<v1::QueryResponse>& write
   return writer.Write(page);
 }
 
-// Beside the database, since a node's own temporary folder may be small.
+// It lies beside the database, since a node's own temporary folder may be small.
 std::filesystem::path ScratchFolder(const std::filesystem::path& database) {
   return database.parent_path() / "transfers";
 }
@@ -93,19 +93,19 @@ using ControlBase = Control::WithCallbackMethod_Ping<Control::WithCallbackMethod
 
 class ControlService final : public ControlBase {
  public:
-  explicit ControlService(const Context& context) : context_(context) {}
+  explicit ControlService(const Backend& backend) : backend_(backend) {}
 
  private:
   // Runs `handle` on the loop's thread, and ends the call when it replies.
   grpc::ServerUnaryReactor* OnLoop(grpc::CallbackServerContext* call,
                                    std::function<void(const Hub::Reply&)> handle) {
     grpc::ServerUnaryReactor* reactor = call->DefaultReactor();
-    if (const auto status = context_.Admit(*call); !status.ok()) {
+    if (const auto status = backend_.Admit(*call); !status.ok()) {
       reactor->Finish(status);
       return reactor;
     }
-    context_.loop.Post([reactor, handle = std::move(handle)] {
-      handle([reactor](const Outcome& end) { reactor->Finish(StatusOf(end)); });
+    backend_.loop.Post([reactor, handle = std::move(handle)] {
+      handle([reactor](const CallStatus& end) { reactor->Finish(ToGrpc(end)); });
     });
     return reactor;
   }
@@ -113,15 +113,15 @@ class ControlService final : public ControlBase {
   grpc::ServerUnaryReactor* Change(grpc::CallbackServerContext* call,
                                    const std::function<void(Dispatcher&)>& change) {
     return OnLoop(call,
-                  [this, change](const auto& reply) { context_.hub.ClientChange(change, reply); });
+                  [this, change](const auto& reply) { backend_.hub.ClientChange(change, reply); });
   }
 
   grpc::ServerUnaryReactor* Ping(grpc::CallbackServerContext* call, const v1::PingRequest*,
                                  v1::PingResponse* response) override {
     response->set_version(kVersion);
     response->set_protocol_version(kProtocolVersion);
-    response->set_local(context_.local);
-    return OnLoop(call, [](const auto& reply) { reply(Outcome{}); });
+    response->set_local(backend_.local);
+    return OnLoop(call, [](const auto& reply) { reply(CallStatus{}); });
   }
 
   grpc::ServerUnaryReactor* Submit(grpc::CallbackServerContext* call,
@@ -142,94 +142,96 @@ class ControlService final : public ControlBase {
 
   grpc::ServerWriteReactor<v1::WatchResponse>* Watch(grpc::CallbackServerContext* call,
                                                      const v1::WatchRequest* request) override {
-    if (const auto status = context_.Admit(*call); !status.ok()) {
+    if (const auto status = backend_.Admit(*call); !status.ok()) {
       return new RefusedStream<grpc::ServerWriteReactor<v1::WatchResponse>>(status);
     }
-    return new WatchStream(context_.loop, context_.hub, request->campaign_id());
+    return new WatchStream(backend_.loop, backend_.hub, request->campaign_id());
   }
 
-  grpc::Status Blocking(const grpc::ServerContext& call, const std::function<Outcome()>& handle) {
-    if (auto status = context_.Admit(call); !status.ok()) return status;
-    context_.loop.Post([this] { context_.hub.NoteClient(); });
+  grpc::Status Blocking(const grpc::ServerContext& call,
+                        const std::function<CallStatus()>& handle) {
+    if (auto status = backend_.Admit(call); !status.ok()) return status;
+    backend_.loop.Post([this] { backend_.hub.NoteClient(); });
     try {
-      return StatusOf(handle());
+      return ToGrpc(handle());
     } catch (const InputError& error) {
-      return StatusOf({Outcome::kRefused, error.what()});
+      return ToGrpc({CallStatus::kRefused, error.what()});
     } catch (const std::exception& error) {
-      return StatusOf({Outcome::kStorageFailed, error.what()});
+      return ToGrpc({CallStatus::kStorageFailed, error.what()});
     }
   }
 
   grpc::Status Query(grpc::ServerContext* call, const v1::QueryRequest* request,
                      grpc::ServerWriter<v1::QueryResponse>* writer) override {
     return Blocking(*call, [&] {
-      // Read whole, so that no transaction stays open across the network.
+      // The answer is read whole, so that no transaction stays open across the network.
       const Table table =
-          store::RunQuery(context_.database,
+          store::RunQuery(backend_.database,
                           {request->sql(),
                            {request->parameters().begin(), request->parameters().end()},
                            !request->unbounded()},
                           {.abandoned = [call] { return call->IsCancelled(); },
-                           .folder_for_copy = ScratchFolder(context_.database)});
-      return WritePages(table, *writer) ? Outcome{} : Outcome{Outcome::kTryAgain};
+                           .folder_for_copy = ScratchFolder(backend_.database)});
+      return WritePages(table, *writer) ? CallStatus{} : CallStatus{CallStatus::kTryAgain};
     });
   }
 
   grpc::Status Export(grpc::ServerContext* call, const v1::ExportRequest*,
                       grpc::ServerWriter<v1::ExportResponse>* writer) override {
     return Blocking(*call, [&] {
-      const store::ScratchFile copy(ScratchFolder(context_.database));
-      store::Snapshot(context_.database, copy);
+      const store::ScratchFile copy(ScratchFolder(backend_.database));
+      store::Snapshot(backend_.database, copy);
       bool sent = true;
       copy.Read([&](std::string_view chunk) {
         v1::ExportResponse piece;
         piece.set_chunk(chunk);
         return sent = writer->Write(piece);
       });
-      return sent ? Outcome{} : Outcome{Outcome::kTryAgain};
+      return sent ? CallStatus{} : CallStatus{CallStatus::kTryAgain};
     });
   }
 
   grpc::Status Import(grpc::ServerContext* call, grpc::ServerReader<v1::ImportRequest>* reader,
                       v1::ImportResponse* response) override {
     return Blocking(*call, [&] {
-      store::ScratchFile copy(ScratchFolder(context_.database));
+      store::ScratchFile copy(ScratchFolder(backend_.database));
       std::string site;
       for (v1::ImportRequest piece; reader->Read(&piece);) {
         if (site.empty()) site = piece.site();
         copy.Append(piece.chunk());
       }
-      if (call->IsCancelled()) return Outcome{Outcome::kTryAgain};
-      store::PrepareImport(copy, site);
+      if (call->IsCancelled()) return CallStatus{CallStatus::kTryAgain};
+      store::CheckSiteLabel(site);
+      store::MigrateImport(copy);
       store::Merger merger(copy.Path(), site);
-      merger.Check(context_.database, ScratchFolder(context_.database));
-      // In parts, between which the loop hears its agents.
+      merger.Check(backend_.database, ScratchFolder(backend_.database));
+      // The merge goes in parts, so that the loop can hear its agents between them.
       while (!merger.Done()) {
-        const auto end = std::make_shared<std::promise<Outcome>>();
-        std::future<Outcome> ended = end->get_future();
-        context_.loop.Post([this, &merger, end] {
-          context_.hub.ClientChange([&](Dispatcher& to) { to.Merge(merger); },
-                                    [end](const Outcome& how) { end->set_value(how); });
+        const auto end = std::make_shared<std::promise<CallStatus>>();
+        std::future<CallStatus> ended = end->get_future();
+        backend_.loop.Post([this, &merger, end] {
+          backend_.hub.ClientChange([&](Dispatcher& to) { to.Merge(merger); },
+                                    [end](const CallStatus& how) { end->set_value(how); });
         });
-        if (Outcome outcome = ended.get(); outcome.code != Outcome::kOk) return outcome;
+        if (CallStatus status = ended.get(); status.code != CallStatus::kOk) return status;
       }
       response->set_added(merger.Added());
       response->set_known(merger.Known());
-      return Outcome{};
+      return CallStatus{};
     });
   }
 
-  const Context& context_;
+  const Backend& backend_;
 };
 
 }  // namespace
 
 struct RpcServer::Parts {
-  explicit Parts(Context shared) : context(std::move(shared)) {}
+  explicit Parts(Backend shared) : backend(std::move(shared)) {}
 
-  Context context;
-  AgentService agents{context};
-  ControlService control{context};
+  Backend backend;
+  AgentService agents{backend};
+  ControlService control{backend};
   int port = 0;
   std::unique_ptr<grpc::Server> server;
 };
@@ -237,10 +239,10 @@ struct RpcServer::Parts {
 RpcServer::RpcServer(EventLoop& loop, Hub& hub, const std::filesystem::path& database,
                      const Credentials& credentials, const std::string& listen, bool local)
     : parts_(std::make_unique<Parts>(
-          Context{loop, hub, database, TokenValue(credentials.token), local})) {
+          Backend{loop, hub, database, TokenValue(credentials.token), local})) {
   QuietGrpcLogging();
   std::error_code ignored;                                        // The first transfer reports it.
-  std::filesystem::remove_all(ScratchFolder(database), ignored);  // Left by a crash.
+  std::filesystem::remove_all(ScratchFolder(database), ignored);  // A crash may have left files.
   std::filesystem::create_directory(ScratchFolder(database), ignored);
   grpc::EnableDefaultHealthCheckService(true);
   grpc::SslServerCredentialsOptions tls;
@@ -264,7 +266,7 @@ int RpcServer::Port() const { return parts_->port; }
 
 void RpcServer::Shutdown() {
   if (!parts_->server) return;
-  EventLoop& loop = parts_->context.loop;
+  EventLoop& loop = parts_->backend.loop;
   bool done = false;
   const std::jthread waiter([&] {
     parts_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));

@@ -2,25 +2,20 @@
 
 #include <grpcpp/support/server_callback.h>
 
+#include <array>
 #include <memory>
 #include <optional>
 
 #include "coordinator/server/hub.h"
 
-// gRPC's reactors as the hub's outlets. Their callbacks only post to the loop.
+// These classes make gRPC's reactors the hub's outlets. Their callbacks only post to the loop.
 namespace trainbench::server {
 
-inline grpc::Status StatusOf(const Outcome& outcome) {
-  switch (outcome.code) {
-    case Outcome::kOk:
-      return grpc::Status::OK;
-    case Outcome::kRefused:
-      return {grpc::StatusCode::INVALID_ARGUMENT, outcome.message};
-    case Outcome::kStorageFailed:
-      return {grpc::StatusCode::RESOURCE_EXHAUSTED, outcome.message};
-    default:
-      return {grpc::StatusCode::UNAVAILABLE, outcome.message};
-  }
+inline grpc::Status ToGrpc(const CallStatus& status) {
+  using enum grpc::StatusCode;
+  // These are in the order of CallStatus::Code.
+  constexpr std::array kCodes = {OK, INVALID_ARGUMENT, RESOURCE_EXHAUSTED, UNAVAILABLE};
+  return {kCodes.at(status.code), status.message};
 }
 
 // Writes one message at a time and keeps only the latest of those that wait, so a peer that does
@@ -29,28 +24,28 @@ template <typename Reactor, typename Message>
 class LatestStream : public Reactor, public Outlet<Message> {
  public:
   void Send(Message message) override {
-    if (outcome_) return;
+    if (status_) return;
     waiting_ = std::move(message);
     Advance();
   }
 
-  void Close(const Outcome& outcome) override {
-    if (outcome_) return;
-    outcome_ = outcome;
+  void Close(const CallStatus& status) override {
+    if (status_) return;
+    status_ = status;
     Advance();
   }
 
  protected:
   explicit LatestStream(EventLoop& loop) : loop_(loop), self_(this) {}
 
-  // On the loop's thread, when nothing more will be sent or received.
+  // This runs on the loop's thread, when nothing more will be sent or received.
   virtual void Gone() = 0;
 
   void Post(EventLoop::Task task) {
     loop_.Post([alive = self_, task = std::move(task)] { task(); });
   }
   std::shared_ptr<Outlet<Message>> Self() const { return weak_.lock(); }
-  bool Closed() const { return outcome_.has_value(); }
+  bool Closed() const { return status_.has_value(); }
 
  private:
   void Advance() {
@@ -58,9 +53,9 @@ class LatestStream : public Reactor, public Outlet<Message> {
     if (waiting_) {
       writing_ = std::exchange(waiting_, std::nullopt);
       this->StartWrite(&*writing_);
-    } else if (outcome_) {
+    } else if (status_) {
       finished_ = true;
-      this->Finish(StatusOf(*outcome_));
+      this->Finish(ToGrpc(*status_));
     }
   }
 
@@ -68,13 +63,13 @@ class LatestStream : public Reactor, public Outlet<Message> {
     Post([this, ok] {
       writing_.reset();
       if (!ok) waiting_.reset();
-      if (!ok && !outcome_) outcome_ = Outcome{Outcome::kTryAgain};
+      if (!ok && !status_) status_ = CallStatus{CallStatus::kTryAgain};
       Advance();
     });
   }
 
   void OnCancel() override {
-    Post([this] { Close({Outcome::kTryAgain}); });
+    Post([this] { Close({CallStatus::kTryAgain}); });
   }
 
   void OnDone() override {
@@ -86,7 +81,7 @@ class LatestStream : public Reactor, public Outlet<Message> {
   const std::weak_ptr<Outlet<Message>> weak_ = self_;
   std::optional<Message> writing_;
   std::optional<Message> waiting_;
-  std::optional<Outcome> outcome_;
+  std::optional<CallStatus> status_;
   bool finished_ = false;
 };
 

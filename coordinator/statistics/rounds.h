@@ -16,8 +16,8 @@ inline constexpr uint32_t kMostRounds = 30;
 // One case's throughput in each round in which it succeeded.
 using RoundRates = std::map<uint32_t, double>;
 
-// From the ratios within the rounds that both have, so that drift between rounds cancels. Nothing
-// if they share fewer than two.
+// Uses the ratios within the rounds that both have, so that drift between rounds cancels. Returns
+// nothing if they share fewer than two.
 std::optional<Estimate> PairedRatio(const RoundRates& rates, const RoundRates& baseline);
 
 // Whether each of these rivals has run an even number of rounds, at least kFewestRounds, and the

@@ -4,6 +4,8 @@
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 
+#include "common/base/text.h"
+
 namespace trainbench::analysis {
 namespace {
 
@@ -94,6 +96,18 @@ std::optional<Straggler> FindStraggler(const std::vector<double>& step_seconds) 
   const auto slowest = std::ranges::max_element(step_seconds);
   if (!(median > 0 && *slowest >= kStragglerSlowdown * median)) return std::nullopt;
   return Straggler{static_cast<size_t>(slowest - step_seconds.begin()), *slowest / median};
+}
+
+std::string TimesText(const Estimate& ratio) {
+  const std::string text = FormatFixed(ratio.value, 2) + " times";
+  if (!ratio.interval) return "about " + text;
+  return Concat(text, " (", FormatFixed(ratio.interval->low, 2), " to ",
+                FormatFixed(ratio.interval->high, 2), ")");
+}
+
+std::string PercentText(double fraction) {
+  const bool small = fraction != 0 && std::abs(fraction) < 0.095;
+  return FormatFixed(100 * fraction, small ? 1 : 0) + " %";
 }
 
 }  // namespace trainbench::analysis

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace trainbench::analysis {
@@ -13,10 +14,10 @@ struct Interval {
 
 struct Estimate {
   double value = 0;
-  // 95 %; there is none from a single run.
+  // The interval is 95 %. A single run gives none.
   std::optional<Interval> interval;
 
-  // By its whole interval, if it has one.
+  // Judges by the whole interval, if there is one.
   bool IsAbove(double bound) const { return (interval ? interval->low : value) > bound; }
 };
 
@@ -30,33 +31,38 @@ struct LogSample {
 // `values` are positive, and at least one.
 LogSample SummariseLogs(const std::vector<double>& values);
 
-// The geometric mean, with Student's interval.
+// Returns the geometric mean, with Student's interval.
 Estimate Level(const LogSample& sample);
 
-// How many times `sample` exceeds `baseline`, with Welch's interval.
+// Returns how many times `sample` exceeds `baseline`, with Welch's interval.
 Estimate Ratio(const LogSample& sample, const LogSample& baseline);
 
-// How many times the mean of `samples` exceeds that of their `baselines`, one for each. Every one
-// has its own level, as devices do. The interval is Welch's, from the spread within them.
+// Returns how many times the mean of `samples` exceeds that of their `baselines`. Each pair has its
+// own level, as devices do. The interval is Welch's, from the spread within the samples.
 Estimate PooledRatio(const std::vector<LogSample>& samples,
                      const std::vector<LogSample>& baselines);
 
-// Of at least one value.
+// There must be at least one value.
 double Median(std::vector<double> values);
-// The median absolute deviation, scaled to estimate a normal distribution's deviation.
+// Returns the median absolute deviation, scaled to estimate a normal distribution's deviation.
 double ScaledMad(const std::vector<double>& values);
 
-// The factor by which positive values grow from the first to the last, along the least-squares
-// line through their logarithms. They are at least three.
+// Returns the factor by which positive values grow from the first to the last, along the
+// least-squares line through their logarithms. There must be at least three.
 Estimate Trend(const std::vector<double>& values);
 
 struct Straggler {
   size_t rank = 0;
-  // Its step time over the median of the other ranks'.
+  // This is its step time over the median of the other ranks'.
   double slowdown = 0;
 };
 
-// The slowest rank, if its own compute time clearly exceeds the others'.
+// Returns the slowest rank, if its own compute time clearly exceeds the others'.
 std::optional<Straggler> FindStraggler(const std::vector<double>& step_seconds);
+
+// Returns "1.52 times (1.41 to 1.63)", or from a single run "about 1.52 times".
+std::string TimesText(const Estimate& ratio);
+// Returns "37 %", or for a small share "2.5 %".
+std::string PercentText(double fraction);
 
 }  // namespace trainbench::analysis

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kApplicationId = 0x54524E42;  // "TRNB"
 constexpr int kVersion = kMigrations.size();
-// Longer than any query of ours may read.
+// This is longer than any query of ours may read.
 constexpr int kBusyTimeoutMs = 20'000;
 // Before this release, two connections could corrupt a write-ahead log.
 constexpr int kLeastSqlite = 3'051'003;
@@ -64,8 +64,8 @@ int CheckedVersion(SQLite::Database& connection, const char* advice_if_foreign) 
 bool IsOutdated(int version) { return version > 0 && version < kVersion; }
 
 bool IsOnNetwork(const std::filesystem::path& directory) {
-  // Any other may be shared, and a rollback journal is safe on all. These are ext2 to ext4, XFS,
-  // Btrfs, ZFS, F2FS, bcachefs, tmpfs, ramfs and overlayfs.
+  // These are ext2 to ext4, XFS, Btrfs, ZFS, F2FS, bcachefs, tmpfs, ramfs and overlayfs. Any other
+  // filesystem may be shared, and a rollback journal is safe on all.
   constexpr std::array<uint32_t, 9> kLocal = {0xEF53,     0x58465342, 0x9123683E,
                                               0x2FC12FC1, 0xF2F52010, 0xCA451A4E,
                                               0x01021994, 0x858458F6, 0x794C7630};

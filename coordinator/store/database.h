@@ -13,7 +13,7 @@
 namespace trainbench::store {
 
 // The one connection that writes a results file. Only the holder of the home's lock may open it.
-// For one thread at a time.
+// Only one thread may use it at a time.
 class Database {
  public:
   // Creates or migrates the file. Throws Error for a foreign or newer one, and leaves it alone.
@@ -41,7 +41,7 @@ class Database {
     statement.reset();
   }
 
-  // What get(statement) makes of the one row, if there is one.
+  // Returns get(statement) for the one row, if there is one.
   template <typename Get, typename... Values>
   auto Find(const char* sql, Get get, const Values&... values) {
     std::optional<std::invoke_result_t<Get, SQLite::Statement&>> found;
@@ -96,17 +96,17 @@ class Database {
   std::unordered_map<const char*, std::unique_ptr<SQLite::Statement>> statements_;
 };
 
-// A connection of its own, which waits for a writer. Throws SQLite::Exception.
+// Opens a separate connection, which waits for a writer. Throws SQLite::Exception.
 SQLite::Database OpenForReading(const std::filesystem::path& file);
 
-// The schema version of an open file; 0 for an empty one. Throws Error if it is foreign or newer.
+// Returns the schema version, which is 0 for an empty file. Throws Error if it is foreign or newer.
 int CheckedVersion(SQLite::Database& connection,
                    const char* advice_if_foreign = "move it away, or choose another --home");
 
-// Whether the directory is on a filesystem that other hosts may share.
+// Returns whether the directory is on a filesystem that other hosts may share.
 bool IsOnNetwork(const std::filesystem::path& directory);
 
-// Whether a database of that version needs a migration.
+// Returns whether a database of that version needs a migration.
 bool IsOutdated(int version);
 
 inline std::filesystem::path ResultsFile(const std::filesystem::path& home) {

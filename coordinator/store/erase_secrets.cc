@@ -58,7 +58,7 @@ void ScrubInSql(sqlite3_context* call, int /*count*/, sqlite3_value** arguments)
   sqlite3_result_text64(call, clean.data(), clean.size(), SQLITE_TRANSIENT, SQLITE_UTF8);
 }
 
-// What its scripts and agents wrote.
+// Masks the secrets in what the campaign's scripts and agents wrote.
 void ScrubTexts(Database& db, Tainted& campaign) {
   db.Connection().createFunction("scrub", 1, true, &campaign.secrets, ScrubInSql);
   const std::string runs =

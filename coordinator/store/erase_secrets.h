@@ -7,9 +7,9 @@ namespace trainbench::store {
 
 class Database;
 
-// For a database of schema 1, which stored them.
+// Schema 1 stored secrets in the clear, so its migration looks for them.
 bool HoldsSecrets(Database& db);
-// Those of open campaigns move to their files in `home`, if the database is a home's.
+// Masks them. Those of open campaigns move to their files in `home`, if the database has one.
 void EraseSecrets(Database& db, const std::optional<std::filesystem::path>& home);
 
 }  // namespace trainbench::store

@@ -1,72 +1,101 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "common/base/text.h"
+#include "common/run/vocabulary.h"
 #include "coordinator/store/reader.h"
 
-// What the CLI asks about Slurm jobs.
+// What the client asks about Slurm jobs. `results` is anything with the method Query of Client.
 namespace trainbench::store {
 
-// The jobs that open campaigns still count on.
-inline Query OpenJobs() {
-  return {
-      "SELECT jobs.* FROM jobs JOIN campaigns USING (campaign_id) "
-      "WHERE campaigns.state = 'open' AND jobs.state <> 'ended'"};
+struct CampaignJob {
+  std::string campaign_id;
+  std::string id;
+  std::string cluster;
+  std::string partition;
+  std::string gpu_type;
+  std::string constraint;
+  bool pending = false;  // Its agents have not all joined.
+  std::string problem;   // Only JobsOf fills in what the agents found.
+};
+using CampaignJobs = std::vector<CampaignJob>;
+
+struct JobAgent {
+  std::string job_id;  // It is empty outside Slurm.
+  std::string cluster;
+  std::string run_id;
+  bool serves_all = false;  // It does not belong to one command.
+};
+
+inline CampaignJobs LoadCampaignJobs(const Table& table) {
+  CampaignJobs jobs;
+  for (const Row& row : table.rows) {
+    const auto text = [&](const char* column) { return TextOf(table.At(row, column)); };
+    jobs.push_back({text("campaign_id"), text("job_id"), text("cluster"), text("partition"),
+                    text("gpu_type"), text("node_constraint"), text("state") == "pending",
+                    text("problem")});
+  }
+  return jobs;
 }
 
 // Jobs and agents that release 0.1 stored have no cluster, and belong to any.
 inline std::string SameCluster(const std::string& one, const std::string& other) {
-  return " coalesce(nullif(" + one + ", '') = nullif(" + other + ", ''), 1) ";
+  return Concat(" coalesce(nullif(", one, ", '') = nullif(", other, ", ''), 1) ");
 }
 
-// With the `problem` that their agents found, if any.
-inline Query JobsOf(const std::string& campaign) {
-  return {
-      "SELECT jobs.*, max(seen.problem) AS problem FROM jobs LEFT JOIN nodes AS seen "
-      "ON seen.job_id = jobs.job_id AND" +
-          SameCluster("seen.cluster", "jobs.cluster") +
-          "WHERE campaign_id = ?1 GROUP BY jobs.job_id, jobs.cluster",
-      {campaign}};
+// Returns the jobs that open campaigns still count on.
+CampaignJobs OpenJobs(auto&& results) {
+  return LoadCampaignJobs(
+      results.Query({"SELECT jobs.*, NULL AS problem FROM jobs JOIN campaigns USING (campaign_id) "
+                     "WHERE campaigns.state = 'open' AND jobs.state <> 'ended'"}));
 }
 
-// The jobs that ran some of a campaign which asks for GPUs, had GPUs from Slurm, and could use
-// none.
-inline Query UnusableGpus(const std::string& campaign) {
-  return {
-      "SELECT DISTINCT n.job_id, n.partition, j.gpu_type, j.node_constraint FROM stored_cases AS c "
-      "CROSS JOIN stored_runs AS r USING (case_id) CROSS JOIN stored_seats AS s ON s.run = r.id "
+CampaignJobs JobsOf(auto& results, const std::string& campaign) {
+  const std::string sql = Concat(
+      "SELECT j.*, max(n.problem) AS problem FROM jobs AS j LEFT JOIN nodes AS n "
+      "ON n.job_id = j.job_id AND",
+      SameCluster("n.cluster", "j.cluster"), "WHERE campaign_id = ?1 GROUP BY j.job_id, j.cluster");
+  return LoadCampaignJobs(results.Query({sql, {campaign}}));
+}
+
+// Returns the jobs that had GPUs from Slurm and could use none, if the campaign asks for GPUs.
+CampaignJobs JobsWithUnusableGpus(auto& results, const std::string& campaign) {
+  // A case on a GPU that names no job may have run in any.
+  const char* sql =
+      "WITH on_gpus AS (SELECT coalesce(target_job_id, '') FROM client_job_cases "
+      "WHERE campaign_id = ?1 AND device = ?2 AND runs > 0) "
+      "SELECT DISTINCT c.campaign_id, n.job_id, n.partition, j.cluster, j.gpu_type, "
+      "j.node_constraint, j.state, NULL AS problem FROM client_job_cases AS c "
       "CROSS JOIN nodes AS n USING (incarnation) "
+      "CROSS JOIN client_job_agents AS a USING (incarnation) "
       "LEFT JOIN jobs AS j ON j.campaign_id = ?1 AND j.job_id = n.job_id "
       "WHERE c.campaign_id = ?1 AND (n.allocated_gpus > 0 OR j.gpu_type <> '') "
-      "AND (n.gpu_count = 0 OR n.problem LIKE 'its GPU%') "
-      "AND NOT EXISTS (SELECT * FROM stored_cases WHERE campaign_id = ?1 AND device = 'cuda' "
-      "AND succeeded > 0 AND coalesce(target ->> '$.job_id', n.job_id) = n.job_id) "
+      "AND (n.gpu_count = 0 OR a.has_gpu_problem) "
+      "AND n.job_id NOT IN on_gpus AND '' NOT IN on_gpus "
       "AND EXISTS (SELECT * FROM campaigns, json_each(request, '$.sweeps') WHERE campaign_id = ?1 "
-      "AND coalesce(value ->> '$.devices', 'cuda') LIKE '%cuda%')",
-      {campaign}};
+      "AND instr(coalesce(value ->> '$.devices', ?2), ?2))";
+  return LoadCampaignJobs(results.Query({sql, {campaign, Name(run::Device::kCuda)}}));
 }
 
-// The job's nodes whose agents have all gone.
-inline Query DesertedNodes(const std::string& job_id, const std::string& cluster) {
-  return {"SELECT node FROM nodes WHERE job_id = ?1 AND" + SameCluster("cluster", "?2") +
-              "GROUP BY node HAVING max(state = 'up') = 0",
-          {job_id, cluster}};
+// Counts the job's nodes whose agents have all gone.
+size_t CountLostNodes(auto& results, const std::string& job_id, const std::string& cluster) {
+  const std::string sql =
+      Concat("SELECT node FROM nodes WHERE job_id = ?1 AND", SameCluster("cluster", "?2"),
+             "GROUP BY node HAVING max(state = 'up') = 0");
+  return results.Query({sql, {job_id, cluster}}).rows.size();
 }
 
-// The jobs with agents up that serve any command. A NULL job stands for those outside Slurm.
-inline Query ServingJobs() {
-  return {
-      "SELECT DISTINCT job_id, cluster FROM nodes AS n JOIN stored_agents AS a USING (incarnation) "
-      "WHERE n.state = 'up' AND a.hello ->> '$.command_id' IS NULL"};
-}
-
-// For each of the cluster's jobs with agents that are up: how many, and their runs.
-inline Query AgentsByJob(const std::string& cluster) {
-  return {
-      "SELECT job_id, count(*) AS agents, group_concat(DISTINCT run_id) AS runs FROM nodes "
-      "WHERE state = 'up' AND" +
-          SameCluster("cluster", "?1") + "GROUP BY job_id",
-      {cluster}};
+std::vector<JobAgent> AgentsUp(auto& results) {
+  const Table table =
+      results.Query({"SELECT job_id, cluster, run_id, command_id FROM nodes "
+                     "JOIN client_job_agents USING (incarnation) WHERE state = 'up'"});
+  std::vector<JobAgent> agents;
+  agents.reserve(table.rows.size());
+  for (const Row& row : table.rows)
+    agents.push_back({TextOf(row[0]), TextOf(row[1]), TextOf(row[2]), row[3] == Cell()});
+  return agents;
 }
 
 }  // namespace trainbench::store

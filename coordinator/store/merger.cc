@@ -116,9 +116,6 @@ void RefuseOwnCampaigns(SQLite::Database& from, SQLite::Database& into) {
 
 }  // namespace
 
-Merger::Merger(std::filesystem::path file, std::string site)
-    : file_(std::move(file)), site_(std::move(site)) {}
-
 void Merger::Check(const std::filesystem::path& database,
                    const std::filesystem::path& scratch_folder) const {
   try {
@@ -149,10 +146,10 @@ void Merger::AddPart(Database& db) {
   Copier cases(from, into, "stored_cases", "case_id", {}, /*replaces=*/true);
   Copier runs(from, into, "stored_runs", "id", {{"id", "NULL"}});
   std::vector<Copier> details = CopiersOfDetails(from, into);
-  SQLite::Statement seats(from, "SELECT incarnation FROM stored_seats WHERE run = ?");
+  SQLite::Statement participants(from, "SELECT incarnation FROM stored_seats WHERE run = ?");
   SQLite::Statement state(from, "SELECT state FROM stored_campaigns WHERE campaign_id = ?");
   // A campaign's row grows with its cases, so it must not be copied for each of them.
-  std::set<std::string> met_campaigns, met_agents;
+  std::set<std::string> seen_campaigns, seen_agents;
 
   SQLite::Statement ended(from, kEndedRuns);
   ended.bind(1, last_row_);
@@ -160,13 +157,13 @@ void Merger::AddPart(Database& db) {
     done_ = !ended.executeStep();
     if (done_) return;
     last_row_ = ended.getColumn(0).getInt64();
-    const auto [run, of_case, campaign] =
+    const auto [run, case_id, campaign] =
         std::array{ended.getColumn(1).getString(), ended.getColumn(2).getString(),
                    ended.getColumn(3).getString()};
-    if (!run.starts_with(campaign + "-r") || !of_case.starts_with(campaign + "-c")) {
+    if (!run.starts_with(campaign + "-r") || !case_id.starts_with(campaign + "-c")) {
       throw Damaged("a run is not named after its campaign");
     }
-    if (met_campaigns.insert(campaign).second) {
+    if (seen_campaigns.insert(campaign).second) {
       state.reset();
       state.bind(1, campaign);
       if (!state.executeStep()) throw Damaged("a run has no campaign");
@@ -181,11 +178,11 @@ void Merger::AddPart(Database& db) {
       continue;
     }
     ++added_;
-    cases.Copy(of_case, site_);
-    seats.reset();
-    for (seats.bind(1, last_row_); seats.executeStep();) {
-      const std::string agent = seats.getColumn(0).getString();
-      if (met_agents.insert(agent).second) agents.Copy(agent, site_);
+    cases.Copy(case_id, site_);
+    participants.reset();
+    for (participants.bind(1, last_row_); participants.executeStep();) {
+      const std::string agent = participants.getColumn(0).getString();
+      if (seen_agents.insert(agent).second) agents.Copy(agent, site_);
     }
     runs.Copy(last_row_, last_row_);
     const int64_t new_row = db.LastRow();

@@ -8,17 +8,18 @@ namespace trainbench::store {
 
 class Database;
 
-// Adds the ended runs of a file that PrepareImport() has passed, unless they are there already.
+// Adds the ended runs of a file that has our schema, unless they are there already.
 class Merger {
  public:
-  Merger(std::filesystem::path file, std::string site);
+  Merger(std::filesystem::path file, std::string site)
+      : file_(std::move(file)), site_(std::move(site)) {}
 
   // Throws InputError if the file is damaged or does not suit that database, which may be in use
   // or absent. It tries the whole merge in `scratch_folder`, so that no part of it fails later.
   void Check(const std::filesystem::path& database,
              const std::filesystem::path& scratch_folder) const;
 
-  // Few enough runs that a coordinator's agents do not wait for it.
+  // Adds so few runs that a coordinator's agents do not have to wait.
   void AddPart(Database& db);
 
   bool Done() const { return done_; }

@@ -1,47 +1,56 @@
+// What commands ask about campaigns, runs and agents. Clients read only views, so that the tables
+// can change. An empty list of campaigns stands for all.
 #pragma once
 
-#include <string>
-#include <vector>
+#include "coordinator/store/rows.h"
 
-#include "coordinator/store/reader.h"
-
-// What the CLI asks of the views. An empty list of campaigns stands for all.
 namespace trainbench::store {
 
 using Ids = std::vector<std::string>;
 
-// A FROM clause that keeps the view's rows of these campaigns, which become parameters, and gives
-// each campaign a `chosen.position`.
+// Returns a FROM clause that keeps the view's rows of these campaigns, which become parameters,
+// and that gives each campaign a `chosen.position`.
 std::string OfCampaigns(const Ids& campaigns, const std::string& view);
 
-// The ids of the campaigns whose id starts with `word`, or else of the latest with that name. For
-// an empty word, of the latest of all.
+// Finds the id of the latest campaign with that id or name, or else the ids that start with
+// `word`. An empty word finds the latest of all.
 Query FindCampaigns(const std::string& word);
-// With their counts of runs by state; the newest `most`, oldest first.
+// Lists the newest `most` campaigns, oldest first, with their counts of runs by state.
 Query CampaignOverview(int most);
-
-// One row if the campaign was cancelled.
+RowQuery<CampaignRow> Requests(const Ids& campaigns);
+RowQuery<DescriptionRow> Descriptions(const Ids& campaigns);
+// Has one row if the campaign was cancelled.
 Query IfCancelled(const std::string& campaign);
-// Its state, its ended runs and all its runs, in one row.
+// Has one row with the campaign's state, and the counts of its ended runs and of all its runs.
 Query Standing(const std::string& campaign);
+// Finds the ids of the newest two campaigns in which the workload was measured.
+Query LatestWith(const std::string& workload);
 
-Query Results(const Ids& campaigns);
-Query Cases(const Ids& campaigns);
-// For each case and name: the mean of rank 0's values over its good runs, and how many lack one.
-// Only those that comparing and recommending read.
-Query CaseMetrics(const Ids& campaigns);
-// Each distinct text of the column `warnings`.
-// What each case was asked to be, which is known before it runs.
-Query AskedSettings(const Ids& campaigns);
-// How the agents of that run understood its data.
-Query DataNotes(const std::string& run_id);
+// Its columns are those of the view `cases`, then five from param_count on that `recommend` also
+// prints, and then some from `work` on that are never printed.
+RowQuery<CaseRow> Cases(const Ids& campaigns);
+RowQuery<AskedRow> AskedSettings(const Ids& campaigns);
+// Finds the campaign_id, spec and target of a case.
+RowQuery<SpecRow> FindCase(const std::string& case_id);
+// Lists the names of the agents that the campaign's cases are pinned to.
+Query NamedAgents(const std::string& campaign);
+
+// These three have all columns of the view `results`.
+RowQuery<ResultRow> Results(const Ids& campaigns);
+RowQuery<ResultRow> FindRun(const std::string& run_id);
+// Leaves out the first `known` runs to end.
+RowQuery<ResultRow> EndedRuns(const std::string& campaign, size_t known);
+// Lists each distinct text of the column `warnings`.
 Query Warnings(const Ids& campaigns);
-// A campaign's ended runs, after the first `known` to end.
-Query EndedRuns(const std::string& campaign, size_t known);
-Query Logs(const std::string& run_id);
-Query FindRun(const std::string& run_id);
+RowQuery<LogRow> Logs(const std::string& run_id);
+// Lists the lines in which the run's agents say how they understood its data.
+Query DataNotes(const std::string& run_id);
 
-// The latest agent of each name that is up or lost; with `all`, every one there has been.
-Query Agents(bool all);
+// Lists the latest agent of each name that is up or lost, or with `all` every one there has been.
+// Its columns are those of the view `nodes`, and then lacks_worker.
+RowQuery<AgentRow> Agents(bool all);
+
+// Returns the answer to a query that has one column of text.
+Words FirstColumn(const Table& answer);
 
 }  // namespace trainbench::store

@@ -17,7 +17,7 @@ namespace {
 // Each row must fit into one message.
 constexpr int kMostRowBytes = 3 << 20;
 constexpr size_t kBytesForEachCell = 40;
-// For so long a writer may wait for one reader.
+// A writer waits at most this long for one reader.
 constexpr double kLongestHoldSeconds = 0.5;
 
 int AllowOnlyReading(void* /*unused*/, int action, const char* first, const char* second,
@@ -87,7 +87,7 @@ Table Read(sqlite3* handle, const Query& query, const QueryLimits& limits) {
   };
   const auto statement = next_statement();
   if (!statement || next_statement()) throw InputError("give exactly one SQL statement", "");
-  if (sqlite3_stmt_readonly(statement.get()) == 0) throw NotAllowed();  // As VACUUM INTO.
+  if (sqlite3_stmt_readonly(statement.get()) == 0) throw NotAllowed();  // Stops VACUUM INTO.
   for (size_t i = 0; i < query.parameters.size(); ++i) {
     sqlite3_bind_text(statement.get(), i + 1, query.parameters[i].c_str(), -1, nullptr);
   }
@@ -127,7 +127,7 @@ Table ReadTable(sqlite3* connection, const Query& query) { return Read(connectio
 Table RunQuery(const std::filesystem::path& file, const Query& query, const QueryLimits& limits) {
   SQLite::Database connection = OpenForReading(file);
   if (IsOutdated(CheckedVersion(connection))) {
-    // Whoever may write has migrated it by now, so this one must stay as it is.
+    // Anyone who may write the file has migrated it by now, so we may not, and migrate a copy.
     const ScratchFile copy(std::filesystem::temp_directory_path());
     Snapshot(file, copy);
     return RunQuery(copy.Path(), query, limits);

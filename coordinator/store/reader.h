@@ -14,23 +14,23 @@ namespace trainbench::store {
 struct Query {
   std::string sql;
   std::vector<std::string> parameters;
-  // For a user's own SQL, which may never end. Ours grow only with the campaign.
+  // Set it for a user's SQL, which may never end. Our own queries grow only with the campaign.
   bool bounded = false;
 };
 
 struct QueryLimits {
-  // Of CPU time, which other load on the machine does not change.
+  // This is CPU time, which other load on the machine does not change.
   double seconds = 15;
   size_t rows = 1'000'000;
   size_t bytes = size_t{1} << 30;
-  // Asked often; true ends the query.
+  // It is called often, and ends the query by returning true.
   std::function<bool()> abandoned;
-  // Set while a coordinator writes the file. Where a reader would hold that up, a long query goes
-  // on in a copy in this folder.
+  // Set it while a coordinator writes the file. Where a reader would hold that up, a long query
+  // goes on in a copy in this folder.
   std::filesystem::path folder_for_copy;
 };
 
-// On a connection that the caller has open, without limits.
+// Runs the query on a connection that the caller has open, without limits.
 Table ReadTable(sqlite3* connection, const Query& query);
 
 // Runs one statement on a connection of its own, which cannot write, attach or load anything.

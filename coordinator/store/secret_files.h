@@ -6,7 +6,7 @@
 
 #include "common/protocol/secrets.h"
 
-// The secrets of open campaigns: a private file for each, in the home's secrets/.
+// Each open campaign keeps its secrets in a private file, in the home's secrets/.
 namespace trainbench::store {
 
 // Writes nothing if there are none. Throws Error.

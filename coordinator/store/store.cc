@@ -1,4 +1,4 @@
-// Agents, campaigns, cases and the life of runs. What runs report is in store_results.cc.
+// Writes agents, campaigns, cases and the states of runs. store_results.cc writes what runs report.
 #include "coordinator/store/store.h"
 
 #include "common/base/table.h"
@@ -22,9 +22,8 @@ std::string LengthText(const v1::Length& length) {
   if (length.until_accuracy() != 0) {
     return Concat("until accuracy ", length.until_accuracy(), " (", length.epochs(), " epochs)");
   }
-  if (length.epochs() != 0)
-    return Concat(length.epochs(), length.epochs() == 1 ? " epoch" : " epochs");
-  if (length.steps() != 0) return Concat(length.steps(), length.steps() == 1 ? " step" : " steps");
+  if (length.epochs() != 0) return Counted(length.epochs(), "epoch");
+  if (length.steps() != 0) return Counted(length.steps(), "step");
   return TextOf(length.seconds()) + " s";
 }
 
@@ -40,16 +39,12 @@ void Store::Rollback() { db_->Rollback(); }
 
 void Store::Merge(Merger& merger) { merger.AddPart(*db_); }
 
-void Store::SaveAgent(const scheduler::Agent& agent) {
+void Store::SaveAgent(const scheduler::Agent& agent, scheduler::AgentState state) {
   db_->Write(
       "INSERT INTO stored_agents (incarnation, name, node, state, joined_at, hardware, hello) "
-      "VALUES (?1, ?2, ?3, 'up', " NOW ", ?4, ?5) ON CONFLICT DO UPDATE SET state = 'up'",
+      "VALUES (?1, ?2, ?3, ?6, " NOW ", ?4, ?5) ON CONFLICT DO UPDATE SET state = ?6",
       agent.hello.incarnation(), agent.hello.name(), scheduler::NodeName(agent.hello), agent.kind,
-      MessageToJson(agent.hello));
-}
-
-void Store::SetAgentState(const std::string& incarnation, const std::string& state) {
-  db_->Write("UPDATE stored_agents SET state = ?2 WHERE incarnation = ?1", incarnation, state);
+      MessageToJson(agent.hello), Name(state));
 }
 
 void Store::SetLastSequence(const std::string& incarnation, uint64_t sequence) {
@@ -64,7 +59,7 @@ void Store::AddCampaign(const v1::CampaignRequest& request) {
       request.id(), request.name(), MessageToJson(request));
 }
 
-void Store::SaveGrowth(const scheduler::Campaign& campaign) {
+void Store::SavePlacement(const scheduler::Campaign& campaign) {
   std::string placed;
   for (const bool has_case : campaign.placed) placed += has_case ? '1' : '0';
   const std::string& id = campaign.request.id();
@@ -79,8 +74,8 @@ void Store::SaveGrowth(const scheduler::Campaign& campaign) {
   }
 }
 
-void Store::CloseCampaign(const std::string& id, const std::string& state) {
-  db_->Write("UPDATE stored_campaigns SET state = ?2 WHERE campaign_id = ?1", id, state);
+void Store::CloseCampaign(const std::string& id, scheduler::CampaignState state) {
+  db_->Write("UPDATE stored_campaigns SET state = ?2 WHERE campaign_id = ?1", id, Name(state));
   StoreWarningsOfCases(id);
 }
 
@@ -104,29 +99,31 @@ void Store::AddCase(const scheduler::Campaign& campaign, size_t index) {
       spec.has_script() ? "train" : work.task(), spec.engine(), is_model ? spec.tuning() : "",
       is_model || spec.has_script() || spec.ceiling().kind() == "matmul" ? spec.precision() : "",
       seeded ? std::optional(spec.seed()) : std::nullopt, LengthText(spec.length()), spec.device(),
-      UnlessZero(spec.threads()), spec.nodes(), scheduler::RankCount(spec), spec.backend(),
+      UnlessZero(spec.threads()), spec.nodes(), RankCount(spec), spec.backend(),
       UnlessZero(work.max_batch() ? 0 : work.global_batch() + spec.script().global_batch()),
       spec.no_graph());
 }
 
-void Store::SaveCaseProgress(const scheduler::Case& of) {
+void Store::SaveCaseProgress(const scheduler::Case& run_case) {
   db_->Write(
       "UPDATE stored_cases SET succeeded = ?2, losses = ?3, closed = ?4, found_batch = ?5, "
       "work_hash = ?6, work_origin = ?7, last_duration_s = ?8 WHERE case_id = ?1",
-      of.id, of.succeeded, of.losses, of.closed, of.found_batch, of.work_hash, of.work_origin,
-      of.last_duration_s);
+      run_case.id, run_case.succeeded, run_case.losses, run_case.closed, run_case.found_batch,
+      run_case.work_hash, run_case.work_origin, run_case.last_duration_s);
 }
 
-int64_t Store::QueueRun(const std::string& run_id, const scheduler::Case& of, uint32_t round) {
+int64_t Store::QueueRun(const std::string& run_id, const scheduler::Case& run_case,
+                        uint32_t round) {
   db_->Write(
       "INSERT INTO stored_runs (run_id, case_id, repeat, round, state, reason, detail) VALUES "
       "(?, ?, ?, ?, 'queued', 'waiting_turn', 'cases on the same hardware take turns')",
-      run_id, of.id, of.succeeded + 1, round);
+      run_id, run_case.id, run_case.succeeded + 1, round);
   return db_->LastRow();
 }
 
-void Store::SetWaiting(int64_t run, const std::string& reason, const std::string& detail) {
-  db_->Write("UPDATE stored_runs SET reason = ?2, detail = ?3 WHERE id = ?1", run, reason, detail);
+void Store::SetWaiting(int64_t run, run::Reason reason, const std::string& detail) {
+  db_->Write("UPDATE stored_runs SET reason = ?2, detail = ?3 WHERE id = ?1", run, Name(reason),
+             detail);
 }
 
 void Store::StartRun(const scheduler::ActiveRun& run) {
@@ -135,30 +132,27 @@ void Store::StartRun(const scheduler::ActiveRun& run) {
       "UPDATE stored_runs SET state = 'running', reason = NULL, detail = NULL, "
       "started_at = " NOW " WHERE id = ?",
       row);
-  for (size_t position = 0; position < run.seats.size(); ++position) {
+  for (size_t position = 0; position < run.participants.size(); ++position) {
     db_->Write("INSERT INTO stored_seats (run, position, incarnation) VALUES (?, ?, ?)", row,
-               position, run.seats[position].incarnation);
+               position, run.participants[position].incarnation);
   }
-  for (uint32_t rank = 0; rank < scheduler::RankCount(run.spec); ++rank) {
+  for (uint32_t rank = 0; rank < RankCount(run.spec); ++rank) {
     db_->Write("INSERT INTO stored_ranks (run, rank, incarnation, phase) VALUES (?, ?, ?, 'data')",
-               row, rank, run.SeatOfRank(rank).incarnation);
+               row, rank, run.OwnerOf(rank).incarnation);
   }
 }
 
-void Store::SaveSeats(const scheduler::ActiveRun& run) {
-  for (size_t position = 0; position < run.seats.size(); ++position) {
-    db_->Write(
-        "UPDATE stored_seats SET prepared = ?3, released = ?4 WHERE run = ?1 AND position = ?2 "
-        "AND (prepared <> ?3 OR released <> ?4)",
-        run.run.row, position, run.seats[position].prepared, run.seats[position].released);
-  }
+void Store::SaveParticipant(const scheduler::ActiveRun& run, size_t index) {
+  db_->Write("UPDATE stored_seats SET prepared = ?, released = ? WHERE run = ? AND position = ?",
+             run.participants[index].prepared, run.participants[index].released, run.run.row,
+             index);
 }
 
 void Store::EndRun(int64_t run, const scheduler::Verdict& verdict) {
   db_->Write(
       "UPDATE stored_runs SET state = ?2, reason = ?3, detail = ?4, ended_at = " NOW
       ", end_order = (SELECT coalesce(max(end_order), 0) + 1 FROM stored_runs) WHERE id = ?1",
-      run, verdict.state, verdict.reason, verdict.detail);
+      run, Name(verdict.state), verdict.reason, verdict.detail);
 }
 
 }  // namespace trainbench::store

@@ -1,4 +1,4 @@
-// Reading back what a coordinator needs to go on where another stopped.
+// Reads back what a coordinator needs to go on where another stopped.
 #include "common/base/error.h"
 #include "common/protocol/json.h"
 #include "coordinator/scheduler/planner.h"
@@ -56,11 +56,11 @@ void LoadCampaign(Database& db, const std::string& id, scheduler::Campaign& camp
     const size_t index = Number(row, "number") - 1;
     scheduler::Lane& lane = campaign.lanes.at(MessageKey(campaign.cases.at(index).target));
     lane.rounds = std::max<uint32_t>(lane.rounds, Number(row, "round"));
-    if (Text(row, "state") == "running") lane.running = true;
-    if (Text(row, "state") == "succeeded") {
+    const auto state = FromName<run::State>(Text(row, "state"));
+    if (state == run::State::kRunning) lane.running = true;
+    if (state == run::State::kSucceeded) {
       campaign.cases[index].rates[Number(row, "round")] = row.getColumn("rate").getDouble();
-    }
-    if (Text(row, "state") == "queued") {
+    } else if (state == run::State::kQueued) {
       lane.queue.push_back({Number(row, "id"), Text(row, "run_id"), index, Text(row, "detail")});
     }
   };
@@ -75,7 +75,7 @@ void LoadActiveRun(Database& db, State& state, Row& row) {
   run.run = {Number(row, "id"), Text(row, "run_id"),
              static_cast<size_t>(Number(row, "number") - 1)};
   run.campaign_id = Text(row, "campaign_id");
-  run.final = Text(row, "state") != "running";
+  run.final = Text(row, "state") != Name(run::State::kRunning);
   run.store_host = Text(row, "store_host");
   run.store_port = Number(row, "store_port");
   run.started_batch = Number(row, "global_batch");
@@ -85,15 +85,16 @@ void LoadActiveRun(Database& db, State& state, Row& row) {
     const scheduler::Campaign& campaign = state.campaigns.at(run.campaign_id);
     run.spec = scheduler::CompleteSpec(campaign, campaign.cases.at(run.run.case_index));
   }
-  const auto add_seat = [&](Row& seat) {
-    run.seats.push_back({Text(seat, "incarnation"), Text(seat, "node"),
-                         Number(seat, "prepared") != 0, Number(seat, "released") != 0});
-    if (!run.seats.back().released) state.agents.at(Text(seat, "incarnation")).run_id = run.run.id;
+  const auto add_participant = [&](Row& agent) {
+    const std::string id = Text(agent, "incarnation");
+    const bool released = Number(agent, "released") != 0;
+    run.participants.push_back({id, Text(agent, "node"), Number(agent, "prepared") != 0, released});
+    if (!released) state.agents.at(id).run_id = run.run.id;
   };
   db.Read(
       "SELECT incarnation, node, prepared, released FROM stored_seats "
       "JOIN stored_agents USING (incarnation) WHERE run = ? ORDER BY position",
-      add_seat, run.run.row);
+      add_participant, run.run.row);
   const auto add_rank = [&](Row& rank) {
     run.ended[Number(rank, "rank")] = Parsed<v1::RankEnded>(rank, "ended");
   };
@@ -126,12 +127,16 @@ State Store::Load() {
   return state;
 }
 
-std::optional<Store::CampaignSummary> Store::FindCampaign(const std::string& id) {
+std::optional<v1::WatchResponse> Store::Summarize(const std::string& id) {
   return db_->Find(
       "SELECT state, (SELECT count(*) FROM stored_runs JOIN stored_cases USING (case_id) "
       "WHERE campaign_id = ?1) AS runs FROM stored_campaigns WHERE campaign_id = ?1",
       [](Row& row) {
-        return CampaignSummary{Text(row, "state"), static_cast<uint64_t>(Number(row, "runs"))};
+        v1::WatchResponse summary;
+        summary.set_state(Text(row, "state"));
+        summary.set_ended_runs(Number(row, "runs"));
+        summary.set_planned_runs(summary.ended_runs());
+        return summary;
       },
       id);
 }

@@ -1,4 +1,4 @@
-// What runs report, and what follows from it.
+// Stores what runs report, and what follows from it.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -7,13 +7,13 @@
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/protocol/json.h"
-#include "coordinator/client/analysis/warnings.h"
 #include "coordinator/statistics/statistics.h"
 #include "coordinator/store/database.h"
 #include "coordinator/store/evidence.h"
 #include "coordinator/store/store.h"
+#include "coordinator/store/warnings.h"
 
-// An optional field of a message, as std::optional.
+// Reads an optional field of a message as a std::optional.
 #define OPTIONAL(message, field) \
   ((message).has_##field() ? std::optional((message).field()) : std::nullopt)
 
@@ -22,7 +22,7 @@ namespace {
 
 using Value = std::optional<double>;
 
-// One value from each rank.
+// Combines one value from each rank.
 class RankValues {
  public:
   template <typename Get>
@@ -141,7 +141,7 @@ void Store::RecordMetric(int64_t run, uint32_t rank, const std::string& name, Va
 }
 
 void Store::AddWarning(int64_t run, const std::string& warning) {
-  // Every rank tends to give the same one.
+  // Every rank tends to give the same warning, which is stored once.
   db_->Write(
       "UPDATE stored_runs SET warnings = coalesce(warnings || char(10), '') || ?2 WHERE id = ?1 "
       "AND instr(coalesce(warnings, ''), ?2) = 0 AND length(coalesce(warnings, '')) < 10000",
@@ -180,18 +180,18 @@ double Store::SaveResult(const scheduler::ActiveRun& run, const std::string& cas
   return rate;
 }
 
-// They need all of a case's runs, and some also its rivals.
+// These wait for the end, since they need all of a case's runs, and some need other cases too.
 void Store::StoreWarningsOfCases(const std::string& campaign_id) {
   sqlite3* connection = db_->Connection().getHandle();
-  const Table runs = ReadTable(connection, RunRates({campaign_id}));
-  if (runs.rows.empty()) return;
-  for (const auto& of_one_sort :
-       analysis::WarningsByCase(ReadTable(connection, Cases({campaign_id})), runs)) {
-    for (const auto& [case_id, warning] : of_one_sort) {
+  const auto runs = LoadRows<RunRow>(ReadTable(connection, GoodRuns({campaign_id})));
+  if (runs.empty()) return;
+  const auto cases = LoadRows<CaseRow>(ReadTable(connection, Cases({campaign_id})));
+  for (const auto& by_case : WarningsByCase(RefsTo(cases), RefsTo(runs))) {
+    for (const auto& [case_id, warning] : by_case) {
       db_->Write(
           "UPDATE stored_runs SET warnings = coalesce(warnings || char(10), '') || ?2 "
           "WHERE case_id = ?1 AND state = 'succeeded'",
-          case_id, warning);
+          *case_id, warning);
     }
   }
 }
@@ -212,7 +212,7 @@ void Store::WarnOfStraggler(const scheduler::ActiveRun& run) {
       run.run.row);
   if (slow_cores.size() > 1) return;
   AddWarning(run.run.row,
-             Concat("rank ", slow->rank, " on ", run.SeatOfRank(slow->rank).node,
+             Concat("rank ", slow->rank, " on ", run.OwnerOf(slow->rank).node,
                     " is a straggler: it computes a step in ", FormatNumber(slow->slowdown),
                     " times the others' time, and they wait for it; look for other load or "
                     "throttling there"));

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "common/base/files.h"
+#include "common/base/removal_on_signal.h"
 
 // Copies of whole databases, for `export` and `import`.
 namespace trainbench::store {
@@ -21,14 +22,14 @@ class ScratchFile {
   const std::filesystem::path& Path() const { return path_; }
   void Clear();
   void Append(std::string_view bytes);
-  // In pieces that fit a message, until `take` returns false.
+  // Passes on the content in pieces that fit a message, until `take` returns false.
   void Read(const std::function<bool(std::string_view)>& take) const;
-  // Once the content is safe on disk.
+  // Renames the file once its content is safe on disk.
   void MoveTo(const std::filesystem::path& file);
 
  private:
   std::filesystem::path path_;
-  int slot_;
+  RemovalOnSignal removal_;
   Descriptor file_;
 };
 
@@ -36,7 +37,8 @@ class ScratchFile {
 // schema. Throws Error, also for a foreign or newer database.
 void Snapshot(const std::filesystem::path& database, const ScratchFile& copy);
 
-// Checks a copy and its label, and migrates it to our schema. Throws InputError.
-void PrepareImport(const ScratchFile& copy, const std::string& site);
+// Migrates a copy that another release may have made. Both functions throw InputError.
+void MigrateImport(const ScratchFile& copy);
+void CheckSiteLabel(const std::string& site);
 
 }  // namespace trainbench::store

@@ -9,13 +9,10 @@
 #include "agent/data/files/inflater.h"
 #include "agent/data/files/listing.h"
 #include "agent/data/images/decode.h"
-#include "common/base/error.h"
 #include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {
-
-using namespace std::string_view_literals;
 
 constexpr size_t kBlockBytes = 1 << 16;
 
@@ -27,7 +24,7 @@ class Unpacker {
         gzip_(path),
         packed_(fs::file_size(path)) {
     archive* reader = reader_.get();
-    // Only the built-in filters: others would start outside programs.
+    // Only built-in filters are enabled, since the others would start outside programs.
     archive_read_support_filter_bzip2(reader);
     archive_read_support_filter_xz(reader);
     archive_read_support_filter_zstd(reader);
@@ -60,7 +57,7 @@ class Unpacker {
     }
   }
 
-  // Nothing after the last file.
+  // Returns nothing after the last file.
   std::optional<ArchiveEntry> NextFile() {
     archive_entry* entry = nullptr;
     while (Check(archive_read_next_header(reader_.get(), &entry)) != ARCHIVE_EOF) {
@@ -73,7 +70,7 @@ class Unpacker {
     return std::nullopt;
   }
 
-  // The start of the file that NextFile returned.
+  // Returns the start of the file that NextFile returned.
   std::string Start() {
     return block_.substr(0, Check(archive_read_data(reader_.get(), block_.data(), kBlockBytes), 0));
   }
@@ -100,7 +97,7 @@ class Unpacker {
                      kDamageAdvice);
   }
 
-  // Empty for a stray file.
+  // Returns where the entry is unpacked to, or an empty path for a stray file.
   fs::path Inside(const char* name) const {
     if (name == nullptr) {
       throw InputError(path_.string() + " holds a name in an unknown encoding",
@@ -173,10 +170,7 @@ class Unpacker {
 bool IsArchive(const fs::path& path) {
   constexpr size_t kTarMagicOffset = 257;
   const std::string head = Head(path);
-  for (const std::string_view magic : {"PK\3\4"sv, "7z\xbc\xaf"sv,
-                                       "\xfd"
-                                       "7zXZ"sv,
-                                       "BZh"sv, "\x28\xb5\x2f\xfd"sv}) {
+  for (const char* magic : {"PK\3\4", "7z\xbc\xaf", "\xfd\x37zXZ", "BZh", "\x28\xb5\x2f\xfd"}) {
     if (head.starts_with(magic)) return true;
   }
   return head.size() > kTarMagicOffset && head.compare(kTarMagicOffset, 5, "ustar") == 0;

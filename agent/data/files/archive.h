@@ -8,7 +8,7 @@
 
 namespace trainbench::data {
 
-// Whether the content is that of a zip, npz, 7z or (compressed) tar file.
+// Returns whether the content is that of a zip, npz, 7z or (compressed) tar file.
 bool IsArchive(const fs::path& path);
 
 struct ArchiveEntry {
@@ -16,9 +16,9 @@ struct ArchiveEntry {
   uint64_t size = 0;
 };
 
-// The files of an archive, without hidden ones. Throws InputError.
+// Returns the files of an archive, without hidden ones. Throws InputError.
 std::vector<ArchiveEntry> ListArchive(const fs::path& path);
-// Up to 64 KiB from the start of one of them.
+// Returns up to 64 KiB from the start of one of the files.
 std::string ReadArchiveEntry(const fs::path& path, const ArchiveEntry& wanted);
 
 // Unpacks into the new folder `destination`, and writes nowhere else: an entry that points outside

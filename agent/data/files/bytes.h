@@ -10,8 +10,8 @@
 
 namespace trainbench::data {
 
-// Thrown by a parser, which knows what is wrong but not in which file. The text follows the
-// file's name: "is cut off".
+// A parser throws this, since it knows what is wrong but not in which file. The text follows the
+// file's name, as "is cut off" does.
 class Malformed : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

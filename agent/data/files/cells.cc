@@ -58,4 +58,11 @@ void ReadCells(std::string& line, Lines& lines, char separator, Words& cells) {
   }
 }
 
+std::string_view NextWord(std::string_view& text, std::string_view separators) {
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(separators)));
+  const std::string_view word = text.substr(0, text.find_first_of(separators));
+  text.remove_prefix(word.size());
+  return word;
+}
+
 }  // namespace trainbench::data

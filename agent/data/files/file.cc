@@ -1,6 +1,7 @@
 #include "agent/data/files/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -103,6 +104,15 @@ void RequireSpace(const fs::path& folder, uint64_t bytes, const std::string& pur
   throw Error(Concat(purpose, " needs ", FormatBytes(bytes), " of space, but the cache's disk has ",
                      FormatBytes(free)),
               kSpaceAdvice);
+}
+
+Descriptor TryLock(const fs::path& path, mode_t mode) {
+  Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, mode));
+  if (lock && flock(lock.Get(), LOCK_EX | LOCK_NB) == 0) return lock;
+  const int cause = errno;
+  lock = Descriptor();
+  errno = cause;
+  return lock;
 }
 
 }  // namespace trainbench::data

@@ -5,11 +5,6 @@
 #include "common/base/text.h"
 
 namespace trainbench::data {
-namespace {
-
-constexpr size_t kChunkBytes = 1 << 16;
-
-}  // namespace
 
 Inflater::Inflater(const fs::path& path)
     : path_(path), buffer_(kChunkBytes, '\0'), file_(gzopen(path.c_str(), "rbe"), gzclose) {
@@ -42,12 +37,11 @@ std::string Head(const fs::path& path) {
 }
 
 void RefuseBomb(const fs::path& path, uint64_t packed, uint64_t unpacked) {
-  constexpr uint64_t kMostGrowth = 200;
+  constexpr uint64_t kMostRatio = 200;
   constexpr uint64_t kAlwaysAllowed = 256 << 20;
-  if (unpacked > kAlwaysAllowed && unpacked / kMostGrowth > packed) {
-    throw InputError(
-        Concat(path.string(), " unpacks to more than ", kMostGrowth, " times its size"),
-        "if you trust it, unpack it yourself and name the result");
+  if (unpacked > kAlwaysAllowed && unpacked / kMostRatio > packed) {
+    throw InputError(Concat(path.string(), " unpacks to more than ", kMostRatio, " times its size"),
+                     "if you trust it, unpack it yourself and name the result");
   }
 }
 

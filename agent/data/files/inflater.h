@@ -17,17 +17,21 @@ class Inflater {
   explicit Inflater(const fs::path& path);
 
   bool Gzipped() const;
-  // Empty at the end; valid until the next call. Throws InputError if the file is damaged.
+  // Returns the next chunk, which is empty at the end and valid until the next call. Throws
+  // InputError if the file is damaged.
   std::string_view Next();
 
  private:
+  static constexpr size_t kChunkBytes = 1 << 16;
+
   fs::path path_;
   std::string buffer_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
   int status_ = 0;
 };
 
-// Up to 64 KiB from the start of the file's unpacked content, or nothing if it cannot be read.
+// Returns up to 64 KiB from the start of the file's unpacked content, or nothing if it cannot be
+// read.
 std::string Head(const fs::path& path);
 
 // Throws InputError if `unpacked` bytes are more than data of the size `packed` can hold.

@@ -14,19 +14,19 @@ class Lines {
  public:
   Lines(const fs::path& path, size_t most_line_bytes);
 
-  // False after the last line.
+  // Returns false after the last line.
   bool Read(std::string& line);
-  // The number of the line that was read last, from 1.
+  // Returns the number of the line that was read last, from 1.
   uint64_t Number() const { return number_; }
 
  private:
-  // False at the end of the file.
+  // Returns false at the end of the file.
   bool Fill();
   void Decode(std::string_view bytes);
 
   Inflater in_;
   size_t most_line_bytes_;
-  // Null for UTF-8.
+  // It is null for UTF-8, which needs no conversion.
   std::unique_ptr<void, int (*)(void*)> converter_;
   // The start of a character that the next chunk completes.
   std::string undecoded_;

@@ -8,7 +8,6 @@
 #include <array>
 
 #include "common/base/digest.h"
-#include "common/base/error.h"
 #include "common/base/text.h"
 
 namespace trainbench::data {
@@ -76,7 +75,7 @@ class Lister {
 
   Progress* progress_;
   Sha256 stamp_;
-  // The excluded folder, and those that we are inside.
+  // These are not entered: the excluded folder, and those that we are inside.
   std::vector<Id> closed_;
   size_t entries_ = 0;
 };

@@ -9,7 +9,7 @@
 
 namespace trainbench::data {
 
-// In a source, whether it is a folder or an archive.
+// The most files that a folder or an archive may hold.
 inline constexpr size_t kMostEntries = 20'000'000;
 
 // A folder's visible content, in natural order. Hidden files and what macOS, Windows and Jupyter
@@ -24,13 +24,13 @@ struct Folder {
 
 struct Listing {
   Folder root;
-  // Changes when any file is added, removed, renamed or written to.
+  // The stamp changes when any file is added, removed, renamed or written to.
   std::string stamp;
 };
 
 // Follows links, but not in circles, and leaves out the folder `excluded`. Throws InputError.
 Listing ListFolder(const fs::path& path, const fs::path& excluded, Progress& progress);
-// Only these files of the folder.
+// Lists only the named files of the folder.
 Listing ListFiles(const fs::path& folder, const std::vector<std::string>& names);
 
 // Calls `visit(holder, name)` for every file in and below the folder.
@@ -40,9 +40,9 @@ void ForEachFile(const Folder& folder, const Visit& visit) {
   for (const Folder& inner : folder.folders) ForEachFile(inner, visit);
 }
 
-// Whether the last names of the path fit a shell's pattern, such as "val/*.txt".
+// Returns whether the last names of the path fit a shell's pattern, such as "val/*.txt".
 bool PathEndsLike(const fs::path& path, const std::string& pattern);
-// Removes the files and folders below `folder` that do, and returns the number of files.
+// Removes the files and folders whose paths end like `pattern`, and returns the number of files.
 size_t Prune(Folder& folder, const std::string& pattern);
 
 bool IsStray(std::string_view name);

@@ -4,7 +4,6 @@
 #include <chrono>
 
 #include "agent/data/files/inflater.h"
-#include "agent/data/files/lock.h"
 #include "common/base/text.h"
 
 namespace trainbench::data {
@@ -23,7 +22,7 @@ void Remove(const fs::path& folder) {
 Scratch::Scratch(const fs::path& parent)
     : folder_(parent / (RandomHex(12) + "@" + HostName())), removal_({folder_, LockOf(folder_)}) {
   Sweep(parent);
-  lock_ = TryLock(LockOf(folder_), 0600);  // First, so that no sweep sees the folder unlocked.
+  lock_ = TryLock(LockOf(folder_), 0600);  // No sweep must see the folder unlocked.
   CreatePrivateFolder(folder_);
 }
 
@@ -45,7 +44,7 @@ void Scratch::Sweep(const fs::path& parent) {
 
 fs::path Scratch::NewPath(const fs::path& origin) {
   fs::path path = folder_ / Concat(origins_.size(), "-copy");
-  origins_.emplace_back(path, Explain(origin));
+  origins_.emplace_back(path, WithOriginalPaths(origin));
   return path;
 }
 
@@ -60,7 +59,7 @@ fs::path Scratch::Gunzipped(const fs::path& path) {
   return out.Path();
 }
 
-std::string Scratch::Explain(std::string message) const {
+std::string Scratch::WithOriginalPaths(std::string message) const {
   for (const auto& [path, origin] : origins_) boost::replace_all(message, path, origin);
   return message;
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "agent/data/files/file.h"
-#include "agent/data/files/signals.h"
+#include "common/base/removal_on_signal.h"
 
 namespace trainbench::data {
 
@@ -22,13 +22,13 @@ class Scratch {
   static void Sweep(const fs::path& parent);
 
   const fs::path& Folder() const { return folder_; }
-  // A path that does not exist yet, for something made from `origin`.
+  // Returns a path that does not exist yet, for something made from `origin`.
   fs::path NewPath(const fs::path& origin);
-  // `path` itself, or an unpacked copy if it is gzipped.
+  // Returns `path` itself, or an unpacked copy if it is gzipped.
   fs::path Gunzipped(const fs::path& path);
 
   // Replaces our paths in `message` with their origins, which the user knows.
-  std::string Explain(std::string message) const;
+  std::string WithOriginalPaths(std::string message) const;
 
  private:
   fs::path folder_;

@@ -1,6 +1,5 @@
 #include "agent/data/files/text_table.h"
 
-#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -10,12 +9,10 @@
 namespace trainbench::data {
 namespace {
 
-constexpr size_t kMostLineBytes = 16 << 20;
-
 // The separator is the one that gives most of the first lines the same number of cells.
 char SeparatorOf(const fs::path& path) {
   constexpr size_t kLinesToTry = 40;
-  Lines lines(path, kMostLineBytes);
+  Lines lines(path, kMostRowBytes);
   Words first;
   for (std::string line; first.size() < kLinesToTry && lines.Read(line);) {
     if (!Trim(line).empty()) first.push_back(line);
@@ -42,7 +39,7 @@ char SeparatorOf(const fs::path& path) {
 }  // namespace
 
 TextTable::TextTable(const fs::path& path)
-    : lines_(path, kMostLineBytes),
+    : lines_(path, kMostRowBytes),
       json_(Lowercase(path.filename().native()).find(".jsonl") != std::string::npos),
       separator_(json_ ? ',' : SeparatorOf(path)) {}
 

@@ -14,7 +14,7 @@ class TextTable {
  public:
   explicit TextTable(const fs::path& path);
 
-  // Passes over empty rows. False after the last.
+  // Skips empty rows, and returns false after the last one.
   bool Read(Words& cells);
   uint64_t LineNumber() const { return lines_.Number(); }
 

@@ -100,7 +100,7 @@ void ReadRuns(Cursor in, const Header& header, Image& image) {
 
 }  // namespace
 
-Image DecodeBmp(std::string_view bytes) {
+Image DecodeBmp(std::string_view bytes, int /*bits*/) {
   const Header header = ReadHeader(bytes);
   const Shape shape{3, std::abs(header.height), header.width};
   CheckShape(shape);
@@ -115,7 +115,7 @@ Image DecodeBmp(std::string_view bytes) {
   Image image = Image::Blank(shape);
   for (int64_t row = 0; row < shape.height; ++row) {
     const std::string_view line = rows.Take(stride);
-    if (header.bits == 24) {  // The usual kind, so it is worth a loop without division.
+    if (header.bits == 24) {  // This usual kind is worth a loop without division.
       uint8_t* out = image.Row(header.height < 0 ? row : shape.height - 1 - row);
       for (int64_t i = 0; i < 3 * shape.width; i += 3)
         std::reverse_copy(&line[i], &line[i] + 3, out + i);

@@ -30,7 +30,7 @@ int WebpOrientation(std::string_view bytes) {
   return orientation;
 }
 
-Image DecodeWebp(std::string_view bytes) {
+Image DecodeWebp(std::string_view bytes, int /*bits*/) {
   const auto* start = reinterpret_cast<const uint8_t*>(bytes.data());
   int width = 0;
   int height = 0;
@@ -43,19 +43,20 @@ Image DecodeWebp(std::string_view bytes) {
   throw Malformed("is a WebP image that is cut off, damaged or animated");
 }
 
-enum class Codec : uint8_t { kNone, kJpeg, kPng, kTiff, kWebp, kBmp, kPnm };
+using Codec = Image (*)(std::string_view bytes, int bits);
 
+// Returns null for any other content.
 Codec CodecFor(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xd8\xff")) return Codec::kJpeg;
-  if (bytes.starts_with("\x89PNG")) return Codec::kPng;
+  if (bytes.starts_with("\xff\xd8\xff")) return DecodeJpeg;
+  if (bytes.starts_with("\x89PNG")) return DecodePng;
   for (const std::string_view magic : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
-    if (bytes.starts_with(magic)) return Codec::kTiff;
+    if (bytes.starts_with(magic)) return DecodeTiff;
   }
   if (bytes.size() >= 12 && bytes.starts_with("RIFF") && bytes.substr(8, 4) == "WEBP")
-    return Codec::kWebp;
-  if (bytes.starts_with("BM")) return Codec::kBmp;
-  if (bytes.size() > 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') return Codec::kPnm;
-  return Codec::kNone;
+    return DecodeWebp;
+  if (bytes.starts_with("BM")) return DecodeBmp;
+  if (bytes.size() > 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') return DecodePnm;
+  return nullptr;
 }
 
 bool HasSuffix(std::string_view name, std::initializer_list<std::string_view> suffixes) {
@@ -80,42 +81,26 @@ int ExifOrientation(std::string_view exif) {
 }
 
 Image DecodeImage(std::string_view bytes, int bits) {
-  switch (CodecFor(bytes)) {
-    case Codec::kJpeg:
-      return DecodeJpeg(bytes);
-    case Codec::kPng:
-      return DecodePng(bytes, bits);
-    case Codec::kTiff:
-      return DecodeTiff(bytes, bits);
-    case Codec::kWebp:
-      return DecodeWebp(bytes);
-    case Codec::kBmp:
-      return DecodeBmp(bytes);
-    case Codec::kPnm:
-      return DecodePnm(bytes, bits);
-    case Codec::kNone:
-      break;
-  }
+  if (const Codec decode = CodecFor(bytes)) return decode(bytes, bits);
   throw Malformed(bytes.empty() ? "is empty" : "is not a JPEG, PNG, TIFF, WebP, BMP or PNM image");
 }
 
 Image LoadImage(const fs::path& path, int bits) {
   const File file = File::Open(path);
-  return Parsing(
-      path,
-      [&] {
-        const uint64_t size = file.Size();
-        if (size > kMostFileBytes)
-          throw Malformed("is above the limit of " + FormatBytes(kMostFileBytes));
-        return DecodeImage(file.Read(0, size), bits);
-      },
-      "");
+  const uint64_t size = file.Size();
+  if (size > kMostFileBytes)
+    throw InputError(path.string() + " is above the limit of " + FormatBytes(kMostFileBytes), "");
+  return Parsing(path, [&] { return DecodeImage(file.Read(0, size), bits); }, "");
 }
 
 bool HasImageSuffix(std::string_view name) {
   return HasSuffix(name, {"jpg", "jpeg", "png", "tif", "tiff", "webp", "bmp", "ppm", "pgm", "pbm",
                           "pnm", "jfif", "jpe"}) ||
          HasForeignImageSuffix(name);
+}
+
+std::string WithoutImageSuffix(const std::string& name) {
+  return HasImageSuffix(name) ? name.substr(0, name.rfind('.')) : name;
 }
 
 bool HasForeignImageSuffix(std::string_view name) {
@@ -125,8 +110,7 @@ bool HasForeignImageSuffix(std::string_view name) {
 
 bool CanDecode(const fs::path& path) {
   // The raw files of cameras are TIFF files, whose first image is only a preview.
-  return !HasSuffix(path.native(), {"dng", "cr2", "nef", "arw"}) &&
-         CodecFor(Head(path)) != Codec::kNone;
+  return !HasSuffix(path.native(), {"dng", "cr2", "nef", "arw"}) && CodecFor(Head(path)) != nullptr;
 }
 
 bool IsImageFile(const fs::path& folder, std::string_view name) {
@@ -134,7 +118,7 @@ bool IsImageFile(const fs::path& folder, std::string_view name) {
   if (HasSuffix(name, {"txt", "xml", "json", "csv", "cls", "npy", "mat"})) return false;
   // Text can begin as BMP and PNM do.
   const Codec codec = CodecFor(Head(folder / name));
-  return codec != Codec::kNone && codec != Codec::kBmp && codec != Codec::kPnm;
+  return codec != nullptr && codec != DecodeBmp && codec != DecodePnm;
 }
 
 }  // namespace trainbench::data

@@ -15,14 +15,16 @@ Image DecodeImage(std::string_view bytes, int bits = kAllBits);
 // Throws InputError, which names the file.
 Image LoadImage(const fs::path& path, int bits = kAllBits);
 
-// Whether the name is that of an image, in a format that we read or in another.
+// Returns whether the name is that of an image, in a format that we read or in another.
 bool HasImageSuffix(std::string_view name);
-// Whether it says a format that we do not read, such as GIF.
+std::string WithoutImageSuffix(const std::string& name);
+// Returns whether the name is that of a format that we do not read, such as GIF.
 bool HasForeignImageSuffix(std::string_view name);
-// Whether the content starts as that of a format that we read.
+// Returns whether the content starts as that of a format that we read.
 bool CanDecode(const fs::path& path);
 
-// Whether the file is meant to be an image: by its suffix, or by its content if that says nothing.
+// Returns whether the file is meant to be an image: by its suffix, or by its content if that says
+// nothing.
 bool IsImageFile(const fs::path& folder, std::string_view name);
 
 }  // namespace trainbench::data

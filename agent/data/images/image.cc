@@ -1,6 +1,5 @@
 #include "agent/data/images/image.h"
 
-#include <algorithm>
 #include <vector>
 
 #include "agent/data/files/bytes.h"

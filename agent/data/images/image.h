@@ -12,7 +12,7 @@ struct Shape {
   int64_t width = 0;
 
   int64_t Bytes() const { return channels * height * width; }
-  // "3x224x224".
+  // Returns a text such as "3x224x224".
   std::string Text() const;
   bool operator==(const Shape&) const = default;
 };
@@ -20,14 +20,14 @@ struct Shape {
 // Throws Malformed unless the shape is that of a grey or RGB image within our limits.
 void CheckShape(const Shape& shape);
 
-// Grey or RGB: 8-bit samples, interleaved, top row first.
+// A grey or RGB image, with interleaved 8-bit samples and the top row first.
 struct Image {
   Shape shape;
   std::string bytes;
   // Whether the file has 16 bits for each sample.
   bool deep = false;
 
-  // Black. Checks the shape.
+  // Returns a black image. Throws Malformed if the shape is not allowed.
   static Image Blank(const Shape& shape);
 
   uint8_t* Row(int64_t y) {
@@ -38,7 +38,7 @@ struct Image {
 
 inline constexpr int kAllBits = 16;
 
-// The highest 8 of the low `bits` of a 16-bit sample. Brighter samples become white.
+// Returns the highest 8 of the low `bits` of a 16-bit sample. Brighter samples become white.
 inline uint8_t HighBits(uint32_t sample, int bits) { return std::min(sample >> (bits - 8), 255U); }
 
 // Turns an image stored with this EXIF orientation upright.

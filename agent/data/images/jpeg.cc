@@ -95,7 +95,7 @@ bool Run(Decoding& decoding, std::string_view bytes) {
 
 }  // namespace
 
-Image DecodeJpeg(std::string_view bytes) {
+Image DecodeJpeg(std::string_view bytes, int /*bits*/) {
   Decoding decoding;
   if (!Run(decoding, bytes)) {
     throw Malformed(std::string("is not a sound JPEG image (") + decoding.message.data() + ")");

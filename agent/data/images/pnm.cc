@@ -1,7 +1,6 @@
 // This is our own code, because Boost.GIL refuses 16-bit samples, Netpbm ends the program on a bad
 // file, and OpenCV or GraphicsMagick would add 68 MB or more to an installation.
 
-#include <algorithm>
 #include <cctype>
 
 #include "agent/data/files/bytes.h"
@@ -10,7 +9,7 @@
 namespace trainbench::data {
 namespace {
 
-// The next number of at most `digits` digits, after any white space and comments.
+// Returns the next number of at most `digits` digits, after any white space and comments.
 int64_t Number(Cursor& in, int digits = 9) {
   uint8_t letter = in.Byte();
   for (bool comment = false; comment || letter == '#' || std::isspace(letter) != 0;

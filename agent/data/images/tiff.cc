@@ -1,6 +1,5 @@
 #include <tiffio.h>
 
-#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstring>
@@ -104,7 +103,7 @@ Image DecodeTiff(std::string_view bytes, int bits) {
   const std::unique_ptr<TIFFRGBAImage, void (*)(TIFFRGBAImage*)> end(&reader, TIFFRGBAImageEnd);
   reader.req_orientation = reader.orientation;  // libtiff can mirror, but not rotate.
   for (int value = 0; reader.Bitdepth16To8 != nullptr && value <= UINT16_MAX; ++value) {
-    reader.Bitdepth16To8[value] = HighBits(value, bits);  // It would round.
+    reader.Bitdepth16To8[value] = HighBits(value, bits);  // libtiff would round.
   }
   const bool deep = reader.bitspersample == 16;
   if (deep && bits != kAllBits && reader.BWmap != nullptr && reader.isContig != 0)

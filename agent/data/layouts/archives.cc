@@ -1,7 +1,7 @@
 #include "agent/data/layouts/archives.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <map>
 
 #include "agent/data/files/archive.h"
 #include "agent/data/images/decode.h"
@@ -9,11 +9,7 @@
 namespace trainbench::data {
 namespace {
 
-std::string SuffixOf(const std::string& name) {
-  return Lowercase(fs::path(name).extension().native());
-}
-
-// Without all the suffixes of "train.tar.gz".
+// Returns "train" for "train.tar.gz".
 std::string StemOf(const fs::path& archive) {
   const fs::path stem = archive.stem();
   return stem.extension() == ".tar" ? stem.stem() : stem;
@@ -63,38 +59,28 @@ std::set<fs::path> ArchivesIn(const Folder& root) {
 std::vector<LeftOut> DropUnpacked(const Folder& root, std::set<fs::path>& archives) {
   if (archives.empty()) return {};
   // People move what they unpack, so a file is known by its name and size.
-  const auto key = [](const std::string& name, uint64_t size) {
-    return name + "/" + std::to_string(size);
-  };
-  std::unordered_set<std::string> present;
+  std::multimap<std::pair<std::string, uint64_t>, const Folder*> present;
   ForEachFile(root, [&](const Folder& folder, const std::string& name) {
     std::error_code broken;
-    present.insert(key(name, fs::file_size(folder.path / name, broken)));
+    present.emplace(std::pair(name, fs::file_size(folder.path / name, broken)), &folder);
   });
+  const auto is_present = [&](const ArchiveEntry& entry) {
+    return present.contains({entry.path.filename(), entry.size});
+  };
   std::vector<LeftOut> left_out;
   std::erase_if(archives, [&](const fs::path& archive) {
     std::vector<ArchiveEntry> samples = ListArchive(archive);
     std::erase_if(samples,
                   [](const ArchiveEntry& entry) { return !MayHoldSamples(entry.path.filename()); });
-    size_t absent = 0;
-    const ArchiveEntry* probe = nullptr;
-    for (const ArchiveEntry& entry : samples) {
-      if (present.contains(key(entry.path.filename(), entry.size))) {
-        if (probe == nullptr) probe = &entry;
-      } else {
-        ++absent;
-      }
-    }
     if (samples.empty()) return true;
-    if (probe == nullptr || 2 * absent >= samples.size()) return false;
+    const size_t absent = samples.size() - std::ranges::count_if(samples, is_present);
+    if (2 * absent >= samples.size()) return false;
     // Uncompressed images and arrays agree in name and size by chance, so the content must tell.
-    bool same = false;
-    const std::string content = ReadArchiveEntry(archive, *probe);
-    ForEachFile(root, [&](const Folder& folder, const std::string& name) {
-      if (same || name != probe->path.filename().native()) return;
-      std::error_code broken;
-      same = fs::file_size(folder.path / name, broken) == probe->size &&
-             File::Open(folder.path / name).Read(0, content.size()) == content;
+    const ArchiveEntry& probe = *std::ranges::find_if(samples, is_present);
+    const std::string content = ReadArchiveEntry(archive, probe);
+    const auto [first, last] = present.equal_range({probe.path.filename(), probe.size});
+    const bool same = std::any_of(first, last, [&](const auto& file) {
+      return File::Open(file.second->path / file.first.first).Read(0, content.size()) == content;
     });
     if (same && absent > 0) {
       left_out.push_back({absent,

@@ -6,7 +6,7 @@
 
 namespace trainbench::data {
 
-// The archives in and below the folder.
+// Returns the archives in and below the folder.
 std::set<fs::path> ArchivesIn(const Folder& root);
 
 // Removes from `archives` those that hold no samples, or that are unpacked below `root` already.

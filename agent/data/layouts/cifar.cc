@@ -1,11 +1,8 @@
-#include <algorithm>
-
 #include "agent/data/files/bytes.h"
 #include "agent/data/files/inflater.h"
 #include "agent/data/layouts/npy_array.h"
 #include "agent/data/layouts/pickle.h"
-#include "agent/data/layouts/records.h"
-#include "common/base/text.h"
+#include "agent/data/layouts/raw_images.h"
 
 namespace trainbench::data {
 namespace {
@@ -15,7 +12,7 @@ constexpr uint64_t kImageBytes = 3072;
 constexpr size_t kTrainingBatches = 5;
 
 struct Batch {
-  Records records;
+  RawImages raw;
   std::vector<int64_t> labels;
   int64_t classes = 0;
 };
@@ -30,9 +27,9 @@ Batch ReadBinary(const fs::path& path) {
   if (file.Size() == 0 || file.Size() % stride != 0) {
     throw Malformed(Concat("is cut off: its size is no multiple of ", stride, " bytes"));
   }
-  Batch batch{.records = {path, label_bytes, stride, file.Size() / stride, kShape, true},
+  Batch batch{.raw = {path, label_bytes, stride, file.Size() / stride, kShape, true},
               .classes = label_bytes == 2 ? 100 : 10};
-  for (uint64_t i = 0; i < batch.records.count; ++i) {
+  for (uint64_t i = 0; i < batch.raw.count; ++i) {
     batch.labels.push_back(static_cast<uint8_t>(file.Read(i * stride + label_bytes - 1, 1)[0]));
   }
   return batch;
@@ -70,18 +67,17 @@ Batch ReadPickled(const fs::path& path, Scratch& scratch) {
   }
   const uint64_t offset =
       reinterpret_cast<uintptr_t>(array.bytes.data()) - reinterpret_cast<uintptr_t>(content.get());
-  batch.records = {path, offset, kImageBytes, count, kShape, true};
+  batch.raw = {path, offset, kImageBytes, count, kShape, true};
   if (offset >= file.Size()) {  // The pixels were stored as text.
-    batch.records.path = scratch.NewPath(path);
-    batch.records.offset = 0;
-    File::Create(batch.records.path).Write(0, array.bytes);
+    batch.raw.path = scratch.NewPath(path);
+    batch.raw.offset = 0;
+    File::Create(batch.raw.path).Write(0, array.bytes);
   }
   return batch;
 }
 
-Part ReadPart(const std::vector<fs::path>& files, Scratch& scratch) {
-  std::vector<Records> records;
-  std::vector<int64_t> labels;
+LabelledImages ReadSplit(const std::vector<fs::path>& files, Scratch& scratch) {
+  std::vector<LabelledImages> batches;
   for (const fs::path& file : files) {
     Parsing(file, [&] {
       const Batch batch = IsPickle(file) ? ReadPickled(file, scratch) : ReadBinary(file);
@@ -90,12 +86,11 @@ Part ReadPart(const std::vector<fs::path>& files, Scratch& scratch) {
           throw Malformed(
               Concat("holds the label ", label, ", but has only ", batch.classes, " classes"));
         }
-        labels.push_back(label);
       }
-      records.push_back(batch.records);
+      batches.push_back(OpenRawImages(batch.raw, batch.labels));
     });
   }
-  return RecordPart(records, std::move(labels));
+  return Concatenated(std::move(batches));
 }
 
 std::vector<std::string> ReadClassNames(const fs::path& path) {
@@ -139,7 +134,7 @@ Opener FindCifar(const Folder& folder) {
   return [=](const Context& context) {
     Dataset dataset{.layout = "CIFAR"};
     for (const auto& [role, files] : batches) {
-      dataset.parts[role] = ReadPart(files, context.scratch);
+      dataset.splits[role] = ReadSplit(files, context.scratch);
       if (files[0].filename().native().starts_with("data_batch") &&
           files.size() != kTrainingBatches) {
         dataset.warnings.push_back(

@@ -48,7 +48,7 @@ Words NamesOf(const Folders& folders) {
   return names;
 }
 
-// Empty if the folders are classes: there are sets with a class "train" or "test_tube".
+// Returns no splits if the folders are classes, as some sets have a class "train" or "test_tube".
 Splits SplitsAmong(const Folders& folders, const LayoutSpec& spec) {
   constexpr size_t kMostSplits = 4;
   const auto is_named_test = [&](const Folder* folder) { return folder->Name() == spec.test; };
@@ -93,17 +93,17 @@ bool FilesShowClasses(const Folders& folders) {
 
 std::string Ignoring(const Words& names) { return "ignore=" + Join(names, ",ignore="); }
 
-// "FOLDER has 20 images in a, b, which WHAT".
+// Returns an error that reads "FOLDER has 20 images in a, b, WHAT".
 InputError Doubt(const Folders& folders, const std::string& what, const std::string& advice) {
   size_t count = 0;
   for (const Folder* folder : folders) count += ImagesIn(*folder).size();
   return {Concat(folders[0]->path.parent_path().string(), " has ", Counted(count, "image"), " in ",
-                 Some(NamesOf(folders)), ", ", what),
+                 Abridged(NamesOf(folders)), ", ", what),
           advice};
 }
 
 // An archive that is no copy of the folder of its name would be a second class.
-std::optional<InputError> DoubtAboutTwins(const Folders& classes, const Context& context) {
+std::optional<InputError> DoubtAboutArchives(const Folders& classes, const Context& context) {
   const Words names = NamesOf(classes);
   for (const Folder* folder : classes) {
     const std::string name = folder->Name();
@@ -120,7 +120,7 @@ std::optional<InputError> DoubtAboutTwins(const Folders& classes, const Context&
   return std::nullopt;
 }
 
-// As in cat/train, cat/test, dog/train and dog/test.
+// Returns whether each class holds its own splits, as in cat/train and cat/test.
 bool HoldSplits(const Folders& classes) {
   return std::ranges::all_of(classes, [](const Folder* folder) {
     return !HasOwnImages(*folder) &&
@@ -139,14 +139,14 @@ std::optional<InputError> DoubtAboutNesting(const Folders& classes, const Contex
       const Words annotations = AnnotationsAmong(NamesOf(inner));
       if (!annotations.empty() && annotations.size() < inner.size()) {
         const bool shards = LookLikeShards(NamesOf(classes), context.unpacked);
-        return Doubt(inner, "and those in " + Some(annotations) + " look like annotations",
+        return Doubt(inner, "and those in " + Abridged(annotations) + " look like annotations",
                      shards ? "leave them out with --layout " + Ignoring(annotations)
                             : Concat("pass --layout classes,", Ignoring(annotations), " if ",
-                                     Some(NamesOf(classes)), " are the classes"));
+                                     Abridged(NamesOf(classes)), " are the classes"));
       }
       return InputError(
           Concat(folder->path.string(), " could be one class, or hold the classes ",
-                 Some(NamesOf(inner)), " (", Counted(ImagesIn(*folder).size(), "image"), ")"),
+                 Abridged(NamesOf(inner)), " (", Counted(ImagesIn(*folder).size(), "image"), ")"),
           advice);
     }
     if (!inner.empty() && !HasOwnImages(*folder)) holders[inner[0]->Name()].push_back(folder);
@@ -164,7 +164,7 @@ std::optional<InputError> DoubtAboutNesting(const Folders& classes, const Contex
 // `confirmed` says that another split has folders of the same names.
 std::optional<InputError> DoubtAbout(const Folders& classes, bool confirmed,
                                      const Context& context) {
-  if (auto twins = DoubtAboutTwins(classes, context)) {
+  if (auto twins = DoubtAboutArchives(classes, context)) {
     if (context.spec.classes) throw InputError(*twins);
     return twins;
   }

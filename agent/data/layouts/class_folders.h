@@ -11,7 +11,7 @@ namespace trainbench::data {
 struct ImageFile {
   const Folder* folder;
   const std::string* name;
-  // Null if it is in no folder that could be its class.
+  // It is null if the image is in no folder that could be its class.
   const Folder* class_folder = nullptr;
   Role role = Role::kUnnamed;
   // Whether its folder holds images to predict, which stand beside any labelled test split.
@@ -22,19 +22,21 @@ struct ImageFile {
 
 // What the folders say about the images in them.
 struct Arrangement {
-  // Every image of the source.
   std::vector<ImageFile> images;
   // The names of the training split's class folders.
   std::set<std::string> classes;
-  // Why those may be something else, such as shards. They must then not serve as labels.
+  // The reason why these may be something else, such as shards. They must then not serve as labels.
   std::optional<InputError> doubt;
   // The names of the splits that serve only where there is no test split.
   Words spare_folders;
 };
 
-// All the images in and below the folder.
+// Returns all the images in and below the folder.
 std::vector<ImageFile> ImagesIn(const Folder& folder);
 
 Arrangement Arrange(const Folder& root, const Context& context);
+
+// Throws InputError if some are masks of others in their folder, as x_mask.png is of x.jpg.
+void RequireNoMasks(const std::vector<ImageFile>& images);
 
 }  // namespace trainbench::data

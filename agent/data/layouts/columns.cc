@@ -30,7 +30,7 @@ size_t ColumnCalled(const Words& header, const std::string& name) {
   if (number >= 1 && number <= header.size()) return number - 1;
   throw UnclearColumn(
       Concat("has no column '", name, "', but ",
-             HasNames(header) ? Some(header) : Concat("columns 1 to ", header.size())));
+             HasNames(header) ? Abridged(header) : Concat("columns 1 to ", header.size())));
 }
 
 const std::string& CellOf(const Words& row, size_t column) {

@@ -15,21 +15,21 @@ class UnclearColumn : public Malformed {
   using Malformed::Malformed;
 };
 
-// The same for "Image ID", "image_id" and "ImageId".
+// Returns the same key for "Image ID", "image_id" and "ImageId".
 std::string ColumnKey(std::string_view name);
 
 bool IsLabelColumn(std::string_view name);
-// Whether the column only counts the rows, as the index of pandas does.
+// Returns whether the column only counts the rows, as the index of pandas does.
 bool IsIndexColumn(std::string_view name);
 
-// "'breed'", or "2" for a column without a name.
+// Returns the name in quotes, or the number of a column that has no name.
 std::string ColumnName(const Words& header, size_t column);
 bool HasNames(const Words& header);
 
-// The column that the user means by a name, or by a number from 1. Throws UnclearColumn.
+// Returns the column that the user means by a name, or by a number from 1. Throws UnclearColumn.
 size_t ColumnCalled(const Words& header, const std::string& name);
 
-// Empty beyond the row's end.
+// Returns an empty cell beyond the row's end.
 const std::string& CellOf(const Words& row, size_t column);
 
 }  // namespace trainbench::data

@@ -7,24 +7,20 @@
 namespace trainbench::data {
 namespace {
 
-enum class Form : uint8_t { kNone, kWide, kPacked };
-
-Form FormOf(const fs::path& path) {
-  for (const Form form : {Form::kPacked, Form::kWide}) {
-    try {
-      if (form == Form::kPacked ? IsPackedTable(path) : IsWideTable(path)) return form;
-    } catch (const std::runtime_error&) {
-      continue;  // Most files are no tables at all.
-    }
+// Most files are no tables at all, and fail to parse.
+bool Passes(bool (*test)(const fs::path&), const fs::path& path) {
+  try {
+    return test(path);
+  } catch (const std::runtime_error&) {
+    return false;
   }
-  return Form::kNone;
 }
 
 bool HasCsvName(const fs::path& file) { return HasWord(file.filename().native(), {"csv", "tsv"}); }
 
 Dataset Open(std::vector<fs::path> tables, const Context& context) {
   const LayoutSpec& spec = context.spec;
-  Dataset dataset{.layout = "CSV"};
+  Dataset dataset{.layout = "CSV", .family = Family::kPixelTables};
   PixelRows samples(context);
   std::map<Role, fs::path> first;
   // A plain file comes before its gzipped copy.
@@ -38,7 +34,7 @@ Dataset Open(std::vector<fs::path> tables, const Context& context) {
     if (std::any_of(tables.begin(), file, is_copy)) continue;
     const Role role = name == spec.test || file->stem() == spec.test ? Role::kTest : RoleOf(name);
     if (!first.emplace(role, *file).second && !spec.parts) throw SameSplitError(first[role], *file);
-    const auto read = FormOf(*file) == Form::kPacked ? ReadPackedTable : ReadWideTable;
+    const auto read = Passes(IsPackedTable, *file) ? ReadPackedTable : ReadWideTable;
     const TableSummary summary =
         Parsing(*file, [&] { return read(*file, role, spec, samples); }, kPixelTableAdvice);
     if (!summary.label.empty()) {
@@ -52,7 +48,7 @@ Dataset Open(std::vector<fs::path> tables, const Context& context) {
   }
   if (!spec.test.empty() && !first.contains(Role::kTest))
     throw InputError("no table of pixels is called " + spec.test, "correct --layout test=NAME");
-  dataset.parts = std::move(samples).Parts();
+  dataset.splits = std::move(samples).Splits();
   LeaveOutPlaceholders(dataset, spec);
   return dataset;
 }
@@ -63,7 +59,7 @@ Opener FindCsv(const Folder& folder) {
   std::vector<fs::path> tables;
   std::vector<fs::path> suspects;
   for (const fs::path& file : DataFiles(folder)) {
-    if (FormOf(file) != Form::kNone) {
+    if (Passes(IsPackedTable, file) || Passes(IsWideTable, file)) {
       tables.push_back(file);
     } else if (HasCsvName(file)) {
       suspects.push_back(file);
@@ -74,10 +70,9 @@ Opener FindCsv(const Folder& folder) {
   // part.
   const std::vector<fs::path> sound = tables;
   for (const fs::path& file : suspects) {
-    const auto role_of = [](const fs::path& path) { return RoleOf(path.filename().native()); };
     const auto series_of = [](const fs::path& path) { return WithoutDigits(path.filename()); };
-    if ((role_of(file) != Role::kUnnamed &&
-         std::ranges::count(sound, role_of(file), role_of) == 0) ||
+    if ((RoleOfFile(file) != Role::kUnnamed &&
+         std::ranges::count(sound, RoleOfFile(file), RoleOfFile) == 0) ||
         std::ranges::count(sound, series_of(file), series_of) > 0) {
       tables.push_back(file);
     }

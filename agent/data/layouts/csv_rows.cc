@@ -7,9 +7,7 @@
 namespace trainbench::data {
 namespace {
 
-constexpr size_t kMostLineBytes = 16 << 20;
-constexpr uint64_t kMostTitleLines = 100;
-// A label and 2x2 pixels.
+// The shortest row holds a label and 2x2 pixels.
 constexpr ptrdiff_t kLeastCells = 5;
 
 char SeparatorOf(std::string_view line) {
@@ -28,7 +26,7 @@ bool CountsUp(const Words& cells) {
   for (size_t i = first; i + 1 < cells.size(); ++i) {
     if (cells[i] != std::to_string(base + i - first)) return false;
   }
-  // Among fewer, these could be pixels.
+  // In a shorter row, such numbers could be pixels.
   return cells.size() > 257 || !CsvNumber(cells.front()) || !CsvNumber(cells.back());
 }
 
@@ -41,7 +39,7 @@ std::optional<double> CsvNumber(std::string_view cell) {
   return ParseNumber<double>(text);
 }
 
-CsvRows::CsvRows(const fs::path& path) : lines_(path, kMostLineBytes) {
+CsvRows::CsvRows(const fs::path& path) : lines_(path, kMostRowBytes) {
   while (LineNumber() < kMostTitleLines && lines_.Read(line_)) {
     // np.savetxt writes its header as a comment.
     const bool comment = line_.starts_with("# ");
@@ -64,7 +62,7 @@ CsvRows::CsvRows(const fs::path& path) : lines_(path, kMostLineBytes) {
   cells_.clear();
 }
 
-// Files that were joined repeat it.
+// Files that were joined repeat the header.
 bool CsvRows::IsHeader() const {
   return std::ranges::equal(cells_, header_, {},
                             [](std::string_view cell) { return Lowercase(cell); });

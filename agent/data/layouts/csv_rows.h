@@ -18,9 +18,9 @@ class CsvRows {
   // Stops at the first row of numbers, if there is one near the start.
   explicit CsvRows(const fs::path& path);
 
-  // In lower case; empty if the file has none.
+  // The names are in lower case. There are none if the file has no header.
   const std::vector<std::string>& Header() const { return header_; }
-  // Without quotes, padding or empty cells at the end. Empty after the last row.
+  // The cells have no quotes or padding, and there are none after the last row.
   const Words& Cells() const { return cells_; }
   uint64_t LineNumber() const { return lines_.Number(); }
   void Next();
@@ -35,7 +35,7 @@ class CsvRows {
   Words cells_;
 };
 
-// Takes "7", "+7", "7.0", "7,0" and "7e0".
+// Accepts "7", "+7", "7.0", "7,0" and "7e0".
 std::optional<double> CsvNumber(std::string_view cell);
 
 }  // namespace trainbench::data

@@ -8,7 +8,7 @@ namespace {
 // Among more folders, one with the name of a split is a class.
 constexpr size_t kMostSplitFolders = 6;
 
-// The same for "Ground Truth" and "groundtruth2".
+// Returns the same key for "Ground Truth" and "groundtruth2".
 std::string KeyOf(const std::string& name) { return Join(WordsOf(WithoutDigits(name)), ""); }
 
 bool IsOtherSplitName(const std::string& name) {
@@ -26,7 +26,7 @@ bool SaysPart(const std::string& name) {
                         "volume", "disk", "disc"});
 }
 
-// Without what counts the members: "images" for images_001 and imagesA.
+// Returns the name without its counter: "images" for images_001 and imagesA.
 std::string SeriesOf(const std::string& name) {
   Words words = WordsOf(WithoutDigits(name));
   if (words.size() > 1 && words.back().size() == 1) words.pop_back();

@@ -11,10 +11,10 @@ namespace {
 
 struct Format {
   const char* name;
-  // With a space before and after each.
+  // Each suffix has a space before and after it.
   std::string_view suffixes;
   std::string_view magic;
-  // Weights and notes come in some formats too.
+  // It is false for formats in which weights and notes come too.
   bool only_data;
   const char* conversion;
 };
@@ -92,7 +92,7 @@ std::vector<fs::path> JsonSidecars(const Folder& root) {
   ForEachFile(root, [&](const Folder& folder, const std::string& name) {
     if (!HasImageSuffix(name)) return;
     ++images;
-    const std::string twin = name.substr(0, name.rfind('.')) + ".json";
+    const std::string twin = WithoutImageSuffix(name) + ".json";
     if (std::ranges::binary_search(folder.files, twin, NaturalLess))
       files.push_back(folder.path / twin);
   });
@@ -125,6 +125,30 @@ std::vector<LeftOut> ForeignSamples(const Folder& root) {
       left_out.push_back({files.size(), Describe(*format, files), format->conversion});
   }
   return left_out;
+}
+
+std::optional<LeftOut> OtherSamples(const Folder& root, const std::vector<ImageFile>& images) {
+  std::set<const Folder*> classes;
+  for (const ImageFile& image : images) classes.insert(image.class_folder);
+  classes.erase(nullptr);
+  std::set<fs::path> splits;
+  for (const Folder* folder : classes) splits.insert(folder->path.parent_path());
+  std::set<fs::path> others;
+  ForEachFile(root, [&](const Folder& folder, const std::string& name) {
+    if (IsOneOf(SuffixOf(name), {".npy", ".nii", ".mp4", ".avi", ".mov", ".mkv", ".webm"}) &&
+        splits.contains(folder.path.parent_path())) {
+      others.insert(folder.path / name);
+    }
+  });
+  if (others.empty()) return std::nullopt;
+  std::set<fs::path> stems;
+  for (const ImageFile& image : images) stems.insert(image.Path().replace_extension());
+  std::erase_if(others, [&](fs::path path) { return stems.contains(path.replace_extension()); });
+  if (others.empty()) return std::nullopt;
+  return LeftOut{others.size(),
+                 Concat(Counted(others.size(), "array or video file"),
+                        " among the classes, such as ", others.begin()->string()),
+                 "convert them to PNG or JPEG"};
 }
 
 }  // namespace trainbench::data

@@ -1,9 +1,6 @@
-#include <algorithm>
-
 #include "agent/data/files/bytes.h"
 #include "agent/data/files/inflater.h"
-#include "agent/data/layouts/records.h"
-#include "common/base/text.h"
+#include "agent/data/layouts/raw_images.h"
 
 namespace trainbench::data {
 namespace {
@@ -11,7 +8,8 @@ namespace {
 constexpr uint64_t kImagesMagic = 2051;
 constexpr uint64_t kLabelsMagic = 2049;
 
-// The header's numbers after the magic, which are sizes of the array that must fill the rest.
+// Returns the header's numbers after the magic, which are sizes of the array that must fill the
+// rest.
 std::vector<int64_t> ReadSizes(const File& file, uint64_t magic) {
   const uint64_t rank = magic & 0xff;
   const std::string header = file.Read(0, 4 + 4 * rank);
@@ -29,7 +27,7 @@ std::vector<int64_t> ReadSizes(const File& file, uint64_t magic) {
   return sizes;
 }
 
-Records ReadImages(const fs::path& path) {
+RawImages ReadImages(const fs::path& path) {
   const std::vector<int64_t> sizes = ReadSizes(File::Open(path), kImagesMagic);
   const Shape shape{1, sizes[1], sizes[2]};
   CheckShape(shape);
@@ -60,6 +58,28 @@ uint64_t MagicOf(const fs::path& path) {
   return 0;
 }
 
+Dataset Open(const std::map<Role, fs::path>& images, const std::map<Role, fs::path>& labels,
+             Scratch& scratch) {
+  const auto require_partners = [](const auto& files, const auto& partners, const char* kind) {
+    for (const auto& [role, file] : files) {
+      if (partners.contains(role)) continue;
+      throw InputError(Concat(file.string(), " has no file of ", kind, " beside it"),
+                       "put the images and labels of each split into one folder");
+    }
+  };
+  require_partners(images, labels, "labels");
+  require_partners(labels, images, "images");
+  const auto read = [&](const fs::path& file, auto reader) {
+    return Parsing(file, [&] { return reader(scratch.Gunzipped(file)); });
+  };
+  Dataset dataset{.layout = "IDX"};
+  for (const auto& [role, file] : images) {
+    const RawImages raw = read(file, ReadImages);
+    dataset.splits[role] = OpenRawImages(raw, read(labels.at(role), ReadLabels));
+  }
+  return dataset;
+}
+
 }  // namespace
 
 Opener FindIdx(const Folder& folder) {
@@ -71,7 +91,8 @@ Opener FindIdx(const Folder& folder) {
   }
   if (images.empty() && labels.empty()) return nullptr;
   return [=](const Context& context) {
-    return PairFiles({"IDX", ReadImages, ReadLabels}, images, labels, context.scratch);
+    const std::map<Role, fs::path> image_files = FilesByRole(images);
+    return Open(image_files, FilesByRole(labels), context.scratch);
   };
 }
 

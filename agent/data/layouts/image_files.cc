@@ -1,11 +1,8 @@
-#include "agent/data/layouts/image_files.h"
-
 #include <algorithm>
 
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/foreign.h"
 #include "agent/data/layouts/label_tables.h"
-#include "agent/data/layouts/masks.h"
 #include "agent/data/layouts/placeholders.h"
 
 namespace trainbench::data {
@@ -13,7 +10,7 @@ namespace {
 
 // "american_bulldog_12" begins with its class, and "10026_n01440764" ends with it.
 std::string LabelInName(const std::string& name, bool prefix) {
-  const std::string stem = HasImageSuffix(name) ? name.substr(0, name.rfind('.')) : name;
+  const std::string stem = WithoutImageSuffix(name);
   const size_t last = stem.find_last_of("_-. ");
   if (!prefix) return last == std::string::npos ? "" : stem.substr(last + 1);
   const size_t end = last == std::string::npos ? stem.find_last_not_of("0123456789") + 1 : last;
@@ -94,7 +91,7 @@ class Labeller {
 
   void MentionMarks(const TableLabels& tables) {
     if (tables.marks.empty()) return;
-    const Words marks(tables.marks.begin(), tables.marks.end());
+    const std::set<std::string>& marks = tables.marks;
     remedy_ += Concat(
         " ('", Join(marks, "' or '"),
         "' is taken for no label, unless you pass --layout 'keep=", Join(marks, ",keep="), "')");
@@ -149,7 +146,7 @@ class Labeller {
     }
     if (tables.split_fault) throw InputError(*tables.split_fault);
     dataset_.layout = "images with a table";
-    dataset_.labelling = "labelled by " + Some(tables.sources);
+    dataset_.labelling = "labelled by " + Abridged(tables.sources);
     dataset_.left_out = tables.missing;
     remedy_ = "add them to the table";
     MentionMarks(tables);
@@ -205,51 +202,26 @@ class Labeller {
                          label_of.emplace(labels_[i], label).first->second == label;
       if (agree) continue;
       if (context_.spec.classes) return {};
-      throw InputError(Concat("the folders and ", Some(tables.sources), " give different classes: ",
-                              images_[i].Path().string(), " has the label '", label, "'"),
+      throw InputError(Concat("the folders and ", Abridged(tables.sources),
+                              " give different classes: ", images_[i].Path().string(),
+                              " has the label '", label, "'"),
                        "pass --layout table=" + tables.tables[0].filename().string() +
                            " to follow the table, or --layout classes to follow the folders");
     }
     return folder_of;
   }
 
-  // Arrays and videos among the classes are samples too, unless they belong to an image.
-  void CountOtherSamples() {
-    std::set<const Folder*> classes;
-    for (const ImageFile& image : images_) classes.insert(image.class_folder);
-    classes.erase(nullptr);
-    std::set<fs::path> splits;
-    for (const Folder* folder : classes) splits.insert(folder->path.parent_path());
-    std::set<fs::path> others;
-    ForEachFile(root_, [&](const Folder& folder, const std::string& name) {
-      const std::string suffix = Lowercase(fs::path(name).extension().native());
-      if (IsOneOf(suffix, {".npy", ".nii", ".mp4", ".avi", ".mov", ".mkv", ".webm"}) &&
-          splits.contains(folder.path.parent_path())) {
-        others.insert(folder.path / name);
-      }
-    });
-    if (others.empty()) return;
-    std::set<fs::path> stems;
-    for (const ImageFile& image : images_) stems.insert(image.Path().replace_extension());
-    std::erase_if(others, [&](fs::path path) { return stems.contains(path.replace_extension()); });
-    if (others.empty()) return;
-    dataset_.left_out.push_back({others.size(),
-                                 Concat(Counted(others.size(), "array or video file"),
-                                        " among the classes, such as ", others.begin()->string()),
-                                 "convert them to PNG or JPEG"});
-  }
-
   void LabelByFolders(const TableLabels& tables) {
     dataset_.layout = "class folders";
     RefuseMasks();
-    if (tables.contests_folders && !context_.spec.classes && !context_.spec.parts)
+    if (tables.contradicts_folders && !context_.spec.classes && !context_.spec.parts)
       throw InputError(tables.unclear->what(), "--layout classes follows the folders instead");
-    lack_ = "outside the class folders of the splits";
+    unlabelled_text_ = "outside the class folders of the splits";
     remedy_ = "move them there, or name the test split with --layout test=NAME";
     for (size_t i = 0; i < images_.size(); ++i) {
       if (images_[i].class_folder != nullptr) labels_[i] = images_[i].class_folder->Name();
     }
-    CountOtherSamples();
+    if (const auto others = OtherSamples(root_, images_)) dataset_.left_out.push_back(*others);
     const auto folder_of = RequireAgreement(tables);
     // Tables label only the splits that have no class folders.
     for (const Role role : {Role::kTest, Role::kValidation}) {
@@ -296,8 +268,8 @@ class Labeller {
   LeftOut Unused(size_t count) const {
     const Words& folders = arrangement_.spare_folders;
     if (std::ranges::count(folders, Role::kTest, RoleOf) == 0) return UnusedValidation(count);
-    return {count, Concat(Counted(count, "image"), " in ", Some(folders), ", as the test split is ",
-                          context_.spec.test)};
+    return {count, Concat(Counted(count, "image"), " in ", Abridged(folders),
+                          ", as the test split is ", context_.spec.test)};
   }
 
   // Returns the images to use, by their role.
@@ -333,7 +305,7 @@ class Labeller {
       if (IsHeldOut(role) && apart) {
         dataset_.left_out.push_back(Unlabelled(role, indices.size(), "", ""));
       } else {
-        LeaveOut(indices, lack_, remedy_);
+        LeaveOut(indices, unlabelled_text_, remedy_);
       }
     }
     LeaveOut(unreadable, "in a format that cannot be read", "convert them to PNG or JPEG");
@@ -346,23 +318,21 @@ class Labeller {
 
   void Assemble() {
     const std::map<Role, std::vector<size_t>> used = Choose();
-    std::map<std::string, int64_t> numbers;
+    std::set<std::string> names;
     for (const auto& [role, indices] : used) {
-      for (const size_t i : indices) numbers[labels_[i]] = 0;
+      for (const size_t i : indices) names.insert(labels_[i]);
     }
-    Words& names = dataset_.class_names;
-    for (const auto& [name, number] : numbers) names.push_back(name);
-    SortClassNames(names);
-    for (size_t i = 0; i < names.size(); ++i) numbers[names[i]] = i;
+    dataset_.class_names.assign(names.begin(), names.end());
+    const std::map<std::string, int64_t> numbers = NumberClasses(dataset_.class_names);
     for (const auto& [role, indices] : used) {
-      Part& part = dataset_.parts[role];
+      LabelledImages& split = dataset_.splits[role];
       std::vector<ImageFile> files;
       files.reserve(indices.size());
       for (const size_t i : indices) {
         files.push_back(images_[i]);
-        part.labels.push_back(numbers[labels_[i]]);
+        split.labels.push_back(numbers.at(labels_[i]));
       }
-      part.load = [files = std::move(files), bits = context_.spec.bits](size_t index) {
+      split.load = [files = std::move(files), bits = context_.spec.bits](size_t index) {
         return LoadImage(files[index].Path(), bits == 0 ? kAllBits : bits);
       };
     }
@@ -372,14 +342,14 @@ class Labeller {
   const Context& context_;
   Arrangement arrangement_;
   std::vector<ImageFile>& images_;
-  // For each image; empty where it has none.
+  // Each image has a label, which is empty where none is known.
   Words labels_;
-  // For each image, whether it is among those left out already.
+  // An image is marked once it has been counted as left out.
   std::vector<bool> counted_;
-  // What to say of images without a label.
-  std::string lack_ = "without a label";
+  // These describe the images without a label, and say how to mend that.
+  std::string unlabelled_text_ = "without a label";
   std::string remedy_ = "give them names with a class";
-  Dataset dataset_;
+  Dataset dataset_{.family = Family::kImageFiles};
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ std::string StemOf(std::string name) {
   return number ? std::to_string(*number) : name;
 }
 
-// How many of the last folders of two paths are the same.
+// Returns how many of the last folders of two paths are the same.
 size_t SharedFolders(std::string_view one, std::string_view other) {
   size_t count = 0;
   for (; !one.empty() && !other.empty(); ++count) {
@@ -49,7 +49,7 @@ std::vector<uint32_t> ImageIndex::Find(const std::string& cell, const fs::path& 
 
   const std::string folders = cell.substr(0, cell.size() - std::min(cell.size(), name.size() + 1));
   const std::string home = table.parent_path().native() + "/";
-  const Role role = RoleOf(table.filename().native());
+  const Role role = RoleOfFile(table);
   const Role wanted = role == Role::kUnnamed ? Role::kTrain : role;
   std::vector<uint32_t> best;
   std::tuple<size_t, bool, bool, bool> best_fit;

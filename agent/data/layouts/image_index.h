@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -15,10 +14,10 @@ class ImageIndex {
   // `images` must outlive the index.
   explicit ImageIndex(const std::vector<ImageFile>& images);
 
-  // Whether any image has that name, in whatever folder.
+  // Returns whether any image has that name, in whatever folder.
   bool HasName(const std::string& cell) const;
-  // The images that fit best. Where several have the name, the cell's folders decide, and then the
-  // place and the name of the table.
+  // Returns the images that fit best. Where several have the name, the cell's folders decide, and
+  // then the place and the name of the table.
   std::vector<uint32_t> Find(const std::string& cell, const fs::path& table) const;
 
  private:

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "agent/data/files/bytes.h"
 #include "agent/data/files/text_table.h"
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/columns.h"
@@ -66,8 +65,8 @@ void TakeHeader(ImageTable& table, const ImageIndex& index, const LayoutSpec& sp
   table.header.resize(std::max(width, kept > 0 && best.second == 0 ? table.rows[0].size() : 0));
 }
 
-// The column whose cells name the most images. Small numbers name files by chance, so a column of
-// numbers needs a fitting name if the table has a header.
+// Returns the column whose cells name the most images. Small numbers name files by chance, so a
+// column of numbers needs a fitting name if the table has a header.
 std::optional<size_t> FileColumn(const ImageTable& table, const ImageIndex& index) {
   const bool named = HasNames(table.header);
   std::optional<size_t> best;
@@ -123,7 +122,7 @@ std::set<std::string> Distinct(const Words& labels) {
   return distinct;
 }
 
-// As are a column of class numbers and one of their names.
+// Returns whether two columns group the rows alike, as class numbers and class names do.
 bool SameClasses(const Words& one, const Words& other) {
   std::set<std::pair<std::string_view, std::string_view>> pairs;
   for (size_t i = 0; i < one.size(); ++i) {
@@ -132,7 +131,7 @@ bool SameClasses(const Words& one, const Words& other) {
   return pairs.size() == Distinct(one).size() && pairs.size() == Distinct(other).size();
 }
 
-// A column for each class, with one 1 in each row.
+// Returns the labels if there is a column for each class, with a single 1 in each row.
 std::optional<Words> OneHotLabels(const ImageTable& table, const std::vector<size_t>& columns) {
   Words labels;
   for (const Words& row : table.rows) {
@@ -189,19 +188,20 @@ void RequireClasses(const ImageTable& table, const Words& labels, size_t column)
   }
   if (rare.size() != 1 || counts.size() < 3 || counts[rare[0]] > 1) return;
   // A small test split may well have a single image of a class.
-  const bool held_out = RoleOf(table.path.filename().native()) >= Role::kValidation;
+  const bool held_out = RoleOfFile(table.path) >= Role::kValidation;
   if (!ParseNumber<int64_t>(rare[0]) && (!held_out || numbers > 0))
     refuse(rare[0], "a slip, as no other row has it");
 }
 
-// Whether the column is about the image, but surely not its class.
+// Returns whether the column is about the image, but surely not its class.
 bool IsRemark(const std::string& name) {
   return IsIndexColumn(name) ||
          HasWord(name, {"remark", "remarks", "note", "notes", "comment", "comments", "caption",
                         "text", "width", "height", "size", "url", "license", "author", "date"});
 }
 
-// Whether a column sorts or measures the images, so that being the only one makes it no label.
+// Returns whether a column sorts or measures the images, so that being the only one makes it no
+// label.
 bool IsOtherFact(const ImageTable& table, size_t column) {
   const auto says_split = [](const std::string& name) {
     return HasWord(name, {"fold", "folds", "kfold", "cv", "split", "splits", "partition"});

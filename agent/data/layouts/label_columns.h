@@ -13,7 +13,7 @@ namespace trainbench::data {
 // A table in which one column names images.
 struct ImageTable {
   fs::path path;
-  // As many as there are columns; all empty if the table has no header.
+  // Each column has a name, which is empty if the table has no header.
   Words header;
   std::vector<Words> rows;
   std::vector<uint64_t> lines;
@@ -25,29 +25,29 @@ struct ImageTable {
   }
 };
 
-// Nothing if the file is no such table. Throws InputError or Malformed.
+// Returns nothing if the file is no such table. Throws InputError or Malformed.
 std::optional<ImageTable> ReadImageTable(const fs::path& path, const ImageIndex& index,
                                          const LayoutSpec& spec);
 
-// Whether some columns of text sort the rows into groups, but none into those of `classes`, which
-// has a name for each row whose image is in a class folder.
+// Returns whether some columns of text sort the rows into groups, but none into those of `classes`,
+// which has a name for each row whose image is in a class folder.
 bool GroupsOtherwise(const ImageTable& table, const Words& classes);
 
 // Throws InputError unless the text, which is from that line, is UTF-8.
 void RequireUnicode(const ImageTable& table, const std::string& text, uint64_t line);
 
 struct LabelColumn {
-  // One for each row, and empty where the row has none.
+  // Each row has a label, which is empty where none is known.
   Words labels;
-  // "the column 'breed'".
+  // A phrase such as "the column 'breed'".
   std::string source;
-  // What stood for no label in some rows, such as -1.
+  // The values that stood for no label in some rows, such as -1.
   Words marks;
 };
 
-// Nothing unless one column is clearly the label: by the user's word, by its name, by holding only
-// names among `classes`, or by being the only one left. Throws Malformed for cells that seem to
-// be no classes.
+// Returns nothing unless one column is clearly the label: by the user's word, by its name, by
+// holding only names among `classes`, or by being the only one left. Throws Malformed for cells
+// that seem to be no classes.
 std::optional<LabelColumn> ChooseLabels(const ImageTable& table,
                                         const std::set<std::string>& classes,
                                         const LayoutSpec& spec);

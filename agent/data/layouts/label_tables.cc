@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agent/data/files/bytes.h"
 #include "agent/data/layouts/columns.h"
 #include "agent/data/layouts/label_columns.h"
 
@@ -21,7 +20,7 @@ bool HasTableSuffix(const std::string& name) {
 }
 
 void AddTables(const Folder& folder, std::vector<fs::path>& tables) {
-  // More are annotations, with one file for each image.
+  // A folder with more holds annotations, one file for each image.
   constexpr ptrdiff_t kMostTables = 100;
   if (std::ranges::count_if(folder.files, HasTableSuffix) <= kMostTables) {
     for (const std::string& name : folder.files) {
@@ -60,11 +59,11 @@ class Reader {
       if (!table && !spec_.table.empty()) throw Malformed("has no column that names the images");
       if (!table) return;
       result_.entries.resize(arrangement_.images.size());
-      givers_.resize(arrangement_.images.size());
+      table_numbers_.resize(arrangement_.images.size());
       // A sample submission lists the test images with made-up labels.
       const bool made_up =
           spec_.table.empty() && HasWord(path.stem().native(), {"submission", "predictions"});
-      if (made_up || RoleOf(path.filename().native()) == Role::kTest) MarkAsTest(*table);
+      if (made_up || RoleOfFile(path) == Role::kTest) MarkAsTest(*table);
       if (made_up) return;
       if (table->split) AddSplits(*table, *table->split);
       // The names of class folders show the column that labels a split without such folders.
@@ -76,7 +75,7 @@ class Reader {
       if (chosen) return AddLabels(*table, *chosen);
       if (table->header.size() == 1) return;
       if (!flat && GroupsOtherwise(*table, FolderClasses(*table))) {
-        result_.contests_folders = true;
+        result_.contradicts_folders = true;
         result_.unclear.reset();
       }
       throw UnclearColumn("names the images, but no column is clearly their label (it has " +
@@ -102,7 +101,7 @@ class Reader {
   static std::string ColumnsOf(const ImageTable& table) {
     Words names;
     for (size_t i = 0; i < table.header.size(); ++i) names.push_back(ColumnName(table.header, i));
-    return Some(names);
+    return Abridged(names);
   }
 
   Words FolderClasses(const ImageTable& table) const {
@@ -150,7 +149,7 @@ class Reader {
     if (std::ranges::count(result_.sources, source) == 0) result_.sources.push_back(source);
     result_.marks.insert(column.marks.begin(), column.marks.end());
     const bool has_header = HasNames(table.header);
-    const Role table_role = RoleOf(table.path.filename().native());
+    const Role table_role = RoleOfFile(table.path);
     std::vector<size_t> missing;
     for (size_t i = 0; i < table.rows.size(); ++i) {
       const Words& row = table.rows[i];
@@ -160,9 +159,7 @@ class Reader {
                                table.header.size()));
       }
       const std::vector<uint32_t> found = index_.Find(CellOf(row, table.file), table.path);
-      if (found.size() > 1) {
-        throw Ambiguity(table, i, found);
-      }
+      if (found.size() > 1) throw Ambiguity(table, i, found);
       if (found.empty()) {
         RequireUnicode(table, CellOf(row, table.file), table.lines[i]);
         missing.push_back(i);
@@ -199,7 +196,7 @@ class Reader {
     if (!entry.label.empty()) {
       if (entry.label != said.label) {
         throw Conflict(table, row, "label ('" + said.label + "' after '" + entry.label + "')",
-                       givers_[image] == result_.tables.size()
+                       table_numbers_[image] == result_.tables.size()
                            ? "keep one row for each image, as it can have only one class"
                            : "correct it, or choose one of the tables with --layout table=FILE");
       }
@@ -209,14 +206,15 @@ class Reader {
     }
     if (said.label.empty() && said.role == Role::kUnnamed) return;
     entry = said;
-    givers_[image] = result_.tables.size();
+    table_numbers_[image] = result_.tables.size();
   }
 
   const Arrangement& arrangement_;
   const LayoutSpec& spec_;
   ImageIndex index_;
-  // For each image, the number from 1 of the table that labelled it, and what a column says.
-  std::vector<uint32_t> givers_;
+  // For each image, these hold the number of the table that labelled it, from 1, and the split that
+  // a column gives it.
+  std::vector<uint32_t> table_numbers_;
   std::vector<Role> splits_;
   TableLabels result_;
 };

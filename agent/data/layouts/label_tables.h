@@ -11,29 +11,29 @@ namespace trainbench::data {
 // What the tables of a source say about its images.
 struct TableLabels {
   struct Entry {
-    // Empty if no table labels the image.
+    // It is empty if no table labels the image.
     std::string label;
     Role role = Role::kUnnamed;
   };
 
-  // One for each image, or none if no table names any.
+  // There is one for each image, or none if no table names any.
   std::vector<Entry> entries;
   // The tables that gave labels, and how: "the column 'breed' of labels.csv".
   std::vector<fs::path> tables;
   Words sources;
-  // What stood for no label in them, such as -1.
+  // The values that stood for no label in them, such as -1.
   std::set<std::string> marks;
   // The column that gave splits, if any: "the column 'usage' of labels.csv".
   std::string split_source;
-  // Why a column that seems to give splits cannot be followed.
+  // The reason why a column that seems to give splits cannot be followed.
   std::optional<InputError> split_fault;
   // Rows whose images are not there.
   std::vector<LeftOut> missing;
-  // Why a table is of no use: it is faulty, or has no column that is clearly the label.
+  // A table is of no use if it is faulty, or if it has no column that is clearly the label.
   std::optional<InputError> fault;
   std::optional<InputError> unclear;
   // Whether an unclear table sorts the images of class folders only into other groups than those.
-  bool contests_folders = false;
+  bool contradicts_folders = false;
 };
 
 // Finds the tables by their content: one of their columns names the images. Throws InputError only

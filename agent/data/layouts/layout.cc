@@ -4,7 +4,6 @@
 #include <cctype>
 
 #include "agent/data/images/decode.h"
-#include "common/base/error.h"
 
 namespace trainbench::data {
 
@@ -37,7 +36,7 @@ std::string WithoutDigits(std::string name) {
 
 Role RoleOf(std::string_view name) {
   for (std::string word : WordsOf(name)) {
-    // As in val2017, trainset and testdata.
+    // A suffix does not change the role, as in val2017, trainset and testdata.
     if (word != "t10k") word.erase(word.find_last_not_of("0123456789") + 1);
     if (word.ends_with("set") || word.ends_with("data"))
       word.erase(word.size() - (word.back() == 't' ? 3 : 4));
@@ -53,7 +52,7 @@ bool SaysAnnotations(std::string_view name) {
                         "segmentations", "trimaps", "gt", "groundtruth", "truth"});
 }
 
-std::string Some(const Words& names) {
+std::string Abridged(const Words& names) {
   constexpr size_t kShown = 8;
   if (names.size() <= kShown) return Join(names, ", ");
   return Join(Words(names.begin(), names.begin() + kShown - 1), ", ") + ", ...";
@@ -66,19 +65,19 @@ LeftOut Unlabelled(Role role, uint64_t count, const std::string& where, const st
   return {count, Counted(count, "image") + " without a label" + where, remedy};
 }
 
-LeftOut UnusedValidation(uint64_t count) {
-  return {count, Counted(count, "validation image") + ", as there is a test split"};
+LeftOut UnusedValidation(uint64_t count, const std::string& noun) {
+  return {count, Counted(count, "validation " + noun) + ", as there is a test split"};
 }
 
-void SortClassNames(Words& names) {
+std::map<std::string, int64_t> NumberClasses(Words& names) {
   const auto is_number = [](const std::string& name) {
     return ParseNumber<uint64_t>(name).has_value();
   };
-  if (std::ranges::all_of(names, is_number)) {
-    std::ranges::sort(names, NaturalLess);
-  } else {
-    std::ranges::sort(names);
-  }
+  std::ranges::sort(names);
+  if (std::ranges::all_of(names, is_number)) std::ranges::sort(names, NaturalLess);
+  std::map<std::string, int64_t> numbers;
+  for (const std::string& name : names) numbers.emplace(name, numbers.size());
+  return numbers;
 }
 
 bool SameButForGzip(std::string_view name, std::string_view other) {
@@ -113,7 +112,7 @@ std::vector<fs::path> DataFiles(const Folder& folder) {
 std::map<Role, fs::path> FilesByRole(const std::vector<fs::path>& files) {
   std::map<Role, fs::path> chosen;
   for (const fs::path& file : files) {
-    fs::path& holder = chosen.emplace(RoleOf(file.filename().native()), file).first->second;
+    fs::path& holder = chosen.emplace(RoleOfFile(file), file).first->second;
     if (!SameButForGzip(holder.filename().native(), file.filename().native())) {
       throw InputError(holder.string() + " and " + file.string() + " could be the same split",
                        "put 'train' and 'test' into the files' names, or leave one out with "

@@ -1,17 +1,12 @@
-#include "agent/data/layouts/masks.h"
-
 #include <unordered_set>
 
 #include "agent/data/images/decode.h"
+#include "agent/data/layouts/class_folders.h"
 
 namespace trainbench::data {
 namespace {
 
 constexpr const char* kSeparators = "_-. ";
-
-std::string StemOf(const std::string& name) {
-  return HasImageSuffix(name) ? name.substr(0, name.rfind('.')) : name;
-}
 
 bool IsMaskWord(const std::string& word) {
   return IsOneOf(Lowercase(WithoutDigits(word)),
@@ -27,7 +22,7 @@ struct Mask {
 
 // The word begins the name or follows the image's, as in mask_x.png and x_mask_2.png.
 std::optional<Mask> AsMask(const std::string& name) {
-  const std::string stem = StemOf(name);
+  const std::string stem = WithoutImageSuffix(name);
   const std::string suffix = name.substr(stem.size());
   size_t end = stem.find_first_of(kSeparators);
   if (end != std::string::npos && IsMaskWord(stem.substr(0, end)))
@@ -57,7 +52,7 @@ void RequireNoMasks(const std::vector<ImageFile>& images) {
       folder = image.folder;
       stems.clear();
       for (const std::string& name : folder->files) {
-        if (IsImageFile(folder->path, name)) stems.insert(StemOf(name));
+        if (IsImageFile(folder->path, name)) stems.insert(WithoutImageSuffix(name));
       }
     }
     if (!stems.contains(mask->image)) continue;
@@ -68,7 +63,7 @@ void RequireNoMasks(const std::vector<ImageFile>& images) {
   if (example == nullptr) return;
   throw InputError(Concat("found ", Counted(count, "image"),
                           " named like the mask of another, such as ", example->Path().string()),
-                   "pass --layout '" + Join(Words(options.begin(), options.end()), ",") +
+                   "pass --layout '" + Join(options, ",") +
                        "' to leave masks out, or classes if they are samples of their folder's "
                        "class");
 }

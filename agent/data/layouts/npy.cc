@@ -1,12 +1,12 @@
 // Tells which NumPy arrays of a source are images and labels, and which belong together.
 
+#include "agent/data/layouts/npy.h"
+
 #include <algorithm>
 
 #include "agent/data/layouts/npy_array.h"
-#include "agent/data/layouts/npy_samples.h"
-#include "agent/data/layouts/npy_splits.h"
 #include "agent/data/layouts/placeholders.h"
-#include "agent/data/layouts/records.h"
+#include "agent/data/layouts/raw_images.h"
 
 namespace trainbench::data {
 namespace {
@@ -15,7 +15,7 @@ enum class Kind : uint8_t { kOther, kImages, kLabels };
 
 struct ArrayFile {
   fs::path path;
-  // What its name says, or else its folder's.
+  // The role that its name gives, or else the name of its folder.
   Role role = Role::kUnnamed;
   Kind kind = Kind::kOther;
   std::vector<int64_t> shape;
@@ -26,7 +26,7 @@ struct ArrayFile {
   bool Nameless() const { return WithoutDigits(Stem()) == "arr_"; }
 };
 
-// Parts "xtrain" and "testy".
+// Puts a space into "xtrain" and "testy".
 std::string Spaced(const std::string& stem) {
   Words words = WordsOf(stem);
   for (std::string& word : words) {
@@ -79,7 +79,7 @@ std::string DigitsOf(std::string name) {
   return name;
 }
 
-// Null if it has none.
+// Returns null if the images have no labels.
 const ArrayFile* LabelsOf(const ArrayFile& images, const std::vector<ArrayFile>& arrays,
                           const LayoutSpec& spec) {
   std::vector<const ArrayFile*> best;
@@ -164,10 +164,8 @@ Dataset Open(std::vector<ArrayFile> arrays, const LayoutSpec& spec) {
   // A validation split that is not used need not be sound.
   if (splits.contains(Role::kTest) && splits.contains(Role::kValidation)) {
     uint64_t count = 0;
-    for (const ArrayPair& pair : splits[Role::kValidation]) {
-      const std::vector<int64_t> shape = ReadNpyInfo(pair.images).shape;
-      count += shape.empty() ? 0 : shape[0];
-    }
+    for (const ArrayPair& pair : splits[Role::kValidation])
+      count += std::ranges::find(arrays, pair.images, &ArrayFile::path)->Rows();
     left_out.push_back(UnusedValidation(count));
     splits.erase(Role::kValidation);
   }

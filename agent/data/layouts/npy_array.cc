@@ -5,13 +5,12 @@
 #include <cmath>
 
 #include "agent/data/files/bytes.h"
-#include "agent/data/files/inflater.h"
 #include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {
 
-// 0 unless the type is a boolean, an integer or a real number.
+// Returns 0 unless the type is a boolean, an integer or a real number.
 size_t NumberWidth(std::string_view type) {
   const size_t width = type.size() == 3 ? type[2] - '0' : 0;
   if (!std::has_single_bit(width) || width > 8) return 0;

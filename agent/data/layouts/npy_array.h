@@ -25,7 +25,7 @@ class NpyArray {
   const NpyInfo& Info() const { return info_; }
   bool HoldsText() const { return info_.type[1] == 'U' || info_.type[1] == 'S'; }
   int64_t Count() const { return count_; }
-  // How many values lie between two neighbours along the axis.
+  // Returns how many values lie between two neighbours along the axis.
   int64_t Stride(size_t axis) const;
 
   // Each takes the value's place in the file.
@@ -44,7 +44,8 @@ class NpyArray {
 
 // Throws Malformed unless the value is whole.
 int64_t ClassNumber(double value);
-// The values of an array of a NumPy type such as "<i8". Throws Malformed unless they are whole.
+// Returns the values of an array of a NumPy type such as "<i8". Throws Malformed unless they are
+// whole.
 std::vector<int64_t> WholeNumbers(std::string_view bytes, std::string_view type);
 
 }  // namespace trainbench::data

@@ -1,14 +1,15 @@
-#include "agent/data/layouts/npy_samples.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "agent/data/files/bytes.h"
+#include "agent/data/layouts/npy.h"
 #include "agent/data/layouts/npy_array.h"
-#include "agent/data/layouts/records.h"
+#include "agent/data/layouts/raw_images.h"
 
 namespace trainbench::data {
 namespace {
+
+constexpr const char* kLabelAdvice = "save one class for each image";
 
 // An array of images, and the distances between its neighbouring values.
 struct Images {
@@ -48,8 +49,8 @@ Images OpenImages(const fs::path& path) {
   throw ShapeError(array, "save images as samples x height x width, with 1 or 3 channels if any");
 }
 
-// What turns the values into pixels from 0 to 255. Real numbers and integers are judged apart, and
-// over all splits, so that a dark split is not scaled differently.
+// Returns the factor that turns the values into pixels from 0 to 255. Real numbers and integers are
+// judged apart, and over all splits, so that a dark split is not scaled differently.
 double ScaleOf(const std::vector<const Images*>& all, char kind, int bits) {
   double least = 0;
   double most = 0;
@@ -111,13 +112,13 @@ std::function<Image(size_t)> LoaderOf(const Images& images, double scale) {
     };
   }
   // The usual kind needs no conversion, and reading it keeps the file out of memory.
-  const Records records{.path = images.array.Path(),
-                        .offset = info.data_offset,
-                        .stride = static_cast<uint64_t>(stride),
-                        .count = static_cast<uint64_t>(images.Count()),
-                        .shape = images.shape,
-                        .planar = images.channel_stride > 1};
-  return RecordPart({records}, std::vector<int64_t>(records.count)).load;
+  const RawImages raw{.path = images.array.Path(),
+                      .offset = info.data_offset,
+                      .stride = static_cast<uint64_t>(stride),
+                      .count = static_cast<uint64_t>(images.Count()),
+                      .shape = images.shape,
+                      .planar = images.channel_stride > 1};
+  return OpenRawImages(raw, std::vector<int64_t>(raw.count)).load;
 }
 
 int64_t OneHotLabel(const NpyArray& array, int64_t sample) {
@@ -134,40 +135,34 @@ int64_t OneHotLabel(const NpyArray& array, int64_t sample) {
 // Numbers the names as they come.
 std::vector<int64_t> ReadLabels(const NpyArray& array, std::map<std::string, int64_t>& names) {
   const std::vector<int64_t>& sizes = array.Info().shape;
-  const char* advice = "save one class for each image";
   const bool one_hot = sizes.size() == 2 && sizes[0] > 1 && sizes[1] > 1 && !array.HoldsText();
   if (!one_hot && (sizes.empty() || std::ranges::max(sizes) != array.Count()))
-    throw ShapeError(array, advice);
+    throw ShapeError(array, kLabelAdvice);
   std::vector<int64_t> labels;
-  Parsing(
-      array.Path(),
-      [&] {
-        for (int64_t i = 0; i < (one_hot ? sizes[0] : array.Count()); ++i) {
-          if (array.HoldsText()) {
-            labels.push_back(names.emplace(array.Text(i), names.size()).first->second);
-          } else {
-            labels.push_back(one_hot ? OneHotLabel(array, i) : ClassNumber(array.Number(i)));
-          }
-        }
-      },
-      advice);
+  for (int64_t i = 0; i < (one_hot ? sizes[0] : array.Count()); ++i) {
+    if (array.HoldsText()) {
+      labels.push_back(names.emplace(array.Text(i), names.size()).first->second);
+    } else {
+      labels.push_back(one_hot ? OneHotLabel(array, i) : ClassNumber(array.Number(i)));
+    }
+  }
   return labels;
 }
 
 void NumberByName(const std::map<std::string, int64_t>& names, Dataset& dataset) {
   for (const auto& [name, number] : names) dataset.class_names.push_back(name);
-  SortClassNames(dataset.class_names);
   std::vector<int64_t> numbers(names.size());
-  for (size_t i = 0; i < numbers.size(); ++i) numbers[names.at(dataset.class_names[i])] = i;
-  for (auto& [role, part] : dataset.parts) {
-    for (int64_t& label : part.labels) label = numbers[label];
+  for (const auto& [name, number] : NumberClasses(dataset.class_names))
+    numbers[names.at(name)] = number;
+  for (auto& [role, split] : dataset.splits) {
+    for (int64_t& label : split.labels) label = numbers[label];
   }
 }
 
 }  // namespace
 
 Dataset ReadArrays(const std::map<Role, std::vector<ArrayPair>>& splits, const LayoutSpec& spec) {
-  Dataset dataset{.layout = "NumPy"};
+  Dataset dataset{.layout = "NumPy", .family = Family::kArrays};
   std::map<Role, std::vector<Images>> arrays;
   std::map<std::string, int64_t> names;
   std::map<bool, fs::path> labels_by_kind;
@@ -176,7 +171,7 @@ Dataset ReadArrays(const std::map<Role, std::vector<ArrayPair>>& splits, const L
     for (const ArrayPair& pair : pairs) {
       const Images& images = arrays[role].emplace_back(OpenImages(pair.images));
       Parsing(pair.images, [&] { CheckShape(images.shape); });
-      std::vector<int64_t>& all_labels = dataset.parts[role].labels;
+      std::vector<int64_t>& all_labels = dataset.splits[role].labels;
       if (pair.labels.empty()) {
         const int64_t label = names.emplace(pair.images.stem(), names.size()).first->second;
         all_labels.resize(all_labels.size() + images.Count(), label);
@@ -184,12 +179,9 @@ Dataset ReadArrays(const std::map<Role, std::vector<ArrayPair>>& splits, const L
         continue;
       }
       const NpyArray array(pair.labels);
-      const std::vector<int64_t> labels = ReadLabels(array, names);
-      if (images.Count() != std::ssize(labels)) {
-        throw InputError(Concat(pair.images.string(), " has ", images.Count(), " images for ",
-                                labels.size(), " labels"),
-                         "check that the images and labels belong together");
-      }
+      const std::vector<int64_t> labels =
+          Parsing(pair.labels, [&] { return ReadLabels(array, names); }, kLabelAdvice);
+      RequireLabelForEach(pair.images, images.Count(), labels.size());
       std::ranges::copy(labels, std::back_inserter(all_labels));
       labels_by_kind[array.HoldsText()] = pair.labels;
       sources.push_back(pair.labels.filename());
@@ -208,24 +200,18 @@ Dataset ReadArrays(const std::map<Role, std::vector<ArrayPair>>& splits, const L
   }
   std::map<char, double> scales;
   for (const char kind : {'b', 'f', 'i', 'u'}) scales[kind] = ScaleOf(all, kind, spec.bits);
-  dataset.labelling = "labelled by " + Some(sources);
+  dataset.labelling = "labelled by " + Abridged(sources);
   const auto is_unit = [&](const Images* images) {
     return scales[images->array.Info().type[1]] == 255;
   };
   if (std::ranges::any_of(all, is_unit)) dataset.labelling += ", with 1 taken as white";
   for (const auto& [role, list] : arrays) {
-    // Each array's loader, by the index that follows its last image.
-    std::map<size_t, std::pair<size_t, std::function<Image(size_t)>>> loaders;
-    size_t first = 0;
+    std::vector<LabelledImages> sets;
     for (const Images& images : list) {
-      const size_t end = first + images.Count();
-      loaders.try_emplace(end, first, LoaderOf(images, scales.at(images.array.Info().type[1])));
-      first = end;
+      const double scale = scales.at(images.array.Info().type[1]);
+      sets.push_back({std::vector<int64_t>(images.Count()), LoaderOf(images, scale)});
     }
-    dataset.parts[role].load = [loaders](size_t index) {
-      const auto& [start, load] = loaders.upper_bound(index)->second;
-      return load(index - start);
-    };
+    dataset.splits[role].load = Concatenated(std::move(sets)).load;
   }
   return dataset;
 }

@@ -1,7 +1,6 @@
-#include "agent/data/layouts/npy_splits.h"
-
 #include <algorithm>
 
+#include "agent/data/layouts/npy.h"
 #include "agent/data/layouts/npy_array.h"
 #include "agent/data/layouts/split_column.h"
 
@@ -30,11 +29,11 @@ void RequireNoSplitName(const std::vector<fs::path>& arrays) {
 
 void SplitByArray(const std::vector<fs::path>& arrays, const LayoutSpec& spec, Dataset& dataset) {
   if (!spec.split.empty() && !spec.NamesSplit()) return;
-  if (dataset.parts.size() != 1 || !dataset.parts.contains(Role::kUnnamed)) {
+  if (dataset.splits.size() != 1 || !dataset.splits.contains(Role::kUnnamed)) {
     if (!spec.NamesSplit()) return;
     throw InputError("the names of the arrays give the splits already", "leave out split=NAME");
   }
-  const Part whole = dataset.parts.at(Role::kUnnamed);
+  const LabelledImages whole = dataset.splits.at(Role::kUnnamed);
   Words header;
   std::vector<fs::path> paths;
   std::vector<Words> rows(whole.labels.size());
@@ -61,12 +60,12 @@ void SplitByArray(const std::vector<fs::path>& arrays, const LayoutSpec& spec, D
   for (size_t i = 0; i < rows.size(); ++i)
     members[column->RoleIn(rows[i], Concat("row ", i, " of ", name))].push_back(i);
   column->RequireNamedValues();
-  dataset.parts.clear();
+  dataset.splits.clear();
   dataset.labelling += ", split by " + name;
   for (const auto& [role, indices] : members) {
-    Part& part = dataset.parts[role];
-    for (const size_t i : indices) part.labels.push_back(whole.labels[i]);
-    part.load = [load = whole.load, own_indices = indices](size_t i) {
+    LabelledImages& split = dataset.splits[role];
+    for (const size_t i : indices) split.labels.push_back(whole.labels[i]);
+    split.load = [load = whole.load, own_indices = indices](size_t i) {
       return load(own_indices[i]);
     };
   }

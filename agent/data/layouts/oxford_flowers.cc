@@ -1,14 +1,12 @@
 #include <matio.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
+#include <iomanip>
 
 #include "agent/data/files/bytes.h"
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/layout.h"
 #include "agent/data/layouts/npy_array.h"
-#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {
@@ -17,7 +15,7 @@ constexpr const char* kLabelFile = "imagelabels.mat";
 constexpr const char* kSplitFile = "setid.mat";
 constexpr size_t kMostValues = 1'000'000;
 
-// As NumPy would name the type.
+// Returns the type as NumPy names it.
 std::string TypeOf(const matvar_t& variable) {
   if (variable.isComplex != 0 || variable.class_type < MAT_C_DOUBLE ||
       variable.class_type > MAT_C_UINT64)
@@ -60,24 +58,23 @@ const Folder* FindPhotographs(const Folder& folder) {
 }
 
 // Ids and labels start at 1.
-Part ReadPart(const fs::path& folder, const fs::path& photographs, const char* id_list) {
+LabelledImages ReadSplit(const fs::path& folder, const fs::path& photographs, const char* id_list) {
   const std::vector<int64_t> labels = ReadVector(folder / kLabelFile, "labels");
   const std::vector<int64_t> ids = ReadVector(folder / kSplitFile, id_list);
-  Part part;
+  LabelledImages split;
   for (const int64_t id : ids) {
     if (id < 1 || id > std::ssize(labels) || labels[id - 1] < 1) {
       throw InputError(
           Concat((folder / kSplitFile).string(), " names image ", id, ", which has no label"),
           "copy or download both MAT files again");
     }
-    part.labels.push_back(labels[id - 1] - 1);
+    split.labels.push_back(labels[id - 1] - 1);
   }
-  part.load = [=](size_t index) {
-    std::array<char, 32> name{};
-    std::snprintf(name.data(), name.size(), "image_%05d.jpg", static_cast<int>(ids[index]));
-    return LoadImage(photographs / name.data());
+  split.load = [=](size_t index) {
+    return LoadImage(photographs /
+                     Concat("image_", std::setfill('0'), std::setw(5), ids[index], ".jpg"));
   };
-  return part;
+  return split;
 }
 
 }  // namespace
@@ -89,13 +86,13 @@ Opener FindOxfordFlowers(const Folder& folder) {
   return [&folder, photographs](const Context&) {
     // The official training split has only ten images a class, so the study swaps the two.
     Dataset dataset{.layout = "Oxford flowers"};
-    dataset.parts[Role::kTrain] = ReadPart(folder.path, photographs->path, "tstid");
-    dataset.parts[Role::kTest] = ReadPart(folder.path, photographs->path, "trnid");
+    dataset.splits[Role::kTrain] = ReadSplit(folder.path, photographs->path, "tstid");
+    dataset.splits[Role::kTest] = ReadSplit(folder.path, photographs->path, "trnid");
     dataset.image_files = std::ranges::count_if(photographs->files, HasImageSuffix);
     const size_t valid = ReadVector(folder.path / kSplitFile, "valid").size();
     dataset.left_out.push_back(UnusedValidation(valid));
     size_t listed = valid;
-    for (const auto& [role, part] : dataset.parts) listed += part.labels.size();
+    for (const auto& [role, split] : dataset.splits) listed += split.labels.size();
     if (const size_t count = dataset.image_files - std::min(dataset.image_files, listed);
         count > 0) {
       dataset.left_out.push_back(

@@ -1,23 +1,20 @@
 #include <algorithm>
 
+#include "agent/data/files/cells.h"
 #include "agent/data/files/text_table.h"
 #include "agent/data/layouts/columns.h"
 #include "agent/data/layouts/csv_rows.h"
 #include "agent/data/layouts/pixel_tables.h"
-#include "agent/data/layouts/records.h"
+#include "agent/data/layouts/raw_images.h"
 #include "agent/data/layouts/split_column.h"
 
 namespace trainbench::data {
 namespace {
 
 std::vector<std::string_view> ValuesIn(std::string_view cell) {
-  constexpr std::string_view kBetween = " ,;[]\t\n";
   std::vector<std::string_view> values;
-  for (size_t start = 0;
-       (start = cell.find_first_not_of(kBetween, start)) != std::string_view::npos;) {
-    values.push_back(cell.substr(start, cell.find_first_of(kBetween, start) - start));
-    start += values.back().size();
-  }
+  for (std::string_view value; !(value = NextWord(cell, " ,;[]\t\n")).empty();)
+    values.push_back(value);
   return values;
 }
 
@@ -30,7 +27,6 @@ bool IsPackedImage(const std::string& cell) {
 
 // Reads up to the first row with all pixels of an image in one cell.
 bool FindPackedRow(TextTable& table, Words& header, Words& row) {
-  constexpr uint64_t kMostTitleLines = 100;
   // A table with more has a column for each pixel.
   constexpr size_t kMostColumns = 63;
   while (table.LineNumber() < kMostTitleLines && table.Read(row) && row.size() <= kMostColumns) {
@@ -72,9 +68,9 @@ TableSummary ReadPackedTable(const fs::path& path, Role role, const LayoutSpec& 
   if (std::ranges::any_of(labels, is_named)) std::erase_if(labels, std::not_fn(is_named));
   if (!spec.label.empty()) labels = {ColumnCalled(header, spec.label)};
   if (labels.size() > 1) {
-    throw InputError(
-        path.string() + " has no column that is clearly the label (it has " + Some(header) + ")",
-        "pass --layout label=COLUMN");
+    throw InputError(path.string() + " has no column that is clearly the label (it has " +
+                         Abridged(header) + ")",
+                     "pass --layout label=COLUMN");
   }
   TableSummary summary;
   if (!labels.empty()) summary.label = ColumnName(header, labels[0]);

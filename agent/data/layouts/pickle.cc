@@ -217,8 +217,8 @@ const Pickle::Value* Pickle::Value::Find(std::string_view key) const {
 }
 
 Pickle::Array Pickle::ToArray(const Value& value) {
-  // _frombuffer(bytes, type, shape, order), or
-  // _reconstruct(...) with the state (version, shape, type, is_fortran, bytes).
+  // The call is _frombuffer(bytes, type, shape, order), or _reconstruct(...) with the state
+  // (version, shape, type, is_fortran, bytes).
   const bool buffer = value.At(0).bytes == "_frombuffer";
   if (value.kind != Kind::kCall || (!buffer && value.At(0).bytes != "_reconstruct"))
     throw Damaged();

@@ -26,18 +26,18 @@ class Pickle {
   struct Value {
     Kind kind = Kind::kOther;
     int64_t integer = 0;
-    // Of kBytes, kText (in UTF-8) and kName (without the module).
+    // Only kBytes, kText (in UTF-8) and kName (without the module) have these.
     std::string_view bytes;
     // A dictionary's keys and values in turn; a call's function, arguments and state.
     std::vector<Value*> items;
 
     const Value& At(size_t index) const;
-    // Null if the dictionary lacks the key.
+    // Returns null if the dictionary lacks the key.
     const Value* Find(std::string_view key) const;
   };
 
   struct Array {
-    // Such as "<i8".
+    // A NumPy type, such as "<i8".
     std::string type;
     std::vector<int64_t> shape;
     std::string_view bytes;

@@ -4,7 +4,7 @@
 
 #include "agent/data/files/bytes.h"
 #include "agent/data/layouts/csv_rows.h"
-#include "agent/data/layouts/records.h"
+#include "agent/data/layouts/raw_images.h"
 
 namespace trainbench::data {
 
@@ -17,12 +17,9 @@ int64_t WholeCell(std::string_view cell, double most, uint64_t line, size_t colu
 
 void PixelRows::Add(const fs::path& path, uint64_t line, Role role, const std::string& image,
                     int64_t label) {
-  auto found = splits_.find(role);
-  if (found == splits_.end()) {
-    found = splits_.emplace(role, Split{File::Create(context_.scratch.NewPath(path)), image.size()})
-                .first;
-  }
-  Split& split = found->second;
+  if (!splits_.contains(role))
+    splits_.emplace(role, Rows{File::Create(context_.scratch.NewPath(path)), image.size()});
+  Rows& split = splits_.at(role);
   if (image.size() != split.pixels)
     throw Malformed(Concat("has ", image.size(), " pixels in line ", line, ", not ", split.pixels));
   split.file.Write(split.labels.size() * image.size(), image);
@@ -31,17 +28,17 @@ void PixelRows::Add(const fs::path& path, uint64_t line, Role role, const std::s
       [&] { return Concat("reading line ", line, " of ", path.filename().string()); });
 }
 
-std::map<Role, Part> PixelRows::Parts() && {
-  std::map<Role, Part> parts;
+std::map<Role, LabelledImages> PixelRows::Splits() && {
+  std::map<Role, LabelledImages> splits;
   for (auto& [role, split] : splits_) {
     const int64_t side = *SquareSide(split.pixels);
-    const Records records{.path = split.file.Path(),
-                          .stride = split.pixels,
-                          .count = split.labels.size(),
-                          .shape = {1, side, side}};
-    parts[role] = RecordPart({records}, std::move(split.labels));
+    const RawImages raw{.path = split.file.Path(),
+                        .stride = split.pixels,
+                        .count = split.labels.size(),
+                        .shape = {1, side, side}};
+    splits[role] = OpenRawImages(raw, std::move(split.labels));
   }
-  return parts;
+  return splits;
 }
 
 }  // namespace trainbench::data

@@ -19,20 +19,20 @@ class PixelRows {
   explicit PixelRows(const Context& context) : context_(context) {}
 
   void Add(const fs::path& path, uint64_t line, Role role, const std::string& image, int64_t label);
-  std::map<Role, Part> Parts() &&;
+  std::map<Role, LabelledImages> Splits() &&;
 
  private:
-  struct Split {
+  struct Rows {
     File file;
     size_t pixels;
     std::vector<int64_t> labels;
   };
 
   const Context& context_;
-  std::map<Role, Split> splits_;
+  std::map<Role, Rows> splits_;
 };
 
-// The cell as a whole number from 0 to `most`.
+// Returns the cell as a whole number from 0 to `most`.
 int64_t WholeCell(std::string_view cell, double most, uint64_t line, size_t column);
 
 struct TableSummary {

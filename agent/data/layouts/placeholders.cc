@@ -41,16 +41,16 @@ std::optional<LeftOut> PlaceholderSplit(Role role, uint64_t count, const std::st
 
 void LeaveOutPlaceholders(Dataset& dataset, const LayoutSpec& spec) {
   for (const Role role : {Role::kTest, Role::kValidation}) {
-    const auto part = dataset.parts.find(role);
-    if (part == dataset.parts.end() || part->second.labels.empty()) continue;
-    const std::vector<int64_t>& labels = part->second.labels;
+    const auto split = dataset.splits.find(role);
+    if (split == dataset.splits.end() || split->second.labels.empty()) continue;
+    const std::vector<int64_t>& labels = split->second.labels;
     if (std::ranges::count(labels, labels[0]) < std::ssize(labels)) return;
     const Words& names = dataset.class_names;
     const auto left_out = PlaceholderSplit(
         role, labels.size(), names.empty() ? std::to_string(labels[0]) : names[labels[0]], spec);
     if (!left_out) return;
     dataset.left_out.push_back(*left_out);
-    dataset.parts.erase(part);
+    dataset.splits.erase(split);
   }
 }
 

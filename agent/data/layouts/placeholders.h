@@ -9,14 +9,14 @@
 
 namespace trainbench::data {
 
-// Those of a column's `labels` that may mark a row without one, as -1 and None do.
+// Returns those of a column's `labels` that may mark a row without one, as -1 and None do.
 std::set<std::string> MarksAmong(const std::set<std::string>& labels);
 
-// The refusal of a test or validation split whose `count` images all have this label. Nothing if
-// they are so few that it may be chance, or if the user keeps the label.
+// Returns the refusal of a test or validation split whose `count` images all have this label,
+// unless they are so few that it may be chance, or the user keeps the label.
 std::optional<LeftOut> PlaceholderSplit(Role role, uint64_t count, const std::string& label,
                                         const LayoutSpec& spec);
-// Moves such splits from the parts to what is left out.
+// Moves such splits to what is left out.
 void LeaveOutPlaceholders(Dataset& dataset, const LayoutSpec& spec);
 
 }  // namespace trainbench::data

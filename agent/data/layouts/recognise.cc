@@ -7,11 +7,7 @@
 #include "agent/data/files/archive.h"
 #include "agent/data/files/inflater.h"
 #include "agent/data/layouts/archives.h"
-#include "agent/data/layouts/class_folders.h"
 #include "agent/data/layouts/foreign.h"
-#include "agent/data/layouts/image_files.h"
-#include "common/base/error.h"
-#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {
@@ -19,7 +15,7 @@ namespace {
 // ImageNet comes as a folder of tar files that hold tar files.
 constexpr int kMostArchiveLevels = 3;
 
-// So few pictures beside arrays show what those hold, and are no samples.
+// Up to this many pictures beside arrays only illustrate them, and are no samples.
 constexpr size_t kMostIllustrations = 5;
 
 struct Found {
@@ -37,7 +33,7 @@ void Search(const Folder& folder, std::vector<Found>& found) {
   }
 }
 
-// The data sets that keep many samples in a file.
+// Returns the data sets that keep many samples in a file.
 std::vector<Found> FindArrays(const Folder& root, bool has_images) {
   std::vector<Found> found;
   Search(root, found);
@@ -46,12 +42,12 @@ std::vector<Found> FindArrays(const Folder& root, bool has_images) {
   return found;
 }
 
-// The same for the same labelled images in any order.
+// The sums do not depend on the order of the labelled images.
 std::map<Role, size_t> Checksums(const Dataset& dataset) {
   std::map<Role, size_t> sums;
-  for (const auto& [role, part] : dataset.parts) {
-    for (size_t i = 0; i < part.labels.size(); ++i)
-      sums[role] += std::hash<std::string>()(part.load(i).bytes + std::to_string(part.labels[i]));
+  for (const auto& [role, split] : dataset.splits) {
+    for (size_t i = 0; i < split.labels.size(); ++i)
+      sums[role] += std::hash<std::string>()(split.load(i).bytes + std::to_string(split.labels[i]));
   }
   return sums;
 }
@@ -97,36 +93,11 @@ InputError NothingFoundError(const Folder& root, const fs::path& source) {
   });
   if (names.empty() || (names.size() == 1 && empty == 1))
     return {source.string() + " is empty", kDamageAdvice};
-  return {Concat("found no data set in ", source.string(), ", which holds ", Some(names),
+  return {Concat("found no data set in ", source.string(), ", which holds ", Abridged(names),
                  empty == 0 ? "" : " (" + Counted(empty, "empty file") + ")"),
           "it takes images in class folders or with a table of labels, IDX, NumPy or CIFAR files, "
           "tables of pixels, extreme-classification text, or an archive of those"};
 }
-
-// Applies --layout ignore=NAME to each level of archives.
-class Ignorer {
- public:
-  explicit Ignorer(const Words& patterns) {
-    for (const std::string& pattern : patterns) counts_[pattern] = 0;
-  }
-
-  void Apply(Folder& root) {
-    for (auto& [pattern, count] : counts_) count = std::max(count, Prune(root, pattern));
-  }
-
-  void Report(const fs::path& source, std::vector<LeftOut>& left_out) const {
-    for (const auto& [pattern, count] : counts_) {
-      if (count == 0) {
-        throw InputError(source.string() + " has no file or folder called " + pattern,
-                         "correct --layout ignore=NAME");
-      }
-      left_out.push_back({count, Counted(count, "file") + " by ignore=" + pattern});
-    }
-  }
-
- private:
-  std::map<std::string, size_t> counts_;
-};
 
 }  // namespace
 
@@ -167,12 +138,13 @@ fs::path OutsideTable(const fs::path& path, const LayoutSpec& spec) {
 Dataset OpenDataset(Folder& folder, Context context) {
   const bool one_file = folder.files.size() == 1 && folder.folders.empty();
   const fs::path source = one_file ? folder.path / folder.files[0] : folder.path;
-  Ignorer ignorer(context.spec.ignored);
+  std::map<std::string, size_t> ignored;
+  for (const std::string& pattern : context.spec.ignored) ignored[pattern] = 0;
   std::vector<LeftOut> left_out;
   std::vector<ImageFile> images;
   std::vector<Found> arrays;
   for (int level = 0;; ++level) {
-    ignorer.Apply(folder);
+    for (auto& [pattern, count] : ignored) count = std::max(count, Prune(folder, pattern));
     images = ImagesIn(folder);
     arrays = FindArrays(folder, images.size() > kMostIllustrations);
     std::set<fs::path> archives = ArchivesIn(folder);
@@ -191,7 +163,13 @@ Dataset OpenDataset(Folder& folder, Context context) {
     }
     folder = ListFolder(copy, "", context.progress).root;
   }
-  ignorer.Report(source, left_out);
+  for (const auto& [pattern, count] : ignored) {
+    if (count == 0) {
+      throw InputError(source.string() + " has no file or folder called " + pattern,
+                       "correct --layout ignore=NAME");
+    }
+    left_out.push_back({count, Counted(count, "file") + " by ignore=" + pattern});
+  }
   if (arrays.empty() && images.empty()) {
     const Opener lone = FindLoneCsv(folder);
     if (!lone) throw NothingFoundError(folder, source);

@@ -4,10 +4,10 @@
 
 namespace trainbench::data {
 
-// The files that a user means by `path`. Throws InputError.
+// Returns the files that a user means by `path`. Throws InputError.
 Listing ListSource(const fs::path& path, const fs::path& excluded, Progress& progress);
 
-// The table of labels for the source at `path`, if it lies outside; otherwise empty.
+// Returns the table of labels for the source at `path`, if it lies outside; otherwise empty.
 fs::path OutsideTable(const fs::path& path, const LayoutSpec& spec);
 
 // Finds the one data set in `folder`, below it or in its archives, by content. If it unpacks

@@ -6,27 +6,16 @@
 #include <utility>
 
 #include "agent/data/files/bytes.h"
-#include "agent/data/files/lines.h"
+#include "agent/data/files/cells.h"
 #include "agent/data/layouts/layout.h"
-#include "common/base/error.h"
-#include "common/base/text.h"
 
 namespace trainbench::data {
 namespace {
 
-constexpr std::string_view kBlanks = " \t";
 constexpr size_t kLongestLine = 1 << 28;
-constexpr int64_t kMostIds = 1 << 24;  // As for a layer's units.
+constexpr int64_t kMostIds = 1 << 24;  // A layer has at most so many units.
 constexpr const char* kRowAdvice =
     "a row is 'LABEL,LABEL FEATURE:VALUE FEATURE:VALUE', with numbers from 0";
-
-// Takes the next word off `text`; empty at its end.
-std::string_view NextWord(std::string_view& text, std::string_view separators = kBlanks) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(separators)));
-  const std::string_view word = text.substr(0, text.find_first_of(separators));
-  text.remove_prefix(word.size());
-  return word;
-}
 
 using Header = std::array<int64_t, 3>;
 
@@ -175,9 +164,8 @@ Opener FindSparseText(const Folder& folder) {
   if (files.empty()) return nullptr;
   // A broken file must be reported where its split would be missed.
   for (const fs::path& file : suspects) {
-    const auto role_of = [](const fs::path& path) { return RoleOf(path.filename().native()); };
-    if (role_of(file) != Role::kUnnamed && file.extension() == files[0].extension() &&
-        std::ranges::count(files, role_of(file), role_of) == 0) {
+    if (RoleOfFile(file) != Role::kUnnamed && file.extension() == files[0].extension() &&
+        std::ranges::count(files, RoleOfFile(file), RoleOfFile) == 0) {
       files.push_back(file);
     }
   }

@@ -14,21 +14,21 @@ struct SparseRows {
   int64_t Count() const { return std::ssize(label_offsets) - 1; }
   void Append(const SparseRows& other, int64_t row);
 
-  // From the header.
+  // The header gives these.
   int64_t feature_count = 0;
   int64_t label_count = 0;
   int64_t unlabelled = 0;  // Rows that were left out.
   std::vector<int64_t> features;
   std::vector<float> values;
-  std::vector<int64_t> labels;  // A row's are distinct and in order.
-  // Where each row starts, and where the last ends.
+  std::vector<int64_t> labels;  // Within a row they are distinct and in order.
+  // These say where each row starts, and where the last one ends.
   std::vector<int64_t> feature_offsets = {0};
   std::vector<int64_t> label_offsets = {0};
 };
 
-// Gzipped or not. Throws InputError, which names the line.
+// Reads a plain or gzipped file. Throws InputError, which names the line.
 SparseRows ReadSparseText(const fs::path& path, Progress& progress);
-// The number of rows that the first line gives, or 0.
+// Returns the number of rows that the first line gives, or 0.
 int64_t DeclaredRows(const fs::path& path);
 
 }  // namespace trainbench::data

@@ -1,10 +1,8 @@
 #include "agent/data/layouts/spec.h"
 
-#include <algorithm>
 #include <map>
 
 #include "agent/data/files/cells.h"
-#include "common/base/error.h"
 
 namespace trainbench::data {
 namespace {
@@ -74,10 +72,6 @@ LayoutSpec LayoutSpec::Parse(const std::string& text) {
   std::ranges::sort(spec.ignored);
   std::ranges::sort(spec.kept);
   return spec;
-}
-
-bool LayoutSpec::Keeps(const std::string& value) const {
-  return std::ranges::binary_search(kept, value);
 }
 
 std::string LayoutSpec::Text() const {

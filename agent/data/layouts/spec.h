@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "common/base/text.h"
@@ -23,15 +24,14 @@ struct LayoutSpec {
   std::string val_value;
   Words ignored;
   Words kept;
-  // 0 unless given.
+  // It is 0 unless it was given.
   int bits = 0;
 
-  // Throws InputError.
   static LayoutSpec Parse(const std::string& text);
-  // The same for every spelling of the same words, and empty if there are none.
+  // Returns the same text for every spelling of the same words, and an empty one for no words.
   std::string Text() const;
   bool NamesSplit() const { return !split.empty() && split != "none"; }
-  bool Keeps(const std::string& value) const;
+  bool Keeps(const std::string& value) const { return std::ranges::binary_search(kept, value); }
   bool AsksForTable() const { return !table.empty() || !file.empty() || !label.empty(); }
 };
 

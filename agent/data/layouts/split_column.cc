@@ -8,7 +8,7 @@
 namespace trainbench::data {
 namespace {
 
-// The split that a column such as is_training_img marks.
+// Returns the split that a column such as is_training_img marks.
 Role MarkedBy(const std::string& name) {
   std::string key = ColumnKey(name);
   if (key.starts_with("is")) key.erase(0, 2);
@@ -85,9 +85,6 @@ bool IsSplitValue(const std::string& cell) {
                                    "validation", "dev", "eval", "publictest", "privatetest"});
 }
 
-SplitColumn::SplitColumn(fs::path table, Words header, size_t index, const LayoutSpec& spec)
-    : table_(std::move(table)), header_(std::move(header)), index_(index), spec_(&spec) {}
-
 std::optional<SplitColumn> SplitColumn::Find(const fs::path& table, const Words& header,
                                              std::span<const Words> rows, const LayoutSpec& spec) {
   if (spec.NamesSplit()) return SplitColumn(table, header, ColumnCalled(header, spec.split), spec);
@@ -104,7 +101,7 @@ std::optional<SplitColumn> SplitColumn::Find(const fs::path& table, const Words&
   }
   if (best.empty()) return std::nullopt;
   SplitColumn column(table, header, best[0], spec);
-  column.rivals_.assign(best.begin() + 1, best.end());
+  column.tied_columns_.assign(best.begin() + 1, best.end());
   return column;
 }
 
@@ -131,11 +128,11 @@ Role SplitColumn::RoleIn(const Words& row, const std::string& place) {
                                      "for validation rows), or"),
                " split=none if ", ColumnName(header_, index_), " gives no splits"));
   }
-  for (const size_t rival : rivals_) {
-    if (RoleOfCell(header_[rival], CellOf(row, rival)) == role) continue;
+  for (const size_t other : tied_columns_) {
+    if (RoleOfCell(header_[other], CellOf(row, other)) == role) continue;
     throw InputError(
         Concat(table_.string(), " gives different splits by ", ColumnName(header_, index_), " and ",
-               ColumnName(header_, rival), " in ", place),
+               ColumnName(header_, other), " in ", place),
         "pass --layout split=COLUMN with the one to follow, or split=none");
   }
   return role;

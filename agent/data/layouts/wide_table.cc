@@ -3,7 +3,7 @@
 #include "agent/data/layouts/columns.h"
 #include "agent/data/layouts/csv_rows.h"
 #include "agent/data/layouts/pixel_tables.h"
-#include "agent/data/layouts/records.h"
+#include "agent/data/layouts/raw_images.h"
 #include "agent/data/layouts/split_column.h"
 
 namespace trainbench::data {
@@ -12,7 +12,7 @@ namespace {
 struct Columns {
   size_t count = 0;
   std::optional<size_t> label;
-  // Whether only its place says so.
+  // It is true if only its position makes that column the label.
   bool label_by_place = false;
   std::optional<SplitColumn> split;
   std::vector<size_t> pixels;

@@ -18,7 +18,7 @@ __all__ = ["keras_callback", "log", "steps"]
 
 Batch = TypeVar("Batch")
 
-# Set only in the process that an agent starts.
+# It is set only in the process that an agent starts.
 _running: Script | None = None
 
 

@@ -1,4 +1,4 @@
-"""A rank's line to its agent: a WorkerSpec comes in, and WorkerEvents go out (see proto/)."""
+"""A rank's link to its agent: a WorkerSpec comes in, and WorkerEvents go out (see proto/)."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ Message = dict[str, Any]
 
 EVENT_DESCRIPTOR = 3
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "resource_exhausted", "oom when")
+ON_DEVICE = ("cuda", "gpu", "resource_exhausted")
 PEER_LOST = ("closed by peer", "reset by peer", "remote process exited", "collective ops is abort")
 
 
@@ -45,7 +46,9 @@ def explain(error: BaseException, reason: str, ranks: int) -> Failure:
     if isinstance(error, ModuleNotFoundError):
         detail += f"\nit ran in {sys.executable}; install the module there, or give --python"
     if isinstance(error, MemoryError) or any(words in gist.lower() for words in OUT_OF_MEMORY):
-        return Failure("out_of_memory", f"out of memory; use a smaller batch or model: {detail}")
+        failure = Failure("out_of_memory", f"out of memory; use a smaller batch or model: {detail}")
+        failure.message["on_device"] = any(word in gist.lower() for word in ON_DEVICE)
+        return failure
     if ranks > 1 and any(words in gist.lower() for words in PEER_LOST):
         return Failure("peer_lost", detail, echo=True)
     if "ncclSystemError" in gist:
@@ -55,7 +58,7 @@ def explain(error: BaseException, reason: str, ranks: int) -> Failure:
 
 
 class Events:
-    """Thread-safe. Nothing follows `finished` or `failure`."""
+    """It is thread-safe. Nothing follows `finished` or `failure`."""
 
     def __init__(self, descriptor: int) -> None:
         self.ended = False
@@ -75,15 +78,14 @@ class Events:
             self.ended = self.ended or kind in ("finished", "failure")
 
     def warn(self, warning: str) -> None:
-        """Once, however often its cause comes up."""
+        """Sends each warning only once."""
         if warning not in self._warned:
             self._warned.add(warning)
             self.send("warning", warning)
 
     def metric(self, name: str, value: float | None, unit: str, missing_reason: str = "") -> None:
-        self.send(
-            "metric", {"name": name, "value": value, "unit": unit, "missing_reason": missing_reason}
-        )
+        result = {"missing_reason": missing_reason} if value is None else {"value": value}
+        self.send("metric", {"name": name, "unit": unit, **result})
 
     def flush_output(self) -> None:
         """The agent kills what is left of a rank soon after its last event."""

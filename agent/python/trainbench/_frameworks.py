@@ -27,7 +27,7 @@ def _cuda() -> Any:
     return cuda if cuda and cuda.is_initialized() else None
 
 
-# The GPUs on which PyTorch has memory. A script may use one that it never made current.
+# PyTorch has memory on these GPUs. A script may use one that it never made current.
 _used_gpus: list[int] = []
 
 
@@ -66,7 +66,7 @@ def busy(latest_result: Any) -> bool:
 
 
 def devices() -> set[str] | None:
-    """The kinds of device in use, or None with a framework that we do not know."""
+    """Returns the kinds of device in use, or None with a framework that we do not know."""
     tf, jax = _tensorflow(), _jax()
     if not (tf or jax or "torch" in sys.modules):
         return None
@@ -81,7 +81,7 @@ def devices() -> set[str] | None:
 
 
 def describe_gpu() -> tuple[str | None, dict[str, str]]:
-    """Its name as CUDA has it, and the facts that the worker stores too."""
+    """Returns the GPU's name as CUDA has it, and the facts that the worker stores too."""
     if (cuda := _cuda()) and _used_gpus:
         gpu = cuda.get_device_properties(max(_used_gpus, key=cuda.memory_reserved))
         return gpu.name, {
@@ -109,7 +109,7 @@ def _jax_peak() -> int | None:
 
 
 class DevicePeak:
-    """The most memory of one GPU that is in use from now on, so without warm-up's workspaces."""
+    """Tracks one GPU's peak memory from now on, which leaves out the warm-up's workspaces."""
 
     def __init__(self) -> None:
         if cuda := _cuda():
@@ -121,7 +121,7 @@ class DevicePeak:
         self._jax_before = _jax_peak()
 
     def read(self) -> tuple[int | None, str]:
-        """The bytes, or None and, if there is a device, the reason."""
+        """Returns the bytes, or None and, if there is a device, the reason."""
         if (cuda := _cuda()) and _used_gpus:
             peaks = (cuda.max_memory_allocated(i) + _held_by_graphs(cuda, i) for i in _used_gpus)
             return int(max(peaks)), ""

@@ -73,7 +73,8 @@ class Group:
                 listener.settimeout(max(deadline - time.monotonic(), 1e-3))
                 link = _Link(listener.accept()[0])
                 link.connection.settimeout(10)
-                with contextlib.suppress(OSError, TypeError, ValueError):  # It is no rank.
+                # These errors mean that the caller is not a rank.
+                with contextlib.suppress(OSError, TypeError, ValueError):
                     given, rank = link.receive()
                     if hmac.compare_digest(given, secret) and rank in range(1, self.size):
                         links[rank] = link
@@ -82,7 +83,7 @@ class Group:
         self._links = [links[rank] for rank in sorted(links)]
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's value, in their order."""
+        """Returns every rank's value, in the order of the ranks."""
         try:
             if self.rank > 0:
                 self._links[0].send(value)
@@ -96,8 +97,7 @@ class Group:
         return values
 
     def reserve_port(self) -> socket.socket:
-        """A port of our address that the system gives to nobody else, and on which a framework can
-        listen."""
+        """Holds a port of our address, so that a framework can listen on it later."""
         holder = socket.socket(socket.AF_INET6 if ":" in self.address else socket.AF_INET)
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind((self.address, 0))

@@ -13,14 +13,14 @@ COUNT_THEM = "write trainbench.steps(loader, samples=...) with a number, or a fu
 
 
 def rows_of(batch: Any) -> int | None:
-    """The length of the first array in the batch."""
+    """Returns the length of the first array in the batch."""
     if isinstance(batch, (list, tuple)):
         if batch and isinstance(batch, list) and isinstance(batch[0], (str, bytes)):
             return len(batch)
         parts: Iterable[Any] = batch
     elif isinstance(batch, Mapping):
         parts = batch.values()
-    elif type(batch).__name__ == "PerReplica":  # Of a TensorFlow strategy.
+    elif type(batch).__name__ == "PerReplica":  # A TensorFlow strategy yields these.
         return sum(rows_of(part) or 0 for part in batch.values)
     else:
         shape: Any = getattr(batch, "shape", ())
@@ -32,7 +32,7 @@ def rows_of(batch: Any) -> int | None:
 
 
 def count_samples(batch: Any, loader: Any, samples: Samples, *, first: bool) -> int:
-    """By `samples`, or else by its rows, which the `first` batch must have as the loader says."""
+    """Counts by `samples`, or else by rows. The `first` batch must have the loader's size."""
     if samples is not None:
         return int(samples(batch) if callable(samples) else samples)
     rows = rows_of(batch)
@@ -53,7 +53,7 @@ def count_samples(batch: Any, loader: Any, samples: Samples, *, first: bool) -> 
 
 
 def samples_in_a_pass(loader: Any) -> int | None:
-    """Of a loader that states them, as PyTorch's does."""
+    """Returns None unless the loader states their number, as PyTorch's does."""
     batch, order = getattr(loader, "batch_size", None), getattr(loader, "sampler", None)
     if not isinstance(batch, int) or not isinstance(order, Sized):
         return None

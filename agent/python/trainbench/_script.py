@@ -51,6 +51,7 @@ class TimedLoader:
 class Script:
     def __init__(self, spec: Message, events: Events, group: Group) -> None:
         self.timer = Timer(spec, events, group)
+        self.warn = events.warn
         self._run: Message = spec["run"]
         self._events = events
         self._group = group
@@ -123,9 +124,6 @@ class Script:
         advice = "let it train for more epochs, or ask for a shorter run"
         return Failure("ended_early", f"the script ended {when}; {advice}")
 
-    def warn(self, sentence: str) -> None:
-        self._events.warn(sentence)
-
     def wrap(self, loader: Iterable[Any], samples: Samples) -> Iterable[Any]:
         return TimedLoader(self, loader, samples)
 
@@ -135,7 +133,7 @@ class Script:
                 continue
             if math.prod(getattr(value, "shape", ())) != 1:
                 raise ValueError(f"trainbench.log takes one number for {name}; pass the mean")
-            # Detached, it keeps no graph alive.
+            # A detached tensor keeps no graph alive.
             self._latest_loss = value.detach() if hasattr(value, "detach") else value
             self.timer.note(name, self._latest_loss, self._step_samples, self._step_samples)
         for name, value in (("test_loss", test_loss), ("test_accuracy", test_accuracy)):
@@ -170,7 +168,7 @@ class Script:
         except GeneratorExit:
             # The script left the loop, in a step that it may not have done.
             timer.pause(less_s=perf_counter() - asked_at)
-            if self._pass_steps:  # Or it only peeked at a batch.
+            if self._pass_steps:  # Otherwise it only peeked at a batch.
                 self._epoch_samples = seen - self._step_samples
             self._leave_pass()
             self._left_early = True
@@ -198,9 +196,9 @@ class Script:
         self._pass_steps = 0
         self._in_pass = True
         if self.timer.wanted_epochs:
-            self.timer.test.clear()  # It is of the epoch before.
+            self.timer.test.clear()  # Those scores belong to the previous epoch.
         if self.timer.measuring:
-            self._group.gather(None)  # Or this rank would time its wait while another validates.
+            self._group.gather(None)  # A rank must not time its wait while another validates.
         self._gap_s = perf_counter() - self._left_at if self._passes > 1 else math.inf
         self.timer.start_warm_up()
         if self.timer.wanted_epochs and self._passes == 2 and not self.timer.measuring:
@@ -219,7 +217,7 @@ class Script:
         if not timer.wanted_epochs:
             if timer.enough:
                 self._finish()
-            if timer.settled and not timer.measuring:
+            if timer.warm_up.done and not timer.measuring:
                 self._begin_measuring()
         timer.resume()
 

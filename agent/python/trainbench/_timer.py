@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
@@ -20,23 +20,55 @@ WARM_UP_BOUND_S = 2.0
 MOST_GROWTH = 8
 
 
-@dataclass
-class Scores:
-    """Sums, and how many targets each is over."""
+def steps_for(seconds: float, step_s: float) -> int:
+    return max(1, round(seconds / max(step_s, 1e-7)))
 
-    sums: dict[str, float] = field(default_factory=dict)
-    counts: dict[str, float] = field(default_factory=dict)
+
+class Scores:
+    def __init__(self) -> None:
+        # Each name has a sum, and the number of targets that were summed.
+        self.totals: Message = {}
+
+    @staticmethod
+    def merged(parts: Iterable[Message]) -> Scores:
+        scores = Scores()
+        for totals in parts:
+            for name, (total, count) in totals.items():
+                scores.add(name, total, count)
+        return scores
 
     def add(self, name: str, total: float, count: float) -> None:
-        self.sums[name] = self.sums.get(name, 0) + total
-        self.counts[name] = self.counts.get(name, 0) + count
-
-    def merge(self, sums: dict[str, float], counts: dict[str, float]) -> None:
-        for name, total in sums.items():
-            self.add(name, total, counts[name])
+        before = self.totals.get(name, (0, 0))
+        self.totals[name] = before[0] + total, before[1] + count
 
     def mean(self, name: str) -> float | None:
-        return self.sums[name] / self.counts[name] if self.counts.get(name) else None
+        total, count = self.totals.get(name, (0, 0))
+        return total / count if count else None
+
+    @property
+    def finite(self) -> bool:
+        return all(math.isfinite(total) for total, _ in self.totals.values())
+
+
+@dataclass
+class WarmUp:
+    steps: int = 0
+    seconds: float = 0
+    # Each block of steps adds its mean step time.
+    paces: list[float] = field(default_factory=list)
+    done: bool = False
+    still_improving: bool = False
+
+    def add(self, steps: int, seconds: float, least_steps: int) -> None:
+        if self.steps > 0:  # The first step does much that no other does.
+            self.seconds += seconds
+            self.paces.append(seconds / steps)
+        self.steps += steps
+        # Noise only ever slows a step, so the pace is steady once two blocks set no clear record.
+        steady = len(self.paces) >= 3 and min(self.paces[-2:]) > 0.95 * min(self.paces[:-2])
+        enough = steady and self.seconds >= 2 * WARM_UP_BLOCK_S and self.steps > least_steps
+        if not self.done and (enough or self.seconds >= WARM_UP_BOUND_S):
+            self.done, self.still_improving = True, len(self.paces) > 4 and not steady
 
 
 @dataclass
@@ -45,13 +77,13 @@ class Window:
     samples: int = 0
     seconds: float = 0
     input_wait_s: float | None = None
-    # Name, value still on its device, what to multiply it by, and its targets.
+    # A note has a name, a value that is still on its device, a factor for it, and its targets.
     notes: list[tuple[str, Any, float, float]] = field(default_factory=list)
 
 
 class Timer:
     """Cuts steps into windows, each ended by waiting for the device and agreeing with the other
-    ranks. The caller warms up until `settled`, calls `begin`, and goes on until `enough`."""
+    ranks. The caller runs steps until `warm_up.done`, calls `begin`, and goes on until `enough`."""
 
     def __init__(self, spec: Message, events: Events, group: Group) -> None:
         length = spec["run"]["length"]
@@ -59,30 +91,31 @@ class Timer:
         self.wanted_steps = int(length.get("steps", 0))
         self.wanted_epochs = int(length.get("epochs", 0))
         self.wait: Callable[[], object] = _frameworks.wait
-        # The rank whose process does this one's work.
+        # The process of this rank does our work.
         self.computer = group.rank
         self.least_warm_up_steps = 0
-        self.settled = self.measuring = False
+        self.measuring = False
         self.steps = self.samples = self.epochs = 0
-        # By the slowest rank, so that all ranks decide alike.
-        self.elapsed_s = 0.0
+        # These are the slowest rank's times, so that all ranks decide alike.
+        self.elapsed_s = self.step_s = 0.0
         self.test: dict[str, float | None] = {}
         self._events = events
         self._group = group
         self._created = perf_counter()
         self._warm_up_since: float | None = None
         self._running_since: float | None = None
-        self._window = Window()
-        self._window_steps = 1
         self._windows = 0
-        self._step_s = 0.0
-        self._block_paces: list[float] = []
-        self._warm_up_s = self._train_s = 0.0
-        self._warm_up_steps = 0
+        self._train_s = 0.0
         self._times: Message = {}
         self._scores = Scores()
         self._train = Scores()
         self._peak: _frameworks.DevicePeak | None = None
+        self.restart_warm_up()
+
+    def restart_warm_up(self) -> None:
+        self.warm_up = WarmUp()
+        self._window = Window()
+        self._window_steps = 1
 
     @property
     def enough(self) -> bool:
@@ -130,68 +163,42 @@ class Timer:
         for name, value, scale, targets in window.notes:
             own.add(name, float(value) * scale, targets)
         ranks = self._group.gather(
-            [window.steps, window.seconds, self.least_warm_up_steps, own.sums, own.counts]
+            [window.steps, window.seconds, self.least_warm_up_steps, own.totals]
         )
-        if any(rank[0] != window.steps for rank in ranks):
+        steps, seconds, least_steps, totals = zip(*ranks)
+        if len(set(steps)) > 1:
             raise Failure(
                 "mismatch",
                 "the ranks' loaders differ in length; give each rank as many batches, as "
                 "DistributedSampler does",
             )
-        window.seconds = ranks[self.computer][1]
-        slowest_s = max(rank[1] for rank in ranks)
-        scores = Scores()
-        for rank in ranks:
-            scores.merge(*rank[3:])
+        window.seconds, slowest_s = seconds[self.computer], max(seconds)
+        scores = Scores.merged(totals)
         if self.measuring:
-            self._scores.merge(scores.sums, scores.counts)
+            self._scores = Scores.merged([self._scores.totals, scores.totals])
         if window.steps == 0:
             return
         # A few steps at the end of an epoch say little about the next window.
-        if window.steps >= self._window_steps:
-            self._step_s = slowest_s / window.steps
+        if window.steps >= self._window_steps or slowest_s > WINDOW_S / 2:
+            self.step_s = slowest_s / window.steps
         if self.measuring:
             self._report(window, slowest_s, scores)
         else:
-            self._warm_up(window.steps, slowest_s, max(rank[2] for rank in ranks))
+            self.warm_up.add(window.steps, slowest_s, max(least_steps))
+            if self.warm_up.done:
+                self.step_s = min(self.warm_up.paces[-2:], default=self.step_s)
         self._plan()
 
-    def _warm_up(self, steps: int, seconds: float, least_steps: int) -> None:
-        if self._warm_up_steps > 0:  # The first step does much that no other does.
-            self._warm_up_s += seconds
-            self._block_paces.append(seconds / steps)
-        self._warm_up_steps += steps
-        paces = self._block_paces
-        # Noise only ever slows a step, so settled means that two blocks set no clear record.
-        steady = len(paces) >= 3 and min(paces[-2:]) > 0.95 * min(paces[:-2])
-        if steady and self._warm_up_s >= 2 * WARM_UP_BLOCK_S and self._warm_up_steps > least_steps:
-            self.settled = True
-        elif self._warm_up_s >= WARM_UP_BOUND_S and not self.settled:
-            self.settled = True
-            if len(paces) > 4 and not steady:
-                self._events.send(
-                    "warning",
-                    "steps were still getting faster when warm-up ended; use a longer run",
-                )
-
     def _report(self, window: Window, slowest_s: float, scores: Scores) -> None:
-        if not all(map(math.isfinite, scores.sums.values())):
+        if not scores.finite:
             raise Failure(
                 "diverged",
                 f"the loss stopped being finite in steps {self.steps + 1} to "
                 f"{self.steps + window.steps}; lower the learning rate, or use a wider precision",
             )
-        self._events.send(
-            "window",
-            {
-                "index": self._windows,
-                "steps": window.steps,
-                "samples": window.samples,
-                "seconds": window.seconds,
-                "loss": scores.mean("loss"),
-                "input_wait_s": window.input_wait_s,
-            },
-        )
+        counts = {"index": self._windows, "steps": window.steps, "samples": window.samples}
+        times = {"seconds": window.seconds, "input_wait_s": window.input_wait_s}
+        self._events.send("window", {**counts, **times, "loss": scores.mean("loss")})
         self._windows += 1
         self.steps += window.steps
         self.samples += window.samples
@@ -201,8 +208,8 @@ class Timer:
     def _plan(self) -> None:
         seconds = WINDOW_S if self.measuring else WARM_UP_BLOCK_S
         if self.measuring and self.wanted_s:
-            seconds = min(seconds, self.wanted_s - self.elapsed_s + self._step_s / 2)
-        steps = min(round(seconds / max(self._step_s, 1e-7)), MOST_GROWTH * self._window_steps)
+            seconds = min(seconds, self.wanted_s - self.elapsed_s + self.step_s / 2)
+        steps = min(steps_for(seconds, self.step_s), MOST_GROWTH * self._window_steps)
         if self.measuring and self.wanted_steps:
             steps = min(steps, self.wanted_steps - self.steps)
         self._window_steps = max(1, steps)
@@ -211,6 +218,10 @@ class Timer:
         """Starts the measured part, on all ranks together. `started` is that event's fields."""
         assert self._warm_up_since is not None
         self._times["warmup_s"] = perf_counter() - self._warm_up_since
+        if self.warm_up.still_improving:
+            self._events.warn(
+                "steps were still getting faster when warm-up ended; use a longer run"
+            )
         _frameworks.find_gpus()
         self._peak = _frameworks.DevicePeak()
         gpu, environment = _frameworks.describe_gpu()
@@ -228,7 +239,7 @@ class Timer:
         self._events.send("phase", "measure")
 
     def end_epoch(self) -> None:
-        """Call it after the epoch's last window has ended."""
+        """The caller calls it after the epoch's last window has ended."""
         self.epochs += 1
         self._train, self._scores = self._scores, Scores()
         if self._group.rank == 0:

@@ -23,16 +23,17 @@ def run_workload(spec: Message, events: Events, group: Group) -> None:
             detail = f"{sys.executable} lacks {module}; install it, or name another --python"
             raise Failure("missing_framework", detail)
     from trainbench_engines.engine import Engine
+    from trainbench_engines.inputs import Inputs
     from trainbench_engines.job import Job
     from trainbench_engines.loop import Loop
 
-    job = Job(spec)
+    job = Job(spec, Inputs(spec, events), events.warn)
     if name == "tensorflow" and group.local_rank > 0:
         timer.computer = group.rank - group.local_rank
         engine = Engine(job)
     else:
-        engine = importlib.import_module(f"trainbench_engines.in_{name}").build(job)
-    Loop(job, engine, timer, events, group).run()
+        engine = importlib.import_module(f"trainbench_engines.in_{name}").FrameworkEngine(job)
+    Loop(engine, timer, events, group).run()
     # No rank may close its links while another has yet to report.
     with contextlib.suppress(Failure):
         group.gather(None)

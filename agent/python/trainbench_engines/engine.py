@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from trainbench._events import Failure
-from trainbench_engines.job import Batch, Job
-from trainbench_engines.seeded import Array
+from trainbench_engines.inputs import Array, Batch
+from trainbench_engines.job import Job
 
 # The summed loss and the number of right predictions, still on the device.
 Tally = tuple[Any, Any]
 
 
 class Engine:
-    """It holds no timer, and only `wait` waits for the device. As it stands it does nothing, which
-    suits a rank for which another process computes."""
+    """An engine holds no timer, and only `wait` waits for the device. This base class does nothing,
+    which suits a rank for which another process computes."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, version: str = "", ranks: Sequence[int] = ()) -> None:
         self.job = job
-        self.version = ""
-        # Those whose shares it takes: there is a batch for each.
-        self.ranks: list[int] = []
-
-    def precision(self) -> str:
-        """What it really computes in."""
-        return self.job.precision
+        self.version = version
+        # The engine computes for these ranks, and gets a batch for each.
+        self.ranks = ranks
+        # Whether a step is compiled into one program, in which no phase can be marked.
+        self.fuses_phases = False
 
     def optimisations(self) -> list[str]:
-        """Those that were in force during the warm-up."""
+        """Returns those that were in force during the warm-up."""
         return []
 
     def reset(self) -> None:
@@ -47,13 +46,10 @@ class Engine:
         pass
 
     def weights(self) -> list[Array]:
-        """In the model's order and layout."""
+        """Returns them in the model's order and layout."""
         return []
 
-
-def unusable_device(version: str, device: str) -> Failure:
-    return Failure(
-        "unsupported",
-        f"{version} cannot use the device {device}; name a --python with a build that can, or give "
-        "--device cpu",
-    )
+    def unusable_device(self) -> Failure:
+        cause = f"{self.version} cannot use the device {self.job.device}"
+        advice = "name a --python with a build that can, or give --device cpu"
+        return Failure("unsupported", f"{cause}; {advice}")

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainbench._events import Failure, Message
-from trainbench_engines.job import Batch, Job
+from trainbench._events import Message
+from trainbench_engines.inputs import UNSCORED, Array, Batch
+from trainbench_engines.job import Job
 from trainbench_engines.primitives import Carry, Primitives
-from trainbench_engines.seeded import Array, initial_weights
-from trainbench_engines.synthetic import UNSCORED
 
 CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -32,7 +31,7 @@ class State(NamedTuple):
 def initial_state(job: Job) -> State:
     weights = [
         values.transpose(2, 3, 1, 0) if values.ndim == 4 else values
-        for values in initial_weights(job.network, job.seed)
+        for values in job.inputs.weights(job.network)
     ]
     optimizer = job.model["optimizer"]
     count = {"sgd": 0, "rms_prop": 1}.get(optimizer["algorithm"], 2)
@@ -51,7 +50,7 @@ def in_model_layout(weights: Sequence[Array]) -> list[Array]:
 
 
 class Forward:
-    """One pass. Afterwards `statistics` holds the new running ones."""
+    """One forward pass. Afterwards `statistics` holds the new running statistics."""
 
     def __init__(self, xp: Primitives, job: Job, state: State, *, training: bool) -> None:
         self.statistics = dict(state.statistics)
@@ -63,7 +62,7 @@ class Forward:
         self._draws: Any = None
 
     def output(self, inputs: Array, rank: Array = 0) -> tuple[Array, Array]:
-        """The output, and the input as the network read it."""
+        """Returns the output, and the input as the network read it."""
         xp, data, operators = self._xp, self._job.model["data"], self._job.network["operators"]
         first_draw = (self._state.steps * self._job.ranks + rank) * len(operators)
         self._draws = (first_draw + index for index in itertools.count())
@@ -74,6 +73,7 @@ class Forward:
         else:
             inputs = self._stored(inputs)
         values = [inputs if data["kind"].endswith("tokens") else xp.cast(inputs, self._type)]
+        self._job.mark("input")
         last_reader = {index: op["name"] for op in operators for index in op["inputs"]}
         for op in operators[1:]:
             given = [values[index] for index in op["inputs"]]
@@ -98,7 +98,7 @@ class Forward:
         return xp.sum(losses * scored), xp.sum(xp.cast(right, "float32"))
 
     def _plain(self, x: Array) -> Array:
-        """In the model's own order of dimensions."""
+        """Returns `x` in the model's own order of dimensions."""
         return self._xp.transpose(x, CHANNELS_FIRST) if len(x.shape) == 4 else x
 
     def _stored(self, x: Array) -> Array:
@@ -120,9 +120,6 @@ class Forward:
 
     def _adaptive_avg_pool(self, op: Message, x: Array) -> Array:
         size, (_, height, width, channels) = op["size"], x.shape
-        if height % size or width % size:
-            cause = f"{op['name']} pools {height}x{width} unevenly to {size}x{size}"
-            raise Failure("unsupported", f"{cause}; use --engine libtorch or pytorch")
         cells = self._xp.reshape(x, [-1, size, height // size, size, width // size, channels])
         return self._xp.mean(cells, (2, 4))
 
@@ -211,9 +208,9 @@ class Forward:
         return x[:, op["step"]]
 
 
-def descend(xp: Primitives, it: Message, state: State, gradients: Sequence[Array]) -> State:
-    """One step of torch.optim's SGD, Adam or RMSprop."""
-    steps = state.steps + 1
+def descend(xp: Primitives, job: Job, state: State, gradients: Sequence[Array]) -> State:
+    """Takes one step of torch.optim's SGD, Adam or RMSprop."""
+    it, steps = job.model["optimizer"], state.steps + 1
     rate = it["learning_rate"]
     if it["algorithm"] == "adam":
         count = xp.cast(steps, "float32")

@@ -1,4 +1,4 @@
-"""Operator by operator; tuned, the whole step under jax.jit."""
+"""Stock runs operator by operator, and tuned puts the whole step under jax.jit."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from trainbench_engines.engine import Engine, Tally, unusable_device
+from trainbench_engines.engine import Engine, Tally
 from trainbench_engines.functional import Forward, State, descend, in_model_layout, initial_state
-from trainbench_engines.job import Batch, Job
-from trainbench_engines.primitives import Carry, Primitives, like_numpy
-from trainbench_engines.seeded import Array
+from trainbench_engines.inputs import Array, Batch
+from trainbench_engines.job import Job
+from trainbench_engines.primitives import Carry, Primitives
 
 
 def pool(x: Array, start: float, combine: Any, kernel: int, stride: int, pad: int = 0) -> Array:
@@ -45,6 +45,8 @@ def primitives(job: Job) -> Primitives:
         return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[..., None], -1)[..., 0]
 
     return Primitives(
+        module=jnp,
+        renamed={},
         activations={
             "relu": jax.nn.relu,
             "leaky_relu": jax.nn.leaky_relu,
@@ -69,33 +71,32 @@ def primitives(job: Job) -> Primitives:
         cross_entropy=cross_entropy,
         scan=scan,
         unstack=list,
-        **like_numpy(jnp),
     )
 
 
-class Jax(Engine):
+class FrameworkEngine(Engine):
     def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.version = f"JAX {jax.__version__}"
-        self.ranks = [job.rank]
+        super().__init__(job, f"JAX {jax.__version__}", [job.rank])
+        self.fuses_phases = job.tuned
         try:
-            self._device = jax.devices(job.device)[0]
+            device = jax.devices(job.device)[0]
         except RuntimeError:
-            raise unusable_device(self.version, job.device) from None
-        jax.config.update("jax_default_device", self._device)
-        major = str(getattr(self._device, "compute_capability", "")).partition(".")[0]
-        job.settle_precision(int(major) if major.isdigit() else None)
+            raise self.unusable_device() from None
+        jax.config.update("jax_default_device", device)
+        major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+        job.resolve_precision(int(major) if major.isdigit() else None)
         xp = primitives(job)
 
         def train(state: State, batch: Batch, factor: Array) -> tuple[State, Tally]:
             def mean_loss(weights: list[Array]) -> tuple[Array, Any]:
                 forward = Forward(xp, job, state._replace(weights=weights), training=True)
                 tally = forward.tally(batch)
+                job.mark("forward")
                 return tally[0] * factor, (tally, forward.statistics)
 
             gradients, (tally, statistics) = jax.grad(mean_loss, has_aux=True)(state.weights)
-            after = descend(xp, job.model["optimizer"], state, gradients)
-            return after._replace(statistics=statistics), tally
+            job.mark("backward")
+            return descend(xp, job, state._replace(statistics=statistics), gradients), tally
 
         def test(state: State, batch: Batch) -> Tally:
             return Forward(xp, job, state, training=False).tally(batch)
@@ -134,6 +135,3 @@ class Jax(Engine):
 
     def weights(self) -> list[Array]:
         return in_model_layout(self._state.weights)
-
-
-build = Jax

@@ -1,9 +1,10 @@
-"""Eager, with a GradientTape; tuned, under tf.function, and on a GPU also XLA, as Keras would
-choose. One process computes for all ranks of its node, each of which is a strategy's replica."""
+"""Stock runs eagerly with a GradientTape. Tuned uses tf.function, and on a GPU also XLA, as Keras
+would. One process computes for all ranks of its node, each of which is a strategy's replica."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,11 +14,11 @@ import tensorflow as tf
 
 from trainbench import _frameworks
 from trainbench._events import Failure
-from trainbench_engines.engine import Engine, Tally, unusable_device
+from trainbench_engines.engine import Engine, Tally
 from trainbench_engines.functional import Forward, State, descend, in_model_layout, initial_state
-from trainbench_engines.job import Batch, Job
-from trainbench_engines.primitives import Primitives, like_numpy
-from trainbench_engines.seeded import Array
+from trainbench_engines.inputs import Array, Batch
+from trainbench_engines.job import Job
+from trainbench_engines.primitives import Primitives
 
 
 def margins(pad: int) -> list[list[int]]:
@@ -37,6 +38,8 @@ def linear(x: Array, weight: Array) -> Array:
 
 def primitives(job: Job) -> Primitives:
     return Primitives(
+        module=tf,
+        renamed={"concatenate": "concat", "mean": "reduce_mean", "sum": "reduce_sum"},
         activations={
             "relu": tf.nn.relu,
             "leaky_relu": tf.nn.leaky_relu,
@@ -56,26 +59,25 @@ def primitives(job: Job) -> Primitives:
         cross_entropy=lambda x, labels: tf.nn.sparse_softmax_cross_entropy_with_logits(labels, x),
         scan=lambda step, start, sequence: tf.scan(step, sequence, start)[0],
         unstack=tf.unstack,
-        **like_numpy(tf, concatenate="concat", mean="reduce_mean", sum="reduce_sum"),
     )
 
 
-def make_strategy(job: Job, version: str) -> Any:
+def make_strategy(engine: Engine) -> Any:
     """Also sets up the devices, which TensorFlow allows only before it starts."""
-    count = job.ranks_per_node
+    job, count = engine.job, len(engine.ranks)
     with contextlib.suppress(RuntimeError):  # It has started, with the cores that it may use.
         tf.config.threading.set_intra_op_parallelism_threads(job.threads * count)
     kind = "GPU" if job.device == "cuda" else "CPU"
     found = tf.config.list_physical_devices(kind)
     if not found:
-        raise unusable_device(version, job.device)
+        raise engine.unusable_device()
     if job.ranks == 1:
         return None
     if kind == "CPU":
         parts = [tf.config.LogicalDeviceConfiguration()] * count
         tf.config.set_logical_device_configuration(found[0], parts)
     devices = [f"/{kind}:{index}" for index in range(count)]
-    if job.nodes == 1:
+    if job.ranks == count:
         # Between the parts of one CPU, the default ring of collectives can deadlock.
         summing = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
         return tf.distribute.MirroredStrategy(devices, summing)
@@ -86,15 +88,15 @@ def make_strategy(job: Job, version: str) -> Any:
     return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
 
 
-class TensorFlow(Engine):
+class FrameworkEngine(Engine):
     def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.version = f"TensorFlow {tf.__version__}"
-        self.ranks = list(range(job.rank, job.rank + job.ranks_per_node))
-        self._strategy = make_strategy(job, self.version)
+        ranks = range(job.rank, job.rank + job.ranks_per_node)
+        super().__init__(job, f"TensorFlow {tf.__version__}", ranks)
+        self.fuses_phases = job.tuned
+        self._strategy = make_strategy(self)
         gpus = tf.config.list_physical_devices("GPU") if job.device == "cuda" else []
         details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
-        job.settle_precision(details.get("compute_capability", (None,))[0])
+        job.resolve_precision(details.get("compute_capability", (None,))[0])
         self._xp = primitives(job)
         # One switch covers convolutions and matrix products, so fp32 is stricter than elsewhere.
         tf.config.experimental.enable_tensor_float_32_execution(job.precision == "tf32")
@@ -102,29 +104,24 @@ class TensorFlow(Engine):
             job.precision = "ieee"
 
         # Each replica applies the same summed gradients to a copy of its own.
-        def variable(value: Array) -> Any:
-            return tf.Variable(
-                value,
-                trainable=False,
-                synchronization=tf.VariableSynchronization.ON_READ,
-                aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
-            )
-
+        variable = functools.partial(
+            tf.Variable,
+            trainable=False,
+            synchronization=tf.VariableSynchronization.ON_READ,
+            aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+        )
         with self._strategy.scope() if self._strategy else contextlib.nullcontext():
             self._variables = tf.nest.map_structure(variable, initial_state(job))
         self._uses_xla = job.tuned and job.device == "cuda"
         self._gradients = self._with_xla(self._find_gradients)
-        self._descend = self._with_xla(
-            lambda state, gradients: descend(self._xp, job.model["optimizer"], state, gradients)
-        )
+        self._descend = self._with_xla(lambda *given: descend(self._xp, job, *given))
         self._train = self._on_replicas(self._train_replica)
         self._test = self._on_replicas(self._with_xla(self._test_replica))
         self._infer = self._on_replicas(self._with_xla(self._infer_replica))
 
     def _with_xla(self, function: Callable[..., Any]) -> Any:
-        return (
-            tf.function(function, jit_compile=True, autograph=False) if self._uses_xla else function
-        )
+        compile_with_xla = tf.function(jit_compile=True, autograph=False)
+        return compile_with_xla(function) if self._uses_xla else function
 
     def _on_replicas(self, function: Callable[..., Any]) -> Any:
         """Gives `function` the state and its replica's batch, and sums what they return."""
@@ -151,20 +148,23 @@ class TensorFlow(Engine):
             tape.watch(state.weights)
             tally = forward.tally(batch, rank)
             loss = tally[0] * factor
+        self.job.mark("forward")
         gradients = [tf.convert_to_tensor(part) for part in tape.gradient(loss, state.weights)]
+        self.job.mark("backward")
         return gradients, forward.statistics, tally
 
-    def _train_replica(self, state: State, batch: Batch, factor: Array) -> Tally:
+    def _train_replica(self, state: State, batch: Batch, factor: Array, exchanges: bool) -> Tally:
         replica = tf.distribute.get_replica_context()
         rank = replica.replica_id_in_sync_group if self._strategy else 0
         gradients, statistics, tally = self._gradients(state, batch, factor, rank)
-        if self._strategy:
-            # As in DistributedDataParallel, all take the running statistics of the first.
+        if exchanges:
+            # As in DistributedDataParallel, all replicas take the first one's running statistics.
             is_first = tf.cast(tf.equal(rank, 0), tf.float32)
             statistics = tf.nest.map_structure(lambda part: part * is_first, statistics)
             gradients, statistics = replica.all_reduce("SUM", (gradients, statistics))
         after = self._descend(state._replace(statistics=statistics), gradients)
         tf.nest.map_structure(lambda to, value: to.assign(value), self._variables, after)
+        self.job.mark("update")  # The next replica's input follows.
         return tally
 
     def _test_replica(self, state: State, batch: Batch) -> Tally:
@@ -191,7 +191,8 @@ class TensorFlow(Engine):
         return [Batch(*map(tf.constant, batch)) for batch in batches]
 
     def train(self, batches: list[Batch], targets: int) -> Tally:
-        return self._train(self._given(batches), tf.constant(np.float32(1 / targets)))
+        factor = tf.constant(np.float32(1 / targets))
+        return self._train(self._given(batches), factor, self.job.exchanges)
 
     def test(self, batches: list[Batch]) -> Tally:
         return self._test(self._given(batches))
@@ -204,6 +205,3 @@ class TensorFlow(Engine):
 
     def weights(self) -> list[Array]:
         return in_model_layout([self._local_copies(w)[0].numpy() for w in self._variables.weights])
-
-
-build = TensorFlow

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import statistics
+from collections import defaultdict
 from time import perf_counter
 
 import numpy as np
 
+from trainbench import _frameworks
 from trainbench._events import Events, Failure, Message
 from trainbench._ranks import Group
-from trainbench._timer import Scores, Timer
-from trainbench_engines.engine import Engine, Tally
-from trainbench_engines.job import Batch, Job, Split
+from trainbench._timer import Scores, Timer, steps_for
+from trainbench_engines.engine import Engine
+from trainbench_engines.inputs import Batch, Split
 
+MOST_PHASE_STEPS, PHASE_S = 15, 0.1
+COMMUNICATION_S = 0.5
 LATENCY_STEPS, LATENCY_S, LATENCY_BOUND_S = 100, 0.5, 10
 LOWER_THE_RATE = "lower the learning rate, or use a wider --precision"
 
 
 class Loop:
-    def __init__(
-        self, job: Job, engine: Engine, timer: Timer, events: Events, group: Group
-    ) -> None:
-        self._job = job
+    def __init__(self, engine: Engine, timer: Timer, events: Events, group: Group) -> None:
+        self._job = job = engine.job
+        self._train = job.inputs.train
+        self._full_steps = self._train.count // job.inputs.global_batch
         self._engine = engine
         self._timer = timer
         self._events = events
@@ -33,80 +39,144 @@ class Loop:
     def run(self) -> None:
         job, engine, timer = self._job, self._engine, self._timer
         self._agree("framework version", engine.version, "install the same one on every node")
-        for split in (job.train, job.test):
-            if split.count > 0:
-                self._batches(split, 0)
         self._warm_up()
-        optimisations, precision = engine.optimisations(), engine.precision()
-        for warning in job.warnings:
-            self._events.send("warning", warning)
         started = {
             "framework_version": engine.version,
-            "precision": precision,
-            "global_batch": job.global_batch,
-            "optimisations": optimisations,
+            "precision": job.precision,
+            "global_batch": job.inputs.global_batch,
+            "optimisations": engine.optimisations(),
         }
         if timer.wanted_epochs and not job.until_accuracy:
-            started["planned_steps"] = timer.wanted_epochs * job.train.steps_per_epoch
-        self._events.metric("epoch_samples", job.train.count, "samples")
+            started["planned_steps"] = timer.wanted_epochs * self._train.steps_per_epoch
         timer.begin(started)
         if timer.wanted_epochs:
             self._measure_epochs()
         else:
-            step = 0
+            steps = itertools.count()
             while not timer.enough:
-                self._timed_step(step)
-                step += 1
+                self._timed_step(next(steps))
             self._test()
         if not job.trains and engine.ranks:
             self._measure_latency()
         self._check_weights()
         timer.finish(**self._result)
 
-    def _batches(self, split: Split, step: int) -> list[Batch]:
-        return [split.batch(step, rank) for rank in self._engine.ranks]
+    def _take(self, split: Split, step: int) -> tuple[list[Batch], int]:
+        """Returns the engine's batches, and the number of their targets."""
+        shares = [split.share(step, rank) for rank in self._engine.ranks]
+        return list(map(split.batch, shares)), sum(share.targets for share in shares)
 
-    def _own_targets(self, split: Split, step: int) -> int:
-        return sum(split.targets(step, rank) for rank in self._engine.ranks)
-
-    def _step(self, step: int) -> Tally | None:
-        train = self._job.train
-        if not self._engine.ranks:
-            return None
+    def _step(self, step: int) -> int:
+        """Returns the number of this rank's samples."""
+        own = self._train.share(step, self._job.rank)
+        batches, targets = self._take(self._train, step)
         if self._job.trains:
-            return self._engine.train(self._batches(train, step), train.targets(step))
-        self._engine.infer(self._batches(train, step))
-        return None
+            tally = self._engine.train(batches, own.targets_of_all_ranks)
+            for name, total in zip(self._names, tally):
+                self._timer.note(name, total, 1, targets)
+        else:
+            self._engine.infer(batches)
+        return own.samples
 
     def _timed_step(self, step: int) -> None:
-        train, timer = self._job.train, self._timer
-        if step % train.steps_per_epoch == 0:
-            timer.pause()  # Our shuffle in Python is none of the framework's work.
-            train.seek(step)
-        timer.resume()
-        if tally := self._step(step):
-            targets = self._own_targets(train, step)
-            for index, name in enumerate(self._names):
-                timer.note(name, tally[index], 1, targets)
-        timer.count(len(train.rows_of(step, self._job.rank)))
+        self._timer.resume()
+        self._timer.count(self._step(step))
+
+    def _time_steps(self, steps: int, first: int = 0) -> float:
+        """Returns the mean time of steps that belong to no window."""
+        self._seek(first)
+        start = perf_counter()
+        for step in range(first, first + steps):
+            self._step(step)
+        self._engine.wait()
+        self._events.progress += 1
+        return (perf_counter() - start) / steps
+
+    def _seek(self, step: int) -> None:
+        """Fetches the step's shares, so that the clock need not run meanwhile."""
+        for rank in self._engine.ranks:
+            self._train.share(step, rank)
+
+    def _restore(self) -> None:
+        self._engine.reset()
+        self._seek(0)
+        self._engine.wait()
 
     def _warm_up(self) -> None:
-        job, engine = self._job, self._engine
+        job, test = self._job, self._job.inputs.test
         self._timer.start_warm_up()
         # Each size of batch may be compiled on its own.
-        for step in sorted({0, job.test.steps_per_epoch - 1}) if job.test.count else ():
-            engine.test(self._batches(job.test, step))
-        self._step(job.train.steps_per_epoch - 1)
-        step = 0
-        while not self._timer.settled:
-            self._timed_step(step)
-            step += 1
-        engine.reset()
-        engine.wait()
+        for step in sorted({0, test.steps_per_epoch - 1}) if test.count else ():
+            self._engine.test(self._take(test, step)[0])
+        exchanges, job.exchanges = job.exchanges, False
+        self._measure_phases()
+        self._warm_up_steps()
+        if exchanges:
+            self._measure_communication()
+        if job.device != "cpu":
+            why = "a Python engine does not count how often a step waits for the device"
+            self._events.metric("waits_per_step", None, "waits", why)
+            self._events.metric("host_step_s", None, "s", why)
+        self._restore()
+
+    def _warm_up_steps(self) -> None:
+        self._time_steps(1, self._train.steps_per_epoch - 1)  # An epoch's last batch may be short.
+        self._timer.restart_warm_up()
+        steps = itertools.count()
+        while not self._timer.warm_up.done:
+            self._timed_step(next(steps))
+
+    def _time_phases(self, step: int, last_phase: str) -> dict[str, float]:
+        seconds: dict[str, float] = defaultdict(float)
+        times = [perf_counter()]
+
+        def mark(phase: str) -> None:
+            _frameworks.wait()
+            times.append(perf_counter())
+            seconds[phase] += times[-1] - times[-2]
+
+        unmarked, self._job.mark = self._job.mark, mark
+        self._step(step % self._full_steps)
+        mark(last_phase)
+        self._job.mark = unmarked
+        self._events.progress += 1
+        return seconds
+
+    def _measure_phases(self) -> None:
+        """Reports the medians of a few steps that wait for the device after each phase."""
+        phases = ("input", "forward", "backward", "update")[: 4 if self._job.trains else 2]
+        medians: dict[str, float] = {}
+        if not self._engine.fuses_phases:
+            self._time_steps(1)  # The first step chooses kernels.
+            steps: list[dict[str, float]] = []
+            while len(steps) < MOST_PHASE_STEPS and sum(sum(s.values()) for s in steps) < PHASE_S:
+                steps.append(self._time_phases(len(steps) + 1, phases[-1]))
+            medians = {phase: statistics.median_low(s[phase] for s in steps) for phase in phases}
+        medians = self._group.gather(medians)[self._timer.computer]
+        why = "the step is compiled into one program; --tuning stock has separate phases"
+        for phase in phases:
+            self._events.metric(f"phase_{phase}_s", medians.get(phase), "s", why)
+
+    def _measure_communication(self) -> None:
+        """Times the same steps without and with the exchange. Waiting for a slower rank's
+        computation does not count as communication."""
+
+        def time_on_all_ranks() -> list[float]:
+            self._restore()
+            self._group.gather(None)  # An early rank must not time its wait for the others.
+            steps = steps_for(COMMUNICATION_S, self._timer.step_s)
+            return self._group.gather(self._time_steps(steps))
+
+        compute_s = time_on_all_ranks()
+        self._job.exchanges = True
+        self._warm_up_steps()
+        exposed = max(0, 1 - max(compute_s) / max(time_on_all_ranks()))
+        self._events.metric("compute_step_s", compute_s[self._timer.computer], "s")
+        self._events.metric("exposed_communication", exposed, "fraction")
 
     def _measure_epochs(self) -> None:
         timer, aim = self._timer, self._job.until_accuracy
-        steps = self._job.train.steps_per_epoch
+        steps = self._train.steps_per_epoch
         best = 0.0
         for epoch in range(timer.wanted_epochs):
             if aim and epoch > 0:
@@ -122,55 +192,49 @@ class Loop:
                 self._events.metric("time_to_accuracy", timer.elapsed_s, "s")
                 return
         if aim:
+            self._events.metric("best_test_accuracy", best, "fraction")
             short = f"the best test accuracy in {timer.epochs} epochs was {best:g}, short of {aim}"
             self._result["outcome"] = "accuracy_not_reached"
             self._result["outcome_detail"] = f"{short}; allow more --epochs, or lower the aim"
             self._events.metric("time_to_accuracy", None, "s", short)
 
     def _test(self) -> None:
-        test = self._job.test
+        test = self._job.inputs.test
         if test.count == 0:
             return
         self._events.send("phase", "test")
         start = perf_counter()
         tallies = []
         for step in range(test.steps_per_epoch):
-            tallies.append(self._engine.test(self._batches(test, step)))
+            batches, targets = self._take(test, step)
+            tallies.append((self._engine.test(batches), targets))
             self._events.progress += 1
         scores = Scores()
-        for step, tally in enumerate(tallies):
-            for index, name in enumerate(self._names):
-                scores.add(name, float(tally[index]), self._own_targets(test, step))
-        ranks = self._group.gather([perf_counter() - start, scores.sums, scores.counts])
-        scores = Scores()
-        for rank in ranks:
-            scores.merge(*rank[1:])
-        if not math.isfinite(scores.sums["loss"]):
+        for tally, targets in tallies:
+            for name, total in zip(self._names, tally):
+                scores.add(name, float(total), targets)
+        self._result["test_s"] = max(self._group.gather(perf_counter() - start))
+        scores = Scores.merged(self._group.gather(scores.totals))
+        if not scores.finite:
             raise Failure("diverged", f"the test loss is not finite; {LOWER_THE_RATE}")
         self._timer.test = {f"test_{name}": scores.mean(name) for name in self._names}
-        self._result["test_s"] = max(rank[0] for rank in ranks)
 
     def _measure_latency(self) -> None:
         self._events.send("phase", "test")
         latencies: list[float] = []
         start = perf_counter()
         bound_s: float = LATENCY_BOUND_S
-        full_steps = self._job.train.count // self._job.global_batch
         while not latencies or perf_counter() - start < bound_s:
-            before = perf_counter()
-            self._step(len(latencies) % full_steps)
-            self._engine.wait()
-            latencies.append(perf_counter() - before)
+            latencies.append(self._time_steps(1, len(latencies) % self._full_steps))
             if len(latencies) == LATENCY_STEPS:
                 bound_s = LATENCY_S
         latencies.sort()
-        median, tail = (latencies[math.ceil(len(latencies) * p / 100) - 1] for p in (50, 99))
+        count = len(latencies)
+        median, tail = (latencies[math.ceil(count * percent / 100) - 1] for percent in (50, 99))
+        why = f"it takes {LATENCY_STEPS} batches, and only {count} ran in {bound_s} s"
+        why += "; use a smaller --batch"
         self._events.metric("latency_p50", median, "s")
-        if len(latencies) >= LATENCY_STEPS:
-            self._events.metric("latency_p99", tail, "s")
-        else:
-            why = f"it takes {LATENCY_STEPS} batches, and only {len(latencies)} ran in {bound_s} s"
-            self._events.metric("latency_p99", None, "s", f"{why}; use a smaller --batch")
+        self._events.metric("latency_p99", tail if count >= LATENCY_STEPS else None, "s", why)
 
     def _check_weights(self) -> None:
         weights = self._engine.weights()
@@ -181,7 +245,6 @@ class Loop:
         self._agree("checksum of the final weights", checksum, advice)
         if self._engine.ranks:
             self._result["weights_checksum"] = checksum
-            self._events.metric("parameters", sum(weight.size for weight in weights), "values")
 
     def _agree(self, what: str, value: object, advice: str) -> None:
         values = self._group.gather(value if self._engine.ranks else None)

@@ -3,40 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-from trainbench_engines.seeded import Array
+from trainbench_engines.inputs import Array
 
 Carry = tuple[Array, ...]
 
 
 @dataclass(frozen=True)
-class LikeNumpy:
-    """Functions that are called as NumPy's are."""
-
-    argmax: Callable[..., Array]
-    concatenate: Callable[..., Array]
-    maximum: Callable[..., Array]
-    mean: Callable[..., Array]
-    reshape: Callable[..., Array]
-    split: Callable[..., Sequence[Array]]
-    sqrt: Callable[..., Array]
-    stack: Callable[..., Array]
-    sum: Callable[..., Array]
-    transpose: Callable[..., Array]
-    zeros: Callable[..., Array]
-
-
-def like_numpy(module: Any, **renamed: str) -> dict[str, Any]:
-    """The fields of LikeNumpy, from a module that has them by these names or NumPy's."""
-    return {it.name: getattr(module, renamed.get(it.name, it.name)) for it in fields(LikeNumpy)}
-
-
-@dataclass(frozen=True)
-class Primitives(LikeNumpy):
+class Primitives:
     """A framework's own functions."""
 
+    # This module has the other functions, with NumPy's arguments: argmax, concatenate, maximum,
+    # mean, reshape, split, sqrt, stack, sum, transpose and zeros.
+    module: Any
+    # The module's own names for some of those.
+    renamed: dict[str, str]
     # relu, leaky_relu, gelu, tanh and sigmoid.
     activations: dict[str, Callable[..., Array]]
     # (x, the name of a type)
@@ -53,9 +36,12 @@ class Primitives(LikeNumpy):
     dropout: Callable[[Array, float, Array], Array]
     # (table, tokens)
     embed: Callable[[Array, Array], Array]
-    # (logits, labels): a loss for each label.
+    # (logits, labels) gives a loss for each label.
     cross_entropy: Callable[[Array, Array], Array]
-    # (step, carry, sequence): the first part of each carry, stacked.
+    # (step, carry, sequence) gives the first part of each carry, stacked.
     scan: Callable[[Callable[[Carry, Array], Carry], Carry, Array], Array]
-    # (x): its rows.
+    # (x) gives its rows.
     unstack: Callable[[Array], Sequence[Array]]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.module, self.renamed.get(name, name))

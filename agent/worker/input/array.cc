@@ -19,12 +19,12 @@
 namespace trainbench::worker {
 namespace {
 
-// In the order of Type.
+// Both are in the order of Type.
 constexpr std::array<std::string_view, 4> kTypeNames = {"|u1", "<i8", "<f4", "<f8"};
 constexpr std::array<int64_t, 4> kTypeBytes = {1, 8, 4, 8};
 
 Failure BadFile(const std::filesystem::path& path, const std::string& problem) {
-  return {"bad_data", Concat("the data file ", path.string(), " ", problem),
+  return {Reason::kBadData, Concat("the data file ", path.string(), " ", problem),
           "run `trainbench data clean`, so that it is decoded again"};
 }
 
@@ -34,6 +34,11 @@ Array Array::Allocate(Type type, model::Shape shape) {
   Array array{type, std::move(shape)};
   array.values.reset(new std::byte[array.Bytes()], std::default_delete<std::byte[]>());
   return array;
+}
+
+std::span<const float> Array::AsFloats() const {
+  if (type != Type::kFloat) throw Failure(Reason::kBadData, "an array does not hold floats", "");
+  return {reinterpret_cast<const float*>(values.get()), Bytes() / sizeof(float)};
 }
 
 int64_t Array::RowBytes() const {
@@ -77,8 +82,12 @@ Array MapNpy(const std::filesystem::path& path) {
   return array;
 }
 
+std::string NpyHeaderOf(const Array& array) {
+  return NpyHeader(kTypeNames[static_cast<size_t>(array.type)], array.shape);
+}
+
 void WriteNpy(const std::filesystem::path& path, const Array& array) {
-  std::string content = NpyHeader(kTypeNames[static_cast<size_t>(array.type)], array.shape);
+  std::string content = NpyHeaderOf(array);
   content.append(reinterpret_cast<const char*>(array.values.get()), array.Bytes());
   std::filesystem::create_directories(path.parent_path());
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "common/model/model.h"
 
@@ -20,6 +22,12 @@ struct Array {
 
   // The values are not initialised.
   static Array Allocate(Type type, model::Shape shape);
+  template <typename Value>
+  static Array CopyOf(Type type, const model::Shape& shape, const std::vector<Value>& values) {
+    Array array = Allocate(type, shape);
+    std::ranges::copy(std::as_bytes(std::span(values)), array.values.get());
+    return array;
+  }
 
   int64_t Rows() const { return shape[0]; }
   int64_t RowBytes() const;
@@ -31,16 +39,26 @@ struct Array {
     return {reinterpret_cast<Value*>(values.get() + row * bytes), bytes / sizeof(Value)};
   }
 
+  // Returns one row as an array of its own, which shares the values.
+  Array Slice(int64_t row) const {
+    return {type, {shape.begin() + 1, shape.end()}, {values, values.get() + row * RowBytes()}};
+  }
+  // Throws kBadData unless the values are floats.
+  std::span<const float> AsFloats() const;
+
   // Copies the given rows to `out`, one after the other.
   void Gather(std::span<const int64_t> rows, std::byte* out) const;
   // Reads every page, so that later reads of a mapped file do not wait for the disk.
   void Touch() const;
 };
 
-// Maps a .npy file, read-only. Throws Failure "bad_data" if it is missing, foreign or cut off.
+using Arrays = std::vector<Array>;
+
+// Maps a .npy file, read-only. Throws kBadData if it is missing, foreign or cut off.
 Array MapNpy(const std::filesystem::path& path);
 
-// Creates the file's folder too.
+std::string NpyHeaderOf(const Array& array);
+// Writes a .npy file, and creates its folder too.
 void WriteNpy(const std::filesystem::path& path, const Array& array);
 
 }  // namespace trainbench::worker

@@ -1,12 +1,9 @@
 #include "agent/worker/input/dataset.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "agent/worker/failure.h"
 #include "agent/worker/input/sparse.h"
-#include "agent/worker/input/synthetic.h"
-#include "agent/worker/test_files.h"
 #include "common/base/text.h"
 
 namespace trainbench::worker {
@@ -36,7 +33,7 @@ Samples MapSplit(const SplitFiles& files, const model::Data& data) {
                               : model::Elements(data.shape) == samples.inputs.RowBytes());
   if (data.kind != model::DataKind::kImages || !fits) {
     throw Failure(
-        "bad_data",
+        Reason::kBadData,
         Concat(files.inputs, " holds ", model::ShapeText(stored), ", but the model reads ",
                files.samples, " samples of ", model::ShapeText(data.shape)),
         "choose data that suits the workload");
@@ -50,7 +47,7 @@ void CheckLabels(const Samples& samples, const model::Model& model) {
   const model::Shape wanted =
       tokens ? model::Shape{samples.Count(), model.data.shape[0]} : model::Shape{samples.Count()};
   if (samples.labels.type != Type::kInt64 || samples.labels.shape != wanted) {
-    throw Failure("bad_data",
+    throw Failure(Reason::kBadData,
                   Concat("the labels are ", model::ShapeText(samples.labels.shape), " and not ",
                          model::ShapeText(wanted), " integers"),
                   "run `trainbench data clean`, so that they are decoded again");
@@ -58,7 +55,7 @@ void CheckLabels(const Samples& samples, const model::Model& model) {
   for (int64_t row = 0; row < samples.Count() && model::HasAccuracy(model); ++row) {
     for (const int64_t label : samples.labels.Row<int64_t>(row)) {
       if ((label >= 0 && label < model.data.classes) || (tokens && label == kUnscored)) continue;
-      throw Failure("bad_data",
+      throw Failure(Reason::kBadData,
                     Concat("sample ", row, " has the label ", label, ", but the model has ",
                            model.data.classes, " classes"),
                     "let the model's last layer have $classes units");
@@ -78,9 +75,9 @@ void CountTargets(Samples& samples, const model::Model& model) {
 }
 
 Dataset ReadOrDraw(const Spec& spec, const model::Model& model, int64_t global_batch) {
-  if (const auto inputs = TestFiles(spec).Read("inputs")) {
-    const auto labels = TestFiles(spec).Read("labels");
-    if (!labels) throw Failure("bad_data", "the test gives inputs without labels", "");
+  if (const auto inputs = spec.probe.Given("inputs")) {
+    const auto labels = spec.probe.Given("labels");
+    if (!labels) throw Failure(Reason::kBadData, "the test gives inputs without labels", "");
     return {.train = {*inputs, *labels}, .shuffled = false};
   }
   if (spec.data) {
@@ -89,8 +86,8 @@ Dataset ReadOrDraw(const Spec& spec, const model::Model& model, int64_t global_b
   }
   const int64_t train = CountTrainingSamples(spec, model, global_batch);
   const int64_t test = CountSyntheticTestSamples(spec, model);
-  return {DrawSamples(model, spec.seed, Part::kTrain, train, spec.threads),
-          DrawSamples(model, spec.seed, Part::kTest, test, spec.threads)};
+  return {DrawSamples(model, spec.seed, DataSplit::kTrain, train, spec.threads),
+          DrawSamples(model, spec.seed, DataSplit::kTest, test, spec.threads)};
 }
 
 }  // namespace
@@ -103,14 +100,14 @@ int64_t Samples::Targets(std::span<const int64_t> rows) const {
 }
 
 int64_t CountTrainingSamples(const Spec& spec, const model::Model& model, int64_t global_batch) {
-  if (const auto inputs = TestFiles(spec).Read("inputs")) return inputs->Rows();
+  if (const auto inputs = spec.probe.Given("inputs")) return inputs->Rows();
   if (spec.data) return spec.data->train.samples;
   if (spec.sample_limit > 0) return spec.sample_limit;
   return (model.data.train_samples + global_batch - 1) / global_batch * global_batch;
 }
 
 uint64_t DatasetMemory(const Spec& spec, const model::Model& model, int64_t global_batch) {
-  if (spec.data || TestFiles(spec).Read("inputs")) return 0;
+  if (spec.data || spec.probe.Given("inputs")) return 0;
   const double samples =
       CountTrainingSamples(spec, model, global_batch) + CountSyntheticTestSamples(spec, model);
   return static_cast<uint64_t>(std::min(samples * SyntheticSampleBytes(model), 0x1p62));

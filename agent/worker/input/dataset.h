@@ -18,14 +18,14 @@ struct Samples {
   // Bytes are images as [height, width, channels], still to be normalised. Floating-point values
   // are what the network reads. Tokens are followed by a translation's source tokens.
   Array inputs;
-  // One for each sample, or for kNextToken one for each step. Every one is a class or kUnscored.
+  // Each sample has one, or for kNextToken one for each step. Every one is a class or kUnscored.
   Array labels;
   // The targets (see Tally) of every sample, unless `targets_by_sample` has them.
   int64_t targets_each = 1;
   std::vector<int32_t> targets_by_sample;
 
-  // Only for sparse samples (see sparse.h), where `inputs` lists the features of all samples and
-  // `labels` all their labels: the features' values, and where each sample starts in both lists.
+  // Only sparse samples (see sparse.h) have these. Then `inputs` lists all their features and
+  // `labels` all their labels. The offsets say where each sample starts in those lists.
   // A last offset ends the last sample.
   Array values;
   Array input_offsets;
@@ -40,19 +40,28 @@ struct Samples {
 
 struct Dataset {
   Samples train;
-  Samples test;  // Empty if the data has none, or the run has no test.
+  Samples test;  // It is empty if the data has none, or the run has no test.
   bool shuffled = true;
 };
 
-// How many training samples the spec has. Synthetic data is rounded up to whole batches of
+// Counts the spec's training samples. Synthetic data is rounded up to whole batches of
 // `global_batch`, unless the spec limits it.
 int64_t CountTrainingSamples(const Spec& spec, const model::Model& model, int64_t global_batch);
 
-// The memory that LoadDataset allocates. Mapped files count as none.
+// Returns the memory that LoadDataset allocates. Mapped files count as none.
 uint64_t DatasetMemory(const Spec& spec, const model::Model& model, int64_t global_batch);
 
-// Maps the spec's files, or draws synthetic data. Throws Failure "bad_data" if the files do not
+// Maps the spec's files, or draws synthetic data. Throws kBadData if the files do not
 // suit the model.
 Dataset LoadDataset(const Spec& spec, const model::Model& model, int64_t global_batch);
+
+enum class DataSplit : uint8_t { kTrain, kTest };
+
+// Draws the first `count` samples of a split. Each depends only on the model's data, the seed
+// and its own number. Labels are uniform, and except for uniform tokens they can be learnt.
+Samples DrawSamples(const model::Model& model, uint64_t seed, DataSplit split, int64_t count,
+                    int threads);
+
+int64_t SyntheticSampleBytes(const model::Model& model);
 
 }  // namespace trainbench::worker

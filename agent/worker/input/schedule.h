@@ -28,23 +28,23 @@ class Schedule {
   int64_t StepsPerEpoch() const { return (samples_ + global_batch_ - 1) / global_batch_; }
   int64_t EpochOf(int64_t step) const { return step / StepsPerEpoch(); }
 
-  // Of all ranks together. The last of an epoch may be short.
+  // Returns the batch of all ranks together. The last of an epoch may be short.
   Share BatchOf(int64_t step) const;
   bool IsFull(int64_t step) const { return BatchOf(step).count == global_batch_; }
   Share ShareOf(int64_t step) const;
-  // What the rank computes on: its share, or in place of an empty one a sample that must not count.
+  // Returns the rank's share, or in place of an empty one a sample that must not count.
   Share ComputedShareOf(int64_t step) const;
-  // This rank's samples in `steps` steps from `first`.
+  // Counts this rank's samples in `steps` steps from `first`.
   int64_t SamplesIn(int64_t first, int64_t steps) const;
 
   // From now on, the orders of coming epochs are drawn in the background, in blocks of several. A
   // GPU can finish a small epoch sooner than one core shuffles the next.
   void DrawAhead();
   int64_t EpochsPerBlock() const { return epochs_per_block_; }
-  // The orders of the block that holds the step's epoch, one after the other.
+  // Returns the orders of the block that holds the step's epoch, one after the other.
   std::span<const int64_t> Block(int64_t step);
 
-  // The rows of the data in the order of the step's epoch. Valid until another epoch is asked for.
+  // Returns the rows in the order of the step's epoch. They last until another epoch is asked for.
   std::span<const int64_t> Order(int64_t step);
   std::span<const int64_t> Rows(int64_t step, Share share) {
     return Order(step).subspan(share.first, share.count);
@@ -59,7 +59,7 @@ class Schedule {
   int64_t epochs_per_block_ = 1;
   size_t blocks_ahead_ = 0;
   int64_t first_block_ = -1;
-  std::deque<std::shared_future<std::vector<int64_t>>> blocks_;  // From that one on.
+  std::deque<std::shared_future<std::vector<int64_t>>> blocks_;  // They start at first_block_.
 };
 
 }  // namespace trainbench::worker

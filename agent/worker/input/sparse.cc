@@ -23,9 +23,7 @@ std::span<const Value> Whole(const Array& array) {
 
 template <typename Value>
 Array ArrayOf(Type type, const std::vector<Value>& values) {
-  Array array = Array::Allocate(type, {std::ssize(values)});
-  std::ranges::copy(std::as_bytes(std::span(values)), array.values.get());
-  return array;
+  return Array::CopyOf(type, {std::ssize(values)}, values);
 }
 
 bool IsList(const Array& array, Type type) { return array.type == type && array.shape.size() == 1; }
@@ -53,7 +51,8 @@ SparseSample SparseSampleOf(const Samples& samples, int64_t row) {
 
 Samples MapSparseSplit(const SplitFiles& files, const model::Data& data) {
   if (files.values.empty()) {
-    throw Failure("bad_data", files.inputs + " holds images, but the model reads sparse samples",
+    throw Failure(Reason::kBadData,
+                  files.inputs + " holds images, but the model reads sparse samples",
                   "choose data that suits the workload");
   }
   Samples samples{.inputs = MapNpy(files.inputs),
@@ -66,15 +65,15 @@ Samples MapSparseSplit(const SplitFiles& files, const model::Data& data) {
       IsList(samples.values, Type::kFloat) && samples.values.Rows() == samples.inputs.Rows()) {
     return samples;
   }
-  throw Failure("bad_data",
+  throw Failure(Reason::kBadData,
                 Concat(files.inputs, " and the files beside it do not hold ", files.samples,
                        " samples with ", data.shape[0], " features and ", data.classes, " labels"),
                 "run `trainbench data clean`, so that they are decoded again");
 }
 
-Samples DrawSparseSamples(const model::Data& data, uint64_t seed, Part part, int64_t count) {
+Samples DrawSparseSamples(const model::Data& data, uint64_t seed, DataSplit split, int64_t count) {
   const Random signatures(seed, Stream::kSyntheticData, kSignatures);
-  const Random random(seed, Stream::kSyntheticData, kSamples + static_cast<uint32_t>(part));
+  const Random random(seed, Stream::kSyntheticData, kSamples + static_cast<uint32_t>(split));
   const std::vector<int64_t> by_rank =
       Random(seed, Stream::kSyntheticData, kRanks).Permutation(data.classes);
   const double span = (data.classes + kRankOffset) / kRankOffset;

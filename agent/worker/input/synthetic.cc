@@ -1,11 +1,10 @@
-#include "agent/worker/input/synthetic.h"
-
 #include <algorithm>
 #include <functional>
 #include <numeric>
 #include <thread>
 
 #include "agent/worker/events.h"
+#include "agent/worker/input/dataset.h"
 #include "agent/worker/input/sparse.h"
 #include "common/base/random.h"
 
@@ -72,7 +71,7 @@ class Painter {
   std::vector<float> noise_;
 };
 
-// The class whose share of the values has the largest sum: uniform by symmetry, and linear.
+// Returns the class whose share of the values has the largest sum. That is uniform and learnable.
 int64_t LabelOfValues(std::span<const float> values, int64_t classes) {
   const int64_t share = std::ssize(values) / classes;
   std::vector<float> sums(classes);
@@ -113,7 +112,7 @@ void DrawTokens(const model::Model& model, const Draws& draws, int64_t sample, S
   for (int64_t i = 0; i < steps; ++i) labels[i] = i < scored ? tokens[i + 1] : kUnscored;
 }
 
-// The types and shapes of `count` samples, without their values.
+// Returns the types and shapes of `count` samples, without their values.
 Samples Layout(const model::Model& model, int64_t count) {
   const model::Shape& shape = model.data.shape;
   Samples samples{.labels = {Type::kInt64, {count}}};
@@ -158,16 +157,17 @@ int64_t SyntheticSampleBytes(const model::Model& model) {
                                               : Layout(model, 1).Bytes();
 }
 
-Samples DrawSamples(const model::Model& model, uint64_t seed, Part part, int64_t count,
+Samples DrawSamples(const model::Model& model, uint64_t seed, DataSplit split, int64_t count,
                     int threads) {
-  if (model.data.kind == DataKind::kSparse) return DrawSparseSamples(model.data, seed, part, count);
+  if (model.data.kind == DataKind::kSparse)
+    return DrawSparseSamples(model.data, seed, split, count);
   Samples samples = Layout(model, count);
   for (Array* array : {&samples.inputs, &samples.labels}) {
     *array = Array::Allocate(array->type, array->shape);
   }
-  const auto split = static_cast<uint32_t>(part);
-  const Draws draws{Random(seed, Stream::kSyntheticData, kValues + split),
-                    Random(seed, Stream::kSyntheticData, kChoices + split)};
+  const auto offset = static_cast<uint32_t>(split);
+  const Draws draws{Random(seed, Stream::kSyntheticData, kValues + offset),
+                    Random(seed, Stream::kSyntheticData, kChoices + offset)};
   const int64_t classes = std::max<int64_t>(model.data.classes, 1);
   std::optional<Painter> painter;
   if (samples.inputs.type == Type::kByte) {

@@ -1,6 +1,5 @@
 #include "agent/worker/timing/anatomy.h"
 
-#include <algorithm>
 #include <array>
 #include <map>
 #include <utility>
@@ -14,11 +13,6 @@ constexpr int64_t kMostPhaseSteps = 16;
 constexpr double kPhaseSeconds = 0.1;
 constexpr int kQueueingSteps = 3;
 
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[(values.size() - 1) / 2];
-}
-
 PhaseSeconds TimeEagerStep(const Bench& bench, Engine& engine) {
   PhaseSeconds seconds;
   double last = bench.now();
@@ -30,7 +24,7 @@ PhaseSeconds TimeEagerStep(const Bench& bench, Engine& engine) {
   return seconds;
 }
 
-// Whether the step waited after its input. Before that, the device has none of its work yet.
+// Returns whether the step waited after its input, before which the device has none of its work.
 bool CountWaits(const Bench& bench, Engine& engine) {
   const std::unique_ptr<WaitCounter> counter = engine.CountWaits();
   if (!counter) return false;
@@ -51,10 +45,10 @@ bool MeasurePhases(const Bench& bench, Engine& engine, const Schedule& schedule)
   double spent_s = 0;
   std::function<PhaseSeconds()> replay = engine.CapturePhases();
   for (int64_t step = 1; step < kMostPhaseSteps && spent_s < kPhaseSeconds; ++step) {
-    const PhaseSeconds of_step = replay ? replay() : TimeEagerStep(bench, engine);
+    const PhaseSeconds phases = replay ? replay() : TimeEagerStep(bench, engine);
     NoteProgress();
     if (!replay && !schedule.IsFull(step)) continue;
-    for (const auto& [phase, seconds] : of_step) {
+    for (const auto& [phase, seconds] : phases) {
       times[phase].push_back(seconds);
       spent_s += seconds;
     }
@@ -63,7 +57,8 @@ bool MeasurePhases(const Bench& bench, Engine& engine, const Schedule& schedule)
   const bool waits = CountWaits(bench, engine);
   engine.Reset();
   for (const auto& [phase, seconds] : times) {
-    bench.events.Send(Metric{kPhaseNames.at(static_cast<size_t>(phase)), Median(seconds), "s"});
+    bench.events.Send(
+        Metric{kPhaseNames.at(static_cast<size_t>(phase)), Percentile(seconds, 50), "s"});
   }
   return waits;
 }
@@ -82,7 +77,7 @@ void MeasureQueueing(const Bench& bench, Engine& engine, bool waits) {
     engine.Wait();
     NoteProgress();
   }
-  bench.events.Send(Metric{"host_step_s", Median(times), "s"});
+  bench.events.Send(Metric{"host_step_s", Percentile(times, 50), "s"});
 }
 
 }  // namespace trainbench::worker

@@ -1,8 +1,7 @@
-#include "agent/worker/timing/collective_loop.h"
-
 #include <algorithm>
 #include <cmath>
 
+#include "agent/worker/timing/loops.h"
 #include "common/base/text.h"
 
 namespace trainbench::worker {
@@ -19,7 +18,7 @@ void RequireRightValues(const Bench& bench, Collective& collective, const std::s
   const auto verdicts = bench.group.Gather({collective.Check() ? 1.0 : 0.0});
   for (size_t rank = 0; rank < verdicts.size(); ++rank) {
     if (verdicts[rank][0] == 1) continue;
-    throw Failure("wrong_result", Concat("rank ", rank, " received wrong values from ", what),
+    throw Failure(Reason::kWrongResult, Concat("rank ", rank, " received wrong values from ", what),
                   "have its device and network checked", verdicts[bench.rank][0] == 1);
   }
 }

@@ -1,10 +1,9 @@
-#include "agent/worker/timing/model_loop.h"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "agent/worker/timing/anatomy.h"
+#include "agent/worker/timing/loops.h"
 #include "common/base/text.h"
 
 namespace trainbench::worker {
@@ -50,13 +49,8 @@ Failure Divergence(const Round& round, int own_rank, int64_t first_step, int64_t
   if (round.by_rank.size() > 1) {
     cause += Concat(", first on ", origins.size() > 1 ? "ranks " : "rank ", Join(origins, ", "));
   }
-  return {"diverged", cause, "lower the learning rate, or use a wider --precision",
+  return {Reason::kDiverged, cause, "lower the learning rate, or use a wider --precision",
           std::ranges::find(origins, own_rank) == origins.end()};
-}
-
-// By nearest rank.
-double Percentile(const std::vector<double>& sorted, size_t percent) {
-  return sorted[(sorted.size() * percent + 99) / 100 - 1];
 }
 
 class ModelLoop {
@@ -71,7 +65,7 @@ class ModelLoop {
     if (plan_.exchanges) {
       MeasureCommunication();
     } else {
-      Settle(Exchange::kOff);
+      WarmUpSteps(Exchange::kOff);
     }
     if (plan_.queues) MeasureQueueing(bench_, engine_, waits);
     Restore();
@@ -113,11 +107,12 @@ class ModelLoop {
     return seconds;
   }
 
-  void Settle(Exchange exchange) {
+  void WarmUpSteps(Exchange exchange) {
     engine_.Prepare(exchange);
     const Pace pace =
         WarmUp(bench_.group, [&](int64_t steps) { return TimeSteps(steps); }, kWarmUpBoundSeconds);
     step_s_ = pace.step_s;
+    window_steps_ = pace.steps;
     if (pace.still_improving && (exchange == Exchange::kOn) == plan_.exchanges) {
       events_.Warn("steps were still getting faster when warm-up ended; use a longer run");
     }
@@ -134,7 +129,7 @@ class ModelLoop {
   // Times the same steps without and with the exchange. Waiting for a slower rank's computation
   // does not count as communication.
   void MeasureCommunication() {
-    Settle(Exchange::kOff);
+    WarmUpSteps(Exchange::kOff);
     const auto time_a_step = [&] {
       const int64_t steps = StepsFor(kCommunicationSeconds, step_s_);
       Restore();
@@ -143,7 +138,7 @@ class ModelLoop {
     };
     const double own_compute_s = time_a_step();
     const double compute_s = bench_.group.Largest(own_compute_s);
-    Settle(Exchange::kOn);
+    WarmUpSteps(Exchange::kOn);
     const double whole_s = bench_.group.Largest(time_a_step());
     events_.Send(Metric{"compute_step_s", own_compute_s, "s"});
     events_.Send(
@@ -152,7 +147,8 @@ class ModelLoop {
 
   // Runs one window, of about `seconds` and at most `limit` steps.
   Tally MeasureWindow(double seconds, int64_t limit) {
-    const int64_t steps = std::min(StepsFor(seconds, step_s_), limit);
+    window_steps_ = std::min(StepsFor(seconds, step_s_), kMostGrowth * window_steps_);
+    const int64_t steps = std::min(window_steps_, limit);
     Window window{.index = windows_++,
                   .steps = steps,
                   .samples = plan_.schedule.SamplesIn(result_.steps, steps),
@@ -213,10 +209,10 @@ class ModelLoop {
     }
     if (!seeking) return;
     events_.Send(Metric{"best_test_accuracy", best, "fraction"});
-    const std::string shortfall = Concat("the best test accuracy in ", length.epochs,
-                                         length.epochs == 1 ? " epoch" : " epochs", " was ", best,
-                                         ", short of ", length.until_accuracy);
-    result_.outcome = "accuracy_not_reached";
+    const std::string shortfall =
+        Concat("the best test accuracy in ", Counted(length.epochs, "epoch"), " was ", best,
+               ", short of ", length.until_accuracy);
+    result_.outcome = Reason::kAccuracyNotReached;
     result_.outcome_detail = shortfall + "; allow more --epochs, or lower --until-accuracy";
     events_.Send(Metric{"time_to_accuracy", std::nullopt, "s", shortfall});
   }
@@ -227,7 +223,7 @@ class ModelLoop {
     const Tally tally = engine_.Evaluate();
     const Round round = GatherRound(bench_.group, bench_.now() - start, tally);
     if (!std::isfinite(round.sum.loss)) {
-      throw Failure("diverged",
+      throw Failure(Reason::kDiverged,
                     Concat("the test loss is not finite after ", result_.steps, " steps"),
                     "lower the learning rate, or use a wider --precision");
     }
@@ -247,7 +243,6 @@ class ModelLoop {
       const double bound_s = enough ? kLatencySeconds : kLatencyBoundSeconds;
       if (!latencies.empty() && bench_.now() - start >= bound_s) break;
     }
-    std::ranges::sort(latencies);
     events_.Send(Metric{"latency_p50", Percentile(latencies, 50), "s"});
     Metric tail{.name = "latency_p99", .unit = "s"};
     if (latencies.size() >= kLatencySteps) {
@@ -257,7 +252,7 @@ class ModelLoop {
           Concat("it takes ", kLatencySteps, " batches, and only ", latencies.size(), " ran in ",
                  kLatencyBoundSeconds, " s; use a smaller --batch");
     }
-    events_.Send(tail);
+    events_.Send(std::move(tail));
   }
 
   Score ScoreOf(const Tally& tally) const {
@@ -273,10 +268,11 @@ class ModelLoop {
   const ModelPlan& plan_;
   Finished result_;
   int64_t windows_ = 0;
-  // Of the slowest rank, so that all ranks decide alike.
+  int64_t window_steps_ = 1;
+  // These two are the slowest rank's, so that all ranks decide alike.
   double step_s_ = 0;
   double elapsed_s_ = 0;
-  double input_wait_s_ = 0;  // Within the last TimeSteps().
+  double input_wait_s_ = 0;  // It covers the latest TimeSteps().
 };
 
 }  // namespace

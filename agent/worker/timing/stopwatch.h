@@ -9,14 +9,14 @@
 
 namespace trainbench::worker {
 
-// Seconds on a monotonic clock.
-using Clock = std::function<double()>;
-
 inline constexpr double kWindowSeconds = 0.2;
+// Steps can be quick for a while, as when a loader has batches in store. So a stretch of steps is
+// at most this many times as long as the one before.
+inline constexpr int64_t kMostGrowth = 8;
 
 // Where a timing loop runs.
 struct Bench {
-  Clock now;
+  std::function<double()> now;  // It returns the seconds on a monotonic clock.
   Group& group;
   Events& events;
   int rank = 0;
@@ -25,11 +25,15 @@ struct Bench {
 // Runs that many steps, waits for the device, and returns this rank's seconds.
 using TimedSteps = std::function<double(int64_t steps)>;
 
-// How many steps of `step_s` fill `seconds`: at least one.
+// Returns how many steps of `step_s` fill `seconds`, and at least one.
 int64_t StepsFor(double seconds, double step_s);
 
+// Uses the nearest-rank method.
+double Percentile(std::vector<double> values, size_t percent);
+
 struct Pace {
-  double step_s = 0;  // Of the slowest rank.
+  double step_s = 0;  // The slowest rank's time.
+  int64_t steps = 1;  // The last block had so many.
   bool still_improving = false;
 };
 

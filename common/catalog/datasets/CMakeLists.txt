@@ -1,1 +1,1 @@
-trainbench_library(datasets SOURCES known.cc names.cc)
+trainbench_library(datasets SOURCES known.cc)

@@ -1,5 +1,7 @@
 #include "common/catalog/datasets/known.h"
 
+#include "common/catalog/datasets/names.h"
+
 namespace trainbench::datasets {
 
 // The downloads have the sizes and hashes that TensorFlow Datasets pins. The other forms are those
@@ -145,6 +147,12 @@ const std::vector<KnownSet>& KnownSets() {
                   "46b8678f91fd95d3c8f4feab80d271a6c834a1dd896fe29fd3e6ad9ce5c8dccd"}}},
   };
   return sets;
+}
+
+std::vector<std::string> Names() {
+  std::vector<std::string> names;
+  for (const KnownSet& set : KnownSets()) names.push_back(set.name);
+  return names;
 }
 
 }  // namespace trainbench::datasets

@@ -10,9 +10,9 @@ struct PinnedFile {
   std::string name;
   uint64_t bytes = 0;
   std::string sha256;
-  // Of a gzip file's content, where known: copies exist that were compressed again.
+  // The hash of a gzip file's content, where known, since some copies were compressed again.
   std::string unpacked_sha256;
-  // Stands in for the size and SHA-256 of a file that is never downloaded, where only it is known.
+  // It stands in for the size and SHA-256 of a file that is never downloaded, if only it is known.
   std::string md5;
 };
 
@@ -23,7 +23,7 @@ struct KnownSet {
   int64_t classes = 0;
   uint64_t train = 0;
   uint64_t test = 0;
-  // What torchvision, Keras, Debian and the makers call their copies.
+  // The names that torchvision, Keras, Debian and the makers give their copies.
   std::vector<std::string> local_names;
   // Folders that hold the files, to be tried in turn.
   std::vector<std::string> urls;

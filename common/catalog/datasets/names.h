@@ -5,7 +5,7 @@
 
 namespace trainbench::datasets {
 
-// The data sets that --data takes by name. "synthetic" is not among them.
+// Returns the data sets that --data takes by name. "synthetic" is not among them.
 std::vector<std::string> Names();
 
 }  // namespace trainbench::datasets

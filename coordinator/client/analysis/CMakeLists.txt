@@ -1,6 +1,6 @@
 trainbench_library(
   analysis
-  SOURCES cases.cc checkup.cc comparison.cc explanation.cc findings.cc gate.cc health.cc
-          presentation.cc recommendation.cc record.cc roofline.cc sensitivity.cc sweeps.cc
-          warnings.cc wording.cc
-  LINK trainbench_scheduler fmt::fmt nlohmann_json::nlohmann_json)
+  SOURCES advice.cc cases.cc checkup.cc comparison.cc explanation.cc explanation_text.cc findings.cc
+          gate.cc health.cc presentation.cc recommendation.cc recommendation_text.cc
+          sensitivity.cc sweeps.cc wording.cc
+  LINK trainbench_store nlohmann_json::nlohmann_json)

@@ -1,39 +1,24 @@
 #include "coordinator/client/analysis/cases.h"
 
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 namespace trainbench::analysis {
-namespace {
 
-const Words kSameForRivals = {"work_hash", "global_batch", "tuning"};
-
-}  // namespace
-
-LogSample SampleOf(const Record& of_case) {
-  return {static_cast<int64_t>(of_case.Number("runs")), std::log(of_case.Number("samples_per_s")),
-          of_case.Number("log_deviation")};
+CaseList Unfinished(const CaseList& cases) {
+  return Where(cases, [](const CaseRow& row) { return row.state != run::State::kSucceeded; });
 }
 
-Estimate RateRatio(const Record& of_case, const Record& other) {
-  return Ratio(SampleOf(of_case), SampleOf(other));
+std::optional<Estimate> Throughput(const CaseRow& row) {
+  if (!row.samples_per_s) return std::nullopt;
+  if (!row.samples_per_s_low || !row.samples_per_s_high) return Estimate{*row.samples_per_s};
+  return Estimate{*row.samples_per_s, Interval{*row.samples_per_s_low, *row.samples_per_s_high}};
 }
 
-Records Measured(const Records& cases) {
-  return Where(cases, [](const Record& of) { return Rate(of) > 0; });
-}
+double Units(const CaseRow& row) { return row.ranks * (OnCpu(row) ? row.threads.value_or(1) : 1); }
 
-Records Unfinished(const Records& cases) {
-  return Where(cases, [](const Record& of) { return of.Text("state") != "succeeded"; });
-}
-
-double Units(const Record& of) {
-  return of.Number("ranks") * (of.Text("device") == "cpu" ? of.Number("threads") : 1);
-}
-
-std::map<std::string, std::string> ParametersOf(const Record& of) {
+std::map<std::string, std::string> ParseParameters(const Cell& json) {
   std::map<std::string, std::string> parameters;
-  const auto parsed = nlohmann::json::parse(of.Text("settings"), nullptr, false);
+  const auto parsed = nlohmann::json::parse(TextOf(json), nullptr, false);
   if (!parsed.is_object()) return parameters;
   for (const auto& [key, value] : parsed.items()) {
     parameters[key] = value.is_string() ? value.get<std::string>() : value.dump();
@@ -41,17 +26,27 @@ std::map<std::string, std::string> ParametersOf(const Record& of) {
   return parameters;
 }
 
-CpuRivals::CpuRivals(const Records& measured) {
-  for (const Record& of : Where(measured, "device", "cpu")) {
-    if (of.Text("engine") == "slide") continue;  // Its samples are less work.
-    Record& known = fastest_.emplace(of.Cells(kSameForRivals), of).first->second;
-    if (Rate(of) > Rate(known)) known = of;
-  }
+std::map<std::string, std::string> ParametersOf(const CaseRow& row) {
+  return ParseParameters(SettingOf(row, Axis::kParameters));
 }
 
-const Record* CpuRivals::Of(const Record& gpu) const {
-  const auto found = fastest_.find(gpu.Cells(kSameForRivals));
-  return found == fastest_.end() ? nullptr : &found->second;
+Row ScalingFamily(const CaseRow& row) {
+  using enum Axis;
+  // The hash stands for the first five, and the precision that was used for the one asked for.
+  return SettingsExcept(row,
+                        {kWorkload, kParameters, kData, kLimit, kTask, kPrecision, kThreads, kNodes,
+                         kRanks, kBatch, kLength, kSeed},
+                        {row.work_hash, row.precision, row.hardware});
+}
+
+std::map<Row, const CaseRow*> FastestOnCpu(const CaseList& measured) {
+  std::map<Row, const CaseRow*> fastest;
+  for (const CaseRow* row : Where(measured, OnCpu)) {
+    if (SkipsWork(*row)) continue;
+    const CaseRow*& known = fastest[TrainingKey(*row)];
+    if (known == nullptr || row->samples_per_s > known->samples_per_s) known = row;
+  }
+  return fastest;
 }
 
 }  // namespace trainbench::analysis

@@ -1,43 +1,50 @@
+// What follows from a single case, and which cases belong together.
 #pragma once
 
-#include <map>
-#include <string>
+#include "common/run/traits.h"
+#include "coordinator/store/row_groups.h"
 
-#include "coordinator/client/analysis/record.h"
-#include "coordinator/statistics/statistics.h"
-
-// What rows of the view `cases` say.
 namespace trainbench::analysis {
 
-// Of a case or a run; 0 if it has none.
-inline double Rate(const Record& of) { return of.Number("samples_per_s"); }
-// A case's throughput, as a statistic.
-LogSample SampleOf(const Record& of_case);
-// How many times as fast as `other` a case is.
-Estimate RateRatio(const Record& of_case, const Record& other);
+using run::Device, run::Reason, scheduler::Axis;
+using store::CaseList, store::CaseRow, store::RunList, store::RunRow, store::Text, store::Work;
+using store::CellOf, store::GroupBy, store::IndexBy, store::Refs, store::RefsTo, store::Where;
 
-// Those that have a rate.
-Records Measured(const Records& cases);
-// Those that have not succeeded, though some of their runs may have.
-Records Unfinished(const Records& cases);
+// Returns the cases that have not succeeded, though some of their runs may have.
+CaseList Unfinished(const CaseList& cases);
 
-inline bool OnGpu(const Record& of) { return of.Text("device") == "cuda"; }
-// How much hardware it uses: GPUs, or on a CPU cores, since ranks there may only divide them.
-double Units(const Record& of);
+std::optional<Estimate> Throughput(const CaseRow& row);
 
-// A case's --set values.
-std::map<std::string, std::string> ParametersOf(const Record& of);
+inline bool OnGpu(const CaseRow& row) { return run::IsGpu(row.device); }
+inline bool OnCpu(const CaseRow& row) { return row.device == Device::kCpu; }
+// It does unless it is a ceiling or a collective.
+inline bool RunsModel(const CaseRow& row) {
+  return row.work == Work::kModel || row.work == Work::kScript;
+}
+// The samples of such an engine compare with others only by the accuracy that they achieve.
+inline bool SkipsWork(const CaseRow& row) {
+  return row.engine && !TraitsOf(*row.engine).counts_flops;
+}
 
-// What a GPU has to beat: the fastest CPU case with the same work, batch and tuning.
-class CpuRivals {
- public:
-  explicit CpuRivals(const Records& measured);
+// Returns how much hardware a case uses: its GPUs, or on a CPU its cores, which ranks only divide.
+double Units(const CaseRow& row);
 
-  // Null if there is none.
-  const Record* Of(const Record& gpu) const;
+// Returns the --set values.
+std::map<std::string, std::string> ParametersOf(const CaseRow& row);
+std::map<std::string, std::string> ParseParameters(const Cell& json);
 
- private:
-  std::map<Row, Record> fastest_;
-};
+// This key is equal for cases that can be ranked for one training job, whatever their other
+// settings. Another batch needs another number of samples to learn as much.
+inline Row TrainingKey(const CaseRow& row) {
+  return {row.work_hash, CellOf(row.tuning), CellOf(row.global_batch)};
+}
+
+// This key is equal for cases that do the same work in the same way on more or less of one kind of
+// hardware. They scale weakly if they share the batch of a rank, and strongly if the global one.
+Row ScalingFamily(const CaseRow& row);
+inline constexpr std::array kScalingBatches = {&CaseRow::batch_per_rank, &CaseRow::global_batch};
+
+// Returns what a GPU has to beat: the fastest CPU case of each TrainingKey.
+std::map<Row, const CaseRow*> FastestOnCpu(const CaseList& measured);
 
 }  // namespace trainbench::analysis

@@ -1,86 +1,97 @@
+// What `check` concludes from the rows of its campaigns.
 #pragma once
 
-#include <map>
 #include <set>
-#include <string>
-#include <vector>
 
+#include "coordinator/client/analysis/cases.h"
 #include "coordinator/client/analysis/health.h"
-#include "coordinator/client/analysis/record.h"
 
-// What `check` concludes from the rows of its campaigns.
 namespace trainbench::analysis {
 
 // What a site expects of the nodes that fit all selectors given.
 struct Expectation {
-  std::string hardware;  // A part of the hardware kind, in any letter case.
+  std::string hardware;  // It is a part of the hardware kind, in any letter case.
   std::string partition;
   std::optional<int64_t> gpus;
-  // By "cpu matmul", "cuda transfer", ..., or "link".
-  std::map<std::string, double> rates;
+  std::map<std::pair<Device, std::string>, double> rates;  // They are by device and test.
+  std::optional<double> link;
 };
 
-// A test to repeat. `nodes` is one name, or for allreduce two, joined by '+'.
-struct Errand {
+// A test on one node. For allreduce, `nodes` is two names joined by '+'.
+struct NodeTest {
   std::string nodes;
   std::string test;
-  std::string device;
+  std::optional<Device> device;
 
-  auto operator<=>(const Errand&) const = default;
+  bool IsLink() const { return test == "allreduce"; }
+  auto operator<=>(const NodeTest&) const = default;
 };
 
 // What a probe measures.
 struct Subject {
-  Errand errand;
-  Cell device_uuid;
-  Cell threads;
-  std::string hardware;
-  std::string device_name;
+  NodeTest test;
+  Text device_uuid;
+  std::optional<int64_t> threads;
+  Text hardware;
+  Text device_name;
 
   auto operator<=>(const Subject&) const = default;
 };
 
+// A suspect is cleared if further runs do not confirm that it is slow.
+enum class Health : uint8_t { kOk, kCleared, kSlow, kWrong, kFailed, kUntested };
+inline constexpr std::array kHealthNames = {"ok", "cleared", "slow", "wrong", "failed", "untested"};
+constexpr NameList Names(Health /*any*/) { return kHealthNames; }
+
+struct Diagnosis {
+  NodeTest test;
+  Health verdict = Health::kOk;
+  std::string detail;
+  Text device_uuid;
+  std::optional<double> rate, usual_rate;  // They are in FLOP/s or bytes/s.
+};
+
 class Checkup {
  public:
-  // `nodes` has a row of the view `nodes` for each that should be checked and has an agent.
-  Checkup(Table nodes, std::vector<Expectation> expectations, const Thresholds& thresholds);
+  using Readings = std::vector<store::ReadingRow>;
+
+  // `nodes` has the agent of each node that should be checked and has one.
+  Checkup(std::vector<store::AgentRow> nodes, std::vector<Expectation> expectations,
+          const Thresholds& thresholds);
 
   void AddUntested(const std::string& node, const std::string& why);
-  // Of the first campaign: its cases, its good runs, and all store::Readings.
-  void AddSuite(const std::string& campaign, const Table& cases, const Table& runs,
-                const Table& readings);
+  // Takes the cases and good runs of the first campaign. Here and below, `readings` are those of
+  // all campaigns, since the earlier ones are each device's history.
+  void AddSuite(const std::string& campaign, const CaseList& cases, const RunList& runs,
+                const Readings& readings);
 
-  // Neighbours in a ring of each hardware kind, among these nodes. A slow port shows in two.
-  std::vector<Errand> Links(const std::set<std::string>& available) const;
-  void AddLinks(const std::string& campaign, const std::vector<Errand>& links, const Table& cases,
-                const Table& readings);
+  // Pairs the neighbours in a ring of each hardware kind, so that a slow port shows in two links.
+  std::vector<NodeTest> Links(const std::set<std::string>& available) const;
+  void AddLinks(const std::string& campaign, const std::vector<NodeTest>& links,
+                const CaseList& cases, const Readings& readings);
 
-  // The suspects, and a healthy companion for each.
-  std::set<Errand> Suspects() const;
-  // Judges them by that campaign; without one, none can be judged. Call it once, last.
-  void Conclude(const std::string& campaign, const Table& readings);
+  // Returns the tests to repeat: each suspect, and a healthy one to set it against.
+  std::set<NodeTest> Suspects() const;
+  // Judges the suspects by that campaign, or leaves them untested. Call it once, last.
+  void Conclude(const std::string& campaign, const Readings& readings);
 
-  // node, test, device, device_uuid, value, usual, unit, verdict, detail. The verdicts are ok,
-  // cleared (a suspect that further runs did not confirm), slow, wrong, failed and untested.
-  const Table& Findings() const { return findings_; }
+  const std::vector<Diagnosis>& Diagnoses() const { return diagnoses_; }
   std::set<std::string> Bad() const;
   std::set<std::string> Untested() const;
 
  private:
-  void Add(const std::string& node, const std::string& test, const Cell& device,
-           const std::string& verdict, const std::string& detail);
-  void AddProbes(const std::string& campaign, const Table& readings);
+  void AddProbes(const std::string& campaign, const Readings& readings);
   void CheckInventory();
-  void CheckArithmetic(const Records& runs);
-  std::vector<Expectation> ExpectationsOf(const std::string& node) const;
+  void CheckArithmetic(const RunList& runs);
+  std::vector<Expectation> ExpectationsOf(const std::string& nodes) const;
 
-  Table nodes_;
+  std::vector<store::AgentRow> nodes_;
   std::vector<Expectation> expectations_;
   Thresholds thresholds_;
-  std::vector<Subject> subjects_;  // One for each probe.
+  std::vector<Subject> subjects_;  // There is one for each probe.
   std::vector<Probe> probes_;
   std::map<std::string, std::string> throttling_;
-  Table findings_;
+  std::vector<Diagnosis> diagnoses_;
 };
 
 }  // namespace trainbench::analysis

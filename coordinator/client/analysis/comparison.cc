@@ -1,199 +1,135 @@
 #include "coordinator/client/analysis/comparison.h"
 
-#include <algorithm>
-#include <array>
-#include <map>
-
-#include "common/base/error.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/statistics/rounds.h"
 
 namespace trainbench::analysis {
 namespace {
 
-const Words kRankingColumns = {
-    "baseline_case_id", "speedup",         "speedup_low", "speedup_high",    "time_saved",
-    "time_saved_low",   "time_saved_high", "verdict",     "interval_method", "scaling_efficiency"};
-const Words kMetricColumns = {"exposed_communication", "latency_p50", "latency_p99",
-                              "time_to_accuracy"};
+bool SeeksAccuracy(const CaseRow& row) { return row.ends_by == store::Ending::kAccuracy; }
 
-// One row, read and written by column name.
-class CaseRow {
- public:
-  CaseRow(const Table& table, Row& row) : table_(&table), row_(&row) {}
+// This key is equal for the cases that are ranked together.
+Row RankingKey(const CaseRow& row) {
+  return {row.work_hash, SeeksAccuracy(row) ? SettingOf(row, Axis::kLength) : SkipsWork(row)};
+}
 
-  Cell& operator[](std::string_view column) const { return (*row_)[table_->Index(column)]; }
-  double Number(std::string_view column) const { return NumberOf((*this)[column]).value_or(0); }
-  std::string Id() const { return TextOf((*this)["case_id"]); }
-
-  LogSample Sample() const { return SampleOf({*table_, *row_}); }
-  double Units() const { return analysis::Units({*table_, *row_}); }
-  bool SeeksAccuracy() const { return TextOf((*this)["length"]).starts_with("until"); }
-
-  // Equal for rivals. SLIDE's samples are less work, and compare only by what they achieve.
-  Row Contest() const {
-    const bool samples_labels = TextOf((*this)["engine"]) == "slide";
-    return {(*this)["work_hash"],
-            SeeksAccuracy() ? (*this)["length"] : Cell(int64_t{samples_labels})};
-  }
-
- private:
-  const Table* table_;
-  Row* row_;
-};
-
-// How fast each case is: by its throughput, or where it seeks an accuracy, by its time to that.
+// Knows how fast each case is: by its throughput, or if it seeks an accuracy, by its time to that.
 class Speeds {
  public:
-  explicit Speeds(const Table& runs) : runs_(IndexBy(RecordsOf(runs), "case_id")) {}
+  explicit Speeds(const RunList& runs) : runs_(IndexBy(runs, &RunRow::case_id)) {}
 
-  bool IsKnown(const CaseRow& row) { return !row.SeeksAccuracy() || !ByRound(row).empty(); }
+  bool IsKnown(const CaseRow& row) { return !SeeksAccuracy(row) || !ByRound(row).empty(); }
 
-  // With the method of its interval.
-  std::pair<Estimate, const char*> Ratio(const CaseRow& row, const CaseRow& baseline) {
-    const Records &own = runs_[row.Id()], &other = runs_[baseline.Id()];
-    if (!own.empty() && !other.empty() && own[0]["pairing"] != Cell() &&
-        own[0]["pairing"] == other[0]["pairing"]) {
-      if (const auto paired = PairedRatio(ByRound(row), ByRound(baseline)))
-        return {*paired, "paired"};
-    }
-    return {analysis::Ratio(Sample(row), Sample(baseline)), "welch"};
-  }
-
- private:
-  // Empty unless every run reached the accuracy that it sought.
-  RoundRates ByRound(const CaseRow& row) {
-    RoundRates rates;
-    for (const Record& run : runs_[row.Id()]) {
-      if (row.SeeksAccuracy() && run["reason"] != Cell()) return {};
-      rates[static_cast<uint32_t>(run.Number("round"))] =
-          row.SeeksAccuracy() ? 1 / run.Number("train_s") : run.Number("samples_per_s");
-    }
-    return rates;
+  // Returns nothing unless the two took turns.
+  std::optional<Estimate> Paired(const CaseRow& row, const CaseRow& baseline) {
+    const RunList &own = runs_[row.case_id], &other = runs_[baseline.case_id];
+    if (own.empty() || other.empty() || !own[0]->pairing || own[0]->pairing != other[0]->pairing)
+      return std::nullopt;
+    return PairedRatio(ByRound(row), ByRound(baseline));
   }
 
   LogSample Sample(const CaseRow& row) {
-    if (!row.SeeksAccuracy()) return row.Sample();
+    if (!SeeksAccuracy(row)) return SampleOf(row);
     std::vector<double> rates;
     for (const auto& [round, rate] : ByRound(row)) rates.push_back(rate);
     return SummariseLogs(rates);
   }
 
-  std::map<Cell, Records> runs_;
+ private:
+  // Returns none unless every run reached the accuracy that it sought.
+  RoundRates ByRound(const CaseRow& row) {
+    RoundRates rates;
+    for (const RunRow* run : Where(runs_[row.case_id], &RunRow::samples_per_s)) {
+      if (SeeksAccuracy(row) && run->reason) return {};
+      rates[run->round] = SeeksAccuracy(row) ? 1 / run->train_s.value() : *run->samples_per_s;
+    }
+    return rates;
+  }
+
+  std::map<Text, RunList> runs_;
 };
 
-void SetAgainst(const CaseRow& row, const CaseRow& baseline, Speeds& speeds) {
-  row["baseline_case_id"] = baseline.Id();
-  if (!speeds.IsKnown(row) || !speeds.IsKnown(baseline)) {
-    row["verdict"] = speeds.IsKnown(row) ? "the baseline did not reach it" : "not reached";
-    return;
-  }
-  if (row.Id() == baseline.Id()) {
-    row["speedup"] = 1.0;
-    row["time_saved"] = 0.0;
-    row["verdict"] = "baseline";
-    return;
-  }
-  const auto [estimate, method] = speeds.Ratio(row, baseline);
-  const auto& [ratio, interval] = estimate;
-  row["speedup"] = ratio;
-  row["time_saved"] = 1 - 1 / ratio;
-  row["verdict"] = "one run, no interval";
-  if (!interval) return;
-  row["interval_method"] = method;
-  row["speedup_low"] = interval->low;
-  row["speedup_high"] = interval->high;
-  row["time_saved_low"] = 1 - 1 / interval->low;
-  row["time_saved_high"] = 1 - 1 / interval->high;
-  row["verdict"] = interval->low > 1    ? "faster"
-                   : interval->high < 1 ? "slower"
-                                        : "no clear difference";
+Verdict Judge(const CaseRow& row, Speeds& speeds, Comparison& comparison) {
+  const CaseRow& baseline = *comparison.baseline;
+  if (!speeds.IsKnown(row)) return Verdict::kAccuracyNotReached;
+  if (!speeds.IsKnown(baseline)) return Verdict::kBaselineNotReached;
+  comparison.speedup = Estimate{1};
+  if (&row == &baseline) return Verdict::kBaseline;
+  const std::optional<Estimate> paired = speeds.Paired(row, baseline);
+  comparison.paired = paired.has_value();
+  comparison.speedup = paired ? *paired : Ratio(speeds.Sample(row), speeds.Sample(baseline));
+  const std::optional<Interval>& interval = comparison.speedup->interval;
+  return !interval            ? Verdict::kNoInterval
+         : interval->low > 1  ? Verdict::kFaster
+         : interval->high < 1 ? Verdict::kSlower
+                              : Verdict::kNoClearDifference;
 }
 
-// Cases of one family differ only in their ranks, with a fixed batch for each rank or in all.
-void AddScaling(const std::vector<CaseRow>& rows) {
-  std::map<Row, std::vector<CaseRow>> families;
-  for (const CaseRow& row : rows) {
-    families[{row["hardware"], row["device"], row["engine"], row["tuning"], row["precision"],
-              row["no_graph"], row["smt"]}]
-        .push_back(row);
+// Sets each case against the one with the fewest ranks that shares one of its batches, and if it
+// can against one with as many threads.
+void AddScaling(const CaseList& family, ComparedCases& compared) {
+  if (AllEqual(family, &CaseRow::ranks)) return;
+  std::map<const CaseRow*, CaseList> bases;
+  for (const auto batch : kScalingBatches) {
+    for (const CaseList& line : GroupBy(family, batch)) {
+      const int64_t fewest = std::ranges::min(line, {}, &CaseRow::ranks)->ranks;
+      const CaseList smallest = Where(line, &CaseRow::ranks, fewest);
+      const auto by_threads = IndexBy(smallest, &CaseRow::threads);
+      for (const CaseRow* row : line) {
+        if (row->ranks == fewest) continue;
+        const auto alike = by_threads.find(row->threads);
+        bases[row].push_back(alike == by_threads.end() ? smallest[0] : alike->second[0]);
+      }
+    }
   }
-  for (const auto& [key, family] : families) {
-    if (std::ranges::all_of(family, [](const CaseRow& row) { return row.Number("ranks") == 1; })) {
-      continue;
-    }
-    // For each batch, its first case with each number of threads among those with the fewest ranks.
-    std::map<std::pair<const char*, Cell>, std::vector<const CaseRow*>> bases;
-    constexpr std::array kBatches = {"batch_per_rank", "global_batch"};
-    for (const CaseRow& row : family) {
-      for (const char* batch : kBatches) {
-        std::vector<const CaseRow*>& known = bases[{batch, row[batch]}];
-        if (!known.empty() && row.Number("ranks") < known[0]->Number("ranks")) known.clear();
-        const auto covers = [&](const CaseRow* other) {
-          return other->Number("ranks") < row.Number("ranks") ||
-                 (*other)["threads"] == row["threads"];
-        };
-        if (std::ranges::none_of(known, covers)) known.push_back(&row);
-      }
-    }
-    for (const CaseRow& row : family) {
-      const auto distance = [&](const CaseRow& other) {
-        return std::tuple(other.Number("ranks"), other["threads"] != row["threads"], &other);
-      };
-      const CaseRow* smallest = nullptr;
-      for (const char* batch : kBatches) {
-        for (const CaseRow* other : bases[{batch, row[batch]}]) {
-          if (other->Number("ranks") >= row.Number("ranks")) continue;
-          if (smallest == nullptr || distance(*other) < distance(*smallest)) smallest = other;
-        }
-      }
-      if (smallest == nullptr) continue;
-      row["scaling_efficiency"] = row.Number("samples_per_s") / smallest->Number("samples_per_s") /
-                                  (row.Units() / smallest->Units());
-    }
+  for (const auto& [row, candidates] : bases) {
+    const CaseRow* base = std::ranges::min(candidates, {}, [&](const CaseRow* other) {
+      return std::tuple(other->ranks, other->threads != row->threads, other);
+    });
+    compared[row].scaling_efficiency =
+        *row->samples_per_s / *base->samples_per_s / (Units(*row) / Units(*base));
+  }
+}
+
+void AddMetrics(const std::vector<store::MetricRow>& metrics, ComparedCases& compared) {
+  const std::map<std::string, std::optional<double> Comparison::*> fields = {
+      {"exposed_communication", &Comparison::exposed_communication},
+      {"latency_p50", &Comparison::latency_p50},
+      {"latency_p99", &Comparison::latency_p99},
+      {"time_to_accuracy", &Comparison::time_to_accuracy}};
+  auto by_id = IndexBy(compared.cases, &CaseRow::case_id);
+  for (const store::MetricRow& metric : metrics) {
+    // A mean of only the runs that reached an accuracy would flatter the case.
+    if (metric.is_partial || !fields.contains(*metric.name)) continue;
+    for (const CaseRow* row : by_id[metric.case_id])
+      compared[row].*fields.at(*metric.name) = metric.value;
   }
 }
 
 }  // namespace
 
-Table Compare(Table cases, const Table& metrics, const Table& runs, const std::string& baseline) {
-  Table compared = std::move(cases);
-  for (const auto* added : {&kRankingColumns, &kMetricColumns}) {
-    compared.columns.insert(compared.columns.end(), added->begin(), added->end());
-  }
-  std::map<std::string, CaseRow> by_id;
-  std::map<Row, std::vector<CaseRow>> by_work;
-  for (Row& cells : compared.rows) {
-    cells.reserve(compared.columns.size());
-    cells.resize(compared.columns.size());
-    const CaseRow row(compared, cells);
-    by_id.emplace(row.Id(), row);
-    if (row.Number("samples_per_s") > 0) by_work[row.Contest()].push_back(row);
-  }
-  for (const Row& metric : metrics.rows) {
-    const std::string name = TextOf(metrics.At(metric, "name"));
-    const auto row = by_id.find(TextOf(metrics.At(metric, "case_id")));
-    // A mean of only the runs that reached an accuracy would flatter the case.
-    if (row != by_id.end() && std::ranges::count(kMetricColumns, name) > 0 &&
-        NumberOf(metrics.At(metric, "missing")) == 0) {
-      row->second[name] = metrics.At(metric, "value");
-    }
-  }
-
+ComparedCases Compare(const std::vector<CaseRow>& cases,
+                      const std::vector<store::MetricRow>& metrics, const RunList& runs,
+                      const std::string& baseline) {
+  ComparedCases compared{RefsTo(cases), std::vector<Comparison>(cases.size())};
+  AddMetrics(metrics, compared);
   Speeds speeds(runs);
   bool baseline_found = baseline.empty();
-  for (const auto& [hash, rows] : by_work) {
-    auto chosen = std::ranges::find_if(rows, [&](const CaseRow& row) {
-      return row.Id() == baseline || ShortCaseId(row.Id()) == baseline;
+  for (const CaseList& rivals : GroupBy(Measured(compared.cases), RankingKey)) {
+    auto chosen = std::ranges::find_if(rivals, [&](const CaseRow* row) {
+      return *row->case_id == baseline || ShortCaseId(row->case_id) == baseline;
     });
-    baseline_found = baseline_found || chosen != rows.end();
-    if (chosen == rows.end()) {
-      chosen = std::ranges::min_element(rows, {}, [&](const auto& row) {
-        return std::pair(!speeds.IsKnown(row), row.Number("ranks"));
+    baseline_found = baseline_found || chosen != rivals.end();
+    if (chosen == rivals.end()) {
+      chosen = std::ranges::min_element(rivals, {}, [&](const CaseRow* row) {
+        return std::pair(!speeds.IsKnown(*row), row->ranks);
       });
     }
-    for (const CaseRow& row : rows) SetAgainst(row, *chosen, speeds);
-    AddScaling(rows);
+    for (const CaseRow* row : rivals) {
+      compared[row].baseline = *chosen;
+      compared[row].verdict = Judge(*row, speeds, compared[row]);
+    }
+    for (const CaseList& family : GroupBy(rivals, ScalingFamily)) AddScaling(family, compared);
   }
   if (!baseline_found) {
     throw InputError("no measured case is called '" + baseline + "'",

@@ -1,20 +1,43 @@
+// Sets each case against the baseline of its work.
 #pragma once
 
-#include <string>
-
-#include "common/base/table.h"
+#include "coordinator/client/analysis/cases.h"
 
 namespace trainbench::analysis {
 
-// The rows of the view `cases`, each set against the baseline of its work_hash. That is the case
-// named by `baseline` (an id, or "c2") where there is one, and otherwise the first with the fewest
-// ranks. `metrics` has case_id, name, value and missing. `runs` are the good runs, with case_id,
-// round, samples_per_s and pairing: cases that share a pairing are compared round by round.
-//
-// Cases that seek an accuracy are set against each other by their time to it.
-// It adds baseline_case_id; speedup and time_saved, each with _low and _high; verdict;
-// interval_method; scaling_efficiency; and the means of a few metrics. A case without a good run is
-// not ranked. Throws InputError if `baseline` names no ranked case.
-Table Compare(Table cases, const Table& metrics, const Table& runs, const std::string& baseline);
+enum class Verdict : uint8_t {
+  kBaseline,
+  kFaster,
+  kSlower,
+  kNoClearDifference,
+  kNoInterval,
+  kAccuracyNotReached,
+  kBaselineNotReached
+};
+
+// How one case compares. A case without a good run has no baseline and no verdict.
+struct Comparison {
+  const CaseRow* baseline = nullptr;
+  std::optional<Verdict> verdict;
+  bool paired = false;  // The interval is from ratios within rounds, and not Welch's.
+  std::optional<Estimate> speedup;
+  std::optional<double> scaling_efficiency;
+  std::optional<double> exposed_communication, latency_p50, latency_p99, time_to_accuracy;
+};
+
+struct ComparedCases {
+  CaseList cases;
+  std::vector<Comparison> comparisons;  // There is one for each case.
+
+  const Comparison& operator[](const CaseRow* row) const { return comparisons[row - cases[0]]; }
+  Comparison& operator[](const CaseRow* row) { return comparisons[row - cases[0]]; }
+};
+
+// A work's baseline is the case that `baseline` names (by its id, or as "c2"), or else the first
+// with the fewest ranks. Cases that seek an accuracy are compared by their time to it. `cases` must
+// outlive the result. Throws InputError if `baseline` names no measured case.
+ComparedCases Compare(const std::vector<CaseRow>& cases,
+                      const std::vector<store::MetricRow>& metrics, const RunList& runs,
+                      const std::string& baseline = "");
 
 }  // namespace trainbench::analysis

@@ -1,276 +1,161 @@
 #include "coordinator/client/analysis/explanation.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <map>
-
-#include "common/base/text.h"
-#include "coordinator/client/analysis/roofline.h"
-#include "coordinator/client/analysis/warnings.h"
-#include "coordinator/client/analysis/wording.h"
+#include <ranges>
 
 namespace trainbench::analysis {
 namespace {
 
-using Value = std::optional<double>;
+using store::RankRow;
+using RankList = Refs<RankRow>;
 
-// Shares of a step from which a part is called its limit.
+// From these shares of a step on, a phase is called its limit.
 constexpr double kWaitingShare = 0.2;
 constexpr double kBatchingShare = 1.0 / 3;
 constexpr double kCommunicationShare = 0.25;
-constexpr double kQueueingShare = 0.7;
+constexpr double kLaunchingShare = 0.7;
 // Below this share of both ceilings, a short step consists of fixed costs.
 constexpr double kIdleShare = 0.15;
 constexpr double kShortStepSeconds = 0.005;
 // Caches and fused kernels save some of the counted bytes, so memory must lead by this factor.
 constexpr double kMemoryLead = 1.25;
 
-struct Verdict {
-  std::string limit;
-  std::string evidence;
-  std::string next;
-};
-
-Value Over(Value value, Value base) { return value && base ? Value(*value / *base) : std::nullopt; }
-
-// The good runs of one case, and what their ranks reported.
-class Step {
- public:
-  Step(const Records& runs, const Records& figures, const Records& ceilings)
-      : runs_(runs), run_(runs.back()), figures_(figures) {
-    seconds_ = *Mean(runs, "train_s") / *Mean(runs, "steps");
-    peaks_ = PeaksFor(run_, ceilings, Figure("cudnn_share").value_or(0));
-    if (const Value flops = run_.Find("flops_per_sample")) {
-      flops_per_s_ =
-          *flops * *Mean(runs, "samples") / *Mean(runs, "train_s") / run_.Number("ranks");
-    }
-    bytes_per_s_ = Over(Figure("traffic_per_step"), seconds_);
-    SplitUp();
-  }
-
-  Row ToRow() const {
-    Row row{run_["case_id"], std::ssize(runs_), seconds_};
-    for (const std::string& part : kStepParts) row.push_back(CellOf(Share(part)));
-    for (const Value value : {flops_per_s_, peaks_.flops_per_s, ComputeUse(),
-                              Over(flops_per_s_, bytes_per_s_), peaks_.bytes_per_s, MemoryUse()}) {
-      row.push_back(CellOf(value));
-    }
-    const Verdict verdict = Judge();
-    row.insert(row.end(), {verdict.limit, verdict.evidence, verdict.next});
-    return row;
-  }
-
- private:
-  // The mean over runs and ranks.
-  Value Figure(const std::string& name) const {
-    return Mean(Where(figures_, "name", name), "value");
-  }
-
-  // Phases are timed in steps of their own, so only their proportions carry over.
-  void SplitUp() {
-    double left = 1;
-    if (const Value share = Figure("exposed_communication"))
-      left -= shares_["communication"] = *share;
-    for (const Records& rank : GroupBy(Where(figures_, "name", "input_wait"), {"rank"})) {
-      waiting_ = std::max(waiting_, Mean(rank, "value"));
-    }
-    if (waiting_) left -= shares_["input"] = std::min(*waiting_, left);
-    std::map<std::string, double> phases;
-    double sum = 0;
-    for (const std::string& part : kStepParts) {
-      const Value seconds = Figure("phase_" + part + "_s");
-      if (seconds && !shares_.contains(part)) sum += phases[part] = *seconds;
-    }
-    for (const auto& [part, seconds] : phases) shares_[part] = sum > 0 ? left * seconds / sum : 0;
-  }
-
-  Value Share(const std::string& part) const {
-    return shares_.contains(part) ? Value(shares_.at(part)) : std::nullopt;
-  }
-  Value ComputeUse() const { return Over(flops_per_s_, peaks_.flops_per_s); }
-  Value MemoryUse() const { return Over(bytes_per_s_, peaks_.bytes_per_s); }
-  bool OnCpu() const { return run_.Text("device") == "cpu"; }
-  bool IsStock() const { return run_.Text("tuning") == "stock"; }
-  bool IsScript() const { return run_["param_count"] == Cell() && run_["tuning"] == Cell(); }
-  bool HasGraph() const {
-    return run_.Text("optimisations").find("CUDA graph") != std::string::npos;
-  }
-
-  std::string Again(const std::string& options) const { return analysis::Again(run_, options); }
-  std::string WithLargerBatch() const {
-    const auto batch = static_cast<int64_t>(run_.Number("batch_per_rank"));
-    return Again(batch > 0 ? fmt::format("--batch {},{},{}", batch, 2 * batch, 4 * batch)
-                           : "--repeat 3");
-  }
-  std::string TunedOr(const std::string& other) const {
-    return IsStock() ? Again("--tuning stock,tuned") : other;
-  }
-  std::string CheckOfNodes() const {
-    Words nodes;
-    for (const Records& of : GroupBy(figures_, {"node"})) nodes.push_back(of.front().Text("node"));
-    return "trainbench check --nodelist " + ShellWord(Join(nodes, ","));
-  }
-
-  Verdict Judge() const {
-    if (const auto cause = Throttling(runs_)) {
-      return {"throttling", *cause, CheckOfNodes() + " --duration 5m"};
-    }
-    for (const auto find : {&Step::Input, &Step::Ranks, &Step::Queueing}) {
-      if (const std::optional<Verdict> verdict = (this->*find)()) return *verdict;
-    }
-    return OnRoofline();
-  }
-
-  std::optional<Verdict> Input() const {
-    const double share = Share("input").value_or(0);
-    if (waiting_ && share > kWaitingShare) {
-      const std::string cause = "it waits for input during " + PercentText(share) + " of a step";
-      if (!IsScript()) {
-        return Verdict{"input",
-                       cause + "; keep the cache on a local disk. Synthetic data shows the gain",
-                       Again("--data synthetic")};
+// Takes the latest ceiling of the run's own device, or else of the same model, which for a CPU must
+// have as many threads. `ceilings` are oldest first. `cudnn_share` is the share of the arithmetic
+// that fp32 leaves to TF32 on a GPU.
+Peaks PeaksFor(const CaseRow& row, const RunRow& run,
+               const std::vector<store::CeilingRow>& ceilings, double cudnn_share) {
+  using enum run::Precision;
+  using Precision = std::optional<run::Precision>;
+  // Matrix products use TF32 only on a GPU, and only when asked.
+  const auto product_type = [&](Precision precision) {
+    return precision == kIeee || (OnCpu(row) && precision == kTf32) ? kFp32 : precision;
+  };
+  const auto peak = [&](Work work, Precision precision) {
+    std::optional<double> same_model;
+    for (const store::CeilingRow& it : std::views::reverse(ceilings)) {
+      const bool alike = OnCpu(row) ? it.cpu_model == run.cpu_model && it.threads == row.threads &&
+                                          it.smt == row.smt
+                                    : it.device_name == run.device_name;
+      if (it.ceiling != work || it.device != row.device || !alike ||
+          product_type(it.requested_precision) != product_type(precision)) {
+        continue;
       }
-      return Verdict{"input", cause + "; give the loader more workers or decode ahead, and repeat",
-                     Again("--repeat 3")};
+      if (it.site == row.site && it.node == run.node && it.device_uuid == run.device_uuid)
+        return it.value;
+      if (!same_model) same_model = it.value;
     }
-    if (waiting_ || HasGraph() || share <= kBatchingShare) return std::nullopt;
-    return Verdict{"input", "putting a batch together takes " + PercentText(share) + " of a step",
-                   TunedOr(Again("--threads 1,all"))};
+    return same_model;
+  };
+  Peaks peaks{peak(Work::kMatmul, row.requested_precision), peak(Work::kMemory, std::nullopt)};
+  if (OnGpu(row) && row.requested_precision == kFp32 && cudnn_share > 0) {
+    const std::optional<double> fp32 = peaks.flops_per_s, tf32 = peak(Work::kMatmul, kTf32);
+    peaks.flops_per_s.reset();
+    if (fp32 && tf32) peaks.flops_per_s = 1 / (cudnn_share / *tf32 + (1 - cudnn_share) / *fp32);
   }
+  return peaks;
+}
 
-  std::optional<Verdict> Ranks() const {
-    const std::vector<Records> ranks = GroupBy(Where(figures_, "name", "compute_step_s"), {"rank"});
-    std::vector<double> seconds(ranks.size());
-    std::ranges::transform(ranks, seconds.begin(),
-                           [](const Records& of) { return *Mean(of, "value"); });
-    if (const auto slow = FindStraggler(seconds)) {
-      const Record& rank = ranks[slow->rank].back();
-      return Verdict{"straggler",
-                     fmt::format("rank {} on {} computes a step in {:.2f} times the others' time, "
-                                 "and they wait for it",
-                                 rank.Text("rank"), rank.Text("node"), slow->slowdown),
-                     CheckOfNodes()};
-    }
-    const double share = Share("communication").value_or(0);
-    if (share <= kCommunicationShare) return std::nullopt;
-    return Verdict{
-        "communication",
-        fmt::format("exchanging {} of gradients adds {} of a step that the backward pass "
-                    "does not hide; a larger batch exchanges less often",
-                    FormatBytes(4 * run_.Number("param_count")), PercentText(share)),
-        WithLargerBatch()};
+// Phases are timed in steps of their own, so only their proportions carry over.
+void SplitUp(const RankList& ranks, Explanation& step) {
+  const auto share = [&](Phase phase) -> auto& { return step.shares[static_cast<size_t>(phase)]; };
+  share(Phase::kCommunication) = Mean(ranks, &RankRow::exposed_communication);
+  double left = 1 - share(Phase::kCommunication).value_or(0);
+  for (const RankList& rank : GroupBy(ranks, &RankRow::rank))
+    step.input_wait = std::max(step.input_wait, Mean(rank, &RankRow::input_wait));
+  if (step.input_wait) share(Phase::kInput) = std::min(*step.input_wait, left);
+  left -= share(Phase::kInput).value_or(0);
+  std::map<Phase, double> timed;
+  double sum = 0;
+  for (const auto& [phase, field] : {std::pair(Phase::kInput, &RankRow::phase_input_s),
+                                     {Phase::kForward, &RankRow::phase_forward_s},
+                                     {Phase::kBackward, &RankRow::phase_backward_s},
+                                     {Phase::kUpdate, &RankRow::phase_update_s}}) {
+    const std::optional<double> seconds = Mean(ranks, field);
+    if (seconds && !share(phase)) sum += timed[phase] = *seconds;
   }
+  for (const auto& [phase, seconds] : timed) share(phase) = sum > 0 ? left * seconds / sum : 0;
+}
 
-  std::optional<Verdict> Queueing() const {
-    const Value host_s = Figure("host_step_s");
-    if (!host_s || *host_s < kQueueingShare * seconds_) return std::nullopt;
-    return Verdict{"launch overhead",
-                   fmt::format("the host takes {} to launch the kernels of a {} step, so the GPU "
-                               "waits for them, and a faster one would not help",
-                               DurationText(*host_s), DurationText(seconds_)),
-                   TunedOr(WithLargerBatch())};
+bool HasStraggler(const RankList& ranks, Explanation& step) {
+  const auto by_rank = GroupBy(Where(ranks, &RankRow::compute_step_s), &RankRow::rank);
+  std::vector<double> seconds(by_rank.size());
+  std::ranges::transform(by_rank, seconds.begin(), [](const RankList& rank) {
+    return *Mean(rank, &RankRow::compute_step_s);
+  });
+  const std::optional<Straggler> slow = FindStraggler(seconds);
+  if (!slow) return false;
+  const RankRow* rank = by_rank[slow->rank].back();
+  step.straggler = {static_cast<size_t>(rank->rank), slow->slowdown};
+  step.straggler_node = rank->node;
+  return true;
+}
+
+// Returns the first limit that applies, and notes its evidence in the step.
+Limit FindLimit(const RunList& runs, const RankList& ranks, Explanation& step) {
+  if (const std::optional<store::Throttling> throttling = FindThrottling(runs)) {
+    step.throttling = *throttling;
+    return Limit::kThrottling;
   }
+  const std::optional<double> input = step.Share(Phase::kInput);
+  if (step.input_wait && input > kWaitingShare) return Limit::kInputWait;
+  if (!step.input_wait && !runs.back()->replays_graph && input > kBatchingShare)
+    return Limit::kBatching;
+  if (HasStraggler(ranks, step)) return Limit::kStraggler;
+  if (step.Share(Phase::kCommunication) > kCommunicationShare) return Limit::kCommunication;
+  if (step.host_step_s >= kLaunchingShare * step.step_s) return Limit::kKernelLaunches;
+  if (!step.flops_per_s || !step.bytes_per_s) return Limit::kNotCounted;
+  const std::optional<double> compute = step.ComputeUse(), memory = step.MemoryUse();
+  if (!compute || !memory) return Limit::kNoCeilings;
+  if (std::max(*compute, *memory) < kIdleShare && step.step_s < kShortStepSeconds)
+    return Limit::kFixedCosts;
+  return *memory > kMemoryLead * *compute ? Limit::kMemory : Limit::kCompute;
+}
 
-  Verdict OnRoofline() const {
-    if (!flops_per_s_ || !bytes_per_s_) {
-      return {"unknown",
-              Concat(waiting_ ? "it hardly waits for input, and " : "",
-                     "its operations and bytes are not counted"),
-              WithLargerBatch()};
-    }
-    const Value compute = ComputeUse(), memory = MemoryUse();
-    if (!compute || !memory) return WithoutCeilings();
-    const std::string use = fmt::format(
-        "it reaches {} of the peak FLOP/s, and its tensors would take {} of the memory "
-        "bandwidth if no cache held them",
-        PercentText(*compute), PercentText(*memory));
-    if (std::max(*compute, *memory) < kIdleShare && seconds_ < kShortStepSeconds) {
-      return {"launch overhead",
-              use + "; the fixed costs of operators fill its " + DurationText(seconds_) + " step",
-              TunedOr(WithLargerBatch())};
-    }
-    const std::string precision = run_.Text("precision");
-    const bool could_narrow = !OnCpu() && !precision.starts_with("bf16") && precision != "fp16";
-    const std::string narrower = Again("--precision " + precision + ",bf16");
-    if (*memory > kMemoryLead * *compute)
-      return {"memory", use, TunedOr(could_narrow ? narrower : WithLargerBatch())};
-    return {"compute", use,
-            TunedOr(could_narrow ? narrower
-                    : OnCpu()    ? Again("--device cuda")
-                                 : Again("--ranks-per-node 1,all"))};
-  }
-
-  Verdict WithoutCeilings() const {
-    const std::string precision = run_.Text("requested_precision");
-    const bool mixed = !OnCpu() && precision == "fp32";
-    return {
-        "unknown",
-        "only this device's ceilings can tell compute from memory and launch overhead, and they "
-        "are not measured yet",
-        fmt::format(
-            "trainbench run matmul memory --device {} --threads {}{} --precision {}{}{}",
-            run_.Text("device"), run_.Text("threads"), run_.Number("smt") > 0 ? " --smt on" : "",
-            precision, mixed ? ",tf32" : "",
-            run_["partition"] == Cell() ? "" : " --slurm " + ShellWord(run_.Text("partition")))};
-  }
-
-  const Records& runs_;
-  const Record& run_;
-  const Records& figures_;
-  double seconds_;
-  Peaks peaks_;
-  Value flops_per_s_;
-  Value bytes_per_s_;
-  Value waiting_;
-  std::map<std::string, double> shares_;
-};
+Explanation ExplainCase(const CaseRow& row, const RunList& runs, const RankList& ranks,
+                        const std::vector<store::CeilingRow>& ceilings) {
+  const double train_s = *Mean(runs, &RunRow::train_s);
+  const double cudnn_share = Mean(ranks, &RankRow::cudnn_share).value_or(0);
+  Explanation step{.row = &row,
+                   .runs = std::ssize(runs),
+                   .step_s = train_s / *Mean(runs, &RunRow::steps),
+                   .host_step_s = Mean(ranks, &RankRow::host_step_s),
+                   .peaks = PeaksFor(row, *runs.back(), ceilings, cudnn_share)};
+  if (row.flops_per_sample)
+    step.flops_per_s = *row.flops_per_sample * *Mean(runs, &RunRow::samples) / train_s / row.ranks;
+  step.bytes_per_s = Over(Mean(ranks, &RankRow::traffic_per_step), step.step_s);
+  Words nodes;
+  for (const RankList& node : GroupBy(ranks, &RankRow::node)) nodes.push_back(*node[0]->node);
+  step.nodes = Join(nodes, ",");
+  SplitUp(ranks, step);
+  step.limit = FindLimit(runs, ranks, step);
+  return step;
+}
 
 }  // namespace
 
-Table Explain(const Table& runs, const Table& figures, const Table& ceilings) {
-  Table explained{{"case_id", "runs", "step_s", "input", "forward", "backward", "update",
-                   "communication", "flops_per_s", "peak_flops_per_s", "flops_utilisation",
-                   "flops_per_byte", "peak_bytes_per_s", "memory_utilisation", "limit", "evidence",
-                   "next"}};
-  std::map<Cell, Records> by_run = IndexBy(RecordsOf(figures), "run_id");
-  const Records peaks = RecordsOf(ceilings);
-  const auto trains = [](const Record& run) {
-    return run.Number("samples") > 0 && run.Number("steps") > 0 &&
-           UnitOf(run.Text("workload")).scale == 1;
+std::vector<Explanation> Explain(const std::map<Text, CaseList>& cases_by_id, const RunList& runs,
+                                 const std::vector<RankRow>& ranks,
+                                 const std::vector<store::CeilingRow>& ceilings) {
+  auto by_run = IndexBy(RefsTo(ranks), &RankRow::run_id);
+  const auto has_steps = [](const RunRow& run) {
+    return run.samples > 0 && run.steps > 0 && run.train_s;
   };
-  for (const Records& of_case : GroupBy(Where(RecordsOf(runs), trains), {"case_id"})) {
-    Records reported;
-    for (const Record& run : of_case)
-      std::ranges::copy(by_run[run["run_id"]], std::back_inserter(reported));
-    explained.rows.push_back(Step(of_case, reported, peaks).ToRow());
+  std::vector<Explanation> explained;
+  for (const RunList& own_runs : GroupBy(Where(runs, has_steps), &RunRow::case_id)) {
+    const auto found = cases_by_id.find(own_runs[0]->case_id);
+    if (found == cases_by_id.end() || !RunsModel(*found->second[0])) continue;
+    RankList own_ranks;
+    for (const RunRow* run : own_runs)
+      std::ranges::copy(by_run[run->run_id], std::back_inserter(own_ranks));
+    explained.push_back(ExplainCase(*found->second[0], own_runs, own_ranks, ceilings));
   }
   return explained;
 }
 
-std::vector<Section> PresentExplanations(const Table& explained, const Table& cases) {
-  const std::map<Cell, Records> by_case = IndexBy(RecordsOf(explained), "case_id");
-  const auto has_one = [&](const Record& of) { return by_case.contains(of["case_id"]); };
-  std::vector<Section> sections;
-  for (const Records& family : GroupBy(Where(RecordsOf(cases), has_one), {"workload"})) {
-    Table& table = sections.emplace_back(SettingsOf(family)).table;
-    table.columns.emplace_back("step");
-    table.columns.insert(table.columns.end(), kStepParts.begin(), kStepParts.end());
-    table.columns.insert(table.columns.end(), {"GFLOP/s", "of peak", "limit"});
-    for (size_t i = 0; i < family.size(); ++i) {
-      const Record& step = by_case.at(family[i]["case_id"]).front();
-      const auto percent = [&](const std::string& column) {
-        return step.Find(column) ? Cell(PercentText(step.Number(column))) : Cell();
-      };
-      Row& row = table.rows[i];
-      row.emplace_back(DurationText(step.Number("step_s")));
-      for (const std::string& part : kStepParts) row.push_back(percent(part));
-      row.insert(row.end(), {CellOf(Over(step.Find("flops_per_s"), 1e9)),
-                             percent("flops_utilisation"), step["limit"]});
-    }
-    table = table.WithoutEmptyColumns();
-  }
-  return sections;
+ExplanationsByCase ByCase(const std::vector<Explanation>& explained) {
+  ExplanationsByCase by_case;
+  for (const Explanation& step : explained) by_case[step.row] = &step;
+  return by_case;
 }
 
 }  // namespace trainbench::analysis

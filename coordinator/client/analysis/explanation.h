@@ -1,26 +1,69 @@
+// Finds where the time of a step goes, and what limits it.
 #pragma once
 
-#include "coordinator/client/analysis/presentation.h"
-#include "coordinator/client/analysis/record.h"
+#include "coordinator/client/analysis/cases.h"
+#include "coordinator/store/warnings.h"
 
-// Where the time of a step goes, and what limits it.
 namespace trainbench::analysis {
 
-inline const Words kStepParts = {"input", "forward", "backward", "update", "communication"};
+enum class Phase : uint8_t { kInput, kForward, kBackward, kUpdate, kCommunication };
+inline constexpr std::array kPhaseNames = {"input", "forward", "backward", "update",
+                                           "communication"};
+constexpr NameList Names(Phase /*any*/) { return kPhaseNames; }
 
-// A row for each case that has good `runs` of a model or a script:
-//
-//   case_id, runs, step_s
-//   input, forward, backward, update, communication: shares of a step
-//   flops_per_s, peak_flops_per_s, flops_utilisation, flops_per_byte, peak_bytes_per_s,
-//     memory_utilisation: of one rank
-//   limit: throttling, input, straggler, communication, launch overhead, memory, compute or unknown
-//   evidence, next: a sentence, and a command
-//
-// The tables are as store::GoodRuns, RankFigures and Ceilings give them.
-Table Explain(const Table& runs, const Table& figures, const Table& ceilings);
+enum class Limit : uint8_t {
+  kThrottling,
+  kInputWait,
+  kBatching,
+  kStraggler,
+  kCommunication,
+  kKernelLaunches,
+  kFixedCosts,
+  kMemory,
+  kCompute,
+  // These two say why the limit is unknown.
+  kNotCounted,
+  kNoCeilings
+};
 
-// The same for people, a section for each workload. `cases` holds all that are explained.
-std::vector<Section> PresentExplanations(const Table& explained, const Table& cases);
+inline std::optional<double> Over(std::optional<double> value, std::optional<double> base) {
+  return value && base ? std::optional(*value / *base) : std::nullopt;
+}
+
+// What one rank's device can do at best, as the workloads matmul and memory measured it.
+struct Peaks {
+  std::optional<double> flops_per_s;
+  std::optional<double> bytes_per_s;
+};
+
+// The step of one case. Its rates are those of one rank.
+struct Explanation {
+  const CaseRow* row = nullptr;
+  int64_t runs = 0;
+  double step_s = 0;
+  std::array<std::optional<double>, kPhaseNames.size()> shares;
+  std::optional<double> input_wait, host_step_s, flops_per_s, bytes_per_s;
+  Peaks peaks;
+  Limit limit = Limit::kNotCounted;
+  // Only that limit has these.
+  store::Throttling throttling;
+  Straggler straggler;
+  Text straggler_node;
+  Text nodes;  // Those of all ranks, joined by commas.
+
+  std::optional<double> Share(Phase phase) const { return shares[static_cast<size_t>(phase)]; }
+  std::optional<double> ComputeUse() const { return Over(flops_per_s, peaks.flops_per_s); }
+  std::optional<double> MemoryUse() const { return Over(bytes_per_s, peaks.bytes_per_s); }
+  std::optional<double> FlopsPerByte() const { return Over(flops_per_s, bytes_per_s); }
+  bool IsLimitKnown() const { return limit != Limit::kNotCounted && limit != Limit::kNoCeilings; }
+};
+
+// Explains each case of a model or a script that has some of the `runs`.
+std::vector<Explanation> Explain(const std::map<Text, CaseList>& cases_by_id, const RunList& runs,
+                                 const std::vector<store::RankRow>& ranks,
+                                 const std::vector<store::CeilingRow>& ceilings);
+
+using ExplanationsByCase = std::map<const CaseRow*, const Explanation*>;
+ExplanationsByCase ByCase(const std::vector<Explanation>& explained);
 
 }  // namespace trainbench::analysis

@@ -1,180 +1,167 @@
 #include "coordinator/client/analysis/findings.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
-#include "common/base/text.h"
+#include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/sweeps.h"
 #include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::analysis {
 namespace {
 
-// More sentences of one sort would bury the others; the tables hold the rest.
+// More sentences of one sort would bury the others. The tables hold the rest.
 constexpr size_t kMostOfOneSort = 4;
 
-double Speed(const Record& of) { return of.Number("speedup"); }
-
-std::string RateText(const Record& of) {
-  if (const auto seconds = of.Find("time_to_accuracy"))
+std::string SpeedText(const CaseRow* row, const ComparedCases& compared) {
+  if (const auto seconds = compared[row].time_to_accuracy)
     return DurationText(*seconds) + " to the accuracy";
-  return analysis::RateText(of.Text("workload"), Rate(of));
+  return RateText(row->work, *row->samples_per_s);
 }
 
-Estimate SpeedUp(const Record& of) {
-  Estimate estimate{of.Number("speedup")};
-  if (of.Find("speedup_low"))
-    estimate.interval = {of.Number("speedup_low"), of.Number("speedup_high")};
-  return estimate;
+std::string RangeText(const std::vector<Estimate>& ratios) {
+  const auto [least, most] = std::ranges::minmax(ratios, {}, &Estimate::value);
+  if (ratios.size() == 1) return TimesText(most);
+  return Concat(FormatFixed(least.value, 2), " to ", FormatFixed(most.value, 2), " times");
 }
 
-// Sets the fastest against the baseline, or if that is the fastest, the second against it.
-std::string Fastest(Records rivals, const std::string& work) {
-  std::ranges::stable_sort(rivals, std::greater(), Speed);
+// Sets the first of the rivals against the baseline, or if that is the first, the second.
+std::string AboutFastest(const CaseList& rivals, const ComparedCases& compared) {
   const Words labels = Labels(rivals);
   const CaseIds ids(rivals);
   const auto name = [&](size_t i) { return ids.Of(rivals[i]) + " (" + labels[i] + ")"; };
-  const size_t baseline =
-      std::ranges::find(rivals, Cell("baseline"), [](const Record& of) { return of["verdict"]; }) -
-      rivals.begin();
+  const auto speed = [&](size_t i) { return SpeedText(rivals[i], compared); };
+  const size_t baseline = std::ranges::find(rivals, compared[rivals[0]].baseline) - rivals.begin();
   const size_t other = baseline == 0 ? 1 : 0;
-  if (rivals[other].Text("verdict") == "no clear difference") {
-    return fmt::format("{}: there is no clear difference between {} and {}, which reach {} and {}.",
-                       work, name(other), name(baseline), RateText(rivals[other]),
-                       RateText(rivals[baseline]));
+  if (compared[rivals[other]].verdict == Verdict::kNoClearDifference) {
+    return Concat("there is no clear difference between ", name(other), " and ", name(baseline),
+                  ", which reach ", speed(other), " and ", speed(baseline), ".");
   }
-  std::string start = fmt::format("{}: {} is fastest, at {}", work, name(0), RateText(rivals[0]));
-  const auto lead = RateRatio(rivals[0], rivals[1]).interval;
-  if (baseline > 1 && !rivals[0].Find("time_to_accuracy") && lead && lead->low <= 1)
+  std::string start = name(0) + " is fastest, at " + speed(0);
+  const auto lead = RateRatio(*rivals[0], *rivals[1]).interval;
+  if (baseline > 1 && !compared[rivals[0]].time_to_accuracy && lead && lead->low <= 1)
     start += " (but not clearly ahead of " + ids.Of(rivals[1]) + ")";
-  return baseline == 0
-             ? fmt::format("{}; {} is {} as fast.", start, name(1), TimesText(SpeedUp(rivals[1])))
-             : fmt::format("{}, which is {} as fast as {}.", start, TimesText(SpeedUp(rivals[0])),
-                           name(baseline));
+  const std::string times = TimesText(*compared[rivals[other]].speedup);
+  return baseline == 0 ? Concat(start, "; ", name(1), " is ", times, " as fast.")
+                       : Concat(start, ", which is ", times, " as fast as ", name(baseline), ".");
 }
 
-Words OfWorks(const Records& measured, const Table& explained) {
-  const std::vector<Records> works = GroupBy(Where(measured, Speed), {"baseline_case_id"});
-  std::map<Cell, int> works_of;
-  for (const Records& rivals : works) ++works_of[rivals[0]["workload"]];
+Words AboutWorks(const ComparedCases& compared, const ExplanationsByCase& explained) {
+  const std::vector<CaseList> works =
+      GroupBy(Where(compared.cases, [&](const CaseRow& row) { return compared[&row].speedup; }),
+              [&](const CaseRow& row) { return compared[&row].baseline; });
+  std::map<Text, int> works_by_workload;
+  for (const CaseList& rivals : works) ++works_by_workload[rivals[0]->workload];
   Words findings;
-  for (const Records& rivals : works) {
-    const Record best = std::ranges::max(rivals, {}, Speed);
-    const bool is_one_of_family = works_of[best["workload"]] > 1;
-    std::string work = best.Text("workload");
-    if (is_one_of_family) {
-      for (const auto& [key, value] : ParametersOf(best)) work += " " + key + "=" + value;
-      if (best["data"] != Cell()) work += " on " + best.Text("data");
-      if (best.Text("task") == "infer") work += ", inference";
+  for (CaseList rivals : works) {
+    std::ranges::stable_sort(rivals, std::greater(),
+                             [&](const CaseRow* row) { return compared[row].speedup->value; });
+    const CaseRow* best = rivals[0];
+    std::string work = *best->workload;
+    if (works_by_workload[best->workload] > 1) {
+      if (rivals.size() == 1 && works.size() > kMostOfOneSort) continue;
+      for (const auto& [key, value] : ParametersOf(*best)) work += " " + key + "=" + value;
+      if (const Text data(SettingOf(*best, Axis::kData)); data) work += " on " + *data;
+      if (best->task == run::Task::kInfer) work += ", inference";
     }
-    if (rivals.size() == 1 && is_one_of_family && works.size() > kMostOfOneSort) continue;
-    findings.push_back(rivals.size() > 1 ? Fastest(rivals, work)
-                                         : fmt::format("{} reaches {} on {}.", work, RateText(best),
-                                                       best.Text("hardware")));
-    const Records step = Where(RecordsOf(explained), "case_id", best["case_id"]);
-    if (!step.empty() && step.front().Text("limit") != "unknown") {
-      findings.back() += fmt::format(" The limit of {} is {}: {}.", CaseIds(rivals).Of(best),
-                                     step.front().Text("limit"), step.front().Text("evidence"));
+    findings.push_back(rivals.size() > 1 ? work + ": " + AboutFastest(rivals, compared)
+                                         : Concat(work, " reaches ", SpeedText(best, compared),
+                                                  " on ", best->hardware, "."));
+    if (explained.contains(best) && explained.at(best)->IsLimitKnown()) {
+      const Explanation& step = *explained.at(best);
+      findings.back() += Concat(" The limit of ", CaseIds(rivals).Of(best), " is ",
+                                LimitText(step.limit), ": ", Evidence(step), ".");
     }
     if (findings.size() == kMostOfOneSort) break;
   }
   return findings;
 }
 
-Words OfTuning(const Records& measured) {
+Words AboutTuning(const CaseList& measured) {
   Words findings;
-  for (const Records& family : GroupBy(measured, {"workload"})) {
+  for (const CaseList& family : GroupBy(measured, &CaseRow::workload)) {
     std::vector<Estimate> gains;
-    for (const Records& pair : AlikeBut(family, {"tuning"})) {
-      const Records stock = Where(pair, "tuning", "stock"), tuned = Where(pair, "tuning", "tuned");
-      if (!stock.empty() && !tuned.empty()) gains.push_back(RateRatio(tuned[0], stock[0]));
+    for (const CaseList& pair : AlikeBut(family, {Axis::kTuning})) {
+      const CaseList stock = Where(pair, &CaseRow::tuning, run::Tuning::kStock);
+      const CaseList tuned = Where(pair, &CaseRow::tuning, run::Tuning::kTuned);
+      if (!stock.empty() && !tuned.empty()) gains.push_back(RateRatio(*tuned[0], *stock[0]));
     }
     if (gains.empty()) continue;
-    const auto [least, most] = std::ranges::minmax(gains, {}, &Estimate::value);
-    findings.push_back(fmt::format(
-        "{}: on the same hardware, the tuned loop is {} as fast as the stock one.",
-        family.front().Text("workload"),
-        gains.size() == 1 ? TimesText(most)
-                          : fmt::format("{:.2f} to {:.2f} times", least.value, most.value)));
+    findings.push_back(Concat(family[0]->workload, ": on the same hardware, the tuned loop is ",
+                              RangeText(gains), " as fast as the stock one."));
   }
   return findings;
 }
 
-Words OfPrecision(const Records& measured) {
+Words AboutPrecision(const CaseList& measured) {
+  const auto place = [](const CaseRow& row) {
+    return std::tie(row.workload, row.hardware, row.device);
+  };
   Words findings;
-  for (const Records& family : GroupBy(measured, {"workload", "hardware", "device"})) {
-    std::map<std::string, std::vector<Estimate>> gains;
-    for (const Records& alike : AlikeBut(family, {"precision", "requested_precision"})) {
-      const Records single = Where(alike, "requested_precision", "fp32");
-      for (const Record& of : single.empty() ? single : alike) {
-        if (of["precision"] != single[0]["precision"])
-          gains[of.Text("precision")].push_back(RateRatio(of, single[0]));
+  for (const CaseList& family : GroupBy(measured, place)) {
+    std::map<Text, std::vector<Estimate>> gains;
+    for (const CaseList& alike : AlikeBut(family, {Axis::kPrecision})) {
+      const CaseList single = Where(alike, &CaseRow::requested_precision, run::Precision::kFp32);
+      for (const CaseRow* row : alike) {
+        if (!single.empty() && row->precision != single[0]->precision)
+          gains[row->precision].push_back(RateRatio(*row, *single[0]));
       }
     }
     for (const auto& [precision, ratios] : gains) {
-      const auto [least, most] = std::ranges::minmax(ratios, {}, &Estimate::value);
       const bool unclear = std::ranges::none_of(ratios, [](const Estimate& ratio) {
         return ratio.interval && (ratio.interval->low > 1 || ratio.interval->high < 1);
       });
-      const Record& first = family.front();
-      findings.push_back(fmt::format(
-          "{}: on the {}, {} is {} as fast as fp32{}.", first.Text("workload"),
-          first.Text("device_name"), precision,
-          ratios.size() == 1 ? TimesText(most)
-                             : fmt::format("{:.2f} to {:.2f} times", least.value, most.value),
-          unclear ? ", which is no clear difference" : ""));
+      findings.push_back(Concat(family[0]->workload, ": on the ", family[0]->device_name, ", ",
+                                precision, " is ", RangeText(ratios), " as fast as fp32",
+                                unclear ? ", which is no clear difference." : "."));
     }
   }
   return findings;
 }
 
-Words OfScaling(const Records& measured) {
-  Words findings;
+Words AboutScaling(const CaseList& measured, const ComparedCases& compared) {
+  const auto scales = [&](const CaseRow& row) { return compared[&row].scaling_efficiency; };
+  const auto place = [](const CaseRow& row) {
+    return std::tie(row.work_hash, row.hardware, row.device);
+  };
   const CaseIds ids(measured);
-  const auto scales = [](const Record& of) { return of.Find("scaling_efficiency").has_value(); };
-  for (const Records& family :
-       GroupBy(Where(measured, scales), {"work_hash", "hardware", "device"})) {
-    const Record of =
-        std::ranges::max(family, {}, [](const Record& r) { return r.Number("ranks"); });
-    findings.push_back(fmt::format("{} on {} ranks ({}) scales with an efficiency of {}.",
-                                   of.Text("workload"), of.Text("ranks"), ids.Of(of),
-                                   PercentText(of.Number("scaling_efficiency"))));
+  Words findings;
+  for (const CaseList& group : GroupBy(Where(measured, scales), place)) {
+    const CaseRow* largest = std::ranges::max(group, {}, &CaseRow::ranks);
+    findings.push_back(Concat(largest->workload, " on ", largest->ranks, " ranks (",
+                              ids.Of(largest), ") scales with an efficiency of ",
+                              PercentText(*scales(*largest)), "."));
   }
   return findings;
 }
 
 }  // namespace
 
-Words Findings(const Table& compared, const Table& explained) {
-  const Records cases = RecordsOf(compared), measured = Measured(cases);
+Words Findings(const ComparedCases& compared, const ExplanationsByCase& explained) {
+  const CaseList measured = Measured(compared.cases);
   Words findings;
-  for (Words sort : {OfWorks(measured, explained), OfTuning(measured), OfPrecision(measured),
-                     OfScaling(measured), SweepFindings(compared)}) {
+  for (Words sort :
+       {AboutWorks(compared, explained), AboutTuning(measured), AboutPrecision(measured),
+        AboutScaling(measured, compared), SweepFindings(compared.cases)}) {
     sort.resize(std::min(sort.size(), kMostOfOneSort));
     std::ranges::move(sort, std::back_inserter(findings));
   }
-  const Records unfinished = Unfinished(cases);
-  if (!unfinished.empty()) {
-    findings.push_back(fmt::format("{} of {} cases {} not fully measured.", unfinished.size(),
-                                   cases.size(), unfinished.size() == 1 ? "is" : "are"));
+  if (const size_t unfinished = Unfinished(compared.cases).size(); unfinished > 0) {
+    findings.push_back(Concat(unfinished, " of ", compared.cases.size(), " cases ",
+                              unfinished == 1 ? "is" : "are", " not fully measured."));
   }
   return findings;
 }
 
-std::map<std::string, std::string> GpusWithoutGain(const Records& cases) {
-  std::map<std::string, std::string> sentences;
-  const Records measured = Measured(cases);
-  const CpuRivals rivals(measured);
+std::map<const CaseRow*, std::string> GpusWithoutGain(const CaseList& cases) {
+  std::map<const CaseRow*, std::string> sentences;
+  const CaseList measured = Measured(cases);
+  auto rivals = FastestOnCpu(measured);
   const CaseIds ids(cases);
-  for (const Record& gpu : Where(measured, OnGpu)) {
-    const Record* cpu = rivals.Of(gpu);
+  for (const CaseRow* gpu : Where(measured, OnGpu)) {
+    const CaseRow* cpu = rivals[TrainingKey(*gpu)];
     if (cpu == nullptr) continue;
-    const Estimate ratio = RateRatio(gpu, *cpu);
+    const Estimate ratio = RateRatio(*gpu, *cpu);
     if (ratio.IsAbove(1) || ratio.value > 1.25) continue;
-    sentences[gpu.Text("case_id")] =
-        fmt::format("That is why the {} is no faster than the CPU of {}: {} as fast.",
-                    gpu.Text("device_name"), ids.Of(*cpu), TimesText(ratio));
+    sentences[gpu] = Concat("That is why the ", gpu->device_name, " is no faster than the CPU of ",
+                            ids.Of(cpu), ": ", TimesText(ratio), " as fast.");
   }
   return sentences;
 }

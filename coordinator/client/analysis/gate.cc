@@ -1,26 +1,26 @@
 #include "coordinator/client/analysis/gate.h"
 
-#include <algorithm>
-#include <map>
 #include <set>
-
-#include "common/base/text.h"
-#include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::analysis {
 namespace {
 
-// What must be equal on both sides. Versions may differ: they are what is being judged.
-const Words kIdentity = {
-    "workload", "settings",     "data",     "data_limit", "task",
-    "tuning",   "engine",       "no_graph", "device",     "requested_precision",
-    "threads",  "node_count",   "ranks",    "length",     "seed",
-    "hardware", "global_batch", "smt"};
+using enum GateVerdict;
 
-// One setting on one hardware kind, on one side.
+// This must be equal on both sides. Versions may differ, since they are what is being judged.
+Row Identity(const CaseRow& row) {
+  using enum Axis;
+  // Rows are listed in the order of their keys, in which these settings come last.
+  return SettingsExcept(row, {kPrecision, kThreads, kNodes, kRanks, kLength, kSeed, kBatch, kSmt},
+                        {SettingOf(row, kPrecision), CellOf(row.threads), row.node_count, row.ranks,
+                         SettingOf(row, kLength), SettingOf(row, kSeed), row.hardware,
+                         CellOf(row.global_batch), row.smt});
+}
+
+// The cases of one side that have one identity.
 struct Pool {
-  Records cases;
-  std::map<std::string, std::vector<double>> rates_by_device;
+  CaseList cases;
+  std::map<Text, std::vector<double>> rates_by_device;
 
   std::vector<double> Rates() const {
     std::vector<double> all;
@@ -28,22 +28,24 @@ struct Pool {
       all.insert(all.end(), rates.begin(), rates.end());
     return all;
   }
-  Cell Id() const { return cases.empty() ? Cell() : cases.front()["case_id"]; }
+  const CaseRow* First() const { return cases.empty() ? nullptr : cases[0]; }
+  bool HasFailed() const { return !Where(cases, &CaseRow::state, run::State::kFailed).empty(); }
+  Text WorkHash() const { return std::ranges::max(cases, {}, &CaseRow::work_hash)->work_hash; }
 };
 
 std::map<Row, Pool> PoolsOf(const GateSide& side) {
   std::map<Row, Pool> pools;
-  std::map<Cell, Pool*> by_case;
-  for (const Record& of : RecordsOf(side.cases)) {
-    Pool& pool = pools[of.Cells(kIdentity)];
-    pool.cases.push_back(of);
-    by_case[of["case_id"]] = &pool;
+  std::map<Text, Pool*> by_case;
+  for (const CaseRow& row : side.cases) {
+    Pool& pool = pools[Identity(row)];
+    pool.cases.push_back(&row);
+    by_case[row.case_id] = &pool;
   }
-  for (const Record& run : RecordsOf(side.runs)) {
-    const auto pool = by_case.find(run["case_id"]);
-    if (pool == by_case.end()) continue;
-    const std::string device = run.Text(run["device_uuid"] == Cell() ? "node" : "device_uuid");
-    pool->second->rates_by_device[device].push_back(run.Number("rate"));
+  for (const RunRow& run : side.runs) {
+    const auto count = run.samples ? run.samples : run.steps;  // A collective has no samples.
+    if (!by_case.contains(run.case_id) || !count || !run.train_s) continue;
+    by_case[run.case_id]->rates_by_device[run.device_uuid ? run.device_uuid : run.node].push_back(
+        *count / *run.train_s);
   }
   return pools;
 }
@@ -64,57 +66,36 @@ std::pair<Estimate, int64_t> Change(const Pool& before, const Pool& after) {
   return {pooled.interval ? pooled : Level(SummariseLogs(ratios)), std::ssize(ratios)};
 }
 
-Row JudgePool(const Pool& before, const Pool& after, double tolerance) {
-  Row row{before.Id(), after.Id(), {}, {}, {}, {}, {}};
-  const auto with = [&](const char* verdict) { return row.emplace_back(verdict), row; };
+// Also gives the row its ratio, if there is one.
+GateVerdict JudgePool(const Pool& before, const Pool& after, double tolerance, GateRow& row) {
   // A case that found no agent has no hardware, and so no counterpart.
-  if (before.cases.empty() && !Where(after.cases, "reason", "no_agent").empty())
-    return with("fail");
-  if (before.rates_by_device.empty()) {
-    return with(after.rates_by_device.empty() ? "measured on neither side" : "only after");
-  }
-  if (!Where(after.cases, "state", "failed").empty() &&
-      Where(before.cases, "state", "failed").empty()) {
-    return with("fail");
-  }
-  if (after.rates_by_device.empty())
-    return with(after.cases.empty() ? "only before" : "inconclusive");
-  const auto hash = [](const Pool& pool) {
-    return std::ranges::max(pool.cases, {},
-                            [](const Record& of) { return of["work_hash"]; })["work_hash"];
-  };
-  if (hash(before) != hash(after)) return with("other work");
-  const auto [change, paired] = Change(before, after);
-  row[3] = paired;
-  row[4] = change.value;
-  if (!change.interval) return with("inconclusive");
-  row[5] = change.interval->low;
-  row[6] = change.interval->high;
-  return with(change.interval->low >= 1 - tolerance   ? "pass"
-              : change.interval->high < 1 - tolerance ? "fail"
-                                                      : "inconclusive");
+  if (before.cases.empty() && !Where(after.cases, &CaseRow::reason, Reason::kNoAgent).empty())
+    return kFail;
+  if (before.rates_by_device.empty()) return after.rates_by_device.empty() ? kNeither : kOnlyAfter;
+  if (after.HasFailed() && !before.HasFailed()) return kFail;
+  if (after.rates_by_device.empty()) return after.cases.empty() ? kOnlyBefore : kInconclusive;
+  if (before.WorkHash() != after.WorkHash()) return kOtherWork;
+  std::tie(row.ratio, row.paired_devices) = Change(before, after);
+  const std::optional<Interval>& interval = row.ratio->interval;
+  if (interval && interval->low >= 1 - tolerance) return kPass;
+  return interval && interval->high < 1 - tolerance ? kFail : kInconclusive;
 }
 
-Words Changes(const Table& before, const Table& after) {
-  using Values = std::map<std::pair<std::string, std::string>, std::set<std::string>>;
-  std::set<std::string> kinds[2];
-  Values values[2];
+Words Changes(const GateSide& before, const GateSide& after) {
+  std::set<Text> kinds[2];
+  std::map<std::pair<Text, Text>, std::array<std::set<Text>, 2>> values;
   for (const int side : {0, 1}) {
-    for (const Record& entry : RecordsOf(side == 0 ? before : after)) {
-      kinds[side].insert(entry.Text("hardware"));
-      const std::pair key(entry.Text("hardware"), entry.Text("name"));
-      values[side][key].insert(entry.Text("value"));
-      values[1 - side].try_emplace(key);
+    for (const auto& [hardware, name, value] : (side == 0 ? before : after).environment) {
+      kinds[side].insert(hardware);
+      values[{hardware, name}][side].insert(value);
     }
   }
   const auto text = [](const auto& set) { return set.empty() ? "not set" : Join(set, " and "); };
   Words changes;
-  for (const auto& [key, old_values] : values[0]) {
+  for (const auto& [key, sides] : values) {
     const auto& [kind, name] = key;
-    if (!kinds[0].contains(kind) || !kinds[1].contains(kind)) continue;
-    if (old_values == values[1].at(key)) continue;
-    changes.push_back(
-        Concat(name, " on ", kind, ": ", text(old_values), " -> ", text(values[1].at(key))));
+    if (kinds[0].contains(kind) && kinds[1].contains(kind) && sides[0] != sides[1])
+      changes.push_back(Concat(name, " on ", kind, ": ", text(sides[0]), " -> ", text(sides[1])));
   }
   return changes;
 }
@@ -122,30 +103,21 @@ Words Changes(const Table& before, const Table& after) {
 }  // namespace
 
 Gate JudgeUpgrade(const GateSide& before, const GateSide& after, double tolerance) {
-  Gate gate{.table = {{"case_before", "case_after", "what", "paired_devices", "ratio", "ratio_low",
-                       "ratio_high", "verdict"}},
-            .changes = Changes(before.environment, after.environment)};
+  Gate gate{.changes = Changes(before, after)};
   std::map<Row, Pool> old_pools = PoolsOf(before), new_pools = PoolsOf(after);
   for (const auto& [key, pool] : new_pools) old_pools.try_emplace(key);
-  Records shown;
+  std::set<GateVerdict> seen;
   for (const auto& [key, pool] : old_pools) {
-    gate.table.rows.push_back(JudgePool(pool, new_pools[key], tolerance));
-    shown.push_back((pool.cases.empty() ? new_pools[key] : pool).cases.front());
+    GateRow& row = gate.rows.emplace_back(GateRow{pool.First(), new_pools[key].First()});
+    row.verdict = JudgePool(pool, new_pools[key], tolerance, row);
+    seen.insert(row.verdict);
   }
-  const Words labels = Labels(shown);
-  for (size_t i = 0; i < labels.size(); ++i) gate.table.rows[i][2] = labels[i];
-  const auto any = [&](const char* verdict) {
-    return !Where(RecordsOf(gate.table), "verdict", verdict).empty();
-  };
-  const Records later = RecordsOf(after.runs);
-  const auto is_gone = [&](const Records& place) {
-    return Where(Where(later, "hardware", place[0]["hardware"]), "device", place[0]["device"])
-        .empty();
-  };
-  const bool open =
-      any("inconclusive") || any("other work") || !any("pass") ||
-      std::ranges::any_of(GroupBy(RecordsOf(before.runs), {"hardware", "device"}), is_gone);
-  gate.verdict = any("fail") ? "fail" : open ? "inconclusive" : "pass";
+  const auto place = [](const RunRow& run) { return std::pair(run.hardware, run.device); };
+  const auto later = IndexBy(RefsTo(after.runs), place);
+  const auto is_gone = [&](const RunRow& run) { return !later.contains(place(run)); };
+  const bool open = seen.contains(kInconclusive) || seen.contains(kOtherWork) ||
+                    !seen.contains(kPass) || std::ranges::any_of(before.runs, is_gone);
+  gate.verdict = seen.contains(kFail) ? kFail : open ? kInconclusive : kPass;
   return gate;
 }
 

@@ -1,30 +1,49 @@
+// Judges whether a campaign that was repeated after an upgrade has become slower.
 #pragma once
 
-#include <string>
+#include "coordinator/client/analysis/cases.h"
 
-#include "coordinator/client/analysis/record.h"
-
-// Whether a campaign repeated after an upgrade has become slower.
 namespace trainbench::analysis {
 
+// The whole gate has only the first three.
+enum class GateVerdict : uint8_t {
+  kPass,
+  kFail,
+  kInconclusive,
+  kOnlyBefore,
+  kOnlyAfter,
+  kNeither,
+  kOtherWork
+};
+inline constexpr std::array kGateVerdictNames = {
+    "pass",      "fail", "inconclusive", "only before", "only after", "measured on neither side",
+    "other work"};
+constexpr NameList Names(GateVerdict /*any*/) { return kGateVerdictNames; }
+
+// One setting on one kind of hardware.
+struct GateRow {
+  // One is null if only the other side has the setting.
+  const CaseRow* before = nullptr;
+  const CaseRow* after = nullptr;
+  GateVerdict verdict = GateVerdict::kInconclusive;
+  std::optional<int64_t> paired_devices;
+  std::optional<Estimate> ratio;  // It is that of after over before.
+};
+
 struct Gate {
-  // "pass", "fail" or "inconclusive".
-  std::string verdict;
-  // A row for each setting on each hardware kind, also if only one side has it: case_before,
-  // case_after, what, paired_devices, ratio (after over before) with _low and _high, verdict.
-  Table table;
-  // "driver_version on KIND: 550 -> 580".
-  Words changes;
+  GateVerdict verdict = GateVerdict::kInconclusive;
+  std::vector<GateRow> rows;
+  Words changes;  // They read "driver on KIND: 550 -> 580".
 };
 
 struct GateSide {
-  Table cases;
-  Table runs;         // As store::GoodRuns gives them.
-  Table environment;  // hardware, name, value.
+  std::vector<CaseRow> cases;
+  std::vector<RunRow> runs;
+  std::vector<store::EnvironmentRow> environment;
 };
 
 // A setting fails if its whole interval lies below 1 - `tolerance`, or if it no longer works. It
-// passes if the whole interval lies above.
+// passes if the whole interval lies above. The sides must outlive the result.
 Gate JudgeUpgrade(const GateSide& before, const GateSide& after, double tolerance);
 
 }  // namespace trainbench::analysis

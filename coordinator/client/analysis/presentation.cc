@@ -1,179 +1,148 @@
 #include "coordinator/client/analysis/presentation.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <functional>
-#include <utility>
-
-#include "common/base/text.h"
 #include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::analysis {
 namespace {
 
-// Adds columns to a section that has a row for each of the cases.
-class Columns {
- public:
-  Columns(const Records& cases, Section& section) : cases_(cases), table_(section.table) {}
+using store::Ending;
 
-  // Unless it would be empty.
-  void Add(const std::string& label, const std::function<Cell(const Record&)>& value) {
-    if (std::ranges::all_of(cases_, [&](const Record& of) { return value(of) == Cell(); })) return;
-    table_.columns.push_back(label);
-    for (size_t i = 0; i < cases_.size(); ++i) table_.rows[i].push_back(value(cases_[i]));
-  }
-
-  void Copy(const std::string& label, const std::string& column) {
-    Add(label, [&](const Record& of) { return of[column]; });
-  }
-
-  void AddFigure(const std::string& label, const std::string& column, std::string (*show)(double)) {
-    Add(label,
-        [&](const Record& of) { return of.Find(column) ? Cell(show(of.Number(column))) : Cell(); });
-  }
-
-  void AddEstimate(const std::string& label, const std::string& column,
-                   const std::function<std::string(double)>& show, const std::string& unit = "") {
-    Add(label, [&](const Record& of) { return WithInterval(of, column, show, unit); });
-  }
-
-  void AddSharing() {
-    Add("node shared", [](const Record& of) { return of.Number("shared") > 0 ? "yes" : Cell(); });
-  }
-
- private:
-  const Records& cases_;
-  Table& table_;
-};
-
-std::string Percent(double fraction) { return fmt::format("{:.1f} %", 100 * fraction); }
-std::string Milliseconds(double seconds) { return FormatNumber(1000 * seconds) + " ms"; }
-
-Section Throughputs(const Records& cases, bool ranked) {
-  Section section = SettingsOf(cases);
-  Columns columns(cases, section);
-  const RateUnit unit = UnitOf(cases.front().Text("workload"));
-  columns.Copy("runs", "runs");
-  columns.AddEstimate(unit.name + " (95 %)", "samples_per_s",
-                      [&](double rate) { return FormatNumber(rate * unit.scale); });
-  if (ranked) {
-    const bool paired = !Where(cases, "interval_method", "paired").empty();
-    const bool seeks = cases.front().Text("length").starts_with("until");
-    columns.AddEstimate(Concat("speed-up", seeks ? " to accuracy" : "", paired ? " (paired)" : ""),
-                        "speedup", [](double v) { return fmt::format("{:.2f}", v); });
-    columns.AddEstimate(
-        "time saved", "time_saved", [](double v) { return fmt::format("{:.0f}", 100 * v); }, " %");
-    columns.Copy("verdict", "verdict");
-  }
-  columns.AddSharing();
-  columns.AddFigure("scaling", "scaling_efficiency", Percent);
-  columns.AddFigure("communication", "exposed_communication", Percent);
-  columns.AddFigure("p50", "latency_p50", Milliseconds);
-  columns.AddFigure("p99", "latency_p99", Milliseconds);
-  const auto length_is = [&](const Record& of, std::string_view word) {
-    return of.Text("length").find(word) != std::string::npos;
-  };
-  columns.Add("time to accuracy", [&](const Record& of) -> Cell {
-    if (!length_is(of, "until")) return {};
-    const auto seconds = of.Find("time_to_accuracy");
-    return seconds ? FormatNumber(*seconds) + " s" : "not reached";
-  });
-  // After a fixed time, cases have trained unequally, and their accuracies would mislead.
-  const auto if_fixed_work = [&](const char* column) {
-    return [&, column](const Record& of) {
-      return length_is(of, "epoch") || length_is(of, "step") ? of[column] : Cell();
-    };
-  };
-  columns.Add("seconds", if_fixed_work("train_s"));
-  columns.Add("test accuracy", if_fixed_work("test_accuracy"));
-  return section;
+Cell VerdictText(const Comparison& comparison) {
+  constexpr std::array kTexts = {"baseline",
+                                 "faster",
+                                 "slower",
+                                 "no clear difference",
+                                 "one run, no interval",
+                                 "not reached",
+                                 "the baseline did not reach it"};
+  return comparison.verdict ? Cell(kTexts.at(static_cast<size_t>(*comparison.verdict))) : Cell();
 }
 
-// A row for each message size of each case.
-Section Collective(const Records& cases, MessageFigures& figures) {
-  Section section = SettingsOf(cases);
-  Columns columns(cases, section);
-  columns.Copy("runs", "runs");
-  columns.AddSharing();
-  const std::vector<Row> settings = std::exchange(section.table.rows, {});
-  for (const char* label : {"size", "latency ms", "algorithm GB/s", "bus GB/s"}) {
-    section.table.columns.emplace_back(label);
-  }
+std::optional<Estimate> TimeSaved(const Comparison& comparison) {
+  if (!comparison.speedup) return std::nullopt;
+  const auto& [ratio, interval] = *comparison.speedup;
+  if (!interval) return Estimate{1 - 1 / ratio};
+  return Estimate{1 - 1 / ratio, Interval{1 - 1 / interval->low, 1 - 1 / interval->high}};
+}
+
+std::string Times(double ratio) { return FormatFixed(ratio, 2); }
+std::string WholePercent(double fraction) { return FormatFixed(100 * fraction, 0); }
+std::string Percent(double fraction) { return FormatFixed(100 * fraction, 1) + " %"; }
+std::string Milliseconds(double seconds) { return FormatNumber(1000 * seconds) + " ms"; }
+
+Section Throughputs(const CaseList& cases, const ComparedCases& compared, bool ranked) {
+  const RateUnit unit = UnitOf(cases[0]->work);
+  const auto rate_text = [&](double rate) { return FormatNumber(rate * unit.scale); };
+  const bool paired = std::ranges::any_of(cases, [&](auto* row) { return compared[row].paired; });
+  const std::string speedup =
+      Concat("speed-up", cases[0]->ends_by == Ending::kAccuracy ? " to accuracy" : "",
+             paired ? " (paired)" : "");
+  const auto describe = [&](const CaseRow* row) {
+    const Comparison& it = compared[row];
+    const Cell to_accuracy =
+        it.time_to_accuracy ? FormatNumber(*it.time_to_accuracy) + " s" : "not reached";
+    // After a fixed time, cases have trained unequally, and their accuracies would mislead.
+    const bool equal_work = row->ends_by != Ending::kTime;
+    return NamedCells{
+        {"runs", row->runs},
+        {unit.name + " (95 %)", WithInterval(Throughput(*row), rate_text)},
+        {speedup, ranked ? WithInterval(it.speedup, Times) : Cell()},
+        {"time saved", ranked ? WithInterval(TimeSaved(it), WholePercent, " %") : Cell()},
+        {"verdict", ranked ? VerdictText(it) : Cell()},
+        {"node shared", row->shared ? "yes" : Cell()},
+        {"scaling", Shown(it.scaling_efficiency, Percent)},
+        {"communication", Shown(it.exposed_communication, Percent)},
+        {"p50", Shown(it.latency_p50, Milliseconds)},
+        {"p99", Shown(it.latency_p99, Milliseconds)},
+        {"time to accuracy", row->ends_by == Ending::kAccuracy ? to_accuracy : Cell()},
+        {"seconds", equal_work ? row->train_s : std::nullopt},
+        {"test accuracy", equal_work ? row->test_accuracy : std::nullopt}};
+  };
+  return SectionOf(cases, describe);
+}
+
+// Each case has a row for each size of message.
+Section Collective(const CaseList& cases, CollectiveFigures& figures) {
+  Section section = SectionOf(cases, [](const CaseRow* row) {
+    return NamedCells{{"runs", row->runs}, {"node shared", row->shared ? "yes" : Cell()}};
+  });
+  Table settings{section.table.columns};
+  std::vector<std::pair<uint64_t, MessageFigures>> messages;
   for (size_t i = 0; i < cases.size(); ++i) {
-    for (auto& [bytes, of] : figures[cases[i]["case_id"]]) {
-      Row& row = section.table.rows.emplace_back(settings[i]);
-      row.insert(row.end(),
-                 {FormatBytes(bytes), of["latency"] * 1e3, of["algbw"] / 1e9, of["busbw"] / 1e9});
-    }
+    std::ranges::copy(figures[cases[i]->case_id], std::back_inserter(messages));
+    settings.rows.resize(messages.size(), section.table.rows[i]);
   }
-  return section;
+  const auto describe = [](const std::pair<uint64_t, MessageFigures>& message) {
+    const auto& [bytes, it] = message;
+    return NamedCells{{"size", FormatBytes(bytes)},
+                      {"latency ms", Shown(it.latency_s, [](double s) { return s * 1e3; })},
+                      {"algorithm GB/s", Shown(it.algorithm_bytes_per_s, Giga)},
+                      {"bus GB/s", Shown(it.bus_bytes_per_s, Giga)}};
+  };
+  return {section.heading, TableOf(messages, describe, std::move(settings))};
 }
 
 }  // namespace
 
-Section SettingsOf(const Records& cases) {
-  Section section;
-  section.table.rows.resize(cases.size());
-  Columns columns(cases, section);
-  const CaseIds ids(cases);
-  columns.Add("case", [&](const Record& of) { return ids.Of(of); });
-  // The work; how it ran; where.
-  std::vector<Words> lines(1);
-  for (const SettingColumn& setting : SettingColumns(cases)) {
-    const std::string_view column = setting.column;
-    if (column == "task" || column == "site") lines.emplace_back();
-    if (!AllEqual(cases, column)) {
-      columns.Add(setting.label, [&](const Record& of) { return setting.Readable(of); });
-    } else if (const std::string phrase = setting.Phrase(cases.front()); !phrase.empty()) {
-      lines.back().push_back(EscapeForTerminal(phrase));
-    }
-  }
-  std::erase(lines, Words());
-  for (const Words& line : lines) {
-    section.heading += section.heading.empty() ? Join(line, " ") : "\n" + Join(line, ", ");
-  }
-  return section;
+Table Tabulate(const ComparedCases& compared, Table cases) {
+  const auto describe = [](const Comparison& it) {
+    NamedCells cells = {{"baseline_case_id", it.baseline ? it.baseline->case_id : Text()}};
+    AddEstimate(cells, "speedup", it.speedup);
+    AddEstimate(cells, "time_saved", TimeSaved(it));
+    const bool bounded = it.speedup && it.speedup->interval;
+    cells.insert(cells.end(),
+                 {{"verdict", VerdictText(it)},
+                  {"interval_method", bounded ? Cell(it.paired ? "paired" : "welch") : Cell()},
+                  {"scaling_efficiency", it.scaling_efficiency},
+                  {"exposed_communication", it.exposed_communication},
+                  {"latency_p50", it.latency_p50},
+                  {"latency_p99", it.latency_p99},
+                  {"time_to_accuracy", it.time_to_accuracy}});
+    return cells;
+  };
+  return TableOf(compared.comparisons, describe, ColumnsBefore(std::move(cases), "param_count"));
 }
 
-MessageFigures FiguresByMessage(const Table& metrics) {
-  MessageFigures figures;
-  for (const Record& metric : RecordsOf(metrics)) {
-    const Words name = Split(metric.Text("name"), '/');
+CollectiveFigures FiguresByMessage(const std::vector<store::MetricRow>& metrics) {
+  CollectiveFigures figures;
+  for (const store::MetricRow& metric : metrics) {
+    const Words name = Split(*metric.name, '/');  // It is "busbw/1024", for example.
     const auto bytes = ParseNumber<uint64_t>(name.back());
-    const auto value = metric.Find("value");
-    if (bytes && value) figures[metric["case_id"]][*bytes][name.front()] = *value;
+    if (!bytes || !metric.value) continue;
+    MessageFigures& message = figures[metric.case_id][*bytes];
+    if (name[0] == "latency") message.latency_s = metric.value;
+    if (name[0] == "algbw") message.algorithm_bytes_per_s = metric.value;
+    if (name[0] == "busbw") message.bus_bytes_per_s = metric.value;
   }
   return figures;
 }
 
-std::vector<Section> Present(const Table& compared, const Table& metrics) {
-  const Records cases = RecordsOf(compared);
-  MessageFigures figures = FiguresByMessage(metrics);
+std::vector<Section> Present(const ComparedCases& compared,
+                             const std::vector<store::MetricRow>& metrics) {
+  CollectiveFigures figures = FiguresByMessage(metrics);
   std::vector<Section> sections;
-  Records unrivalled;
-  const auto measured = [](const Record& of) { return of.Number("runs") > 0; };
-  for (const Records& work : GroupBy(Where(cases, measured), {"work_hash", "baseline_case_id"})) {
-    if (figures.contains(work.front()["case_id"])) {
+  CaseList unrivalled;
+  const auto ranking = [&](const CaseRow& row) {
+    return std::pair(row.work_hash, compared[&row].baseline);
+  };
+  for (const CaseList& work : GroupBy(Where(compared.cases, &CaseRow::runs), ranking)) {
+    if (figures.contains(work[0]->case_id)) {
       sections.push_back(Collective(work, figures));
     } else if (work.size() > 1) {
-      sections.push_back(Throughputs(work, /*ranked=*/true));
+      sections.push_back(Throughputs(work, compared, /*ranked=*/true));
     } else {
-      unrivalled.push_back(work.front());
+      unrivalled.push_back(work[0]);
     }
   }
   // A sweep over a family would otherwise be a table for each model.
-  for (const Records& family : GroupBy(unrivalled, {"workload"})) {
-    sections.push_back(Throughputs(family, /*ranked=*/false));
+  for (const CaseList& family : GroupBy(unrivalled, &CaseRow::workload)) {
+    sections.push_back(Throughputs(family, compared, /*ranked=*/false));
   }
-  const Records unfinished = Unfinished(cases);
-  if (!unfinished.empty()) {
-    Section& section = sections.emplace_back(SettingsOf(unfinished));
-    section.heading.insert(0, "Not fully measured: ");
-    Columns columns(unfinished, section);
-    columns.Copy("good runs", "runs");
-    columns.Copy("state", "state");
-    columns.Copy("reason", "reason");
+  if (const CaseList unfinished = Unfinished(compared.cases); !unfinished.empty()) {
+    sections.push_back(SectionOf(unfinished, [](const CaseRow* row) {
+      return NamedCells{{"good runs", row->runs}, {"state", row->state}, {"reason", row->reason}};
+    }));
+    sections.back().heading.insert(0, "Not fully measured: ");
   }
   return sections;
 }

@@ -1,28 +1,25 @@
+// The tables of a comparison.
 #pragma once
 
-#include <map>
-#include <string>
-#include <vector>
-
-#include "coordinator/client/analysis/record.h"
+#include "coordinator/client/analysis/comparison.h"
+#include "coordinator/client/analysis/tables.h"
 
 namespace trainbench::analysis {
 
-struct Section {
-  // The work, and on further lines the settings that all rows share.
-  std::string heading;
-  Table table;
+// Returns the table for JSON and CSV. `cases` is the answer from which the cases were loaded.
+Table Tabulate(const ComparedCases& compared, Table cases);
+
+// Returns the tables for people: one for each work, and at the end one of the cases that did not
+// end well.
+std::vector<Section> Present(const ComparedCases& compared,
+                             const std::vector<store::MetricRow>& metrics);
+
+// What a collective reached with one size of message.
+struct MessageFigures {
+  std::optional<double> latency_s, algorithm_bytes_per_s, bus_bytes_per_s;
 };
-
-// A row for each case, with its id and a column for every setting that differs among them.
-Section SettingsOf(const Records& cases);
-
-// The result of Compare() for people: a table for each work, and at the end one of the cases that
-// did not end well.
-std::vector<Section> Present(const Table& compared, const Table& metrics);
-
-// A collective's figures by case_id, message size, and name: latency, algbw or busbw.
-using MessageFigures = std::map<Cell, std::map<uint64_t, std::map<std::string, double>>>;
-MessageFigures FiguresByMessage(const Table& metrics);
+// They are by the id of the case, and then by the size.
+using CollectiveFigures = std::map<Text, std::map<uint64_t, MessageFigures>>;
+CollectiveFigures FiguresByMessage(const std::vector<store::MetricRow>& metrics);
 
 }  // namespace trainbench::analysis

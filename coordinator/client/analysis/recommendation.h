@@ -1,53 +1,72 @@
+// Decides which of the measured settings to use for a training job.
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <string>
-#include <vector>
+#include "coordinator/client/analysis/cases.h"
 
-#include "coordinator/client/analysis/presentation.h"
-#include "coordinator/client/analysis/record.h"
-
-// Which of the measured settings to use for a job.
 namespace trainbench::analysis {
 
-struct Job {
-  // "time", "gpu-hours", "energy" or "cost".
-  std::string goal;
-  // One of them is above 0.
+enum class Goal : uint8_t { kTime, kGpuHours, kEnergy, kCost };
+inline constexpr std::array kGoalNames = {"time", "gpu-hours", "energy", "cost"};
+constexpr NameList Names(Goal /*any*/) { return kGoalNames; }
+
+struct TrainingJob {
+  Goal goal = Goal::kTime;
+  // One of these two is above 0.
   double samples = 0;
   double epochs = 0;
   std::optional<double> deadline_s;
-  // Of an hour on all that a case uses, if the site gives a price.
-  std::function<std::optional<double>(const Record& of_case)> price_per_hour;
+  // Returns the price of an hour on all that a case uses, if the site gives one.
+  std::function<std::optional<double>(const CaseRow&)> price_per_hour;
   std::string currency;
 };
 
-// A row for each measured case of one workload, with these columns added. Only cases with the same
-// work, tuning and global batch are rivals, since another batch needs another number of samples.
-//
-//   contest: numbers the groups of rivals; place: from 1, or NULL with why_not
-//   job_samples, time_s, value (of the goal, in `unit`); time_s and value also _low and _high
-//   verdict: against the winner; sbatch: the winner's lines; next: what to measure, as a command
-//
-// The tables are as store::Cases, RunCosts and CaseMetrics give them. Throws InputError.
-Table Recommend(const Table& cases, const std::string& workload, const Table& runs,
-                const Table& metrics, const Job& job);
+enum class Rating : uint8_t {
+  kBest,
+  kWorse,
+  kNoClearDifference,
+  kNoInterval,
+  // These say why a case has no place.
+  kSkipsWork,
+  kNoGpu,
+  kNoPrice,
+  kSharedNode,
+  kUnknownEnergy,
+  kMissesDeadline,
+  kMayMissDeadline
+};
 
-// The ranking of one contest for people.
-Section PresentContest(const Records& contest, const Job& job);
+// What one case would take for the job.
+struct Candidate {
+  const CaseRow* row = nullptr;
+  RunList runs;
+  double samples = 0;
+  LogSample time_s;
+  std::optional<LogSample> value;  // It is in the unit of the goal.
+  bool with_cpu_energy = false;    // It is the same for all candidates of a ranking.
+  Rating verdict = Rating::kWorse;
 
-// How the winner's setting scales with the number of ranks. It has no rows if only one was
-// measured.
-class ScalingTables {
+  bool IsRanked() const { return verdict < Rating::kSkipsWork; }
+};
+
+// The cases of one TrainingKey, best first. Those that are not ranked come last.
+using Ranking = std::vector<Candidate>;
+
+// Throws InputError if the job is in epochs and their size is unknown.
+std::vector<Ranking> Recommend(const CaseList& measured, const RunList& runs,
+                               const std::vector<store::MetricRow>& metrics,
+                               const TrainingJob& job);
+
+// Finds the candidates that scale a case weakly or strongly.
+class ScalingIndex {
  public:
-  explicit ScalingTables(const Records& recommended);
+  explicit ScalingIndex(const std::vector<Ranking>& rankings);
 
-  Section Of(const Record& winner) const;
+  // The one with the least hardware comes first.
+  Refs<Candidate> For(const CaseRow& row) const;
 
  private:
-  Records all_;
-  std::map<Row, std::vector<size_t>> kin_;
+  Refs<Candidate> all_;
+  std::map<Row, std::vector<size_t>> places_;
 };
 
 }  // namespace trainbench::analysis

@@ -13,7 +13,7 @@ double Dot(const Vector& a, const Vector& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
-// With mean 0 and length 1, so that dot products are correlations. Empty if it is constant.
+// Gives them mean 0 and length 1, so that dot products are correlations. A constant gives none.
 Vector Standardised(Vector values) {
   if (values.empty() || std::ranges::min(values) == std::ranges::max(values)) return {};
   const double mean = std::reduce(values.begin(), values.end()) / values.size();
@@ -32,7 +32,7 @@ std::optional<Sensitivity> FitSensitivity(const std::vector<Vector>& factors,
   const size_t count = factors.size();
   std::vector<Vector> x(count);
   std::ranges::transform(factors, x.begin(), Standardised);
-  // The normal equations. They are positive definite, so elimination needs no pivoting.
+  // The normal equations are positive definite, so elimination needs no pivoting.
   std::vector<Vector> system(count, Vector(count + 1));
   for (size_t i = 0; i < count; ++i) {
     for (size_t j = 0; j < count; ++j)

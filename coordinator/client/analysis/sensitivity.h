@@ -10,9 +10,9 @@ struct Sensitivity {
   double r_squared = 0;
 };
 
-// ParaDnn's weights: least-squares coefficients, with each factor and the target standardised.
-// Each factor has a value for each of the target's; a constant one gets 0. Nothing if the target
-// is constant, or if the factors do not vary independently of each other.
+// Returns ParaDnn's weights, which are least-squares coefficients with each factor and the target
+// standardised. A constant factor gets 0. Returns nothing if the target is constant, or if the
+// factors do not vary independently of each other.
 std::optional<Sensitivity> FitSensitivity(const std::vector<std::vector<double>>& factors,
                                           const std::vector<double>& target);
 

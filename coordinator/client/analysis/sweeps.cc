@@ -1,201 +1,213 @@
 #include "coordinator/client/analysis/sweeps.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <map>
 #include <set>
 
-#include "common/base/text.h"
 #include "coordinator/client/analysis/sensitivity.h"
 #include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::analysis {
 namespace {
 
-Words ColumnsOf(const Axis& axis) {
-  if (axis.name == "batch") return {"batch_per_rank", "global_batch"};
-  return {axis.name == "threads" ? "threads" : "settings"};
-}
+using enum Axis;
+// Each pair has a case and its rival.
+using Pairs = std::vector<std::pair<const CaseRow*, const CaseRow*>>;
 
-// "cnn-mnist (stock, cuda)" for each group, which is named by its first case.
-Words Names(const std::vector<Records>& groups) {
-  Words names = GroupLabels(groups);
-  for (size_t i = 0; i < names.size(); ++i) {
-    const std::string workload = groups[i].front().Text("workload");
-    if (names[i] != workload) names[i] = workload + " (" + names[i] + ")";
+// Returns "cnn-mnist (stock, cpu)" for each group, which is named by its first case.
+Words Titles(const std::vector<CaseList>& groups) {
+  Words titles = GroupLabels(groups);
+  for (size_t i = 0; i < titles.size(); ++i) {
+    const std::string& workload = *groups[i][0]->workload;
+    if (titles[i] != workload) titles[i] = workload + " (" + titles[i] + ")";
   }
-  return names;
+  return titles;
 }
 
-void AddBest(const Records& cases, const Axis& axis, Words& findings) {
-  const std::vector<Records> lines = Lines(cases, {axis});
-  const Words names = Names(lines);
+void AddBest(const CaseList& cases, const Dimension& dimension, Words& findings) {
+  const std::vector<CaseList> lines = Lines(cases, {dimension});
+  const Words titles = Titles(lines);
   for (size_t i = 0; i < lines.size(); ++i) {
-    const Records& line = lines[i];
-    const Record best = std::ranges::max(line, {}, Rate);
-    std::string text = fmt::format("{}: the best {} is {:g}, at {}", names[i],
-                                   axis.name == "batch" ? "batch" : "thread count", *axis.Of(best),
-                                   RateText(best.Text("workload"), Rate(best)));
-    const Record& enough = *std::ranges::find_if(
-        line, [&](const Record& of) { return !RateRatio(best, of).IsAbove(1); });
-    if (axis.Of(enough) != axis.Of(best)) {
-      text += fmt::format(", but {:g} is not clearly slower", *axis.Of(enough));
-    }
-    findings.push_back(text + ".");
+    const CaseRow& best = Fastest(lines[i]);
+    const CaseRow* enough = *std::ranges::find_if(
+        lines[i], [&](const CaseRow* row) { return !RateRatio(best, *row).IsAbove(1); });
+    const double top = *dimension.ValueIn(best), least = *dimension.ValueIn(*enough);
+    findings.push_back(
+        Concat(titles[i], ": the best ", dimension.axis == kBatch ? "batch" : "thread count",
+               " is ", top, ", at ", RateText(best.work, *best.samples_per_s),
+               least == top ? "." : Concat(", but ", least, " is not clearly slower.")));
   }
 }
 
-// Where along the line its cases start to beat their rivals for good. `pairs` holds both.
-std::string Crossing(const std::vector<std::pair<Record, Record>>& pairs, const Axis& axis,
-                     const std::string& who, const std::string& whom) {
+// Says where along the line its cases start to beat their rivals for good.
+std::string Crossing(const Pairs& pairs, const Dimension& dimension, const std::string& who,
+                     const std::string& whom) {
+  const auto ratio = [&](size_t i) { return RateRatio(*pairs[i].first, *pairs[i].second); };
   size_t from = pairs.size();
-  while (from > 0 && RateRatio(pairs[from - 1].first, pairs[from - 1].second).IsAbove(1)) --from;
-  const auto& [own, rival] = pairs[std::min(from, pairs.size() - 1)];
-  const char* form =
-      from == pairs.size() ? "{} is not clearly ahead of {} at the largest {}, {:g}: {} as fast."
-      : from == 0          ? "{} is ahead of {} from the smallest {}, {:g}, where it is {} as fast."
-                           : "{} overtakes {} at {} {:g}, where it is {} as fast.";
-  return fmt::format(fmt::runtime(form), who, whom, axis.name, *axis.Of(own),
-                     TimesText(RateRatio(own, rival)));
+  while (from > 0 && ratio(from - 1).IsAbove(1)) --from;
+  const size_t shown = std::min(from, pairs.size() - 1);
+  const double value = *dimension.ValueIn(*pairs[shown].first);
+  const std::string& name = dimension.name;
+  const std::string times = TimesText(ratio(shown)) + " as fast.";
+  if (from == pairs.size()) {
+    return Concat(who, " is not clearly ahead of ", whom, " at the largest ", name, ", ", value,
+                  ": ", times);
+  }
+  return Concat(who, from == 0 ? " is ahead of " : " overtakes ", whom,
+                from == 0 ? " from the smallest " + name + ", " : " at " + name + " ", value,
+                ", where it is ", times);
 }
 
-void AddGpuCrossings(const Records& cases, const Axis& axis, Words& findings) {
-  const CpuRivals rivals(cases);
-  const std::vector<Records> lines = Lines(Where(cases, "device", "cuda"), {axis});
-  const Words names = Names(lines);
+void AddGpuCrossings(const CaseList& cases, const Dimension& dimension, Words& findings) {
+  auto rivals = FastestOnCpu(cases);
+  const std::vector<CaseList> lines = Lines(Where(cases, OnGpu), {dimension});
+  const Words titles = Titles(lines);
   for (size_t i = 0; i < lines.size(); ++i) {
-    std::vector<std::pair<Record, Record>> pairs;
-    for (const Record& of : lines[i]) {
-      if (const Record* cpu = rivals.Of(of)) pairs.emplace_back(of, *cpu);
+    Pairs pairs;
+    for (const CaseRow* row : lines[i]) {
+      if (const CaseRow* cpu = rivals[TrainingKey(*row)]) pairs.emplace_back(row, cpu);
     }
     if (pairs.size() < 2) continue;
-    findings.push_back(
-        names[i] + ": " +
-        Crossing(pairs, axis, "the " + lines[i].front().Text("device_name"), "the CPU"));
+    findings.push_back(titles[i] + ": " +
+                       Crossing(pairs, dimension, "the " + *lines[i][0]->device_name, "the CPU"));
   }
 }
 
-void AddSparseCrossings(const Records& cases, const Axis& axis, Words& findings) {
-  const std::vector<Records> lines = Lines(Where(cases, "engine", "native"), {axis});
-  const Words names = Names(lines);
+// Only the native engine has sparse layers. Any engine's dense ones are their rivals.
+void AddSparseCrossings(const CaseList& cases, const Dimension& dimension, Words& findings) {
+  const std::vector<CaseList> lines =
+      Lines(Where(cases, &CaseRow::engine, run::Engine::kNative), {dimension});
+  const Words titles = Titles(lines);
+  const auto rivalry = [](const CaseRow& row) {
+    return SettingsExcept(
+        row,
+        {kParameters, kData, kLimit, kTuning, kEngine, kPrecision, kNodes, kRanks, kLength, kSeed},
+        {row.work_hash, row.hardware});
+  };
+  const auto rivals = IndexBy(cases, rivalry);
   for (size_t i = 0; i < lines.size(); ++i) {
-    const Record& first = lines[i].front();
-    if (axis.Of(first) != 0 || first.Text("task") != "infer") continue;
-    const Words same = {"work_hash", "hardware", "device", "threads", "smt", "global_batch"};
-    const auto is_rival = [&](const Record& of) { return of.Cells(same) == first.Cells(same); };
-    const Record dense = std::ranges::max(Where(cases, is_rival), {}, Rate);
-    std::vector<std::pair<Record, Record>> pairs;
+    const CaseRow& first = *lines[i][0];
+    if (dimension.ValueIn(first) != 0 || first.task != run::Task::kInfer) continue;
+    const CaseRow* dense = &Fastest(rivals.at(rivalry(first)));
+    Pairs pairs;
     for (size_t j = 1; j < lines[i].size(); ++j) pairs.emplace_back(lines[i][j], dense);
-    findings.push_back(names[i] + ": " +
-                       Crossing(pairs, axis, "the sparse model", "the fastest dense one"));
+    findings.push_back(titles[i] + ": " +
+                       Crossing(pairs, dimension, "the sparse model", "the fastest dense one"));
   }
 }
 
-void AddLargest(const Records& cases, Words& findings) {
-  for (const Records& place :
-       GroupBy(cases, {"hardware", "device", "requested_precision", "task"})) {
-    const size_t too_large = Where(place, "reason", "out_of_memory").size();
-    const Records fitted = Measured(place);
+void AddLargest(const CaseList& cases, Words& findings) {
+  const auto capacity = [](const CaseRow& row) {
+    return SettingsExcept(row,
+                          {kParameters, kData, kLimit, kTuning, kEngine, kThreads, kSmt, kNodes,
+                           kRanks, kBatch, kLength, kSeed},
+                          {row.hardware});
+  };
+  for (const CaseList& place : GroupBy(cases, capacity)) {
+    const size_t too_large = Where(place, &CaseRow::reason, Reason::kOutOfMemory).size();
+    const CaseList fitted = Measured(place);
     if (too_large == 0 || fitted.empty()) continue;
-    const Record largest = std::ranges::max(fitted, {}, [](const Record& of) {
-      return std::pair(of.Number("param_count"), of.Number("batch_per_rank"));
+    const CaseRow* largest = std::ranges::max(fitted, {}, [](const CaseRow* row) {
+      return std::pair(row->param_count, row->batch_per_rank);
     });
-    findings.push_back(
-        fmt::format("{} on {} ({}): the largest model that fitted has {} parameters, at batch {} "
-                    "({}); {} of {} cases ran out of memory.",
-                    largest.Text("workload"), largest.Text("device"), largest.Text("hardware"),
-                    FormatNumber(largest.Number("param_count")), largest.Text("batch_per_rank"),
-                    CaseIds(cases).Of(largest), too_large, place.size()));
+    findings.push_back(Concat(largest->workload, " on ", TextOf(CellOf(largest->device)), " (",
+                              largest->hardware, "): the largest model that fitted has ",
+                              FormatNumber(largest->param_count.value_or(0)),
+                              " parameters, at batch ", TextOf(CellOf(largest->batch_per_rank)),
+                              " (", CaseIds(cases).Of(largest), "); ", too_large, " of ",
+                              place.size(), " cases ran out of memory."));
   }
 }
 
 }  // namespace
 
-std::optional<double> Axis::Of(const Record& of_case) const {
-  if (name == "batch" || name == "threads") return of_case.Find(ColumnsOf(*this).front());
-  return ParseNumber<double>(ParametersOf(of_case)[name]);
+std::optional<double> Dimension::ValueIn(const CaseRow& row) const {
+  if (axis == kParameters) return ParseNumber<double>(ParametersOf(row)[name]);
+  return axis == kBatch ? row.batch_per_rank : row.threads;
 }
 
-std::vector<Axis> AxesOf(const Records& cases) {
-  std::map<std::string, std::set<std::optional<double>>> values;
-  for (const Record& of : cases) {
-    for (const auto& [key, text] : ParametersOf(of)) values[key].insert(ParseNumber<double>(text));
-    for (const char* name : {"batch", "threads"}) values[name].insert(Axis{name}.Of(of));
+std::vector<Dimension> DimensionsOf(const CaseList& cases) {
+  std::map<Dimension, std::set<std::optional<double>>> values;
+  for (const CaseRow* row : cases) {
+    for (const auto& [key, text] : ParametersOf(*row))
+      values[{key}].insert(ParseNumber<double>(text));
+    for (const Dimension& it : {Dimension{"batch", kBatch}, Dimension{"threads", kThreads}})
+      values[it].insert(it.ValueIn(*row));
   }
-  std::vector<Axis> axes;
-  for (const auto& [name, taken] : values) {
-    if (taken.size() > 1 && !taken.contains(std::nullopt)) axes.push_back({name});
+  std::vector<Dimension> dimensions;
+  for (const auto& [dimension, taken] : values) {
+    if (taken.size() > 1 && !taken.contains(std::nullopt)) dimensions.push_back(dimension);
   }
-  return axes;
+  return dimensions;
 }
 
-std::vector<Records> Lines(const Records& cases, const std::vector<Axis>& axes) {
-  Words free;
-  for (const Axis& axis : axes) std::ranges::copy(ColumnsOf(axis), std::back_inserter(free));
-  const auto on_all = [&](const Record& of) {
-    return std::ranges::all_of(axes, [&](const Axis& axis) { return axis.Of(of).has_value(); });
+std::vector<CaseList> Lines(const CaseList& cases, const std::vector<Dimension>& dimensions) {
+  // The values of --set are one setting, so its keys are told apart afterwards.
+  const auto if_varied = [&](Axis axis) {
+    return std::ranges::count(dimensions, axis, &Dimension::axis) > 0 ? axis : dimensions[0].axis;
   };
-  std::vector<Records> lines;
-  for (const Records& group : AlikeBut(Where(cases, on_all), free)) {
-    std::map<std::map<std::string, std::string>, Records> by_other_parameters;
-    for (const Record& of : group) {
-      auto others = ParametersOf(of);
-      for (const Axis& axis : axes) others.erase(axis.name);
-      by_other_parameters[others].push_back(of);
-    }
-    for (auto& [others, line] : by_other_parameters) {
-      std::ranges::stable_sort(line, {}, [&](const Record& of) { return axes.front().Of(of); });
-      if (GroupBy(line, free).size() > 1) lines.push_back(std::move(line));
+  const store::Axes free = {if_varied(kParameters), if_varied(kBatch), if_varied(kThreads)};
+  const auto has_all = [&](const CaseRow& row) {
+    return std::ranges::all_of(dimensions, [&](auto& it) { return it.ValueIn(row).has_value(); });
+  };
+  const auto other_parameters = [&](const CaseRow& row) {
+    auto others = ParametersOf(row);
+    for (const Dimension& dimension : dimensions) others.erase(dimension.name);
+    return others;
+  };
+  std::vector<CaseList> lines;
+  for (const CaseList& group : AlikeBut(Where(cases, has_all), free)) {
+    for (auto& [others, line] : IndexBy(group, other_parameters)) {
+      std::ranges::stable_sort(line, {}, [&](auto* row) { return dimensions[0].ValueIn(*row); });
+      if (!AllEqual(line, &CaseRow::settings)) lines.push_back(std::move(line));
     }
   }
   return lines;
 }
 
-Words SweepFindings(const Table& cases) {
+Words SweepFindings(const CaseList& cases) {
   Words findings;
-  for (const Records& family : GroupBy(RecordsOf(cases), {"workload"})) {
-    const Records measured = Measured(family);
-    for (const Axis& axis : AxesOf(measured)) {
-      if (axis.name == "batch" || axis.name == "threads") AddBest(measured, axis, findings);
-      if (axis.name == "sparsity") AddSparseCrossings(measured, axis, findings);
-      if (axis.name != "threads") AddGpuCrossings(measured, axis, findings);
+  for (const CaseList& family : GroupBy(cases, &CaseRow::workload)) {
+    const CaseList measured = Measured(family);
+    for (const Dimension& dimension : DimensionsOf(measured)) {
+      if (dimension.axis != kParameters) AddBest(measured, dimension, findings);
+      if (dimension.IsSparsity()) AddSparseCrossings(measured, dimension, findings);
+      if (dimension.axis != kThreads) AddGpuCrossings(measured, dimension, findings);
     }
     AddLargest(family, findings);
   }
   return findings;
 }
 
-std::vector<Section> Sensitivities(const Table& cases) {
+std::vector<Section> Sensitivities(const CaseList& cases) {
   std::vector<Section> sections;
-  for (const Records& family : GroupBy(Measured(RecordsOf(cases)), {"workload"})) {
-    std::vector<Axis> axes = AxesOf(family);
+  for (const CaseList& family :
+       GroupBy(Where(Measured(cases), &CaseRow::flops_per_sample), &CaseRow::workload)) {
+    std::vector<Dimension> dimensions = DimensionsOf(family);
     // Threads also differ by hardware, which is compared and not regressed.
-    std::erase_if(axes, [](const Axis& axis) { return axis.name == "threads"; });
-    if (axes.size() < 2) continue;
-    const std::vector<Records> grids = Lines(family, axes);
-    const Words names = Names(grids);
-    Table table{{"what", "cases"}};
-    for (const Axis& axis : axes) table.columns.push_back(axis.name);
-    table.columns.emplace_back("R²");
+    std::erase_if(dimensions, [](const Dimension& it) { return it.axis == kThreads; });
+    if (dimensions.size() < 2) continue;
+    const std::vector<CaseList> grids = Lines(family, dimensions);
+    const Words titles = Titles(grids);
+    std::vector<NamedCells> rows;
     for (size_t i = 0; i < grids.size(); ++i) {
-      std::vector<std::vector<double>> factors(axes.size());
+      std::vector<std::vector<double>> factors(dimensions.size());
       std::vector<double> flops;
-      for (const Record& of : grids[i]) {
-        for (size_t j = 0; j < axes.size(); ++j) factors[j].push_back(*axes[j].Of(of));
-        flops.push_back(Rate(of) * of.Number("flops_per_sample"));
+      for (const CaseRow* row : grids[i]) {
+        for (size_t j = 0; j < factors.size(); ++j)
+          factors[j].push_back(*dimensions[j].ValueIn(*row));
+        flops.push_back(*row->samples_per_s * *row->flops_per_sample);
       }
       const std::optional<Sensitivity> fit = FitSensitivity(factors, flops);
-      if (!fit || flops.size() < axes.size() + 2) continue;
-      Row& row = table.rows.emplace_back(Row{names[i], std::ssize(flops)});
-      row.insert(row.end(), fit->weights.begin(), fit->weights.end());
-      row.emplace_back(fit->r_squared);
+      if (!fit || flops.size() < factors.size() + 2) continue;
+      rows.push_back({{"what", titles[i]}, {"cases", flops.size()}});
+      for (size_t j = 0; j < factors.size(); ++j)
+        rows.back().emplace_back(dimensions[j].name, fit->weights[j]);
+      rows.back().emplace_back("R²", fit->r_squared);
     }
-    if (table.rows.empty()) continue;
+    if (rows.empty()) continue;
     sections.push_back(
-        {"Sensitivity of " + EscapeForTerminal(family.front().Text("workload")) +
+        {"Sensitivity of " + EscapeForTerminal(*family[0]->workload) +
              "'s FLOP/s\nstandardised least-squares weights, as ParaDnn defines them",
-         table});
+         TableOf(rows, std::identity())});
   }
   return sections;
 }

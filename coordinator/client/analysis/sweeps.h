@@ -1,32 +1,32 @@
+// What follows from cases that vary one number or several.
 #pragma once
 
-#include <string>
-#include <vector>
+#include "coordinator/client/analysis/cases.h"
+#include "coordinator/client/analysis/tables.h"
 
-#include "coordinator/client/analysis/presentation.h"
-#include "coordinator/client/analysis/record.h"
-
-// What follows from cases that vary one number or several. All take the rows of store::Cases.
 namespace trainbench::analysis {
 
-// A number that a sweep can vary: "batch", "threads", or a --set key.
-struct Axis {
+// A number that a sweep can vary: the batch of a rank, the threads, or a key of --set.
+struct Dimension {
   std::string name;
+  Axis axis = Axis::kParameters;
 
-  std::optional<double> Of(const Record& of_case) const;
+  std::optional<double> ValueIn(const CaseRow& row) const;
+  bool IsSparsity() const { return name == "sparsity"; }
+  auto operator<=>(const Dimension&) const = default;
 };
 
-// Those that take several values in these cases, of one workload.
-std::vector<Axis> AxesOf(const Records& cases);
+// Returns those that take several values in these cases, which are of one workload.
+std::vector<Dimension> DimensionsOf(const CaseList& cases);
 
-// Groups of at least two cases that differ only along these axes, sorted along the first.
-std::vector<Records> Lines(const Records& cases, const std::vector<Axis>& axes);
+// Returns groups of at least two cases that differ only in these, each sorted by the first.
+std::vector<CaseList> Lines(const CaseList& cases, const std::vector<Dimension>& dimensions);
 
-// Sentences: the best batch and thread count, where a GPU overtakes the CPU and sparse layers
-// dense ones, and the largest model that fitted.
-Words SweepFindings(const Table& cases);
+// Returns sentences on the best batch and thread count, on where a GPU overtakes the CPU and sparse
+// layers dense ones, and on the largest model that fitted.
+Words SweepFindings(const CaseList& cases);
 
-// For each workload swept along two axes or more, how much each moves FLOP/s.
-std::vector<Section> Sensitivities(const Table& cases);
+// For each workload that was swept in two dimensions or more, says how much each moves FLOP/s.
+std::vector<Section> Sensitivities(const CaseList& cases);
 
 }  // namespace trainbench::analysis

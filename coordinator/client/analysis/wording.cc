@@ -1,167 +1,182 @@
 #include "coordinator/client/analysis/wording.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cmath>
-
-#include "common/base/text.h"
+#include <iomanip>
 
 namespace trainbench::analysis {
 namespace {
 
-const std::vector<SettingColumn> kSettings = {
-    {"workload", "workload", "{}"},
-    {"settings", "set", "with {}"},
-    {"data", "data", "on {} data"},
-    {"data_limit", "limit", "(a subset of {})"},
-    {"task", "task", "task {}"},
-    {"tuning", "tuning", "{}"},
-    {"engine", "engine", "{}"},
-    {"precision", "precision", "{}"},
-    {"requested_precision", "asked for", "asked for {}"},
-    {"no_graph", "no graph", "no graph", "0"},
-    {"device", "device", "{}"},
-    {"threads", "threads", "threads {}"},
-    {"smt", "smt", "counted as {}", "cores"},
-    {"node_count", "nodes", "{} nodes", "1"},
-    {"ranks", "ranks", "{} ranks", "1"},
-    {"batch_per_rank", "batch", "batch {}"},
-    {"global_batch", "global batch", "global batch {}"},
-    {"length", "length", "{}"},
-    {"seed", "seed", "seed {}", "0"},
-    {"site", "site", "site {}"},
-    {"cluster", "cluster", "cluster {}"},
-    {"partition", "partition", "partition {}"},
-    {"node", "node", "{}"},
-    {"hardware", "hardware", "{}"},
-    {"network", "network", "network {}"},
-    {"driver_version", "driver", "driver {}"},
-    {"framework_version", "version", "{}"},
+using scheduler::SettingColumn, scheduler::SettingColumns;
+
+// Something that describes a case: a setting, what came of one, or a part of its place.
+struct Attribute {
+  SettingColumn column;
+  std::function<Cell(const CaseRow&)> value;
+  // It is left out if it always equals the attribute before it.
+  bool may_repeat = false;
+  // It says where a case ran, so a label has it even if it follows from the other attributes.
+  bool locates = false;
+  bool starts_line = false;
 };
 
-const std::map<std::string, std::string> kHeadings = {
-    {"campaign_id", "campaign"},    {"job_id", "job"},
-    {"macs", "multiply-adds"},      {"macs_per_sample", "multiply-adds"},
-    {"param_count", "parameters"},  {"run_id", "run"},
-    {"samples_per_s", "samples/s"}, {"train_s", "seconds"},
-};
+const SettingColumn kUsedPrecision = {"precision", Axis::kPrecision, "precision"};
+const SettingColumn kRankBatch = {"batch_per_rank", Axis::kBatch, "batch", "batch {}"};
 
-bool Repeats(const Records& cases, std::string_view column, std::string_view other) {
-  return std::ranges::all_of(cases, [&](const Record& of) { return of[column] == of[other]; });
+const std::vector<Attribute>& Attributes() {
+  static const std::vector<Attribute> kAttributes = [] {
+    std::vector<Attribute> all;
+    for (size_t i = 0; i < SettingColumns().size(); ++i) {
+      const Axis axis = SettingColumns()[i].axis;
+      if (axis == Axis::kPrecision) all.push_back({kUsedPrecision, &CaseRow::precision});
+      if (axis == Axis::kBatch)
+        all.push_back({kRankBatch, [](const CaseRow& row) { return CellOf(row.batch_per_rank); }});
+      all.push_back({.column = SettingColumns()[i],
+                     .value = [i](const CaseRow& row) { return row.settings[i]; },
+                     .may_repeat = axis == Axis::kPrecision || axis == Axis::kBatch,
+                     .locates = axis == Axis::kDevice,
+                     .starts_line = axis == Axis::kTask});
+    }
+    const auto add = [&](const char* name, const char* heading, const char* phrase,
+                         Text CaseRow::* field) -> Attribute& {
+      return all.emplace_back(Attribute{{name, Axis::kOther, heading, phrase}, field});
+    };
+    add("site", "site", "site {}", &CaseRow::site).starts_line = true;
+    add("cluster", "cluster", "cluster {}", &CaseRow::cluster);
+    add("partition", "partition", "partition {}", &CaseRow::partition).locates = true;
+    add("node", "node", "{}", &CaseRow::node).locates = true;
+    add("hardware", "hardware", "{}", &CaseRow::hardware);
+    add("network", "network", "network {}", &CaseRow::network);
+    add("driver_version", "driver", "driver {}", &CaseRow::driver_version);
+    add("framework_version", "version", "{}", &CaseRow::framework_version);
+    return all;
+  }();
+  return kAttributes;
 }
 
-// Whether cases that agree in `by` also agree in `column`.
-bool Follows(const Records& cases, const std::string& column, const Words& by) {
-  return std::ranges::all_of(GroupBy(cases, by),
-                             [&](const Records& group) { return AllEqual(group, column); });
+Refs<Attribute> AttributesOf(const CaseList& cases) {
+  return Where(RefsTo(Attributes()), [&](const Attribute& attribute) {
+    return !attribute.may_repeat || std::ranges::any_of(cases, [&](const CaseRow* row) {
+      return attribute.value(*row) != (&attribute - 1)->value(*row);
+    });
+  });
+}
+
+Cell Readable(const SettingColumn& column, const Cell& value) {
+  if (column.axis == Axis::kSmt) return NumberOf(value) > 0 ? "hardware threads" : "cores";
+  if (column.axis == Axis::kParameters) return TextOrNull(ParametersText(ParseParameters(value)));
+  return value;
+}
+
+// Returns nothing for the usual value.
+std::string Phrase(const SettingColumn& column, const Cell& value) {
+  const std::string text = TextOf(Readable(column, value));
+  if (text.empty() || text == column.usual) return "";
+  std::string phrase = column.phrase;
+  const size_t blank = phrase.find("{}");
+  return blank == std::string::npos ? phrase : phrase.replace(blank, 2, text);
+}
+
+// Adds the form of the phrase that stands in a list.
+void AddLabel(Words& labels, const SettingColumn& column, const Cell& value) {
+  const std::string label = column.axis == Axis::kParameters ? TextOf(Readable(column, value))
+                            : column.axis == Axis::kRanks && value == 1 ? "1 rank"
+                            : column.axis == Axis::kNodes && value == 1 ? "1 node"
+                                                                        : Phrase(column, value);
+  if (!label.empty()) labels.push_back(label);
 }
 
 }  // namespace
 
-Cell SettingColumn::Readable(const Record& of) const {
-  if (std::string_view(column) == "smt")
-    return of.Number(column) > 0 ? "hardware threads" : "cores";
-  if (std::string_view(column) != "settings") return of[column];
-  return TextOrNull(ParametersText(ParametersOf(of)));
-}
-
-std::string SettingColumn::Phrase(const Record& of) const {
-  const std::string value = TextOf(Readable(of));
-  return value.empty() || value == usual ? "" : fmt::format(fmt::runtime(phrase), value);
-}
-
 std::string Heading(std::string column) {
-  const auto setting =
-      std::ranges::find_if(kSettings, [&](const SettingColumn& s) { return column == s.column; });
-  if (setting != kSettings.end()) return setting->label;
+  static const std::map<std::string, std::string> kHeadings = {
+      {"campaign_id", "campaign"},    {"job_id", "job"},
+      {"macs", "multiply-adds"},      {"macs_per_sample", "multiply-adds"},
+      {"param_count", "parameters"},  {"run_id", "run"},
+      {"samples_per_s", "samples/s"}, {"train_s", "seconds"},
+  };
+  for (const Attribute& attribute : Attributes()) {
+    if (column == attribute.column.name) return attribute.column.heading;
+  }
   if (kHeadings.contains(column)) return kHeadings.at(column);
   std::ranges::replace(column, '_', ' ');
   return column;
 }
 
-std::vector<SettingColumn> SettingColumns(const Records& cases) {
-  std::vector<SettingColumn> columns = kSettings;
-  std::erase_if(columns, [&](const SettingColumn& setting) {
-    const std::string_view column = setting.column;
-    return (column == "requested_precision" && Repeats(cases, column, "precision")) ||
-           (column == "global_batch" && Repeats(cases, column, "batch_per_rank"));
-  });
-  return columns;
+Section SettingsOf(const CaseList& cases) {
+  Refs<Attribute> varying;
+  std::vector<Words> lines(1);  // They say what the work is, how it ran, and where.
+  for (const Attribute* attribute : AttributesOf(cases)) {
+    if (attribute->starts_line) lines.emplace_back();
+    const std::string phrase = Phrase(attribute->column, attribute->value(*cases.front()));
+    if (!AllEqual(cases, attribute->value)) {
+      varying.push_back(attribute);
+    } else if (!phrase.empty()) {
+      lines.back().push_back(EscapeForTerminal(phrase));
+    }
+  }
+  std::erase(lines, Words());
+  std::string heading;
+  for (const Words& line : lines)
+    heading += heading.empty() ? Join(line, " ") : "\n" + Join(line, ", ");
+  const CaseIds ids(cases);
+  const auto describe = [&](const CaseRow* row) {
+    NamedCells cells = {{"case", ids.Of(row)}};
+    for (const Attribute* attribute : varying) {
+      cells.emplace_back(attribute->column.heading,
+                         Readable(attribute->column, attribute->value(*row)));
+    }
+    return cells;
+  };
+  return {heading, TableOf(cases, describe)};
 }
 
-Words Labels(const Records& cases) {
-  // These say where a case ran, so they are never left out for following from the others.
-  const Words places = {"device", "partition", "node"};
-  Words named;
-  std::vector<Words> parts(cases.size());
-  for (const SettingColumn& setting : SettingColumns(cases)) {
-    if (AllEqual(cases, setting.column)) continue;
-    const bool is_place = std::ranges::count(places, setting.column) > 0;
-    if (!is_place && !named.empty() && Follows(cases, setting.column, named)) continue;
-    named.emplace_back(setting.column);
-    for (size_t i = 0; i < cases.size(); ++i) {
-      std::string phrase = setting.Phrase(cases[i]);
-      if (phrase.empty() && named.back() == "ranks") phrase = "1 rank";
-      if (phrase.empty() && named.back() == "node_count") phrase = "1 node";
-      if (phrase.starts_with("with ")) phrase.erase(0, 5);
-      if (!phrase.empty()) parts[i].push_back(phrase);
-    }
+Words Labels(const CaseList& cases) {
+  Refs<Attribute> named;
+  const auto named_values = [&](const CaseRow& row) {
+    Row values;
+    for (const Attribute* attribute : named) values.push_back(attribute->value(row));
+    return values;
+  };
+  for (const Attribute* attribute : AttributesOf(cases)) {
+    const auto agrees = [&](const CaseList& group) { return AllEqual(group, attribute->value); };
+    if (agrees(cases)) continue;
+    if (attribute->locates || !std::ranges::all_of(GroupBy(cases, named_values), agrees))
+      named.push_back(attribute);
   }
   Words labels;
-  for (size_t i = 0; i < cases.size(); ++i) {
-    labels.push_back(parts[i].empty() ? cases[i].Text("workload") : Join(parts[i], ", "));
+  for (const CaseRow* row : cases) {
+    Words own;
+    for (const Attribute* attribute : named)
+      AddLabel(own, attribute->column, attribute->value(*row));
+    labels.push_back(own.empty() ? *row->workload : Join(own, ", "));
   }
   return labels;
 }
 
-std::map<Cell, Cell> VaryingSettings(const Table& asked, const Words& shown) {
-  const Records cases = RecordsOf(asked);
-  std::vector<SettingColumn> varying = kSettings;
-  std::erase_if(varying, [&](const SettingColumn& setting) {
-    return std::ranges::count(asked.columns, setting.column) == 0 ||
-           std::ranges::count(shown, setting.column) > 0 || AllEqual(cases, setting.column);
-  });
-  std::map<Cell, Cell> labels;
-  for (const Record& of : cases) {
-    Words phrases;
-    for (SettingColumn setting : varying) {
-      // The usual value goes without saying only where it is a flag's.
-      if (std::string_view(setting.column) != "no_graph") setting.usual = "";
-      std::string phrase = setting.Phrase(of);
-      if (phrase.starts_with("with ")) phrase.erase(0, 5);
-      if (phrase.starts_with("on ")) phrase.erase(0, 3);
-      if (phrase == "1 nodes" || phrase == "1 ranks") phrase.pop_back();
-      if (!phrase.empty()) phrases.push_back(phrase);
-    }
-    labels[of["case_id"]] = TextOrNull(Join(phrases, ", "));
-  }
-  return labels;
-}
-
-Words GroupLabels(const std::vector<Records>& groups) {
-  Records firsts;
-  for (const Records& group : groups) firsts.push_back(group.front());
+Words GroupLabels(const std::vector<CaseList>& groups) {
+  CaseList firsts;
+  for (const CaseList& group : groups) firsts.push_back(group.front());
   return Labels(firsts);
 }
 
-std::string Again(const Record& of, const std::string& options) {
-  return "trainbench run --like " + of.Text("case_id") + " " + options;
-}
-
-std::vector<Records> AlikeBut(const Records& cases, const Words& columns) {
-  Words same;
-  for (const SettingColumn& setting : kSettings) same.emplace_back(setting.column);
-  std::erase_if(same, [&](const std::string& column) {
-    return column == "node" || column == "network" || std::ranges::count(columns, column) > 0;
-  });
-  std::vector<Records> groups;
-  for (const Records& group : GroupBy(cases, same)) {
-    const bool distinct = GroupBy(group, columns).size() == group.size();
-    std::ranges::move(GroupBy(group, distinct ? Words{} : Words{"campaign_id", "node"}),
-                      std::back_inserter(groups));
+std::map<Text, std::string> VaryingSettings(const std::vector<store::AskedRow>& asked,
+                                            store::Axes shown) {
+  std::vector<Words> phrases(asked.size());
+  for (size_t i = 0; i < SettingColumns().size(); ++i) {
+    SettingColumn column = SettingColumns()[i];
+    const auto value = [&](const store::AskedRow& row) {
+      return column.axis == Axis::kBatch ? Cell(row.asked_batch) : row.settings[i];
+    };
+    if (shown.Contains(column.axis) || AllEqual(RefsTo(asked), value)) continue;
+    if (column.axis == Axis::kPrecision) column = kUsedPrecision;
+    if (column.axis == Axis::kBatch) column = kRankBatch;
+    if (column.axis == Axis::kData) column.phrase = "{} data";
+    // Here only a flag, whose phrase has no place for a value, goes without saying.
+    if (std::string_view(column.phrase).find("{}") != std::string_view::npos) column.usual = "";
+    for (size_t j = 0; j < asked.size(); ++j) AddLabel(phrases[j], column, value(asked[j]));
   }
-  return groups;
+  std::map<Text, std::string> labels;
+  for (size_t j = 0; j < asked.size(); ++j) labels[asked[j].case_id] = Join(phrases[j], ", ");
+  return labels;
 }
 
 std::string ParametersText(const std::map<std::string, std::string>& parameters) {
@@ -170,39 +185,45 @@ std::string ParametersText(const std::map<std::string, std::string>& parameters)
   return Join(pairs, " ");
 }
 
-std::string ShortCaseId(const std::string& case_id) {
-  return case_id.substr(case_id.rfind('-') + 1);
+std::string ShortCaseId(const Text& case_id) {
+  const std::string& id = *case_id;
+  return id.substr(id.rfind('-') + 1);
 }
 
-RateUnit UnitOf(const std::string& workload) {
-  if (workload == "matmul") return {"GFLOP/s", 1e-3};
-  if (workload == "memory" || workload == "transfer") return {"GB/s", 1e-3};
+RateUnit UnitOf(Work work) {
+  switch (work) {
+    case Work::kMatmul:
+      return {"GFLOP/s", 1e-3};
+    case Work::kMemory:
+    case Work::kTransfer:
+      return {"GB/s", 1e-3};
+    case Work::kModel:
+    case Work::kScript:
+    case Work::kCollective:
+      break;
+  }
   return {"samples/s"};
 }
 
-std::string RateText(const std::string& workload, double samples_per_s) {
-  const RateUnit unit = UnitOf(workload);
+std::string RateText(Work work, double samples_per_s) {
+  const RateUnit unit = UnitOf(work);
   return FormatNumber(samples_per_s * unit.scale) + " " + unit.name;
 }
 
-Cell WithInterval(const Record& of, const std::string& column,
+Cell WithInterval(const std::optional<Estimate>& estimate,
                   const std::function<std::string(double)>& show, const std::string& unit) {
-  const auto value = of.Find(column), low = of.Find(column + "_low");
-  if (!value) return {};
-  if (!low) return show(*value) + unit;
-  return fmt::format("{}{} ({} to {})", show(*value), unit, show(*low),
-                     show(of.Number(column + "_high")));
+  if (!estimate) return {};
+  const auto& [value, interval] = *estimate;
+  if (!interval) return show(value) + unit;
+  return Concat(show(value), unit, " (", show(interval->low), " to ", show(interval->high), ")");
 }
 
-std::string TimesText(const Estimate& ratio) {
-  const std::string text = fmt::format("{:.2f} times", ratio.value);
-  if (!ratio.interval) return "about " + text;
-  return fmt::format("{} ({:.2f} to {:.2f})", text, ratio.interval->low, ratio.interval->high);
-}
-
-std::string PercentText(double fraction) {
-  const bool small = fraction != 0 && std::abs(fraction) < 0.095;
-  return fmt::format("{:.{}f} %", 100 * fraction, small ? 1 : 0);
+void AddEstimate(NamedCells& cells, const std::string& name,
+                 const std::optional<Estimate>& estimate) {
+  const bool bounded = estimate && estimate->interval;
+  cells.emplace_back(name, estimate ? Cell(estimate->value) : Cell());
+  cells.emplace_back(name + "_low", bounded ? Cell(estimate->interval->low) : Cell());
+  cells.emplace_back(name + "_high", bounded ? Cell(estimate->interval->high) : Cell());
 }
 
 std::string DurationText(double seconds) {
@@ -212,7 +233,8 @@ std::string DurationText(double seconds) {
                             : seconds < 259200 ? std::pair(3600.0, "h")
                                                : std::pair(86400.0, "days");
   const double value = seconds / size;
-  return value < 999.5 ? fmt::format("{:.3g} {}", value, unit) : FormatNumber(value) + " " + unit;
+  return value < 999.5 ? Concat(std::setprecision(3), value, ' ', unit)
+                       : Concat(FormatNumber(value), ' ', unit);
 }
 
 }  // namespace trainbench::analysis

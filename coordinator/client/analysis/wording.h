@@ -1,85 +1,70 @@
+// How cases, their settings and their figures are named for people.
 #pragma once
 
-#include <functional>
-#include <map>
-#include <string>
-#include <vector>
-
 #include "coordinator/client/analysis/cases.h"
+#include "coordinator/client/analysis/tables.h"
 
-// How cases, their settings and their figures are named for people.
 namespace trainbench::analysis {
 
-// A column of the view `cases` that says what was measured, and where.
-struct SettingColumn {
-  const char* column;
-  const char* label;
-  // How a sentence names the value.
-  const char* phrase;
-  // The value that goes without saying.
-  const char* usual = "";
-
-  Cell Readable(const Record& of) const;
-  std::string Phrase(const Record& of) const;
-};
-
-// What tables for people call a column of a view: "samples/s" for samples_per_s.
+// Returns what tables for people call a column of a view, such as "samples/s" for samples_per_s.
 std::string Heading(std::string column);
 
-// Without those that only repeat another in these cases.
-std::vector<SettingColumn> SettingColumns(const Records& cases);
+// Returns a row for each case, with its id and the settings in which the cases differ. The heading
+// has the others.
+Section SettingsOf(const CaseList& cases);
+// Adds to those the columns that `describe` gives, unless they are empty.
+inline Section SectionOf(const CaseList& cases,
+                         const std::function<NamedCells(const CaseRow*)>& describe) {
+  Section section = SettingsOf(cases);
+  section.table = TableOf(cases, describe, std::move(section.table)).WithoutEmptyColumns();
+  return section;
+}
 
-// For each case, the settings in which they differ: "stock, threads 2". If none do, the workload.
-Words Labels(const Records& cases);
+// Names each case by the settings in which they differ, as in "stock, threads 2", or if there are
+// none by its workload.
+Words Labels(const CaseList& cases);
+// Names each group by its first case.
+Words GroupLabels(const std::vector<CaseList>& groups);
 
-// By case id, all the settings in which these cases differ, but those of the columns `shown`:
-// "workers=2, bf16, batch 32". The table is as store::AskedSettings gives it.
-std::map<Cell, Cell> VaryingSettings(const Table& asked, const Words& shown);
+// Returns, by the id of each case, all settings in which the cases differ but those that are
+// `shown` elsewhere, as in "workers=2, bf16, batch 32".
+std::map<Text, std::string> VaryingSettings(const std::vector<store::AskedRow>& asked,
+                                            store::Axes shown);
 
-// The same for groups, each named by its first case.
-Words GroupLabels(const std::vector<Records>& groups);
-
-// The command that measures a case again with these options.
-std::string Again(const Record& of, const std::string& options);
-
-// Groups of cases that differ in nothing but these columns. Nodes of one hardware kind count as
-// alike, unless that would put two cases with the same values into a group.
-std::vector<Records> AlikeBut(const Records& cases, const Words& columns);
-
-// "depth=4 width=16".
+// Returns "depth=4 width=16".
 std::string ParametersText(const std::map<std::string, std::string>& parameters);
 
-// "c2" for "0123abcd-c2".
-std::string ShortCaseId(const std::string& case_id);
+// Returns "c2" for "0123abcd-c2".
+std::string ShortCaseId(const Text& case_id);
 
 // Shortens the ids of cases, unless they are of several campaigns, each of which has its "c2".
 class CaseIds {
  public:
-  explicit CaseIds(const Records& cases) : one_campaign_(AllEqual(cases, "campaign_id")) {}
+  explicit CaseIds(const CaseList& cases) : one_campaign_(AllEqual(cases, &CaseRow::campaign_id)) {}
 
-  std::string Of(const std::string& id) const { return one_campaign_ ? ShortCaseId(id) : id; }
-  std::string Of(const Record& of_case) const { return Of(of_case.Text("case_id")); }
+  std::string Of(const Text& id) const { return one_campaign_ ? ShortCaseId(id) : *id; }
+  std::string Of(const CaseRow* row) const { return Of(row->case_id); }
 
  private:
   bool one_campaign_;
 };
 
-// What samples_per_s is shown as: a ceiling's samples are millions of operations or bytes.
+// People see samples_per_s times `scale`, in this unit.
 struct RateUnit {
   std::string name;
   double scale = 1;
 };
-RateUnit UnitOf(const std::string& workload);
-std::string RateText(const std::string& workload, double samples_per_s);
+RateUnit UnitOf(Work work);
+std::string RateText(Work work, double samples_per_s);
 
-// "12 % (10 to 14)", from a column with its _low and _high. NULL if it has no value.
-Cell WithInterval(const Record& of, const std::string& column,
+// Returns "12 % (10 to 14)", or NULL if there is no estimate.
+Cell WithInterval(const std::optional<Estimate>& estimate,
                   const std::function<std::string(double)>& show, const std::string& unit = "");
-// "1.52 times (1.41 to 1.63)", or from a single run "about 1.52 times".
-std::string TimesText(const Estimate& ratio);
-// "37 %".
-std::string PercentText(double fraction);
-// "1.2 ms", "3.4 s", "12 min", "2.5 h", "3.1 days".
+// Adds the columns NAME, NAME_low and NAME_high.
+void AddEstimate(NamedCells& cells, const std::string& name,
+                 const std::optional<Estimate>& estimate);
+
+// Returns "1.2 ms", "3.4 s", "12 min", "2.5 h" or "3.1 days".
 std::string DurationText(double seconds);
 
 }  // namespace trainbench::analysis

@@ -1,13 +1,11 @@
 #include "coordinator/client/commands/answers.h"
 
-#include <algorithm>
 #include <iostream>
 #include <set>
 
-#include "coordinator/client/analysis/comparison.h"
-#include "coordinator/client/analysis/explanation.h"
-#include "coordinator/client/analysis/warnings.h"
-#include "coordinator/client/slurm/jobs.h"
+#include "coordinator/client/analysis/presentation.h"
+#include "coordinator/client/analysis/wording.h"
+#include "coordinator/client/slurm/slurm.h"
 #include "coordinator/client/studies/claims.h"
 #include "coordinator/client/studies/studies.h"
 #include "coordinator/client/terminal/output.h"
@@ -18,89 +16,100 @@ namespace {
 
 using namespace analysis;
 
-void PrintProblemsOf(Client& client, const Words& campaigns, const Table& cases,
-                     const Table& runs) {
+void PrintProblemsOf(Client& client, const Words& campaigns, const CaseList& cases,
+                     const RunList& runs) {
   std::cout.flush();
   for (const std::string& warning : AllWarnings(client, campaigns, cases, runs))
     Say("warning: " + warning);
-  for (const Records& alike : GroupBy(RecordsOf(cases), {"state", "detail"})) {
-    const std::string state = alike[0].Text("state"), detail = alike[0].Text("detail");
-    if (state == "failed") Say("trainbench: " + detail);
-    if (state == "succeeded" && !detail.empty()) Say("note: " + detail);
+  const auto outcome = [](const CaseRow& row) { return std::tie(row.state, row.detail); };
+  for (const CaseList& alike : GroupBy(cases, outcome)) {
+    const CaseRow& row = *alike[0];
+    if (row.state == run::State::kFailed) Say("trainbench: " + *row.detail);
+    if (row.state == run::State::kSucceeded && row.detail) Say("note: " + *row.detail);
   }
-  for (const std::string& id : campaigns) PrintUnmeasured(client, id);
+  for (const std::string& id : campaigns) slurm::Slurm(client).PrintUnmeasured(id);
 }
 
 }  // namespace
 
-Words AllWarnings(Client& client, const Words& campaigns, const Table& cases, const Table& runs) {
-  // A campaign that has ended has these stored too, but without their cases.
-  const CaseWarnings by_case = WarningsByCase(cases, runs);
+Words AllWarnings(Client& client, const Words& campaigns, const CaseList& cases,
+                  const RunList& runs) {
+  constexpr size_t kMostOfOneSort = 3;
+  const CaseIds ids(Measured(cases));
   std::set<std::string> known;
-  for (const auto& of_one_sort : by_case) {
-    for (const auto& [id, text] : of_one_sort) known.insert(text);
+  Words warnings, with_cases;
+  for (const auto& by_case : WarningsByCase(cases, runs)) {
+    size_t count = 0;
+    for (const auto& [id, text] : by_case) {
+      known.insert(text);
+      if (++count <= kMostOfOneSort) with_cases.push_back(ids.Of(id) + ": " + text);
+    }
+    if (count > kMostOfOneSort)
+      with_cases.back() += Concat(" (and likewise ", count - kMostOfOneSort, " more)");
   }
-  Words warnings;
-  for (const Row& row : client.Query(store::Warnings(campaigns)).rows) {
-    for (const std::string& warning : Split(TextOf(row[0]), '\n')) {
+  // A campaign that has ended has those stored too, but without their cases.
+  for (const std::string& lines : store::FirstColumn(client.Query(store::Warnings(campaigns)))) {
+    for (const std::string& warning : Split(lines, '\n')) {
       if (known.insert(warning).second) warnings.push_back(warning);
     }
   }
-  std::ranges::move(Summarise(by_case, cases), std::back_inserter(warnings));
+  warnings.insert(warnings.end(), with_cases.begin(), with_cases.end());
   return warnings;
 }
 
-Table Explained(Client& client, const Words& campaigns, int64_t last_case,
-                const std::string& only) {
-  // What explains a case is many times its explanation, so it is read for a few at a time.
-  const Table ceilings = client.Query(store::Ceilings());
-  Table explained;
-  for (int64_t first = 1; first <= std::max<int64_t>(1, last_case); first += kCasesAtOnce) {
+std::vector<Explanation> Explained(Client& client, const Words& campaigns, const CaseList& cases,
+                                   int64_t last_case, const std::string& only) {
+  const auto by_id = IndexBy(cases, &CaseRow::case_id);
+  const auto ceilings = Fetch(client, store::Ceilings());
+  const auto is_chosen = [&](const RunRow& run) {
+    return only.empty() || *run.run_id == only || *run.case_id == only;
+  };
+  // The rows that explain a case are many times its explanation, so few are read at a time.
+  std::vector<Explanation> explained;
+  explained.reserve(cases.size());
+  for (int64_t first = 1; first <= last_case; first += kCasesAtOnce) {
     const store::CaseRange range{first, first + kCasesAtOnce - 1};
-    Table runs = client.Query(store::GoodRuns(campaigns, range));
-    std::erase_if(runs.rows, [&](const Row& row) {
-      return !only.empty() && TextOf(runs.At(row, "run_id")) != only &&
-             TextOf(runs.At(row, "case_id")) != only;
-    });
-    Table part = Explain(runs, client.Query(store::RankFigures(campaigns, range)), ceilings);
-    explained.columns = part.columns;
-    std::ranges::move(part.rows, std::back_inserter(explained.rows));
+    const auto runs = Fetch(client, store::GoodRuns(campaigns, range));
+    std::ranges::move(Explain(by_id, Where(RefsTo(runs), is_chosen),
+                              Fetch(client, store::RankFigures(campaigns, range)), ceilings),
+                      std::back_inserter(explained));
   }
   return explained;
 }
 
 std::vector<Section> StudySections(Client& client, const Words& campaigns) {
   std::vector<Section> sections;
-  const Table found = client.Query(store::Studies(campaigns));
-  for (const Record& campaign : RecordsOf(found)) {
-    if (!studies::IsStudy(campaign.Text("study"))) continue;  // From a later release.
-    const Table cases = client.Query(store::CaseFacts({campaign.Text("campaign_id")}));
-    const Table runs = client.Query(store::GoodRuns({campaign.Text("campaign_id")}));
-    const auto [figures, claims] = studies::Repeat(
-        campaign.Text("study"), campaign.Number("quick") != 0, RecordsOf(cases), RecordsOf(runs));
-    sections.insert(sections.end(), {figures, claims});
+  for (const store::CampaignRow& campaign : Fetch(client, store::Requests(campaigns))) {
+    if (!studies::IsStudy(*campaign.study)) continue;  // It may be one of a later release.
+    const auto cases = Fetch(client, store::Cases({*campaign.campaign_id}));
+    const auto runs = Fetch(client, store::GoodRuns({*campaign.campaign_id}));
+    std::ranges::move(studies::Repeat(*campaign.study, campaign.quick, RefsTo(cases), RefsTo(runs)),
+                      std::back_inserter(sections));
   }
   return sections;
 }
 
 void PrintComparison(const Invocation& invocation, Client& client, const Words& campaigns,
                      const std::string& baseline) {
-  const Table metrics = client.Query(store::CaseMetrics(campaigns));
-  const Table runs = client.Query(store::RunRates(campaigns));
-  const Table compared = Compare(client.Query(store::Cases(campaigns)), metrics, runs, baseline);
+  const auto metrics = Fetch(client, store::CaseMetrics(campaigns));
+  const auto runs = Fetch(client, store::GoodRuns(campaigns));
+  Table answer = client.Query(store::Cases(campaigns));
+  const auto cases = store::LoadRows<CaseRow>(answer);
+  if (!invocation.ForMachines()) answer = {};  // That frees its memory.
+  const ComparedCases compared = Compare(cases, metrics, RefsTo(runs), baseline);
   if (invocation.ForMachines()) {
-    invocation.Print(compared);
+    invocation.Print(Tabulate(compared, std::move(answer)));
   } else {
     std::vector<Section> sections = Present(compared, metrics);
     std::ranges::move(StudySections(client, campaigns), std::back_inserter(sections));
     PrintSections(sections, invocation.Format());
   }
-  PrintProblemsOf(client, campaigns, compared, runs);
+  PrintProblemsOf(client, campaigns, compared.cases, RefsTo(runs));
 }
 
 void PrintProblems(Client& client, const Words& campaigns) {
-  PrintProblemsOf(client, campaigns, client.Query(store::Cases(campaigns)),
-                  client.Query(store::RunRates(campaigns)));
+  PrintProblemsOf(client, campaigns, RefsTo(Fetch(client, store::Cases(campaigns))),
+                  RefsTo(Fetch(client, store::GoodRuns(campaigns))));
 }
 
 }  // namespace trainbench::cli

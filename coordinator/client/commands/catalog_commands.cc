@@ -1,4 +1,4 @@
-// list and show.
+// The commands list and show.
 #include <iostream>
 #include <memory>
 
@@ -25,8 +25,8 @@ int List(const Invocation& invocation) {
   for (const std::string& name : catalog::BundledNames()) {
     const model::Model model = catalog::Lower(catalog::Bundled(name), {});
     table.rows.push_back({name, Amount(invocation, model::ParameterCount(model)),
-                          Amount(invocation, model::MacsPerSample(model, "train")), model.batch,
-                          model.summary});
+                          Amount(invocation, model::MacsPerSample(model, run::Task::kTrain)),
+                          model.batch, model.summary});
   }
   for (const scheduler::BuiltIn& built_in : scheduler::BuiltIns()) {
     table.rows.push_back({built_in.name, {}, {}, {}, built_in.summary});
@@ -76,7 +76,7 @@ int Show(const Invocation& invocation, const std::string& target) {
   invocation.Print(table);
   std::cout << '\n'
             << FormatNumber(model::ParameterCount(model)) << " parameters, "
-            << FormatNumber(model::MacsPerSample(model, "train"))
+            << FormatNumber(model::MacsPerSample(model, run::Task::kTrain))
             << " forward multiply-adds for each sample, batch " << model.batch << '\n';
   if (const catalog::Settings defaults = catalog::Parameters(description); !defaults.empty()) {
     std::cout << "Parameters for --set: " << EscapeForTerminal(ParametersText(defaults)) << '\n';
@@ -99,6 +99,8 @@ void DeclareCatalogCommands(Options app, Invocation& invocation) {
   show.Text("--format", "FORMAT", invocation.format,
             "table (default), json, csv or markdown; yaml for the description; model for the "
             "operator list");
+  show.Suggest("workload", catalog::BundledNames());
+  show.Suggest("--format", {"table", "json", "csv", "markdown", "yaml", "model"});
   show.Examples({"trainbench show resnet18 --set stem=cifar",
                  "trainbench show cnn-mnist --format yaml > my-model.yaml"});
 }

@@ -1,21 +1,17 @@
-// check: the campaigns that it runs, one after another. analysis/checkup.h judges them.
+// `check` runs its campaigns one after another, and analysis/checkup.h judges them.
 #include <algorithm>
-#include <iostream>
 #include <memory>
 
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/quantities.h"
 #include "common/base/text.h"
+#include "coordinator/client/analysis/tables.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/commands/expectations.h"
 #include "coordinator/client/commands/progress.h"
 #include "coordinator/client/request/run_options.h"
-#include "coordinator/client/slurm/cluster.h"
-#include "coordinator/client/slurm/existing_jobs.h"
-#include "coordinator/client/slurm/jobs.h"
-#include "coordinator/client/slurm/notation.h"
-#include "coordinator/client/slurm/plans.h"
+#include "coordinator/client/slurm/slurm.h"
 #include "coordinator/client/terminal/output.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/store/evidence.h"
@@ -24,6 +20,8 @@ namespace trainbench::cli {
 namespace {
 
 using namespace analysis;
+using slurm::Slurm, slurm::SlurmOptions;
+using store::AgentRow, store::AgentState;
 
 constexpr uint32_t kFirstRuns = 2;
 constexpr uint32_t kFurtherRuns = 5;
@@ -40,6 +38,18 @@ struct CheckArguments {
   SlurmOptions slurm{.each_node = true, .work_factor = 4, .default_idle_s = 60};
 };
 
+NamedCells CellsOf(const Diagnosis& it) {
+  return {{"node", it.test.nodes},
+          {"test", it.test.test},
+          {"device", it.test.device},
+          {"device_uuid", it.device_uuid},
+          {"value", Shown(it.rate, Giga)},
+          {"usual", Shown(it.usual_rate, Giga)},
+          {"unit", it.rate ? Cell(it.test.test == "matmul" ? "GFLOP/s" : "GB/s") : Cell()},
+          {"verdict", it.verdict},
+          {"detail", TextOrNull(it.detail)}};
+}
+
 class Check {
  public:
   Check(const Invocation& invocation, const CheckArguments& arguments)
@@ -54,18 +64,18 @@ class Check {
                                                : ReadExpectations(arguments.expect)),
         client_(invocation.place) {
     const bool only_names = slurm_.Given() && slurm_.partitions.empty();
-    if (only_names || !slurm_.Given()) allocation_ = AllocationOf(invocation.place);
+    if (only_names || !slurm_.Given()) allocation_ = Slurm(client_).SurroundingAllocation();
     if (allocation_) {
       // Jobs of their own would wait for the very nodes that the user holds.
-      const Words held = slurm::ExpandHostList(allocation_->node_list);
-      named_ = only_names ? slurm::ExpandHostList(slurm_.nodelist) : held;
+      const Words held = Slurm::ExpandHostList(allocation_->node_list);
+      named_ = only_names ? Slurm::ExpandHostList(slurm_.nodelist) : held;
       const auto is_held = [&](const auto& node) { return std::ranges::count(held, node) > 0; };
       if (std::ranges::all_of(named_, is_held)) return;
       allocation_.reset();
       named_.clear();
     }
     // Without Slurm, the names are those of agents that are running.
-    const bool by_name = only_names && !slurm::IsSetUp();
+    const bool by_name = only_names && !Slurm::IsSetUp();
     if (by_name) named_ = Split(slurm_.nodelist, ',');
     on_slurm_ = slurm_.Given() && !by_name;
   }
@@ -73,32 +83,34 @@ class Check {
   int Run() {
     const std::string suite = Measure("check", kFirstRuns, Suite(), {});
     Checkup checkup = Open(suite);
-    checkup.AddSuite(suite, client_.Query(store::Cases({suite})),
-                     client_.Query(store::GoodRuns({suite})), client_.Query(store::Readings()));
-    if (const std::vector<Errand> links = checkup.Links(NodesUp());
+    checkup.AddSuite(suite, RefsTo(Fetch(client_, store::Cases({suite}))),
+                     RefsTo(Fetch(client_, store::GoodRuns({suite}))),
+                     Fetch(client_, store::Readings()));
+    if (const std::vector<NodeTest> links = checkup.Links(NodesUp());
         !links.empty() && !interrupted_) {
       const std::string id = Repeat("check of links", kFirstRuns, {links.begin(), links.end()});
-      checkup.AddLinks(id, links, client_.Query(store::Cases({id})),
-                       client_.Query(store::Readings()));
+      checkup.AddLinks(id, links, RefsTo(Fetch(client_, store::Cases({id}))),
+                       Fetch(client_, store::Readings()));
     }
-    const std::set<Errand> suspects = checkup.Suspects();
+    const std::set<NodeTest> suspects = checkup.Suspects();
     const std::string trial =
         suspects.empty() || interrupted_ ? "" : Repeat("check of suspects", kFurtherRuns, suspects);
-    checkup.Conclude(trial, client_.Query(store::Readings()));
-    for (const std::string& id : campaigns_) ReleaseJobs(client_, id);
+    checkup.Conclude(trial, Fetch(client_, store::Readings()));
+    for (const std::string& id : campaigns_) Slurm(client_).Release(id);
     return Print(checkup);
   }
 
  private:
-  v1::Sweep SweepFor(const std::string& test, const std::string& device, const Words& on) const {
+  v1::Sweep SweepFor(const std::string& test, std::optional<Device> device, const Words& on) const {
     Choices choices{
         {"workload", {test}}, {"ranks-per-node", {"all"}}, {"seconds", {TextOf(seconds_)}}};
-    if (!device.empty()) choices["device"] = {device};
-    if (test == "matmul" && device == "cuda" && heating_s_ > 0)
+    if (device) choices["device"] = {Name(*device)};
+    if (test == "matmul" && run::IsGpu(device) && heating_s_ > 0)
       choices["seconds"] = {TextOf(heating_s_)};
     if (test == "fnn")
-      choices = Override(choices,
-                         {{"steps", {"32"}}, {"precision", {"ieee"}}, {"global-batch", {"128"}}});
+      choices = Override(choices, {{"steps", {"32"}},
+                                   {"precision", {Name(run::Precision::kIeee)}},
+                                   {"global-batch", {"128"}}});
     if (test == "allreduce") {
       choices = Override(choices, {{"nodes", {"2"}},
                                    {"ranks-per-node", {"1"}},
@@ -113,18 +125,19 @@ class Check {
     Words on = {"each"};
     if (!named_.empty()) on.push_back("node=" + Join(named_, "+"));
     std::vector<v1::Sweep> sweeps;
-    if (heating_s_ > 0) sweeps.push_back(SweepFor("matmul", "cuda", on));
-    sweeps.push_back(SweepFor("matmul", heating_s_ > 0 ? "cpu" : "", on));
-    for (const char* test : {"memory", "transfer", "fnn"}) sweeps.push_back(SweepFor(test, "", on));
+    if (heating_s_ > 0) sweeps.push_back(SweepFor("matmul", Device::kCuda, on));
+    sweeps.push_back(
+        SweepFor("matmul", heating_s_ > 0 ? std::optional(Device::kCpu) : std::nullopt, on));
+    for (const char* test : {"memory", "transfer", "fnn"}) sweeps.push_back(SweepFor(test, {}, on));
     return sweeps;
   }
 
-  std::string Repeat(const std::string& name, uint32_t runs, const std::set<Errand>& errands) {
+  std::string Repeat(const std::string& name, uint32_t runs, const std::set<NodeTest>& tests) {
     std::vector<v1::Sweep> sweeps;
     std::set<std::string> nodes;
-    for (const Errand& errand : errands) {
-      sweeps.push_back(SweepFor(errand.test, errand.device, {"node=" + errand.nodes}));
-      for (const std::string& node : Split(errand.nodes, '+')) nodes.insert(node);
+    for (const NodeTest& test : tests) {
+      sweeps.push_back(SweepFor(test.test, test.device, {"node=" + test.nodes}));
+      for (const std::string& node : Split(test.nodes, '+')) nodes.insert(node);
     }
     return Measure(name, runs, sweeps, nodes);
   }
@@ -154,13 +167,13 @@ class Check {
       request.mutable_jobs(0)->set_nodes(NodesUp().size());
       client_.Submit(request);
     } else if (!on_slurm_) {
-      SubmitWithoutJobs(client_, invocation_.place, slurm_, allocation_, request);
+      Slurm(client_).SubmitWithoutJobs(slurm_, allocation_, request);
       if (allocation_ && !request.jobs().empty()) allocation_job_ = request.jobs(0);
     } else if (nodes.empty() || !gone.empty()) {
       SlurmOptions options = slurm_;
-      if (!gone.empty()) options.nodelist = slurm::HostList(gone);
-      for (const auto& [job, shape] : SubmitWithJobs(client_, invocation_.place, options, request))
-        jobs_[shape.node] = job;
+      if (!gone.empty()) options.nodelist = Slurm::HostList(gone);
+      for (const auto& [node, job] : Slurm(client_).SubmitWithJobs(options, request))
+        jobs_[node] = job;
     } else {
       client_.Submit(request);
     }
@@ -172,43 +185,39 @@ class Check {
     return request.id();
   }
 
-  bool IsChosen(const Record& agent) const {
-    const std::string node = agent.Text("node");
+  bool IsChosen(const AgentRow& agent) const {
+    const std::string& node = *agent.node;
     const auto is_of = [&](const std::string& job_id) {
-      return job_id == agent.Text("job_id") && slurm::IsReachable(agent.Text("cluster"));
+      return job_id == *agent.job_id && Slurm::IsReachable(*agent.cluster);
     };
     if (on_slurm_) return jobs_.contains(node) && is_of(jobs_.at(node).id());
-    if (allocation_ && !is_of(allocation_->job_id)) return false;
-    return agent["site"] == Cell() && (named_.empty() || std::ranges::count(named_, node) > 0);
+    if (allocation_ && !is_of(allocation_->job.id())) return false;
+    return !agent.site && (named_.empty() || std::ranges::count(named_, node) > 0);
   }
 
   std::set<std::string> NodesUp() {
-    const Table agents = client_.Query(store::Agents(false));
     std::set<std::string> up;
-    for (const Record& agent : Where(RecordsOf(agents), "state", "up")) {
-      if (IsChosen(agent)) up.insert(agent.Text("node"));
+    for (const AgentRow& agent : Fetch(client_, store::Agents(false))) {
+      if (agent.state == AgentState::kUp && IsChosen(agent)) up.insert(*agent.node);
     }
     return up;
   }
 
-  // For the nodes that were asked for, or else for all whose agent took part or has not left.
+  // It covers the nodes that were asked for, or else all whose agent took part or has not left.
   Checkup Open(const std::string& suite) {
-    const Table agents = client_.Query(store::Agents(true)),
-                named = client_.Query(store::NamedAgents(suite));
-    std::set<std::string> took_part, known;
-    for (const Record& of : RecordsOf(named)) took_part.insert(of.Text("agent"));
-    Table nodes{agents.columns};
-    for (const Records& of_node : GroupBy(
-             Where(RecordsOf(agents), [&](const Record& a) { return IsChosen(a); }), {"node"})) {
-      const Record latest =
-          std::ranges::max(of_node, {}, [](const Record& a) { return a["joined_at"]; });
-      if (latest.Text("state") == "left" && !took_part.contains(latest.Text("agent"))) continue;
-      known.insert(latest.Text("node"));
-      nodes.rows.push_back(latest.Cells(agents.columns));
+    const std::vector<AgentRow> agents = Fetch(client_, store::Agents(true));
+    const Words named = store::FirstColumn(client_.Query(store::NamedAgents(suite)));
+    const std::set<std::string> took_part(named.begin(), named.end());
+    const auto is_chosen = [&](const AgentRow& agent) { return IsChosen(agent); };
+    std::set<std::string> known;
+    std::vector<AgentRow> nodes;
+    for (const Refs<AgentRow>& own : GroupBy(Where(RefsTo(agents), is_chosen), &AgentRow::node)) {
+      const AgentRow& latest = *std::ranges::max(own, {}, &AgentRow::joined_at);
+      if (latest.state == AgentState::kLeft && !took_part.contains(*latest.agent)) continue;
+      known.insert(*latest.node);
+      nodes.push_back(latest);
     }
-    if (heating_s_ > 0 && std::ranges::none_of(RecordsOf(nodes), [](const Record& of) {
-          return of.Number("gpu_count") > 0;
-        }))
+    if (heating_s_ > 0 && std::ranges::none_of(nodes, &AgentRow::gpu_count))
       Say("note: --duration heats GPUs, and no node has one");
     Checkup checkup(nodes, expectations_, thresholds_);
     for (const std::string& node : AskedFor()) {
@@ -231,33 +240,23 @@ class Check {
 
   std::set<std::string> AskedFor() const {
     if (!on_slurm_) return {named_.begin(), named_.end()};
-    const Words listed = slurm_.nodelist.empty() ? Words() : slurm::ExpandHostList(slurm_.nodelist);
-    const slurm::SiteFile site = SiteOf(invocation_.place);
-    const slurm::JobSettings chosen = slurm_.Settings();
-    std::set<std::string> nodes;
-    for (const slurm::Node& node : slurm::SelectNodes(
-             slurm_.PartitionNames(), listed, slurm::ReadNodesFor(site, chosen), site, chosen)) {
-      nodes.insert(node.name);
-    }
+    std::set<std::string> nodes = Slurm(invocation_.place).SelectedNodes(slurm_);
     for (const auto& [node, job] : jobs_) nodes.insert(node);
     return nodes;
   }
 
   int Print(const Checkup& checkup) const {
     constexpr size_t kMostRows = 60;
-    Table shown = checkup.Findings();
-    const size_t verdict = shown.Index("verdict");
+    std::vector<Diagnosis> shown = checkup.Diagnoses();
     size_t hidden = 0;
-    if (!invocation_.ForMachines() && shown.rows.size() > kMostRows) {
-      hidden =
-          std::erase_if(shown.rows, [&](const Row& row) { return row[verdict] == Cell("ok"); });
-    }
-    if (invocation_.ForMachines() || !shown.rows.empty()) invocation_.Print(shown);
+    if (!invocation_.ForMachines() && shown.size() > kMostRows)
+      hidden = std::erase_if(shown, [](const Diagnosis& it) { return it.verdict == Health::kOk; });
+    if (invocation_.ForMachines() || !shown.empty()) invocation_.Print(TableOf(shown, CellsOf));
     std::ostream& out = invocation_.BelowTable();
     if (hidden > 0) out << hidden << " tests are ok and not shown; --format csv has all.\n";
     const std::set<std::string> bad = checkup.Bad(), untested = checkup.Untested();
     const auto list = [&](const char* label, const Words& nodes) {
-      if (!nodes.empty()) out << label << EscapeForTerminal(slurm::HostList(nodes)) << '\n';
+      if (!nodes.empty()) out << label << EscapeForTerminal(Slurm::HostList(nodes)) << '\n';
     };
     Words both(bad.begin(), bad.end());
     list("bad: ", both);
@@ -279,11 +278,11 @@ class Check {
   bool on_slurm_ = false;
   bool interrupted_ = false;
   Words named_;
-  // The user's own job, and once agents were started in it, how campaigns name it.
+  // These are the user's own job and, once agents run in it, its entry in a request.
   std::optional<slurm::Allocation> allocation_;
   std::optional<v1::SlurmJob> allocation_job_;
   Words campaigns_;
-  std::map<std::string, v1::SlurmJob> jobs_;  // The latest of each node.
+  std::map<std::string, v1::SlurmJob> jobs_;  // It has the latest job of each node.
 };
 
 }  // namespace

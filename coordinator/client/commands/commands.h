@@ -15,7 +15,6 @@ void DeclareTransferCommands(Options app, Invocation& invocation);
 void DeclareCatalogCommands(Options app, Invocation& invocation);
 void DeclareSlurmCommands(Options app, Invocation& invocation);
 void DeclareDoctor(Options app, Invocation& invocation);
-void DeclareBuildWorker(Options app, Invocation& invocation);
-void DeclareAcceptance(Options app, Invocation& invocation);
+void DeclareInstallationCommands(Options app, Invocation& invocation);
 
 }  // namespace trainbench::cli

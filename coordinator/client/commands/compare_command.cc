@@ -19,6 +19,21 @@ struct CompareArguments {
   std::string tolerance;
 };
 
+Table GateTable(const Gate& gate) {
+  CaseList cases;
+  for (const GateRow& row : gate.rows) cases.push_back(row.before ? row.before : row.after);
+  const Words labels = Labels(cases);
+  return TableOf(gate.rows, [&](const GateRow& row) {
+    NamedCells cells = {{"case_before", row.before ? row.before->case_id : Text()},
+                        {"case_after", row.after ? row.after->case_id : Text()},
+                        {"what", labels.empty() ? "" : labels[&row - gate.rows.data()]},
+                        {"paired_devices", row.paired_devices}};
+    AddEstimate(cells, "ratio", row.ratio);
+    cells.emplace_back("verdict", row.verdict);
+    return cells;
+  });
+}
+
 int PrintGate(const Invocation& invocation, Client& client, const std::string& tolerance) {
   const double share = ParseShare("--fail-if-slower", tolerance);
   const Words ids = invocation.Campaigns(client);
@@ -27,19 +42,21 @@ int PrintGate(const Invocation& invocation, Client& client, const std::string& t
                      "name the earlier one, then the later one");
   }
   const auto side = [&](const std::string& id) {
-    return GateSide{client.Query(store::Cases({id})), client.Query(store::GoodRuns({id})),
-                    client.Query(store::Environments({id}))};
+    return GateSide{Fetch(client, store::Cases({id})), Fetch(client, store::GoodRuns({id})),
+                    Fetch(client, store::Environments({id}))};
   };
-  const Gate gate = JudgeUpgrade(side(ids[0]), side(ids[1]), share);
-  invocation.Print(gate.table);
+  const GateSide before = side(ids[0]), after = side(ids[1]);
+  const Gate gate = JudgeUpgrade(before, after, share);
+  invocation.Print(GateTable(gate));
   std::ostream& out = invocation.BelowTable();
   for (const std::string& change : gate.changes) Say(out, "changed: " + change);
   if (gate.changes.empty()) Say(out, "No version or library setting has changed.");
-  Say(out, gate.verdict == "pass" ? "pass: no case is more than " + PercentText(share) + " slower"
-           : gate.verdict == "fail"
+  Say(out, gate.verdict == GateVerdict::kPass
+               ? "pass: no case is more than " + PercentText(share) + " slower"
+           : gate.verdict == GateVerdict::kFail
                ? "fail: a case is more than " + PercentText(share) + " slower, or no longer works"
                : "inconclusive: measure both sides with the same settings and with --repeat auto");
-  return gate.verdict == "pass" ? 0 : 1;
+  return gate.verdict == GateVerdict::kPass ? 0 : 1;
 }
 
 int RunCompare(const Invocation& invocation, const CompareArguments& arguments) {

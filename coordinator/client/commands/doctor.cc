@@ -1,9 +1,6 @@
-// doctor: what this machine and home can do, and how to mend what they cannot.
-#include "coordinator/client/slurm/doctor.h"
-
-#include <fmt/format.h>
-
+// `doctor` says what this machine and home can do, and how to fix what they cannot.
 #include <algorithm>
+#include <iomanip>
 #include <iostream>
 #include <memory>
 
@@ -11,10 +8,10 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/protocol/json.h"
-#include "coordinator/client/analysis/record.h"
-#include "coordinator/client/analysis/wording.h"
+#include "coordinator/client/analysis/tables.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/connection/remote.h"
+#include "coordinator/client/slurm/slurm.h"
 #include "coordinator/server/home_lock.h"
 #include "coordinator/store/database.h"
 #include "coordinator/store/queries.h"
@@ -25,17 +22,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kOldestDriver = 525;  // For any CUDA 12.
+constexpr int kOldestDriver = 525;  // Any CUDA 12 needs it.
 
 constexpr const char* kBuildWorker = "`trainbench build-worker --python PATH`";
 
 bool CanBuildWorker() { return fs::exists(SourceDirectory()); }
 
+struct CheckResult {
+  std::string check, status, finding, remedy;
+};
+
 class Doctor {
  public:
   Doctor(Place place, std::string worker) : place_(std::move(place)), worker_(std::move(worker)) {}
 
-  Table Examine() {
+  std::vector<CheckResult> Examine() {
     Check("worker", [this] { CheckWorker(); });
     if (hello_.has_node()) {
       Check("devices", [this] { CheckDevices(); });
@@ -44,7 +45,10 @@ class Doctor {
     Check("home", [this] { CheckHome(); });
     Check("cache", [this] { CheckFolder(CacheDirectory(place_.cache), "--cache", 1 << 30); });
     Check("connection", [this] { CheckConnection(); });
-    Check("slurm", [this] { CheckSlurm(); });
+    Check("slurm", [this] {
+      for (const auto& [status, finding, remedy] : slurm::Slurm(place_).Examine())
+        Add(status, finding, remedy);
+    });
     return findings_;
   }
 
@@ -62,7 +66,7 @@ class Doctor {
   }
 
   void Add(const char* status, const std::string& finding, const std::string& remedy = "") {
-    findings_.rows.push_back({current_, status, finding, analysis::TextOrNull(remedy)});
+    findings_.push_back({current_, status, finding, remedy});
   }
 
   void CheckWorker() {
@@ -74,7 +78,7 @@ class Doctor {
         throw Error(Concat(name, " does not start: ", Trim(version.error)), install);
     }
     Command describe{{SiblingProgram("trainbench-agent"), "--describe"}};
-    describe.environment = FactsOfOwnJob();
+    describe.environment = slurm::Slurm::VariablesOfThisJob();
     if (!worker_.empty()) describe.arguments.push_back("--worker=" + worker_);
     const Captured agent = Capture(describe, kPatienceSeconds);
     if (!agent.exit.Good() || !JsonToMessage(agent.out, hello_)) {
@@ -124,7 +128,7 @@ class Doctor {
       return Add("skipped", node.gpus().empty() ? "there is no GPU here" : "there is no worker");
     }
     const std::string driver = "driver " + node.driver_version();
-    if (std::ranges::count(worker.devices(), "cuda") > 0)
+    if (std::ranges::count(worker.devices(), Name(run::Device::kCuda)) > 0)
       return Add("ok", driver + " runs this build");
     if (worker.cuda_problem().find("without CUDA") != std::string::npos) {
       return Add("problem",
@@ -152,8 +156,8 @@ class Doctor {
     const std::string finding =
         Concat(folder.string(), ": ", FormatBytes(free), " free, on a ",
                store::IsOnNetwork(folder) ? "network" : "local", " filesystem");
-    free >= least_bytes ? Add("ok", finding)
-                        : Add("warning", finding, "free some space, or choose another " + option);
+    if (free >= least_bytes) return Add("ok", finding);
+    Add("warning", finding, "free some space, or choose another " + option);
   }
 
   void CheckHome() {
@@ -191,33 +195,32 @@ class Doctor {
     }
   }
 
-  void CheckSlurm() {
-    for (const auto& [status, finding, remedy] : ExamineSlurm(place_)) Add(status, finding, remedy);
-  }
-
   Place place_;
   std::string worker_;
   v1::Hello hello_;
   bool home_is_free_ = false;
   std::string current_;
-  Table findings_{{"check", "status", "finding", "remedy"}};
+  std::vector<CheckResult> findings_;
 };
 
 int Examine(const Invocation& invocation, const std::string& worker) {
-  const bool as_lines = invocation.Format() == TableFormat::kTable;
-  const Table findings = Doctor(invocation.place, worker).Examine();
-  if (!as_lines) invocation.Print(findings);
-  int status = 0;
-  for (const Row& row : findings.rows) {
-    const auto text = [&](const char* name) {
-      return EscapeForTerminal(TextOf(findings.At(row, name)));
-    };
-    if (text("status") == "problem") status = 1;
-    if (!as_lines) continue;
-    std::cout << fmt::format("{:8} {:11} {}\n", text("status"), text("check"), text("finding"));
-    if (!text("remedy").empty()) std::cout << fmt::format("{:20} -> {}\n", "", text("remedy"));
+  const std::vector<CheckResult> results = Doctor(invocation.place, worker).Examine();
+  if (invocation.Format() == TableFormat::kTable) {
+    for (const auto& [check, status, finding, remedy] : results) {
+      std::cout << Concat(std::left, std::setw(9), status, std::setw(12), check,
+                          EscapeForTerminal(finding), '\n');
+      if (!remedy.empty())
+        std::cout << Concat(std::setw(24), "-> ", EscapeForTerminal(remedy), '\n');
+    }
+  } else {
+    invocation.Print(analysis::TableOf(results, [](const CheckResult& it) {
+      return analysis::NamedCells{{"check", it.check},
+                                  {"status", it.status},
+                                  {"finding", it.finding},
+                                  {"remedy", analysis::TextOrNull(it.remedy)}};
+    }));
   }
-  return status;
+  return std::ranges::count(results, "problem", &CheckResult::status) > 0 ? 1 : 0;
 }
 
 }  // namespace

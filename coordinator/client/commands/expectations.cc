@@ -25,24 +25,27 @@ double Rate(const Yaml& value) {
 }
 
 analysis::Expectation ReadEntry(const Yaml& entry) {
-  entry.AllowOnly("key", {"hardware", "partition", "gpus", "cpu", "cuda", "link"});
+  const char *cpu = Name(run::Device::kCpu), *gpu = Name(run::Device::kCuda);
+  entry.AllowOnly("key", {"hardware", "partition", "gpus", cpu, gpu, "link"});
   analysis::Expectation wanted;
   for (const Yaml& value : entry.Entries()) {
     const std::string& key = value.Key();
     if (key == "hardware") wanted.hardware = value.Text();
     if (key == "partition") wanted.partition = value.Text();
-    if (key == "link") wanted.rates[key] = Rate(value);
+    if (key == "link") wanted.link = Rate(value);
     if (key == "gpus") wanted.gpus = ParseNumber<uint16_t>(value.Text());
     if (key == "gpus" && !wanted.gpus) {
       throw value.Problem("gpus cannot be '" + value.Text() + "'", "give a whole number");
     }
-    if (key != "cpu" && key != "cuda") continue;
-    value.AllowOnly(
-        "test", key == "cpu" ? Words{"matmul", "memory"} : Words{"matmul", "memory", "transfer"});
-    for (const Yaml& test : value.Entries()) wanted.rates[key + " " + test.Key()] = Rate(test);
+    const std::optional<run::Device> device = FromName<run::Device>(key);
+    if (!device) continue;
+    value.AllowOnly("test", run::IsGpu(device) ? Words{"matmul", "memory", "transfer"}
+                                               : Words{"matmul", "memory"});
+    for (const Yaml& test : value.Entries()) wanted.rates[{*device, test.Key()}] = Rate(test);
   }
-  if (!wanted.gpus && wanted.rates.empty())
-    throw entry.Problem("this entry expects nothing", "add gpus, cpu, cuda or link");
+  if (!wanted.gpus && !wanted.link && wanted.rates.empty())
+    throw entry.Problem("this entry expects nothing",
+                        Concat("add gpus, ", cpu, ", ", gpu, " or link"));
   return wanted;
 }
 

@@ -7,7 +7,7 @@
 
 namespace trainbench::cli {
 
-// The file of `check --expect`: one entry, or a list of them. Throws InputError.
+// Reads the file of `check --expect`, which has one entry or a list. Throws InputError.
 std::vector<analysis::Expectation> ReadExpectations(const std::filesystem::path& file);
 
 }  // namespace trainbench::cli

@@ -1,8 +1,7 @@
-#include <algorithm>
 #include <iostream>
 
 #include "common/base/error.h"
-#include "coordinator/client/analysis/explanation.h"
+#include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/sweeps.h"
 #include "coordinator/client/analysis/wording.h"
@@ -17,22 +16,23 @@ namespace {
 using namespace analysis;
 
 // Cases with the same verdict in the same words are named together.
-void PrintLimits(const Table& explained, const Table& cases) {
+void PrintLimits(const std::vector<Explanation>& explained, const CaseList& cases,
+                 Advisor& advisor) {
   constexpr size_t kMostListed = 12;
-  const std::map<std::string, std::string> without_gain = GpusWithoutGain(RecordsOf(cases));
-  const std::vector<Records> groups = GroupBy(RecordsOf(explained), {"limit", "evidence", "next"});
-  const CaseIds names(RecordsOf(cases));
+  const auto without_gain = GpusWithoutGain(cases);
+  const auto groups = GroupBy(RefsTo(explained), [&](const Explanation& step) {
+    return std::tuple(step.limit, Evidence(step), advisor.Next(step));
+  });
+  const CaseIds names(cases);
   for (size_t i = 0; i < std::min(groups.size(), kMostListed); ++i) {
-    const Record& step = groups[i].front();
+    const Explanation& step = *groups[i][0];
     Words ids;
-    for (const Record& of : groups[i]) ids.push_back(names.Of(of));
-    std::string text = "\n" + Join(ids, ", ") + ": the limit is " + step.Text("limit") + ": " +
-                       step.Text("evidence") + ".";
-    const auto gain = without_gain.find(step.Text("case_id"));
-    if (gain != without_gain.end() && step.Text("limit") != "unknown" &&
-        step.Text("limit") != "compute")
-      text += " " + gain->second;
-    Say(std::cout, text + "\n  Next: " + step.Text("next"));
+    for (const Explanation* member : groups[i]) ids.push_back(names.Of(member->row));
+    std::string text = Concat('\n', Join(ids, ", "), ": the limit is ", LimitText(step.limit), ": ",
+                              Evidence(step), ".");
+    if (without_gain.contains(step.row) && step.IsLimitKnown() && step.limit != Limit::kCompute)
+      text += " " + without_gain.at(step.row);
+    Say(std::cout, text + "\n  Next: " + advisor.Next(step));
   }
   if (groups.size() > kMostListed)
     Say(std::cout, "\nFor the others, name a case's id, or use --format json.");
@@ -46,16 +46,21 @@ int PrintExplanation(const Invocation& invocation) {
   const Words campaigns = found.rows.empty()
                               ? invocation.Campaigns(client)
                               : Words{TextOf(found.At(found.rows[0], "campaign_id"))};
-  const Table cases = client.Query(store::CaseFacts(campaigns));
-  const Table explained =
-      Explained(client, campaigns, std::ssize(cases.rows), found.rows.empty() ? "" : word);
-  if (explained.rows.empty()) {
+  const std::vector<CaseRow> rows = Fetch(client, store::Cases(campaigns));
+  const CaseList cases = RefsTo(rows);
+  const std::vector<Explanation> explained =
+      Explained(client, campaigns, cases, std::ssize(cases), found.rows.empty() ? "" : word);
+  if (explained.empty()) {
     throw InputError("no run of a model or a script has succeeded there",
                      "see `trainbench status` and `trainbench logs`");
   }
-  if (invocation.ForMachines()) return invocation.Print(explained), 0;
-  PrintSections(PresentExplanations(explained, cases), invocation.Format());
-  PrintLimits(explained, cases);
+  Advisor advisor(Fetch(client, store::Descriptions(campaigns)));
+  if (invocation.ForMachines()) {
+    invocation.Print(Tabulate(explained, advisor));
+    return 0;
+  }
+  PrintSections(Present(ByCase(explained), cases), invocation.Format());
+  PrintLimits(explained, cases, advisor);
   if (!found.rows.empty()) return 0;
   const Words findings = SweepFindings(cases);
   if (!findings.empty()) Say(std::cout, "\n" + Join(findings, "\n"));

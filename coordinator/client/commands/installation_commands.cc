@@ -1,4 +1,4 @@
-// build-worker and acceptance. Both do their work in the Python that has the site's PyTorch.
+// The commands build-worker and acceptance do their work in the Python that has the site's PyTorch.
 #include <unistd.h>
 
 #include <map>
@@ -69,47 +69,44 @@ void TakePython(Options command, Arguments& arguments) {
 
 }  // namespace
 
-void DeclareBuildWorker(Options app, Invocation& invocation) {
+void DeclareInstallationCommands(Options app, Invocation& invocation) {
   const auto it = std::make_shared<Arguments>();
-  Options command =
-      app.Command("build-worker", "Build the worker against the PyTorch that is installed here",
-                  [&invocation, it] {
-                    invocation.action = [it] {
-                      return BecomePython(*it, "deploy/build_worker.py",
-                                          {{"--output", it->output}, {"--jobs", it->jobs}});
-                    };
-                  });
-  TakePython(command, *it);
-  command.Text("-o,--output", "FILE", it->output,
-               "Where the worker goes (default: where agents look for it)");
-  command.Text("--jobs", "N", it->jobs, "Compilers to run at once (default: by cores and memory)");
-  command.Examples({"trainbench build-worker --python ~/envs/torch/bin/python"});
-}
+  // These commands take no home, so Invocation::Command does not fit.
+  const auto declare = [&](const char* name, const char* summary, const std::function<int()>& run) {
+    return app.Command(name, summary, [&invocation, run] { invocation.action = run; });
+  };
 
-void DeclareAcceptance(Options app, Invocation& invocation) {
-  const auto it = std::make_shared<Arguments>();
-  Options command = app.Command(
-      "acceptance", "Prove this installation on a GPU node, with no network", [&invocation, it] {
-        invocation.action = [it] {
-          return BecomePython(*it, "tests/acceptance/run.py",
-                              {{"--output", it->output},
-                               {"--jobs", it->jobs},
-                               {"--device", it->device},
-                               {"--timeout", Concat(it->timeout_s)}});
-        };
+  Options build =
+      declare("build-worker", "Build the worker against the PyTorch that is installed here", [it] {
+        return BecomePython(*it, "deploy/build_worker.py",
+                            {{"--output", it->output}, {"--jobs", it->jobs}});
       });
-  command.List("stage", "STAGE", it->stages,
-               "build, node, tests, workloads, ranks, batch-max, python, benchmark or main-job "
-               "(default: all)");
-  TakePython(command, *it);
-  command.Text("-o,--output", "DIR", it->output,
-               "For verdicts, logs, figures and the worker (default: trainbench-acceptance)");
-  command.Text("--device", "KIND", it->device,
-               "cuda (default), or cpu to accept a node without a GPU");
-  command.Text("--jobs", "N", it->jobs, "Tests to run at once (default: by cores and memory)");
-  command.Seconds("--timeout", it->timeout_s, "Time after which a stage is stopped, and fails");
-  command.Examples({"trainbench acceptance --python ~/envs/torch/bin/python",
-                    "trainbench acceptance ranks batch-max -o results"});
+  TakePython(build, *it);
+  build.Text("-o,--output", "FILE", it->output,
+             "Where the worker goes (default: where agents look for it)");
+  build.Text("--jobs", "N", it->jobs, "Compilers to run at once (default: by cores and memory)");
+  build.Examples({"trainbench build-worker --python ~/envs/torch/bin/python"});
+
+  Options accept =
+      declare("acceptance", "Prove this installation on a GPU node, with no network", [it] {
+        return BecomePython(*it, "tests/acceptance/run.py",
+                            {{"--output", it->output},
+                             {"--jobs", it->jobs},
+                             {"--device", it->device},
+                             {"--timeout", Concat(it->timeout_s)}});
+      });
+  accept.List("stage", "STAGE", it->stages,
+              "build, node, tests, workloads, ranks, batch-max, python, benchmark or main-job "
+              "(default: all)");
+  TakePython(accept, *it);
+  accept.Text("-o,--output", "DIR", it->output,
+              "For verdicts, logs, figures and the worker (default: trainbench-acceptance)");
+  accept.Text("--device", "KIND", it->device,
+              "cuda (default), or cpu to accept a node without a GPU");
+  accept.Text("--jobs", "N", it->jobs, "Tests to run at once (default: by cores and memory)");
+  accept.Seconds("--timeout", it->timeout_s, "Time after which a stage is stopped, and fails");
+  accept.Examples({"trainbench acceptance --python ~/envs/torch/bin/python",
+                   "trainbench acceptance ranks batch-max -o results"});
 }
 
 }  // namespace trainbench::cli

@@ -5,7 +5,6 @@
 
 #include "common/base/error.h"
 #include "coordinator/client/analysis/wording.h"
-#include "coordinator/store/queries.h"
 
 namespace trainbench::cli {
 
@@ -24,6 +23,7 @@ Options Invocation::TableCommand(Options app, const std::string& name, const std
     return run();
   });
   command.Text("--format", "FORMAT", format, "table (default), json, csv or markdown");
+  command.Suggest("--format", {"table", "json", "csv", "markdown"});
   return command;
 }
 
@@ -70,20 +70,12 @@ void Invocation::Print(const Table& table) const {
 }
 
 void Invocation::Print(const Table& table, const Words& brief) const {
-  ForMachines() ? Print(table) : Print(table.Select(brief));
+  if (ForMachines()) return Print(table);
+  Print(table.Select(brief));
 }
 
 std::ostream& Invocation::BelowTable() const {
   return ForMachines() ? std::cerr : std::cout << '\n';
-}
-
-std::string FindCampaign(Client& client, const std::string& word) {
-  const Table found = client.Query(store::FindCampaigns(word));
-  if (found.rows.size() == 1) return TextOf(found.rows[0][0]);
-  if (word.empty()) throw InputError("there is no campaign yet", "start with `trainbench run`");
-  throw InputError(
-      (found.rows.empty() ? "no campaign matches '" : "several campaigns match '") + word + "'",
-      "see `trainbench status`");
 }
 
 }  // namespace trainbench::cli

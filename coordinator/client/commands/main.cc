@@ -8,8 +8,7 @@
 #include "common/base/files.h"
 #include "common/protocol/secrets.h"
 #include "coordinator/client/commands/commands.h"
-#include "coordinator/client/commands/completion.h"
-#include "coordinator/client/slurm/watch.h"
+#include "coordinator/client/slurm/slurm.h"
 
 namespace trainbench::cli {
 namespace {
@@ -51,8 +50,7 @@ void Declare(Options app, Invocation& invocation) {
   DeclareCatalogCommands(app, invocation);
   DeclareSlurmCommands(app, invocation);
   DeclareDoctor(app, invocation);
-  DeclareBuildWorker(app, invocation);
-  DeclareAcceptance(app, invocation);
+  DeclareInstallationCommands(app, invocation);
   app.Command("data", "Fetch, prepare, show and clean data sets", [] {
     throw InputError("`data` must be the first word", "put the options after it");
   });
@@ -61,7 +59,7 @@ void Declare(Options app, Invocation& invocation) {
 }
 
 int Execute(const Invocation& invocation) {
-  CatchUpWithSlurm(invocation.place);
+  slurm::Slurm(invocation.place).CatchUp();
   const int status = invocation.action();
   if (!std::cout.flush()) throw SystemError("write the output");
   return status;
@@ -78,9 +76,10 @@ int main(int argc, char** argv) {
     argv[argc - 1] = help.data();
   }
   if (argc > 1 && std::string_view(argv[1]) == "data") return ExecuteDataProgram(argv);
-  if (argc > 2 && std::string_view(argv[1]) == "--complete") {
-    PrintCompletions({argv + 3, argv + argc}, argv[2]);
-    return 0;
+  if (argc > 3 && std::string_view(argv[1]) == "--complete" &&
+      std::string_view(argv[3]) == "data") {
+    std::rotate(argv + 1, argv + 3, argv + 4);
+    return ExecuteDataProgram(argv);
   }
   Invocation invocation;
   // The parser must not see a script's arguments. They follow the targets, from "--" on.

@@ -1,6 +1,5 @@
 #include "coordinator/client/commands/progress.h"
 
-#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -14,76 +13,64 @@
 #include "common/base/text.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/connection/interruption.h"
-#include "coordinator/client/slurm/watch.h"
+#include "coordinator/client/slurm/slurm.h"
 #include "coordinator/store/queries.h"
 
 namespace trainbench::cli {
 namespace {
 
-using analysis::RateText;
-using analysis::Record;
+using run::State;
+using scheduler::Axis;
 
-// What sets a campaign's cases apart, beyond what each line says anyway.
+// Knows what sets a campaign's cases apart, beyond what each line says anyway, and their units.
 class CaseLabels {
  public:
   CaseLabels(Client& client, std::string campaign_id)
       : client_(client), campaign_id_(std::move(campaign_id)) {}
 
-  std::string Of(const std::string& case_id) {
+  // Returns " with bf16, batch 32", or nothing.
+  std::string Suffix(const store::Text& case_id) {
     // Cases are added as agents join.
     if (!labels_.contains(case_id)) {
-      labels_ = analysis::VaryingSettings(client_.Query(store::AskedSettings({campaign_id_})),
-                                          {"device", "threads", "smt", "ranks", "tuning"});
+      const auto asked = Fetch(client_, store::AskedSettings({campaign_id_}));
+      labels_ = analysis::VaryingSettings(asked, {Axis::kWorkload, Axis::kDevice, Axis::kThreads,
+                                                  Axis::kSmt, Axis::kRanks, Axis::kTuning});
+      for (const store::AskedRow& row : asked) works_[row.case_id] = row.work;
     }
-    return TextOf(labels_[case_id]);
+    return labels_[case_id].empty() ? "" : " with " + labels_[case_id];
+  }
+
+  // Suffix must have been asked about the case.
+  std::string Rate(const store::Text& case_id, double samples_per_s) {
+    return analysis::RateText(works_[case_id], samples_per_s);
   }
 
  private:
   Client& client_;
   std::string campaign_id_;
-  std::map<Cell, Cell> labels_;
+  std::map<store::Text, std::string> labels_;
+  std::map<store::Text, store::Work> works_;
 };
 
-// In runs, with the measured share of those that are running.
+// Counts the ended runs, and the measured share of those that are running.
 double Done(const v1::WatchResponse& progress) {
   double done = progress.ended_runs();
   for (const v1::RunProgress& run : progress.runs()) done += run.fraction();
   return done;
 }
 
-// From the pace since a run was first seen to run, so that a wait in the queue does not count.
-class TimeLeft {
- public:
-  std::string Text(const v1::WatchResponse& progress) {
-    const double now = MonotonicSeconds(), done = Done(progress);
-    if (!start_ && std::ranges::count(progress.runs(), "running", &v1::RunProgress::state) > 0)
-      start_ = {now, done};
-    if (!start_ || done - start_->second < 0.05) return "";
-    const double pace = (now - start_->first) / (done - start_->second);
-    return ", " +
-           analysis::DurationText(
-               std::ceil(std::max(0.01, pace * (progress.planned_runs() - done)))) +
-           " left";
-  }
-
- private:
-  std::optional<std::pair<double, double>> start_;
-};
-
-std::string EndedLine(const Record& run, const std::string& label) {
-  std::string line = run.Text("workload") + (label.empty() ? "" : " with " + label);
-  if (!run.Text("node").empty()) {
-    line += fmt::format(" on {} ({}, {}threads {}", run.Text("node"), run.Text("device"),
-                        run.Number("smt") != 0 ? "hardware " : "", run.Text("threads"));
-    if (run.Text("ranks") != "1") line += ", " + run.Text("ranks") + " ranks";
-    if (!run.Text("tuning").empty()) line += ", " + run.Text("tuning");
+std::string EndedLine(const store::ResultRow& run, CaseLabels& labels) {
+  std::string line = *run.workload + labels.Suffix(run.case_id);
+  if (run.node) {
+    line += Concat(" on ", run.node, " (", TextOf(store::CellOf(run.device)), ", ",
+                   run.smt ? "hardware " : "", "threads ", TextOf(store::CellOf(run.threads)));
+    if (run.ranks != 1) line += Concat(", ", run.ranks, " ranks");
+    if (run.tuning) line += Concat(", ", Name(*run.tuning));
     line += ")";
   }
-  if (const auto rate = run.Find("samples_per_s")) {
-    return line + ": " + RateText(run.Text("workload"), *rate);
-  }
-  line += ": " + run.Text("state");
-  return run.Text("state") == "failed" ? line + " (" + run.Text("reason") + ")" : line;
+  if (run.samples_per_s) return line + ": " + labels.Rate(run.case_id, *run.samples_per_s);
+  line += Concat(": ", Name(run.state));
+  return run.state == State::kFailed ? Concat(line, " (", run.reason, ")") : line;
 }
 
 std::string BarLine(const v1::WatchResponse& progress, const std::string& left,
@@ -91,17 +78,15 @@ std::string BarLine(const v1::WatchResponse& progress, const std::string& left,
   constexpr int kWidth = 20;
   const double done = Done(progress);
   const int filled =
-      std::min<double>(kWidth, kWidth * done / std::max<double>(1, progress.planned_runs()));
-  std::string line = fmt::format("[{:#<{}}{:.<{}}] {}/{}", "", filled, "", kWidth - filled,
-                                 progress.ended_runs(), progress.planned_runs()) +
-                     left;
+      std::clamp<double>(kWidth * done / std::max<double>(1, progress.planned_runs()), 0, kWidth);
+  std::string line = Concat('[', std::string(filled, '#'), std::string(kWidth - filled, '.'), "] ",
+                            progress.ended_runs(), '/', progress.planned_runs(), left);
   if (progress.runs().empty()) return line + " waiting for agents";
   const v1::RunProgress& run = progress.runs(0);
-  const std::string label = labels.Of(run.case_id());
-  line += ": " + run.workload() + (label.empty() ? "" : " with " + label) +
+  line += ": " + run.workload() + labels.Suffix(run.case_id()) +
           (run.node().empty() ? "" : " on " + run.node());
   line += ": " + (run.activity().empty() ? "starting" : run.activity());
-  if (run.has_samples_per_s()) line += ", " + RateText(run.workload(), run.samples_per_s());
+  if (run.has_samples_per_s()) line += ", " + labels.Rate(run.case_id(), run.samples_per_s());
   return line;
 }
 
@@ -121,17 +106,29 @@ class Display {
       ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
       const size_t width = size.ws_col > 1 ? size.ws_col - 1 : 79;
       const std::string line =
-          EscapeForTerminal(BarLine(progress, left_.Text(progress), labels)).substr(0, width);
+          EscapeForTerminal(BarLine(progress, TimeLeft(progress), labels)).substr(0, width);
       std::cerr << "\r\x1b[K" + ValidUtf8(line);
       return;
     }
     if (progress.state() == "open" && progress.planned_runs() == 0) Once("waiting for agents");
     for (const v1::RunProgress& run : progress.runs()) {
-      if (run.state() == "queued" && !run.activity().empty()) Once(run.activity());
+      if (run.state() == Name(State::kQueued) && !run.activity().empty()) Once(run.activity());
     }
   }
 
  private:
+  // Estimates from the pace since a run first ran, so that a wait in the queue does not count.
+  std::string TimeLeft(const v1::WatchResponse& progress) {
+    const double now = MonotonicSeconds(), done = Done(progress);
+    if (!start_ &&
+        std::ranges::count(progress.runs(), Name(State::kRunning), &v1::RunProgress::state) > 0)
+      start_ = {now, done};
+    if (!start_ || done - start_->second < 0.05) return "";
+    const double pace = (now - start_->first) / (done - start_->second);
+    const double seconds = std::ceil(std::max(0.01, pace * (progress.planned_runs() - done)));
+    return ", " + analysis::DurationText(seconds) + " left";
+  }
+
   // A wait between two runs is over before it is worth a line.
   void Once(const std::string& line) {
     const double since = waiting_since_.try_emplace(line, MonotonicSeconds()).first->second;
@@ -146,7 +143,7 @@ class Display {
       isatty(STDERR_FILENO) != 0 && !Environment("NO_COLOR") && Environment("TERM") != "dumb";
   std::map<std::string, double> waiting_since_;
   std::set<std::string> said_;
-  TimeLeft left_;
+  std::optional<std::pair<double, double>> start_;  // It has the time, and what was done by then.
 };
 
 }  // namespace
@@ -160,24 +157,21 @@ bool Follow(Client& client, const std::string& campaign_id) {
   std::set<std::string> notes, noted_runs;
   const auto say_how_data_was_read = [&](const std::string& run_id) {
     if (!noted_runs.insert(run_id).second) return;
-    for (const Row& note : client.Query(store::DataNotes(run_id)).rows) {
-      if (notes.insert(TextOf(note[0])).second) display.Line(TextOf(note[0]));
+    for (const std::string& note : store::FirstColumn(client.Query(store::DataNotes(run_id)))) {
+      if (notes.insert(note).second) display.Line(note);
     }
   };
-  JobWatcher jobs(client, campaign_id);
+  slurm::Slurm::Watcher jobs(client, campaign_id);
   size_t shown = 0;
   bool ended = false;
   client.Watch(campaign_id, [&](const v1::WatchResponse& progress) {
     if (progress.ended_runs() > shown) {
-      const Table runs = client.Query(store::EndedRuns(campaign_id, shown));
-      for (const Record& run : analysis::RecordsOf(runs)) {
+      for (const store::ResultRow& run : Fetch(client, store::EndedRuns(campaign_id, shown))) {
         ++shown;
-        if (run.Text("state") == "cancelled") continue;
-        if (run["data"] != Cell() && run["started_at"] != Cell())
-          say_how_data_was_read(run.Text("run_id"));
-        display.Line(fmt::format("[{}/{}] {}", shown,
-                                 std::max<size_t>(shown, progress.planned_runs()),
-                                 EndedLine(run, labels.Of(run.Text("case_id")))));
+        if (run.state == State::kCancelled) continue;
+        if (run.data && run.started_at) say_how_data_was_read(*run.run_id);
+        display.Line(Concat('[', shown, '/', std::max<size_t>(shown, progress.planned_runs()), "] ",
+                            EndedLine(run, labels)));
       }
     }
     for (const v1::RunProgress& run : progress.runs()) {
@@ -188,7 +182,7 @@ bool Follow(Client& client, const std::string& campaign_id) {
     for (const std::string& line : ended ? std::vector<std::string>() : jobs.News())
       display.Line(line);
     display.Show(progress, labels);
-    if (!ended && !Interrupted()) jobs.Doze();
+    if (!ended && !Interrupted()) jobs.SleepWhilePending();
     return !Interrupted();
   });
   return ended;

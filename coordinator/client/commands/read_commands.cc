@@ -1,4 +1,4 @@
-// status, logs, agents, results and sql.
+// The commands that list what is stored: status, logs, agents, results and sql.
 #include <iostream>
 #include <memory>
 
@@ -11,19 +11,17 @@
 namespace trainbench::cli {
 namespace {
 
-// People also get a column with the other settings that vary.
-void PrintRuns(const Invocation& invocation, Client& client, Words brief) {
+using scheduler::Axis;
+
+// People see the columns `brief`, which have the settings `shown`, and the others that vary.
+void PrintRuns(const Invocation& invocation, Client& client, Words brief, store::Axes shown) {
   const Words campaigns = invocation.Campaigns(client);
   if (invocation.ForMachines()) return invocation.Print(client.Query(store::Results(campaigns)));
-  const std::map<Cell, Cell> labels =
-      analysis::VaryingSettings(client.Query(store::AskedSettings(campaigns)), brief);
+  auto labels = analysis::VaryingSettings(Fetch(client, store::AskedSettings(campaigns)), shown);
   brief.insert(brief.begin() + 2, "case_id");
   Table runs = client.Query(store::Results(campaigns)).Select(brief);
   runs.columns[2] = "varying";
-  for (Row& run : runs.rows) {
-    const auto label = labels.find(run[2]);
-    run[2] = label == labels.end() ? Cell() : label->second;
-  }
+  for (Row& run : runs.rows) run[2] = analysis::TextOrNull(labels[store::Text(run[2])]);
   invocation.Print(runs);
 }
 
@@ -35,7 +33,8 @@ int Status(const Invocation& invocation) {
   } else {
     PrintRuns(
         invocation, client,
-        {"run_id", "workload", "node", "device", "threads", "repeat", "state", "reason", "detail"});
+        {"run_id", "workload", "node", "device", "threads", "repeat", "state", "reason", "detail"},
+        {Axis::kWorkload, Axis::kDevice, Axis::kThreads});
   }
   if (!client.Live() && !client.SawSuspension()) std::cerr << "no coordinator is running\n";
   return 0;
@@ -43,21 +42,19 @@ int Status(const Invocation& invocation) {
 
 int Logs(const Invocation& invocation, const std::string& word) {
   Client client(invocation.place);
-  Table runs = client.Query(store::FindRun(word));
-  if (runs.rows.empty()) runs = client.Query(store::Results({FindCampaign(client, word)}));
+  auto runs = Fetch(client, store::FindRun(word));
+  if (runs.empty()) runs = Fetch(client, store::Results({FindCampaign(client, word)}));
   bool any = false;
-  for (const Row& run : runs.rows) {
-    const std::string id = TextOf(runs.At(run, "run_id"));
+  for (const store::ResultRow& run : runs) {
     const auto print = [&](const std::string& source, const std::string& text) {
-      Say(std::cout, Concat(id, source, ": ", text));
+      Say(std::cout, Concat(run.run_id, source, ": ", text));
       any = true;
     };
-    if (runs.At(run, "started_at") != Cell()) {
-      for (const Row& line : client.Query(store::Logs(id)).rows) {
-        print(" rank " + TextOf(line[0]), TextOf(line[1]));
-      }
+    if (run.started_at) {
+      for (const store::LogRow& log : Fetch(client, store::Logs(*run.run_id)))
+        print(Concat(" rank ", log.rank), *log.line);
     }
-    if (TextOf(runs.At(run, "state")) == "failed") print(" failed", TextOf(runs.At(run, "detail")));
+    if (run.state == run::State::kFailed) print(" failed", *run.detail);
   }
   if (!any) std::cerr << "nothing was logged\n";
   return 0;
@@ -65,7 +62,8 @@ int Logs(const Invocation& invocation, const std::string& word) {
 
 int Agents(const Invocation& invocation) {
   Client client(invocation.place);
-  Table agents = client.Query(store::Agents(invocation.all));
+  Table agents =
+      analysis::ColumnsBefore(client.Query(store::Agents(invocation.all)), "lacks_worker");
   if (!client.Live()) {
     Say("no coordinator is running");
   } else if (agents.rows.empty()) {
@@ -73,7 +71,7 @@ int Agents(const Invocation& invocation) {
   }
   for (Row& agent : agents.rows) {
     Cell& state = agent[agents.Index("state")];
-    if (!client.Live() && TextOf(state) == "up") state = "unknown";
+    if (!client.Live() && state == Name(store::AgentState::kUp)) state = "unknown";
   }
   invocation.Print(agents,
                    {"agent", "state", "run_id", "host", "hardware", "partition", "job_id", "tags",
@@ -86,7 +84,9 @@ int Results(const Invocation& invocation) {
   PrintRuns(
       invocation, client,
       {"run_id", "workload", "data", "node", "device", "tuning", "precision", "threads", "ranks",
-       "global_batch", "state", "reason", "samples_per_s", "train_s", "test_accuracy"});
+       "global_batch", "state", "reason", "samples_per_s", "train_s", "test_accuracy"},
+      {Axis::kWorkload, Axis::kData, Axis::kDevice, Axis::kTuning, Axis::kPrecision, Axis::kThreads,
+       Axis::kRanks});
   return 0;
 }
 

@@ -1,16 +1,13 @@
-#include <algorithm>
 #include <cmath>
 #include <iostream>
 #include <memory>
-#include <set>
 
 #include "common/base/error.h"
-#include "common/base/files.h"
 #include "common/base/quantities.h"
-#include "coordinator/client/analysis/recommendation.h"
-#include "coordinator/client/analysis/wording.h"
+#include "coordinator/client/analysis/advice.h"
+#include "coordinator/client/analysis/recommendation_text.h"
 #include "coordinator/client/commands/commands.h"
-#include "coordinator/client/slurm/site_file.h"
+#include "coordinator/client/slurm/slurm.h"
 #include "coordinator/client/terminal/output.h"
 #include "coordinator/store/evidence.h"
 
@@ -27,104 +24,93 @@ struct JobArguments {
   std::string deadline;
 };
 
-std::optional<double> PricePerHour(const slurm::SiteFile& site, const Record& of) {
+std::optional<double> PricePerHour(const slurm::Prices& site, const CaseRow& row) {
   // The prices are this site's, and say nothing of imported results.
-  if (of["site"] != Cell()) return std::nullopt;
-  const std::optional<slurm::Price> price = site.PriceOf(of.Text("partition"));
-  if (!price || (OnGpu(of) && !price->gpu_hour && !price->node_hour)) return std::nullopt;
-  const double threads_per_core = of.Number("smt") != 0 ? of.Number("threads_per_core") : 1;
-  const double cores = std::ceil(of.Number("threads") / std::max(1.0, threads_per_core));
+  if (row.site) return std::nullopt;
+  const std::optional<slurm::Price> price = site.PriceOf(*row.partition);
+  if (!price || (OnGpu(row) && !price->gpu_hour && !price->node_hour)) return std::nullopt;
+  const double threads_per_core = row.smt ? std::max<int64_t>(1, row.threads_per_core) : 1;
+  const double cores = std::ceil(row.threads.value_or(0) / threads_per_core);
   const double per_rank =
-      price->core_hour.value_or(0) * cores + (OnGpu(of) ? price->gpu_hour.value_or(0) : 0);
-  return price->node_hour.value_or(0) * of.Number("node_count") + per_rank * of.Number("ranks");
+      price->core_hour.value_or(0) * cores + (OnGpu(row) ? price->gpu_hour.value_or(0) : 0);
+  return price->node_hour.value_or(0) * row.node_count + per_rank * row.ranks;
 }
 
-Job JobOf(const JobArguments& arguments, const slurm::SiteFile& site) {
-  const Words goals = {"time", "gpu-hours", "energy", "cost"};
-  if (std::ranges::count(goals, arguments.goal) == 0)
-    throw UnknownNameError("goal", arguments.goal, goals);
+TrainingJob JobOf(const JobArguments& arguments, const slurm::Prices& site) {
+  const std::optional<Goal> goal = FromName<Goal>(arguments.goal);
+  if (!goal) throw UnknownNameError("goal", arguments.goal, AllNames<Goal>());
   if (arguments.epochs.empty() == arguments.samples.empty()) {
     throw InputError("a recommendation is for a job of one size",
                      "give either --epochs or --samples");
   }
-  Job job{.goal = arguments.goal, .currency = site.currency};
+  TrainingJob job{.goal = *goal, .currency = site.currency};
   if (!arguments.epochs.empty()) job.epochs = ParseAmount("--epochs", arguments.epochs);
   if (!arguments.samples.empty()) job.samples = ParseAmount("--samples", arguments.samples);
   if (!arguments.deadline.empty()) job.deadline_s = ParseSeconds("--deadline", arguments.deadline);
-  job.price_per_hour = [site](const Record& of) { return PricePerHour(site, of); };
+  job.price_per_hour = [site](const CaseRow& row) { return PricePerHour(site, row); };
   return job;
 }
 
-void PrintContest(const Records& contest, const ScalingTables& scalings, bool one_size,
-                  const Job& job, TableFormat format) {
-  PrintSections({PresentContest(contest, job)}, format);
-  const Record& first = contest.front();
-  if (first["sbatch"] != Cell()) {
-    const std::string lines = "\n" + first.Text("sbatch");
-    Say(std::cout, format == TableFormat::kMarkdown ? "\n```" + lines + "\n```" : lines);
-    if (const Section scaling = scalings.Of(first); !scaling.table.rows.empty()) {
-      std::cout << '\n';
-      PrintSections({scaling}, format);
+void PrintRankings(const std::vector<Ranking>& rankings, const TrainingJob& job, Advisor advisor,
+                   bool one_size, TableFormat format) {
+  const ScalingIndex scalings(rankings);
+  for (const Ranking& ranking : rankings) {
+    if (&ranking != rankings.data()) std::cout << '\n';
+    PrintSections({Present(ranking, job)}, format);
+    if (const Candidate& first = ranking[0]; first.verdict == Rating::kBest) {
+      const std::string lines = "\n" + SbatchLines(first);
+      Say(std::cout, format == TableFormat::kMarkdown ? "\n```" + lines + "\n```" : lines);
+      if (const auto scaling = PresentScaling(*first.row, scalings.For(*first.row))) {
+        std::cout << '\n';
+        PrintSections({*scaling}, format);
+      }
     }
+    const std::set<std::string> next = advisor.Next(ranking, one_size);
+    if (!next.empty()) Say(std::cout, "\nMeasure next: " + Join(next, "\nMeasure next: "));
   }
-  std::set<std::string> next;
-  for (const Record& of : contest) {
-    if (of["next"] != Cell()) next.insert(of.Text("next"));
-  }
-  const bool too_slow =
-      first["place"] == Cell() && first.Text("why_not") == "it misses the deadline";
-  if (too_slow ||
-      (next.empty() && first["place"] != Cell() && one_size && first["global_batch"] != Cell())) {
-    const auto nodes = static_cast<int64_t>(first.Number("node_count"));
-    const std::string batch =
-        first["global_batch"] == Cell() ? "" : " --global-batch " + first.Text("global_batch");
-    next.insert(Again(first, Concat("--nodes ", nodes, ",", 2 * nodes, batch)));
-  }
-  if (!next.empty()) Say(std::cout, "\nMeasure next: " + Join(next, "\nMeasure next: "));
 }
 
-// The only workload of those campaigns.
 std::string SoleWorkload(const Invocation& invocation, Client& client) {
-  const Table cases = client.Query(store::CaseFacts(invocation.Campaigns(client)));
   std::set<std::string> names;
-  for (const Record& of : RecordsOf(cases)) names.insert(of.Text("workload"));
+  for (const CaseRow& row : Fetch(client, store::Cases(invocation.Campaigns(client))))
+    names.insert(*row.workload);
   if (names.size() == 1) return *names.begin();
   if (names.empty()) throw InputError("nothing has been measured", "start with `trainbench run`");
   throw InputError("several workloads were measured", "name one of " + Join(names, ", "));
 }
 
 int PrintRecommendation(const Invocation& invocation, const JobArguments& arguments) {
-  const Job job = JobOf(arguments, slurm::ReadSiteFile(HomeDirectory(invocation.place.home)));
+  const TrainingJob job = JobOf(arguments, slurm::Slurm(invocation.place).ReadPrices());
   Client client(invocation.place);
   const std::string workload =
       arguments.workload.empty() ? SoleWorkload(invocation, client) : arguments.workload;
-  const Table latest = client.Query(store::LatestWith(workload));
+  const Words latest = store::FirstColumn(client.Query(store::LatestWith(workload)));
   const bool chosen = invocation.all || !invocation.words.empty() || arguments.workload.empty();
   const InputError unmeasured(
       "'" + workload + "' has no measured throughput" + (chosen ? " there" : ""),
       "start with `trainbench run` of a model or a script");
-  if (latest.rows.empty()) throw InputError(unmeasured);
-  const Words campaigns = chosen ? invocation.Campaigns(client) : Words{TextOf(latest.rows[0][0])};
-  const Table table = Recommend(client.Query(store::CaseFacts(campaigns)), workload,
-                                client.Query(store::RunCosts(campaigns)),
-                                client.Query(store::CaseMetrics(campaigns)), job);
-  if (table.rows.empty()) throw InputError(unmeasured);
-  const Records all = RecordsOf(table);
+  if (latest.empty()) throw InputError(unmeasured);
+  const Words campaigns = chosen ? invocation.Campaigns(client) : Words{latest[0]};
+  const auto runs = Fetch(client, store::GoodRuns(campaigns));
+  Table answer = client.Query(store::Cases(campaigns));
+  const auto cases = store::LoadRows<CaseRow>(answer);
+  if (!invocation.ForMachines()) answer = {};  // That frees its memory.
+  const CaseList measured = Measured(Where(RefsTo(cases), &CaseRow::workload, Text(workload)));
+  if (measured.empty()) throw InputError(unmeasured);
+  const std::vector<Ranking> rankings =
+      Recommend(measured, RefsTo(runs), Fetch(client, store::CaseMetrics(campaigns)), job);
   if (invocation.ForMachines()) {
-    invocation.Print(table);
+    invocation.Print(Tabulate(rankings, job, cases, std::move(answer)));
   } else {
-    const ScalingTables scalings(all);
-    const bool one_size = AllEqual(all, "ranks");
-    for (const Records& contest : GroupBy(all, {"contest"})) {
-      if (contest.front().Number("contest") > 1) std::cout << '\n';
-      PrintContest(contest, scalings, one_size, job, invocation.Format());
-    }
+    PrintRankings(rankings, job, Advisor(Fetch(client, store::Descriptions(campaigns))),
+                  AllEqual(measured, &CaseRow::ranks), invocation.Format());
   }
   std::cout.flush();
-  if (!chosen && NumberOf(latest.rows[0][1]) > 1)
+  if (!chosen && latest.size() > 1)
     Say("note: this is the latest campaign with it; --all adds the others");
-  if (!Where(all, "place", int64_t{1}).empty()) return 0;
-  Say("trainbench: no measured setting can be recommended: " + all.front().Text("why_not"));
+  if (std::ranges::any_of(rankings, [](const Ranking& it) { return it[0].IsRanked(); })) return 0;
+  Say(Concat("trainbench: no measured setting can be recommended: ",
+             RatingText(rankings[0][0].verdict)));
   return 1;
 }
 

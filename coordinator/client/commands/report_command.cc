@@ -4,21 +4,19 @@
 
 #include "common/base/error.h"
 #include "common/base/files.h"
-#include "coordinator/client/analysis/comparison.h"
 #include "coordinator/client/commands/answers.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/report/report.h"
 #include "coordinator/client/request/command_line.h"
 #include "coordinator/client/request/earlier_campaign.h"
 #include "coordinator/client/terminal/output.h"
-#include "coordinator/store/evidence.h"
 
 namespace trainbench::cli {
 namespace {
 
 using namespace analysis;
 
-// So that a slip such as `-o results.db` destroys nothing.
+// A slip such as `-o results.db` must destroy nothing.
 void RefuseToOverwrite(const std::string& file) {
   const std::string suffix = Lowercase(std::filesystem::path(file).extension().string());
   std::error_code absent;
@@ -32,26 +30,29 @@ int WriteReport(const Invocation& invocation, const std::string& file) {
   if (file != "-") RefuseToOverwrite(file);
   Client client(invocation.place);
   const Words campaigns = invocation.Campaigns(client);
-  report::Material material{.campaigns = client.Query(store::Requests(campaigns)),
-                            .metrics = client.Query(store::CaseMetrics(campaigns)),
-                            .runs = client.Query(store::RunRates(campaigns)),
-                            .environments = client.Query(store::Environments(campaigns))};
-  material.compared =
-      Compare(client.Query(store::CaseFacts(campaigns)), material.metrics, material.runs, "");
-  material.explained = Explained(client, campaigns, kCasesAtOnce);
-  material.studies = StudySections(client, campaigns);
-  material.warnings = AllWarnings(client, campaigns, material.compared, material.runs);
-  for (const Record& campaign : RecordsOf(material.campaigns)) {
-    std::ranges::move(CommandsOf(StoredRequest(campaign.Text("request"))),
+  const auto cases = Fetch(client, store::Cases(campaigns));
+  const auto runs = Fetch(client, store::GoodRuns(campaigns));
+  report::Material material{
+      .campaigns = Fetch(client, store::Requests(campaigns)),
+      .metrics = Fetch(client, store::CaseMetrics(campaigns)),
+      .environments = Fetch(client, store::Environments(campaigns)),
+      .runs = RefsTo(runs),
+      .explained = Explained(client, campaigns, RefsTo(cases), kCasesAtOnce),
+      .studies = StudySections(client, campaigns),
+      .warnings = AllWarnings(client, campaigns, RefsTo(cases), RefsTo(runs))};
+  material.compared = Compare(cases, material.metrics, material.runs);
+  for (const store::CampaignRow& campaign : material.campaigns) {
+    std::ranges::move(CommandsOf(StoredRequest(*campaign.request)),
                       std::back_inserter(material.commands));
   }
-  material.loss = [&](const Words& runs) { return client.Query(store::LossCurves(runs)); };
-  material.accuracy = [&](const Words& runs) { return client.Query(store::AccuracyCurves(runs)); };
-  material.telemetry = [&](const Words& runs) {
-    return client.Query(store::TelemetryCurves(runs));
+  material.points = [&](const Words& run_ids, store::Quantity quantity) {
+    return Fetch(client, store::Curves(run_ids, quantity));
   };
   const std::string html = RenderPage(ComposePage(material));
-  if (file == "-") return std::cout << html, 0;
+  if (file == "-") {
+    std::cout << html;
+    return 0;
+  }
   WriteFileAtomically(std::filesystem::absolute(file), html);
   Say("wrote " + std::filesystem::absolute(file).string());
   return 0;

@@ -1,4 +1,4 @@
-// run, submit, watch and cancel.
+// The commands run, submit, watch and cancel.
 #include <algorithm>
 #include <iostream>
 #include <memory>
@@ -7,6 +7,7 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "common/catalog/datasets/names.h"
 #include "common/protocol/connection.h"
 #include "common/protocol/run_spec.h"
 #include "common/protocol/secrets.h"
@@ -17,26 +18,24 @@
 #include "coordinator/client/connection/interruption.h"
 #include "coordinator/client/request/campaign_file.h"
 #include "coordinator/client/request/earlier_campaign.h"
-#include "coordinator/client/request/scripts.h"
-#include "coordinator/client/slurm/cluster.h"
-#include "coordinator/client/slurm/existing_jobs.h"
-#include "coordinator/client/slurm/jobs.h"
+#include "coordinator/client/request/settings_table.h"
+#include "coordinator/client/slurm/slurm.h"
 #include "coordinator/client/terminal/output.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/store/queries.h"
-#include "coordinator/store/store.h"
 
 namespace trainbench::cli {
 namespace {
 
 using namespace analysis;
+using slurm::Slurm;
 
 struct RunArguments {
   Choices values;
   std::map<std::string, bool> flags;
   bool dry_run = false;
   std::string like;
-  SlurmOptions slurm;
+  slurm::SlurmOptions slurm;
 
   Choices Given() const {
     Choices given = values;
@@ -47,30 +46,6 @@ struct RunArguments {
     return given;
   }
 };
-
-Table SettingsTable(const std::vector<scheduler::Setting>& settings, const Cell& repeat) {
-  Table table{{"workload", "set", "data", "limit", "task", "on", "device", "engine", "tuning",
-               "precision", "threads", "smt", "nodes", "ranks", "global_batch", "length", "seed",
-               "repeat"}};
-  const bool has_smt =
-      std::ranges::any_of(settings, [](const auto& setting) { return setting.spec.smt(); });
-  for (const auto& [spec, on, each, per_gpu, fixed_batch] : settings) {
-    const std::map<std::string, std::string> set(spec.settings().begin(), spec.settings().end());
-    const v1::ModelWork& work = spec.model();
-    const auto number = [](int64_t value, const Cell& zero) { return value == 0 ? zero : value; };
-    table.rows.push_back(
-        {spec.workload(), TextOrNull(ParametersText(set)), TextOrNull(work.data().source()),
-         number(work.data().limit(), {}), TextOrNull(work.task()),
-         TextOrNull(std::string(Trim((each ? "each " : "") + on))),
-         spec.device().empty() ? "all" : spec.device(), TextOrNull(spec.engine()),
-         TextOrNull(spec.tuning()), TextOrNull(spec.precision()), number(spec.threads(), "all"),
-         has_smt ? Cell(spec.smt() ? "on" : "off") : Cell(), int64_t{spec.nodes()},
-         per_gpu ? Cell("all") : int64_t{scheduler::RankCount(spec)},
-         work.max_batch() ? "max" : number(work.global_batch() + spec.script().global_batch(), {}),
-         store::LengthText(spec.length()), number(spec.seed(), int64_t{0}), repeat});
-  }
-  return table;
-}
 
 // Agents of a running coordinator may see files that this machine does not.
 void CheckLocalData(const Invocation& invocation, const v1::CampaignRequest& request) {
@@ -90,36 +65,34 @@ void CheckLocalData(const Invocation& invocation, const v1::CampaignRequest& req
 }
 
 void WarnOfUnusableGpus(Client& client, const std::string& campaign_id) {
-  const Table cases = client.Query(store::Cases({campaign_id}));
-  if (!Where(RecordsOf(cases), "reason", "no_agent").empty()) return;  // Its failure says so.
-  const bool needs_worker = std::ranges::any_of(RecordsOf(cases), [](const Record& of) {
-    return FromName<run::Engine>(of.Text("engine")) &&
-           !run::TraitsOf(*FromName<run::Engine>(of.Text("engine"))).in_python;
-  });
-  const Table agents = client.Query(store::Agents(false));
-  for (const Record& agent : Where(RecordsOf(agents), "state", "up")) {
-    const std::string problem = agent.Text("problem");
-    if (!problem.empty() && (needs_worker || !problem.starts_with("the worker")))
-      Say("warning: " + agent.Text("agent") + ": " + EscapeForTerminal(problem));
+  const auto cases = Fetch(client, store::Cases({campaign_id}));
+  // The failure of a case that found no agent says so itself.
+  if (!Where(RefsTo(cases), &CaseRow::reason, Reason::kNoAgent).empty()) return;
+  const bool needs_worker = std::ranges::any_of(
+      cases, [](const CaseRow& row) { return row.engine && !TraitsOf(*row.engine).in_python; });
+  for (const store::AgentRow& agent : Fetch(client, store::Agents(false))) {
+    if (agent.state == store::AgentState::kUp && agent.problem &&
+        (needs_worker || !agent.lacks_worker))
+      Say("warning: " + *agent.agent + ": " + EscapeForTerminal(*agent.problem));
   }
 }
 
 int ExitStatus(Client& client, const std::string& campaign_id) {
-  const Table cases = client.Query(store::Cases({campaign_id}));
+  const auto cases = Fetch(client, store::Cases({campaign_id}));
   // Running out of memory is a result only beside a case that did not.
-  const bool measured = !Where(RecordsOf(cases), "state", "succeeded").empty();
-  const auto is_result = [&](const Record& of) {
-    return of.Text("state") == "succeeded" || of.Text("reason") == "out_of_memory";
+  const bool measured = std::ranges::count(cases, run::State::kSucceeded, &CaseRow::state) > 0;
+  const auto is_result = [](const CaseRow& row) {
+    return row.state == run::State::kSucceeded || row.reason == Reason::kOutOfMemory;
   };
   const bool cancelled = !client.Query(store::IfCancelled(campaign_id)).rows.empty();
   if (cancelled) std::cerr << "trainbench: campaign " << campaign_id << " was cancelled\n";
-  const bool complete = measured && std::ranges::all_of(RecordsOf(cases), is_result) &&
-                        UnmeasuredGpus(client, campaign_id).empty();
+  const bool complete = measured && std::ranges::all_of(cases, is_result) &&
+                        Slurm(client).UnmeasuredGpus(campaign_id).empty();
   return complete && !cancelled ? 0 : 1;
 }
 
 int PrintOutcome(const Invocation& invocation, Client& client, const std::string& campaign_id) {
-  ReleaseJobs(client, campaign_id);
+  Slurm(client).Release(campaign_id);
   WarnOfUnusableGpus(client, campaign_id);
   if (invocation.ForMachines()) {
     invocation.Print(client.Query(store::Results({campaign_id})));
@@ -128,15 +101,6 @@ int PrintOutcome(const Invocation& invocation, Client& client, const std::string
     PrintComparison(invocation, client, {campaign_id});
   }
   return ExitStatus(client, campaign_id);
-}
-
-// Another cluster's partition of the same name is other hardware.
-void RequireSameCluster(const v1::CampaignRequest& earlier) {
-  for (const v1::SlurmJob& job : earlier.jobs()) {
-    if (slurm::IsReachable(job.cluster())) continue;
-    throw InputError("that campaign ran on cluster " + job.cluster(),
-                     "repeat it there, or name partitions of this one with --slurm");
-  }
 }
 
 v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& arguments) {
@@ -151,16 +115,9 @@ v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& argume
     given["arguments"].assign(dashes + 1, invocation.words.end());
   if (arguments.like.empty()) return BuildRequest(targets, given);
   Client client(invocation.place);
-  v1::CampaignRequest request = RequestLike(client, arguments.like, given);
-  SlurmOptions& slurm = arguments.slurm;
-  const bool stays = request.slurm_options().contains(kInAllocation) && Environment("SLURM_JOB_ID");
-  if (slurm.partitions.empty() && slurm::IsSetUp() && !stays) {
-    RequireSameCluster(request);
-    slurm.partitions = PartitionsOf(request);
-  }
-  if (!slurm.partitions.empty()) slurm.Inherit(request);
-  request.clear_slurm_options();
-  request.clear_jobs();
+  v1::CampaignRequest request =
+      RequestLike(client, arguments.like, given, !arguments.slurm.partitions.empty());
+  Slurm::InheritJobs(request, arguments.slurm);
   return request;
 }
 
@@ -175,29 +132,28 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
   const std::vector<scheduler::Setting> settings = scheduler::ExpandSweeps(request);
   const bool on_slurm = arguments.slurm.Given();
   if (arguments.dry_run && on_slurm) {
-    std::cout << BatchScripts(invocation.place, arguments.slurm, request);
+    std::cout << Slurm(invocation.place).BatchScripts(arguments.slurm, request);
     return 0;
   }
   if (arguments.dry_run) {
-    invocation.Print(
-        SettingsTable(settings, request.auto_repeat() ? Cell("auto") : int64_t{request.repeat()}));
+    invocation.Print(SettingsTable(settings, request));
     return 0;
   }
   if (!on_slurm) CheckLocalData(invocation, request);
   Client client(invocation.place);
+  Slurm slurm(client);
   if (on_slurm) {
-    SubmitWithJobs(client, invocation.place, arguments.slurm, request);
+    slurm.SubmitWithJobs(arguments.slurm, request);
   } else {
-    SubmitWithoutJobs(client, invocation.place, arguments.slurm, AllocationOf(invocation.place),
-                      request);
+    slurm.SubmitWithoutJobs(arguments.slurm, slurm.SurroundingAllocation(), request);
   }
   if (!follow && Interrupted()) {
     client.Cancel(request.id());
-    ReleaseJobs(client, request.id());
+    slurm.Release(request.id());
     throw Error("campaign " + request.id() + " was cancelled", "");
   }
   if (!follow) {
-    if (Environment("SLURM_JOB_ID") && !on_slurm) {
+    if (Slurm::IsInsideJob() && !on_slurm) {
       Say("note: the campaign ends with this Slurm job; keep that alive with `trainbench watch`");
     }
     if (invocation.ForMachines()) invocation.Print({{"campaign_id"}, {{request.id()}}});
@@ -221,7 +177,7 @@ int Cancel(const Invocation& invocation) {
   Client client(invocation.place);
   for (const std::string& id : invocation.Campaigns(client)) {
     const bool cancelled = client.Cancel(id);
-    ReleaseJobs(client, id);
+    Slurm(client).Release(id);
     std::cout << "campaign " << id << (cancelled ? " is cancelled\n" : " had already ended\n");
   }
   return 0;
@@ -237,11 +193,20 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
                "Workloads, descriptions of models, Python scripts, or campaign files");
   command.Text("--like", "CAMPAIGN|CASE", arguments->like,
                "Instead, repeat a campaign or a case; other options change it");
-  for (const RunOption& option : RunOptions()) {
+  command.Suggest("target", catalog::BundledNames());
+  for (const scheduler::RunOption& option : scheduler::RunOptions()) {
     const std::string flag = Concat("--", option.name);
-    option.type == nullptr
-        ? command.Flag(flag, arguments->flags[option.name], option.help)
-        : command.List(flag, option.type, arguments->values[option.name], option.help);
+    std::string help = option.help;
+    if (option.form == scheduler::Form::kChoice && option.type == std::string_view("NAME"))
+      help += ": " + Join(option.choices, ", ");
+    if (*option.default_value != '\0') help += Concat(" (default: ", option.default_value, ")");
+    if (option.type == nullptr) {
+      command.Flag(flag, arguments->flags[option.name], help);
+    } else {
+      command.List(flag, option.type, arguments->values[option.name], help);
+      command.Suggest(flag,
+                      option.form == scheduler::Form::kData ? datasets::Names() : option.choices);
+    }
   }
   arguments->slurm.Declare(command);
   command.Flag("--dry-run", arguments->dry_run,

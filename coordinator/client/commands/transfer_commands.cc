@@ -1,4 +1,4 @@
-// export and import.
+// The commands export and import.
 #include <filesystem>
 #include <iostream>
 #include <memory>

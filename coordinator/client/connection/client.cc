@@ -11,7 +11,6 @@
 #include "common/protocol/spool.h"
 #include "coordinator/client/connection/interruption.h"
 #include "coordinator/client/connection/remote.h"
-#include "coordinator/client/request/scripts.h"
 #include "coordinator/server/dispatcher.h"
 #include "coordinator/server/home_lock.h"
 #include "coordinator/server/inbox.h"
@@ -24,14 +23,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Long enough for a dead coordinator's record to go stale.
+// This is long enough for a dead coordinator's record to go stale.
 constexpr double kPatienceSeconds = server::HomeLock::kStaleSeconds + 30;
 constexpr double kQuietWaitSeconds = 5;
 
 double PatienceSeconds() {
   const auto text = Environment("TRAINBENCH_PATIENCE");
   if (!text) return kPatienceSeconds;
-  const auto seconds = ParseNumber<double>(*text);  // Which may be 0.
+  const auto seconds = ParseNumber<double>(*text);  // Unlike a duration, it may be 0.
   return seconds ? *seconds : ParseSeconds("TRAINBENCH_PATIENCE", *text);
 }
 
@@ -49,21 +48,21 @@ Client::Client(Place place)
 
 Client::~Client() = default;
 
-void Client::Attempt(const Ways& ways) {
+void Client::Attempt(const Handlers& handlers) {
   if (started_ && PeekExit(*started_)) {
     // It lost the race to another, or cannot start, or has served and ended.
     if (Reap(*std::exchange(started_, std::nullopt)).code != 0) ++failed_starts_;
   }
   if (!remote_ && place_.connect.empty() && !started_) {
-    if (const auto lock = server::HomeLock::TryAcquire(home_, "client")) return ways.alone();
+    if (const auto lock = server::HomeLock::TryAcquire(home_, "client")) return handlers.alone();
     if (const auto owner = server::HomeLock::SilentOwner(home_)) {
       const std::string cause = Concat("the ", owner->role, " that holds this home (process ",
                                        owner->pid, " on ", owner->host, ") is suspended or hangs");
-      if (!ways.beside) throw Unreachable(cause, "resume or end it, or its Slurm job");
+      if (!handlers.beside) throw Unreachable(cause, "resume or end it, or its Slurm job");
       if (!std::exchange(told_of_suspension_, true)) {
         std::cerr << "note: " << EscapeForTerminal(cause) << "; reading what it has stored\n";
       }
-      return ways.beside();
+      return handlers.beside();
     }
   }
   if (!remote_) {
@@ -80,14 +79,14 @@ void Client::Attempt(const Ways& ways) {
     swept_ = false;  // If it dies, it may leave a journal to roll back.
   }
   const std::shared_ptr<Remote> held = remote_;  // A call within a watch may replace it.
-  ways.live(*held);
+  handlers.live(*held);
 }
 
-void Client::Reach(const Ways& ways) {
+void Client::Reach(const Handlers& handlers) {
   heard_at_ = MonotonicSeconds();
   for (bool told = false;;) {
     try {
-      return Attempt(ways);
+      return Attempt(handlers);
     } catch (const Unreachable& error) {
       remote_.reset();
       // The time for which this process was itself suspended does not count.
@@ -108,14 +107,13 @@ void Client::ChangeAlone(const std::function<void(server::Dispatcher&)>& change)
   const double now = MonotonicSeconds();
   store::Store store(store::ResultsFile(home_), /*serving=*/false);
   server::Dispatcher dispatcher(store, home_, {}, now);
-  dispatcher.ServeNoAgents();
   dispatcher.PickUpSpools(now);
   const std::vector<fs::path> notices = server::ApplyInbox(home_, dispatcher, now);
-  dispatcher.Settle(now);
+  dispatcher.Commit(now);
   for (const fs::path& notice : notices) fs::remove(notice);
   swept_ = true;
   change(dispatcher);
-  dispatcher.Settle(now);
+  dispatcher.Commit(now);
 }
 
 void Client::Sweep() {
@@ -129,32 +127,31 @@ void Client::Sweep() {
   swept_ = true;
 }
 
-bool Client::IsReadOnly() const {
-  return place_.connect.empty() && fs::exists(store::ResultsFile(home_)) &&
-         access(home_.c_str(), W_OK) != 0;
-}
-
-Table Client::Query(const store::Query& query) {
+void Client::Read(const std::function<void(Remote&)>& live, const std::function<void()>& direct) {
   if (place_.connect.empty() && !fs::is_directory(home_)) {
     throw InputError("there are no results in " + home_.string(),
                      "start with `trainbench run`, or name another --home");
   }
-  if (IsReadOnly()) return store::RunQuery(store::ResultsFile(home_), query);
+  const bool read_only = place_.connect.empty() && fs::exists(store::ResultsFile(home_)) &&
+                         access(home_.c_str(), W_OK) != 0;
+  if (read_only) return direct();
+  const auto alone = [&] {
+    if (!swept_) Sweep();
+    direct();
+  };
+  Reach({live, alone, direct});
+}
+
+Table Client::Query(const store::Query& query) {
   Table table;
-  const auto read = [&] { table = store::RunQuery(store::ResultsFile(home_), query); };
-  Reach({.live = [&](Remote& remote) { table = remote.Query(query); },
-         .alone =
-             [&] {
-               if (!swept_) Sweep();
-               read();
-             },
-         .beside = read});
+  Read([&](Remote& remote) { table = remote.Query(query); },
+       [&] { table = store::RunQuery(store::ResultsFile(home_), query); });
   return table;
 }
 
 void Client::StartLocalCoordinator() {
   if (failed_starts_ > 1) throw Error("cannot start a coordinator", LastLocalLogLine(home_));
-  if (!swept_) ChangeAlone([](server::Dispatcher&) {});  // A bad database is reported from here.
+  if (!swept_) Sweep();  // This reports a bad database better than the coordinator's log would.
   fs::remove(ConnectionFile(home_));
   const Descriptor log = OpenLocalLog(home_);
   started_ =
@@ -180,8 +177,9 @@ void Client::Submit(v1::CampaignRequest request) {
   CatchInterruptions();
   RefuseIfInterrupted();
   request.clear_command_id();
-  ConcealSecrets(request);
-  if (!request.jobs().empty()) {  // They bring the coordinator, so none is started here.
+  ConcealSecrets(request);  // The inbox's file is private only if its secrets are set apart.
+
+  if (!request.jobs().empty()) {  // Jobs bring the coordinator, so none is started here.
     v1::Notice notice;
     *notice.mutable_submit() = request;
     server::PostNotice(home_, notice);
@@ -210,9 +208,9 @@ bool Client::Cancel(const std::string& campaign_id) {
 v1::WatchResponse Client::StoredProgress(const std::string& campaign_id) const {
   const Table stored = store::RunQuery(store::ResultsFile(home_), store::Standing(campaign_id));
   v1::WatchResponse progress;
-  // One that is not stored yet waits in the inbox.
-  progress.set_state(stored.rows.empty() ? "open" : TextOf(stored.rows[0][0]));
-  if (stored.rows.empty()) return progress;
+  progress.set_state(Name(scheduler::CampaignState::kOpen));
+  if (stored.rows.empty()) return progress;  // The campaign still waits in the inbox.
+  progress.set_state(TextOf(stored.rows[0][0]));
   progress.set_ended_runs(NumberOf(stored.rows[0][1]).value_or(0));
   progress.set_planned_runs(NumberOf(stored.rows[0][2]).value_or(0));
   return progress;
@@ -222,7 +220,7 @@ void Client::Watch(const std::string& campaign_id,
                    const std::function<bool(const v1::WatchResponse&)>& show) {
   bool watching = true;
   const auto update = [&](const v1::WatchResponse& progress) {
-    watching = show(progress) && progress.state() == "open";
+    watching = show(progress) && scheduler::IsOpen(progress.state());
     was_watching_ = true;
     for (auto& [arguments, agent] : agents_) {
       if (watching && was_local_) agent.KeepRunning();
@@ -232,18 +230,18 @@ void Client::Watch(const std::string& campaign_id,
   while (watching) {
     std::optional<v1::WatchResponse> stored;
     const auto alone = [&] {
-      bool by_slurm = false, by_command = false;
+      bool by_command = false;
       ChangeAlone([&](server::Dispatcher& dispatcher) {
-        stored = dispatcher.Progress(campaign_id);
         const auto open = dispatcher.State().campaigns.find(campaign_id);
-        by_slurm = open != dispatcher.State().campaigns.end() && !open->second.jobs.empty();
-        by_command = open != dispatcher.State().campaigns.end() &&
-                     !open->second.request.command_id().empty();
+        // Slurm's jobs bring their own coordinator, so stored progress will do meanwhile.
+        if (open == dispatcher.State().campaigns.end() || !open->second.jobs.empty()) {
+          stored = dispatcher.Progress(campaign_id);
+        } else {
+          by_command = !open->second.request.command_id().empty();
+        }
       });
-      // Slurm's jobs bring their own coordinator. Someone else's service is not ours to replace.
-      if (by_slurm || stored->state() != "open") return;
-      stored.reset();
-      if (was_local_ || by_command) StartLocalCoordinator();
+      if (stored) return;
+      if (was_local_ || by_command) StartLocalCoordinator();  // We never replace a service.
       throw Unreachable("no coordinator serves " + home_.string(), "");
     };
     Reach({.live = [&](Remote& remote) { remote.Watch(campaign_id, update); },
@@ -257,17 +255,13 @@ void Client::Export(const fs::path& file) {
   if (fs::exists(fs::symlink_status(file))) {
     throw InputError(file.string() + " exists", "remove it, or choose another name");
   }
-  Query(store::FindCampaigns(""));  // It says when there is nothing to export.
+  Query(store::FindCampaigns(""));  // A missing home is reported before any file is made.
   store::ScratchFile copy(fs::absolute(file).parent_path());
   const auto direct = [&] {
     copy.Clear();
     store::Snapshot(store::ResultsFile(home_), copy);
   };
-  const auto alone = [&] {
-    ChangeAlone([](server::Dispatcher&) {});
-    direct();
-  };
-  IsReadOnly() ? direct() : Reach({[&](Remote& remote) { remote.Export(copy); }, alone, direct});
+  Read([&](Remote& remote) { remote.Export(copy); }, direct);
   copy.MoveTo(file);
 }
 
@@ -281,7 +275,7 @@ std::string Client::Import(const fs::path& file, const std::string& site) {
   } catch (const Error& error) {
     throw InputError(error.what(), "");
   }
-  store::PrepareImport(copy, site);
+  store::CheckSiteLabel(site);
   uint64_t added = 0, known = 0;
   const auto live = [&](Remote& remote) { std::tie(added, known) = remote.Import(copy, site); };
   const auto merge = [&](server::Dispatcher& to) {
@@ -292,8 +286,17 @@ std::string Client::Import(const fs::path& file, const std::string& site) {
     known = merger.Known();
   };
   Reach({live, [&] { ChangeAlone(merge); }});
-  return Concat("imported ", added, added == 1 ? " run; " : " runs; ", known,
-                known == 1 ? " was" : " were", " here already");
+  return Concat("imported ", Counted(added, "run"), "; ", known, known == 1 ? " was" : " were",
+                " here already");
+}
+
+std::string FindCampaign(Client& client, const std::string& word) {
+  const Table found = client.Query(store::FindCampaigns(word));
+  if (found.rows.size() == 1) return TextOf(found.rows[0][0]);
+  if (word.empty()) throw InputError("there is no campaign yet", "start with `trainbench run`");
+  throw InputError(
+      (found.rows.empty() ? "no campaign matches '" : "several campaigns match '") + word + "'",
+      "see `trainbench status`");
 }
 
 }  // namespace trainbench::cli

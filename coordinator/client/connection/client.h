@@ -41,7 +41,7 @@ class Client {
   // coordinator if there is none.
   void Submit(v1::CampaignRequest request);
   bool Cancel(const std::string& campaign_id);
-  // Until the campaign ends or `show` returns false. `show` may make other calls.
+  // Shows progress until the campaign ends or `show` returns false. `show` may make other calls.
   void Watch(const std::string& campaign_id,
              const std::function<bool(const v1::WatchResponse&)>& show);
 
@@ -50,31 +50,34 @@ class Client {
   // Merges another database. Returns what was done, in words.
   std::string Import(const std::filesystem::path& file, const std::string& site);
 
-  // Whether the last call went through a coordinator.
+  // Returns whether the last call went through a coordinator.
   bool Live() const { return remote_ != nullptr; }
+  // Returns whether that was one which no command started.
+  bool HasService() const { return Live() && !was_local_; }
   bool SawSuspension() const { return told_of_suspension_; }
   const std::filesystem::path& Home() const { return home_; }
+  const Place& GetPlace() const { return place_; }
 
  private:
-  struct Ways {
-    std::function<void(Remote&)> live;
-    // Under the lock.
-    std::function<void()> alone;
-    // While the lock's holder is suspended. Without it, the call waits for that to resume.
-    std::function<void()> beside;
+  // What a call does, depending on who holds the home's lock.
+  struct Handlers {
+    std::function<void(Remote&)> live;  // A coordinator holds it.
+    std::function<void()> alone;        // We hold it.
+    std::function<void()> beside;  // Its holder is suspended. If this is empty, the call waits.
   };
 
-  // Makes one of the calls, which throws Unreachable to be tried again.
-  void Reach(const Ways& ways);
-  void Attempt(const Ways& ways);
-  // Under the lock: takes in what waits in the home, applies the change, and commits.
+  // Calls the handler that applies, again and again while that throws Unreachable.
+  void Reach(const Handlers& handlers);
+  void Attempt(const Handlers& handlers);
+  // Reads through a coordinator, or else with `direct` from the home's database.
+  void Read(const std::function<void(Remote&)>& live, const std::function<void()>& direct);
+  // Takes in what waits in the home, applies the change, and commits. We must hold the lock.
   void ChangeAlone(const std::function<void(server::Dispatcher&)>& change);
-  // The same with no change.
+  // Does the same with no change, which is often much cheaper.
   void Sweep();
   void StartLocalCoordinator();
   OwnAgent& AgentFor(const v1::CampaignRequest& request);
   v1::WatchResponse StoredProgress(const std::string& campaign_id) const;
-  bool IsReadOnly() const;
 
   Place place_;
   std::filesystem::path home_;
@@ -87,7 +90,11 @@ class Client {
   std::optional<pid_t> started_;
   int failed_starts_ = 0;
   bool told_of_suspension_ = false;
-  std::map<std::vector<std::string>, OwnAgent> agents_;  // By what they may run.
+  std::map<std::vector<std::string>, OwnAgent> agents_;  // The key is their arguments.
 };
+
+// Returns the id of the campaign with that id, start of an id, or name, and for "" of the latest.
+// Throws InputError.
+std::string FindCampaign(Client& client, const std::string& word);
 
 }  // namespace trainbench::cli

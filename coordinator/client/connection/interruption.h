@@ -8,10 +8,10 @@ namespace trainbench::cli {
 // has submitted. A second Ctrl-C ends it. Call it before submitting anything.
 void CatchInterruptions();
 bool Interrupted();
-// Throws Error if so.
+// Throws Error if the program was interrupted.
 void RefuseIfInterrupted();
 
-// What to say on standard error if the terminal is lost, which ends the program.
+// Sets what to say on standard error if the terminal is lost, which ends the program.
 void SayOnHangUp(const std::string& line);
 
 }  // namespace trainbench::cli

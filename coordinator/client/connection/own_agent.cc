@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <set>
+
 #include "common/base/error.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
@@ -25,6 +27,17 @@ Descriptor OpenLocalLog(const fs::path& home) {
 
 std::string LastLocalLogLine(const fs::path& home) {
   return Split(Trim(ReadFile(LocalLogFile(home)).value_or("")), '\n').back();
+}
+
+std::vector<std::string> AgentPermissions(const v1::CampaignRequest& request) {
+  std::set<std::string> arguments;
+  for (const auto& [name, script] : request.scripts()) {
+    arguments.insert("--allow-scripts=" + fs::path(script.path()).parent_path().string());
+  }
+  for (const v1::Sweep& sweep : request.sweeps()) {
+    if (!sweep.python().empty()) arguments.insert("--allow-python=" + sweep.python());
+  }
+  return {arguments.begin(), arguments.end()};
 }
 
 OwnAgent::OwnAgent(fs::path home, std::vector<std::string> arguments)

@@ -8,13 +8,17 @@
 #include <vector>
 
 #include "common/base/files.h"
+#include "trainbench/v1/campaign.pb.h"
 
 namespace trainbench::cli {
 
-// For the coordinator and the agents that commands start. Throws Error.
+// The coordinator and the agents that commands start share this log. Opening it throws Error.
 Descriptor OpenLocalLog(const std::filesystem::path& home);
 std::filesystem::path LocalLogFile(const std::filesystem::path& home);
 std::string LastLocalLogLine(const std::filesystem::path& home);
+
+// Returns the options that let an agent run the request's scripts and interpreters.
+std::vector<std::string> AgentPermissions(const v1::CampaignRequest& request);
 
 // The agent on which a command's campaigns run when no service or Slurm job brings any. As our
 // child it has our environment, cores, GPUs, cgroup and directory. It leaves once this process and
@@ -25,7 +29,7 @@ class OwnAgent {
 
   const std::string& CommandId() const { return command_id_; }
 
-  // Starts it unless it runs. False if it keeps dying.
+  // Starts the agent unless it runs. Returns false if it keeps dying.
   bool KeepRunning();
 
  private:

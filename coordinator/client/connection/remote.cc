@@ -3,12 +3,13 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/protocol/channel.h"
+#include "coordinator/scheduler/state.h"
 #include "trainbench/v1/services.grpc.pb.h"
 
 namespace trainbench::cli {
 namespace {
 
-// Below gRPC's limit on a message, beyond which the refusal would be obscure.
+// This is below gRPC's limit on a message, beyond which the refusal would be obscure.
 constexpr size_t kMostRequestBytes = 4'000'000;
 
 class Call : public grpc::ClientContext {
@@ -133,7 +134,7 @@ void Remote::Watch(const std::string& campaign_id,
   Call call(stub_->connection, 0);
   const auto reader = stub_->service->Watch(&call, request);
   for (v1::WatchResponse progress; reader->Read(&progress);) {
-    if (!show(progress) || progress.state() != "open") return call.TryCancel();
+    if (!show(progress) || !scheduler::IsOpen(progress.state())) return call.TryCancel();
   }
   call.Check(reader->Finish());
   throw Unreachable("the coordinator ended the watch early", "");

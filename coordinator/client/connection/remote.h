@@ -28,14 +28,14 @@ class Remote {
 
   const v1::PingResponse& Greeting() const { return greeting_; }
 
-  // False if the agent of its command has not joined yet, and nothing was queued.
+  // Returns false if the agent of its command has not joined yet, and nothing was queued.
   bool Submit(const v1::CampaignRequest& request);
   bool Cancel(const std::string& campaign_id);
   Table Query(const store::Query& query);
   void Export(store::ScratchFile& copy);
   // Returns how many runs were added, and how many were known.
   std::pair<uint64_t, uint64_t> Import(const store::ScratchFile& copy, const std::string& site);
-  // Until the campaign ends or `show` returns false.
+  // Shows progress until the campaign ends or `show` returns false.
   void Watch(const std::string& campaign_id,
              const std::function<bool(const v1::WatchResponse&)>& show);
 

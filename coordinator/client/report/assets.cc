@@ -1,6 +1,4 @@
 // ccache:disable, since it cannot see what .incbin reads.
-#include "coordinator/client/report/assets.h"
-
 #define EMBED(name, file)                                                                       \
   asm(".pushsection .rodata\n.global " #name "\n.hidden " #name "\n" #name ":\n.incbin \"" file \
       "\"\n.byte 0\n.popsection")

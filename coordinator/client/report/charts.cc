@@ -1,10 +1,5 @@
 #include "coordinator/client/report/charts.h"
 
-#include <algorithm>
-#include <map>
-
-#include "common/base/text.h"
-#include "coordinator/client/analysis/explanation.h"
 #include "coordinator/client/analysis/sweeps.h"
 #include "coordinator/client/analysis/wording.h"
 
@@ -12,28 +7,39 @@ namespace trainbench::report {
 namespace {
 
 using namespace analysis;
+using store::PointRow;
+
+// A reader can tell this many lines, and bars, apart.
+constexpr size_t kMostLines = 8;
+constexpr size_t kMostBars = 20;
 
 // Keeps the first `most`, and says so.
 template <typename Item>
-void Limit(std::vector<Item>& items, size_t most, const char* which, Chart& chart) {
+void KeepFirst(std::vector<Item>& items, size_t most, const char* which, Chart& chart) {
   if (items.size() <= most) return;
   chart.note +=
       Concat(chart.note.empty() ? "" : " ", "The ", which, " ", most, " of ", items.size(), ".");
   items.erase(items.begin() + most, items.end());
 }
 
-std::string WorkName(const Records& rivals) {
+// Returns a name such as "c2: tuned, threads 2" for each.
+Words CaseNames(const CaseList& cases) {
+  Words names = Labels(cases);
+  const CaseIds ids(cases);
+  for (size_t i = 0; i < cases.size(); ++i) names[i] = ids.Of(cases[i]) + ": " + names[i];
+  return names;
+}
+
+std::string WorkName(const CaseList& rivals) {
   return Split(SettingsOf(rivals).heading, '\n').front();
 }
 
-void AddRate(Series& series, const Cell& x, const Record& of) {
-  const auto scaled = [&](const char* column) {
-    return of.Find(column) ? Cell(of.Number(column) * UnitOf(of.Text("workload")).scale) : Cell();
-  };
+void AddRate(Series& series, const Cell& x, const CaseRow& row) {
+  const auto scaled = [&](double rate) { return rate * UnitOf(row.work).scale; };
   series.x.push_back(x);
-  series.y.push_back(scaled("samples_per_s"));
-  series.low.push_back(scaled("samples_per_s_low"));
-  series.high.push_back(scaled("samples_per_s_high"));
+  series.y.push_back(Shown(row.samples_per_s, scaled));
+  series.low.push_back(Shown(row.samples_per_s_low, scaled));
+  series.high.push_back(Shown(row.samples_per_s_high, scaled));
 }
 
 bool SpansDecade(const Chart& chart, Row Series::* axis) {
@@ -45,138 +51,125 @@ bool SpansDecade(const Chart& chart, Row Series::* axis) {
   return least > 0 && most > 10 * least;
 }
 
-Chart LinesAlong(const Records& family, const Axis& axis) {
-  const std::string workload = family.front().Text("workload");
-  Chart chart{"lines", workload + " by " + axis.name, axis.name, UnitOf(workload).name};
-  std::vector<Records> lines = Lines(family, {axis});
-  if (lines.empty()) return chart;
-  Limit(lines, kMostLines, "first", chart);
+// `add` gives a line the point of one case.
+void AddLines(const CaseList& cases, const Dimension& dimension, Chart& chart,
+              void (*add)(Series&, const Cell& x, const CaseRow&)) {
+  std::vector<CaseList> lines = Lines(cases, {dimension});
+  KeepFirst(lines, kMostLines, "first", chart);
   const Words names = GroupLabels(lines);
   for (size_t i = 0; i < lines.size(); ++i) {
     Series& series = chart.series.emplace_back(Series{names[i]});
-    for (const Record& of : lines[i]) AddRate(series, *axis.Of(of), of);
+    for (const CaseRow* row : lines[i]) add(series, *dimension.ValueIn(*row), *row);
   }
+}
+
+Chart RateAlong(const CaseList& family, const Dimension& dimension) {
+  Chart chart{"lines", *family[0]->workload + " by " + dimension.name, dimension.name,
+              UnitOf(family[0]->work).name};
+  AddLines(family, dimension, chart, AddRate);
+  if (chart.series.empty()) return chart;
   chart.log_x = SpansDecade(chart, &Series::x);
   chart.log_y = SpansDecade(chart, &Series::y);
   return chart;
 }
 
 // Pruning trades accuracy for speed, so a sweep of it needs both.
-Chart AccuracyAlong(const Records& family, const Axis& axis) {
-  Chart chart{"lines", family.front().Text("workload") + ": accuracy by " + axis.name, axis.name,
+Chart AccuracyAlong(const CaseList& family, const Dimension& dimension) {
+  Chart chart{"lines", *family[0]->workload + ": accuracy by " + dimension.name, dimension.name,
               "test accuracy"};
-  std::vector<Records> lines = Lines(
-      Where(family, [](const Record& of) { return of.Find("test_accuracy").has_value(); }), {axis});
-  Limit(lines, kMostLines, "first", chart);
-  const Words names = GroupLabels(lines);
-  for (size_t i = 0; i < lines.size(); ++i) {
-    Series& series = chart.series.emplace_back(Series{names[i]});
-    for (const Record& of : lines[i]) {
-      series.x.emplace_back(*axis.Of(of));
-      series.y.push_back(of["test_accuracy"]);
-    }
-  }
+  AddLines(Where(family, &CaseRow::test_accuracy), dimension, chart,
+           [](Series& series, const Cell& x, const CaseRow& row) {
+             series.x.push_back(x);
+             series.y.emplace_back(*row.test_accuracy);
+           });
   return chart;
 }
 
-void AddHeatMaps(const Records& family, const Axis& x, const Axis& y, Charts& charts) {
-  const std::vector<Records> grids = Lines(family, {x, y});
+void AddHeatMaps(const CaseList& family, const Dimension& x, const Dimension& y, Charts& charts) {
+  const std::vector<CaseList> grids = Lines(family, {x, y});
   const Words names = GroupLabels(grids);
+  const RateUnit unit = UnitOf(family[0]->work);
   for (size_t i = 0; i < grids.size(); ++i) {
-    std::map<double, std::map<double, double>> cells;
+    std::map<double, std::map<double, Cell>> cells;
     std::map<double, int> columns;
-    const std::string workload = family.front().Text("workload");
-    for (const Record& of : grids[i]) {
-      cells[*y.Of(of)][*x.Of(of)] = of.Number("samples_per_s") * UnitOf(workload).scale;
-      ++columns[*x.Of(of)];
+    for (const CaseRow* row : grids[i]) {
+      cells[*y.ValueIn(*row)][*x.ValueIn(*row)] = *row->samples_per_s * unit.scale;
+      ++columns[*x.ValueIn(*row)];
     }
     if (cells.size() < 2 || columns.size() < 2 || grids[i].size() < 4) continue;
     Series series;
-    for (const auto& [row, values] : cells) {
+    for (auto& [row, values] : cells) {
       for (const auto& [column, count] : columns) {
         series.x.emplace_back(column);
         series.y.emplace_back(row);
-        series.z.push_back(values.contains(column) ? Cell(values.at(column)) : Cell());
+        series.z.push_back(values[column]);
       }
     }
-    const std::string title = workload + (grids.size() > 1 ? ", " + names[i] : "");
+    const std::string title = *family[0]->workload + (grids.size() > 1 ? ", " + names[i] : "");
     charts.push_back({.kind = "heat",
                       .title = title + ": " + x.name + " and " + y.name,
                       .x_title = x.name,
                       .y_title = y.name,
-                      .z_title = UnitOf(workload).name,
+                      .z_title = unit.name,
                       .series = {series}});
   }
 }
 
-Records Having(const Records& cases, const std::map<Cell, Records>& steps, const Words& columns) {
-  return Where(cases, [&](const Record& of) {
-    const auto step = steps.find(of["case_id"]);
-    return step != steps.end() && std::ranges::all_of(columns, [&](const std::string& column) {
-             return step->second.front().Find(column).has_value();
-           });
-  });
-}
-
 }  // namespace
 
-Words CaseNames(const Records& cases) {
-  Words names = Labels(cases);
-  const CaseIds ids(cases);
-  for (size_t i = 0; i < cases.size(); ++i) names[i] = ids.Of(cases[i]) + ": " + names[i];
-  return names;
-}
-
-Charts SpeedUpCharts(const Records& cases) {
+Charts SpeedUpCharts(const CaseList& cases, const ComparedCases& compared) {
+  const auto speedup = [&](const CaseRow& row) { return compared[&row].speedup; };
+  const auto baseline = [&](const CaseRow& row) { return compared[&row].baseline; };
   Charts charts;
-  const auto is_ranked = [](const Record& of) { return of.Find("speedup").has_value(); };
-  for (Records rivals : GroupBy(Where(cases, is_ranked), {"baseline_case_id"})) {
+  for (CaseList rivals : GroupBy(Where(cases, speedup), baseline)) {
     if (rivals.size() < 2) continue;
     Chart& chart = charts.emplace_back(
         Chart{"bars", WorkName(rivals),
-              "speed-up over " + CaseIds(rivals).Of(rivals.front().Text("baseline_case_id")) +
-                  " (times)"});
+              "speed-up over " + CaseIds(rivals).Of(baseline(*rivals[0])) + " (times)"});
     std::ranges::stable_sort(rivals, std::greater(),
-                             [](const Record& of) { return of.Number("speedup"); });
-    Limit(rivals, kMostBars, "fastest", chart);
+                             [&](const CaseRow* row) { return speedup(*row)->value; });
+    KeepFirst(rivals, kMostBars, "fastest", chart);
     Series& bars = chart.series.emplace_back(Series{"speed-up"});
     for (const std::string& name : CaseNames(rivals)) bars.y.emplace_back(name);
-    for (const Record& of : rivals) {
-      bars.x.push_back(of["speedup"]);
-      bars.low.push_back(of["speedup_low"]);
-      bars.high.push_back(of["speedup_high"]);
+    for (const CaseRow* row : rivals) {
+      const auto [ratio, interval] = *speedup(*row);
+      bars.x.emplace_back(ratio);
+      bars.low.push_back(interval ? Cell(interval->low) : Cell());
+      bars.high.push_back(interval ? Cell(interval->high) : Cell());
     }
   }
   return charts;
 }
 
-Charts ScalingCharts(const Records& cases) {
+Charts ScalingCharts(const CaseList& cases) {
   Charts charts;
-  for (const Records& rivals : GroupBy(cases, {"work_hash"})) {
-    Chart chart{"lines", WorkName(rivals), "ranks", UnitOf(rivals.front().Text("workload")).name};
-    std::vector<Records> lines;
+  for (const CaseList& rivals : GroupBy(cases, &CaseRow::work_hash)) {
+    std::vector<CaseList> lines;
     Words modes;
-    for (const char* fixed : {"batch_per_rank", "global_batch"}) {
-      for (Records line : GroupBy(rivals, {"hardware", "device", "engine", "tuning", "precision",
-                                           "no_graph", "smt", fixed})) {
-        if (AllEqual(line, "ranks")) continue;
-        std::ranges::stable_sort(line, {}, [](const Record& of) { return of.Number("ranks"); });
-        modes.emplace_back(fixed == std::string("global_batch") ? ", strong" : ", weak");
+    for (const auto batch : kScalingBatches) {
+      const auto key = [&](const CaseRow& row) {
+        return std::pair(ScalingFamily(row), row.*batch);
+      };
+      for (CaseList line : GroupBy(rivals, key)) {
+        if (AllEqual(line, &CaseRow::ranks)) continue;
+        std::ranges::stable_sort(line, {}, &CaseRow::ranks);
+        modes.emplace_back(batch == &CaseRow::global_batch ? ", strong" : ", weak");
         lines.push_back(std::move(line));
       }
     }
-    Limit(lines, kMostLines - 1, "first", chart);
+    if (lines.empty()) continue;
+    Chart chart{"lines", WorkName(rivals), "ranks", UnitOf(rivals[0]->work).name};
+    KeepFirst(lines, kMostLines - 1, "first", chart);
     const Words names = GroupLabels(lines);
     for (size_t i = 0; i < lines.size(); ++i) {
       Series& series = chart.series.emplace_back(Series{names[i] + modes[i]});
-      for (const Record& of : lines[i]) AddRate(series, of["ranks"], of);
+      for (const CaseRow* row : lines[i]) AddRate(series, row->ranks, *row);
     }
-    if (lines.empty()) continue;
-    const double each = *NumberOf(chart.series.front().y.front()) / Units(lines.front().front());
+    const double each = *NumberOf(chart.series[0].y[0]) / Units(*lines[0][0]);
     Series ideal{.name = "perfect scaling", .is_guide = true};
-    for (const Record& of : lines.front()) {
-      ideal.x.push_back(of["ranks"]);
-      ideal.y.emplace_back(each * Units(of));
+    for (const CaseRow* row : lines[0]) {
+      ideal.x.emplace_back(row->ranks);
+      ideal.y.emplace_back(each * Units(*row));
     }
     chart.series.push_back(ideal);
     chart.log_x = true;
@@ -185,85 +178,84 @@ Charts ScalingCharts(const Records& cases) {
   return charts;
 }
 
-Charts CollectiveCharts(const Records& cases, const Table& metrics) {
-  MessageFigures figures = FiguresByMessage(metrics);
-  const auto is_collective = [&](const Record& of) { return figures.contains(of["case_id"]); };
+Charts CollectiveCharts(const CaseList& cases, CollectiveFigures figures) {
+  const auto has_figures = [&](const CaseRow& row) { return figures.contains(row.case_id); };
   Charts charts;
-  for (Records rivals : GroupBy(Where(cases, is_collective), {"workload"})) {
+  for (CaseList rivals : GroupBy(Where(cases, has_figures), &CaseRow::workload)) {
     Chart& chart = charts.emplace_back(Chart{.kind = "lines",
-                                             .title = rivals.front().Text("workload"),
+                                             .title = *rivals[0]->workload,
                                              .x_title = "message size (bytes)",
                                              .y_title = "bus bandwidth (GB/s)",
                                              .log_x = true});
-    Limit(rivals, kMostLines, "first", chart);
+    KeepFirst(rivals, kMostLines, "first", chart);
     const Words names = CaseNames(rivals);
     for (size_t i = 0; i < rivals.size(); ++i) {
       Series& series = chart.series.emplace_back(Series{names[i]});
-      for (auto& [bytes, of] : figures[rivals[i]["case_id"]]) {
+      for (const auto& [bytes, message] : figures[rivals[i]->case_id]) {
         series.x.emplace_back(static_cast<double>(bytes));
-        series.y.emplace_back(of["busbw"] / 1e9);
+        series.y.push_back(Shown(message.bus_bytes_per_s, Giga));
       }
     }
   }
   return charts;
 }
 
-Charts SweepCharts(const Records& cases) {
+Charts SweepCharts(const CaseList& cases) {
   Charts charts;
-  for (const Records& family : GroupBy(cases, {"workload"})) {
-    const std::vector<Axis> axes = AxesOf(family);
-    for (const Axis& axis : axes) {
-      charts.push_back(LinesAlong(family, axis));
-      if (axis.name == "sparsity") charts.push_back(AccuracyAlong(family, axis));
+  for (const CaseList& family : GroupBy(cases, &CaseRow::workload)) {
+    const std::vector<Dimension> dimensions = DimensionsOf(family);
+    for (const Dimension& dimension : dimensions) {
+      charts.push_back(RateAlong(family, dimension));
+      if (dimension.IsSparsity()) charts.push_back(AccuracyAlong(family, dimension));
     }
-    for (size_t i = 0; i < axes.size(); ++i) {
-      for (size_t j = 0; j < i; ++j) AddHeatMaps(family, axes[j], axes[i], charts);
+    for (size_t i = 0; i < dimensions.size(); ++i) {
+      for (size_t j = 0; j < i; ++j) AddHeatMaps(family, dimensions[j], dimensions[i], charts);
     }
   }
   return charts;
 }
 
-Charts StepCharts(const Records& cases, const Table& explained) {
-  const std::map<Cell, Records> steps = IndexBy(RecordsOf(explained), "case_id");
+Charts StepCharts(const CaseList& cases, const ExplanationsByCase& steps) {
+  const auto having = [&](const CaseList& some, Phase phase) {
+    return Where(some, [&](const CaseRow& row) {
+      return steps.contains(&row) && steps.at(&row)->Share(phase);
+    });
+  };
   Charts charts;
-  for (Records family : GroupBy(Having(cases, steps, {"forward"}), {"workload"})) {
-    Chart& chart = charts.emplace_back(
-        Chart{"stacks", family.front().Text("workload"), "time of a step (ms)"});
-    Limit(family, kMostBars, "first", chart);
+  for (CaseList family : GroupBy(having(cases, Phase::kForward), &CaseRow::workload)) {
+    Chart& chart =
+        charts.emplace_back(Chart{"stacks", *family[0]->workload, "time of a step (ms)"});
+    KeepFirst(family, kMostBars, "first", chart);
     const Words names = CaseNames(family);
-    for (const std::string& part : kStepParts) {
-      Series series{.name = part, .y = Row(names.begin(), names.end())};
-      for (const Record& of : family) {
-        const Record& step = steps.at(of["case_id"]).front();
-        series.x.emplace_back(1e3 * step.Number("step_s") * step.Number(part));
-      }
-      if (!Having(family, steps, {part}).empty()) chart.series.push_back(series);
+    for (const Phase phase : AllValues<Phase>()) {
+      Series series{.name = Name(phase), .y = Row(names.begin(), names.end())};
+      for (const CaseRow* row : family)
+        series.x.emplace_back(1e3 * steps.at(row)->step_s *
+                              steps.at(row)->Share(phase).value_or(0));
+      if (!having(family, phase).empty()) chart.series.push_back(series);
     }
   }
   return charts;
 }
 
-Charts RooflineCharts(const Records& cases, const Table& explained) {
-  const std::map<Cell, Records> steps = IndexBy(RecordsOf(explained), "case_id");
-  std::map<std::pair<double, double>, Records> by_roof;
-  for (const Record& of :
-       Having(cases, steps, {"flops_per_byte", "peak_flops_per_s", "peak_bytes_per_s"})) {
-    const Record& step = steps.at(of["case_id"]).front();
-    by_roof[{step.Number("peak_flops_per_s") / 1e9, step.Number("peak_bytes_per_s") / 1e9}]
-        .push_back(of);
-  }
+Charts RooflineCharts(const CaseList& cases, const ExplanationsByCase& steps) {
+  const auto has_roof = [&](const CaseRow& row) {
+    return steps.contains(&row) && steps.at(&row)->ComputeUse() && steps.at(&row)->MemoryUse();
+  };
+  const auto roof_of = [&](const CaseRow& row) {
+    const Peaks& peaks = steps.at(&row)->peaks;
+    return std::pair(Giga(*peaks.flops_per_s), Giga(*peaks.bytes_per_s));
+  };
   Charts charts;
-  for (const auto& [roof, under] : by_roof) {
+  for (const auto& [roof, under] : IndexBy(Where(cases, has_roof), roof_of)) {
     const auto [flops, bytes] = roof;
-    const Record& first = under.front();
+    const CaseRow& first = *under[0];
     const std::string device =
-        first.Text("device") == "cpu"
-            ? first.Text("hardware") +
-                  (first.Number("smt") > 0 ? ", hardware threads " : ", threads ") +
-                  first.Text("threads")
-            : first.Text("device_name");
+        OnCpu(first) ? Concat(first.hardware, first.smt ? ", hardware threads " : ", threads ",
+                              TextOf(CellOf(first.threads)))
+                     : *first.device_name;
     Chart& chart = charts.emplace_back(Chart{.kind = "lines",
-                                             .title = device + ", " + first.Text("precision"),
+                                             .title = device + ", " + *first.precision,
                                              .x_title = "arithmetic intensity (FLOP/byte)",
                                              .y_title = "GFLOP/s",
                                              .log_x = true,
@@ -274,17 +266,54 @@ Charts RooflineCharts(const Records& cases, const Table& explained) {
     for (size_t i = 0; i < under.size(); ++i) {
       if (few || i == 0)
         chart.series.push_back({.name = few ? names[i] : "cases", .is_loose = true});
-      const Record& step = steps.at(under[i]["case_id"]).front();
-      chart.series.back().x.push_back(step["flops_per_byte"]);
-      chart.series.back().y.emplace_back(step.Number("flops_per_s") / 1e9);
-      least = std::min(least, step.Number("flops_per_byte"));
-      most = std::max(most, step.Number("flops_per_byte"));
+      const Explanation& step = *steps.at(under[i]);
+      chart.series.back().x.emplace_back(*step.FlopsPerByte());
+      chart.series.back().y.emplace_back(Giga(*step.flops_per_s));
+      least = std::min(least, *step.FlopsPerByte());
+      most = std::max(most, *step.FlopsPerByte());
     }
     chart.series.push_back(
         {.name = Concat("roof: ", FormatNumber(flops), " GFLOP/s, ", FormatNumber(bytes), " GB/s"),
          .x = {least / 4, flops / bytes, most * 4},
          .y = {least / 4 * bytes, flops, flops},
          .is_guide = true});
+  }
+  return charts;
+}
+
+Charts CurveCharts(const CaseList& cases, const RunList& runs, const FetchPoints& fetch,
+                   const std::vector<Curve>& curves, const std::string& x_title) {
+  constexpr size_t kMostFamilies = 4;
+  std::map<Text, Text> last_run;
+  for (const RunRow* run : runs) last_run[run->case_id] = run->run_id;
+  std::vector<CaseList> families = GroupBy(cases, &CaseRow::workload);
+  families.resize(std::min(families.size(), kMostFamilies));
+  Charts charts;
+  for (const CaseList& family : families) {
+    const CaseList shown(family.begin(), family.begin() + std::min(family.size(), kMostLines));
+    const Words names = CaseNames(shown);
+    Words ids;
+    for (const CaseRow* row : shown) ids.push_back(*last_run[row->case_id]);
+    for (const auto& [quantity, name, unit, scale] : curves) {
+      Chart chart{"lines", *shown[0]->workload + ": " + name, x_title,
+                  unit.empty() ? name : name + " (" + unit + ")"};
+      if (family.size() > kMostLines)
+        chart.note = Concat("The first ", kMostLines, " of ", family.size(), " cases.");
+      const std::vector<PointRow> points = fetch(ids, quantity);
+      auto by_run = IndexBy(Where(RefsTo(points), &PointRow::value), &PointRow::run_id);
+      bool any = false;
+      // A case without values keeps its place, and so the others keep their colours.
+      for (size_t i = 0; i < ids.size(); ++i) {
+        Series& series = chart.series.emplace_back(Series{names[i]});
+        for (const PointRow* point : by_run[ids[i]]) {
+          series.x.push_back(CellOf(point->elapsed_s));
+          series.y.emplace_back(*point->value * scale);
+          // One point is no curve, but a single test accuracy is still a result.
+          any = any || series.x.size() > 1 || quantity == store::Quantity::kTestAccuracy;
+        }
+      }
+      if (any) charts.push_back(std::move(chart));
+    }
   }
   return charts;
 }

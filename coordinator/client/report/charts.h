@@ -1,23 +1,34 @@
+// The charts of a report. All but CollectiveCharts take only the cases that were measured.
 #pragma once
 
+#include "coordinator/client/analysis/explanation.h"
+#include "coordinator/client/analysis/presentation.h"
 #include "coordinator/client/report/page.h"
+#include "coordinator/store/evidence.h"
 
-// Charts of whole cases. `cases` are the measured rows of Compare(), and `explained` is the result
-// of Explain().
 namespace trainbench::report {
 
-// So many lines, and bars, can be told apart.
-inline constexpr size_t kMostLines = 8;
-inline constexpr size_t kMostBars = 20;
+using store::CaseList;
 
-// "c2: tuned, threads 2" for each.
-Words CaseNames(const analysis::Records& cases);
+Charts SpeedUpCharts(const CaseList& cases, const analysis::ComparedCases& compared);
+Charts ScalingCharts(const CaseList& cases);
+Charts CollectiveCharts(const CaseList& cases, analysis::CollectiveFigures figures);
+Charts SweepCharts(const CaseList& cases);
+Charts StepCharts(const CaseList& cases, const analysis::ExplanationsByCase& steps);
+Charts RooflineCharts(const CaseList& cases, const analysis::ExplanationsByCase& steps);
 
-Charts SpeedUpCharts(const analysis::Records& cases);
-Charts ScalingCharts(const analysis::Records& cases);
-Charts CollectiveCharts(const analysis::Records& cases, const Table& metrics);
-Charts SweepCharts(const analysis::Records& cases);
-Charts StepCharts(const analysis::Records& cases, const Table& explained);
-Charts RooflineCharts(const analysis::Records& cases, const Table& explained);
+using FetchPoints = std::function<std::vector<store::PointRow>(const Words& runs, store::Quantity)>;
+
+struct Curve {
+  store::Quantity quantity = {};
+  std::string name;
+  std::string unit;
+  double scale = 1;
+};
+
+// For each workload, draws a chart of each curve that its runs have. A case is represented by
+// the last of its `runs`.
+Charts CurveCharts(const CaseList& cases, const store::RunList& runs, const FetchPoints& fetch,
+                   const std::vector<Curve>& curves, const std::string& x_title);
 
 }  // namespace trainbench::report

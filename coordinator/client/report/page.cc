@@ -4,16 +4,18 @@
 #include <inja/inja.hpp>
 
 #include "common/base/text.h"
-#include "coordinator/client/report/assets.h"
+
+// assets.cc embeds these files, each ended by a zero.
+extern "C" const char kPageHtml[], kPageCss[], kPageJs[], kPlotlyJs[];
 
 namespace trainbench::report {
 namespace {
 
 using nlohmann::json;
 
-// A browser draws so many in a few seconds.
-constexpr size_t kMostChartsInPart = 8;
-constexpr size_t kMostTablesInPart = 50;
+// A browser draws this much in a few seconds.
+constexpr size_t kMostChartsInChapter = 8;
+constexpr size_t kMostTablesInChapter = 50;
 constexpr size_t kMostPoints = 5000;
 constexpr size_t kMostRows = 1000;
 
@@ -68,30 +70,30 @@ json ToJson(const analysis::Section& section) {
 
 std::string RenderPage(const Page& page) {
   json parts = json::array(), charts = json::array();
-  for (const Part& part : page.parts) {
+  for (const Chapter& chapter : page.chapters) {
     json figures = json::array(), tables = json::array();
     size_t left_out = 0, tables_left_out = 0;
-    for (const Chart& chart : part.charts) {
+    for (const Chart& chart : chapter.charts) {
       if (std::ranges::all_of(chart.series, &Series::is_guide)) continue;
-      if (figures.size() == kMostChartsInPart && ++left_out > 0) continue;
+      if (figures.size() == kMostChartsInChapter && ++left_out > 0) continue;
       figures.push_back({{"number", charts.size()}, {"title", chart.title}, {"note", chart.note}});
       charts.push_back(ToJson(chart));
     }
-    for (const analysis::Section& section : part.tables) {
+    for (const analysis::Section& section : chapter.tables) {
       if (section.table.rows.empty()) continue;
-      if (tables.size() == kMostTablesInPart && ++tables_left_out > 0) continue;
+      if (tables.size() == kMostTablesInChapter && ++tables_left_out > 0) continue;
       tables.push_back(ToJson(section));
     }
-    if (figures.empty() && tables.empty() && part.sentences.empty() && part.commands.empty())
+    if (figures.empty() && tables.empty() && chapter.sentences.empty() && chapter.commands.empty())
       continue;
-    parts.push_back({{"title", part.title},
-                     {"introduction", part.introduction},
-                     {"sentences", part.sentences},
+    parts.push_back({{"title", chapter.title},
+                     {"introduction", chapter.introduction},
+                     {"sentences", chapter.sentences},
                      {"figures", figures},
                      {"left_out", left_out},
                      {"tables_left_out", tables_left_out},
                      {"tables", tables},
-                     {"commands", part.commands}});
+                     {"commands", chapter.commands}});
   }
   inja::Environment environment;
   environment.set_html_autoescape(true);

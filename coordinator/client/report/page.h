@@ -1,9 +1,6 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "coordinator/client/analysis/presentation.h"
+#include "coordinator/client/analysis/tables.h"
 
 // What a report shows, apart from how.
 namespace trainbench::report {
@@ -12,21 +9,21 @@ struct Series {
   std::string name;
   Row x;
   Row y;
-  // An interval around each value; for a heat map, `z` is the value at each x and y.
+  // `low` and `high` bound each value. In a heat map, `z` is the value at each x and y.
   Row low;
   Row high;
   Row z;
-  // Drawn as a grey guide.
+  // A guide is drawn in grey.
   bool is_guide = false;
-  // Markers that no line joins.
+  // No line joins the markers of a loose series.
   bool is_loose = false;
 };
 
 struct Chart {
-  // "bars" and "stacks" have their categories on y. Also "lines" and "heat".
+  // It is "lines", "heat", "bars" or "stacks". The last two have their categories on y.
   std::string kind;
   std::string title;
-  // With their units.
+  // These include their units.
   std::string x_title;
   std::string y_title;
   std::string z_title;
@@ -37,7 +34,7 @@ struct Chart {
 };
 using Charts = std::vector<Chart>;
 
-struct Part {
+struct Chapter {
   std::string title;
   std::string introduction;
   Words sentences;
@@ -52,10 +49,10 @@ struct Page {
   Words findings;
   Words warnings;
   // Those with nothing to show are left out.
-  std::vector<Part> parts;
+  std::vector<Chapter> chapters;
 };
 
-// One file that needs no network. No text in it is trusted.
+// Returns one file that needs no network. No text in it is trusted.
 std::string RenderPage(const Page& page);
 
 }  // namespace trainbench::report

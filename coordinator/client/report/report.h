@@ -1,28 +1,21 @@
 #pragma once
 
-#include <functional>
-
-#include "coordinator/client/report/page.h"
+#include "coordinator/client/report/charts.h"
 
 namespace trainbench::report {
 
-// The rows of the chosen campaigns, as the queries of store/evidence.h give them.
+// All that is known of the chosen campaigns.
 struct Material {
-  Table campaigns;
-  Table compared;  // Compare() of CaseFacts.
-  Table explained;
-  Table metrics;
-  Table runs;
-  Table environments;
+  std::vector<store::CampaignRow> campaigns;
+  std::vector<store::MetricRow> metrics;
+  std::vector<store::EnvironmentRow> environments;
+  store::RunList runs;
+  analysis::ComparedCases compared;
+  std::vector<analysis::Explanation> explained;
   std::vector<analysis::Section> studies;
   Words warnings;
-  // That repeat the campaigns.
-  Words commands;
-
-  using RowsOfRuns = std::function<Table(const Words& run_ids)>;
-  RowsOfRuns loss;
-  RowsOfRuns accuracy;
-  RowsOfRuns telemetry;
+  Words commands;  // They repeat the campaigns.
+  FetchPoints points;
 };
 
 Page ComposePage(const Material& material);

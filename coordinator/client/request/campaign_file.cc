@@ -70,7 +70,7 @@ std::string FlagOf(const Yaml& value) {
   throw value.Problem(value.Key() + " cannot be '" + value.Text() + "'", "write true or false");
 }
 
-// Words that can only have landed among the targets by mistake.
+// Refuses words that can only have landed among the targets by mistake.
 void RefuseSlips(const Words& targets) {
   const auto script = std::ranges::find_if(targets, IsScript);
   for (auto word = targets.begin(); word != targets.end(); ++word) {
@@ -98,12 +98,7 @@ void RefuseSlips(const Words& targets) {
 
 class RequestBuilder {
  public:
-  explicit RequestBuilder(Choices options) : options_(std::move(options)) {
-    if (options_.contains("data")) options_["data"] = ResolveData(options_["data"], "");
-    if (options_.contains("python")) {
-      for (std::string& text : options_["python"]) text = ResolvePython(text, "");
-    }
-  }
+  explicit RequestBuilder(const Choices& options) : options_(WithAbsolutePaths(options)) {}
 
   v1::CampaignRequest Build(const Words& targets) {
     RefuseSlips(targets);
@@ -139,7 +134,7 @@ class RequestBuilder {
     for (std::string& workload : choices["workload"]) {
       if (IsScript(workload)) workload = AddScript(workload, choices["arguments"], request_);
     }
-    const std::vector<v1::Sweep> sweeps = SampledSweeps(choices);
+    const std::vector<v1::Sweep> sweeps = Sampled(SweepOf(choices), choices);
     request_.mutable_sweeps()->Add(sweeps.begin(), sweeps.end());
     return sweeps;
   }
@@ -185,8 +180,8 @@ class RequestBuilder {
     whole_ = Override(whole_, top);
     if (!whole_.contains("name")) whole_["name"] = {name};
     const Yaml* cases = root.Find("cases");
-    if (cases == nullptr || cases->Items().empty()) AddSweep({&root}, top);
-    for (const Yaml& entry : cases == nullptr ? std::vector<Yaml>() : cases->Items()) {
+    if (cases == nullptr || cases->Items().empty()) return AddSweep({&root}, top);
+    for (const Yaml& entry : cases->Items()) {
       AddSweep({&entry, &root}, Override(top, Read(entry, folder, /*is_case=*/true)));
     }
   }
@@ -214,7 +209,7 @@ class RequestBuilder {
     }
     const std::string problem = TrySweep(choices);
     if (problem.empty()) return;
-    // To blame is the line without which it would be otherwise.
+    // The line to blame is the one whose removal changes the problem.
     for (const Yaml* place : places) {
       for (const Yaml& entry : place->Entries()) {
         std::string key = entry.Key() == "workloads" ? "workload" : entry.Key();
@@ -232,7 +227,8 @@ class RequestBuilder {
   Choices Read(const Yaml& map, const fs::path& folder, bool is_case) {
     Words keys = {"workload", "workloads", "arguments"};
     if (!is_case) keys.emplace_back("cases");
-    for (const RunOption& option : RunOptions()) keys.emplace_back(option.name);
+    for (const scheduler::RunOption& option : scheduler::RunOptions())
+      keys.emplace_back(option.name);
     Choices choices;
     for (const Yaml& value : map.Entries()) {
       std::string key = value.Key();
@@ -244,9 +240,8 @@ class RequestBuilder {
       if (key == "quick") throw value.Problem("only a study has a quick form", "leave it out");
       if (key == "workloads") key = "workload";
       if (choices.contains(key)) throw value.Problem(key + " is given twice", "keep one");
-      const auto option =
-          std::ranges::find_if(RunOptions(), [&](auto& o) { return key == o.name; });
-      if (is_case && option != RunOptions().end() && option->whole) {
+      const scheduler::RunOption* option = scheduler::FindOption(key);
+      if (is_case && option != nullptr && option->campaign_wide) {
         throw value.Problem(key + " holds for the whole campaign",
                             "move it to the top of the file");
       }
@@ -292,6 +287,14 @@ class RequestBuilder {
 };
 
 }  // namespace
+
+Choices WithAbsolutePaths(Choices options) {
+  if (options.contains("data")) options["data"] = ResolveData(options["data"], "");
+  if (options.contains("python")) {
+    for (std::string& text : options["python"]) text = ResolvePython(text, "");
+  }
+  return options;
+}
 
 v1::CampaignRequest BuildRequest(const Words& targets, const Choices& options) {
   return RequestBuilder(options).Build(targets);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -9,11 +8,14 @@
 
 namespace trainbench::cli {
 
-// The request for these targets: names of workloads, and files that describe a model or a
+// Returns the request for these targets: names of workloads, and files that describe a model or a
 // campaign. `options` override the files' own. It has no id yet. Throws InputError.
 v1::CampaignRequest BuildRequest(const std::vector<std::string>& targets, const Choices& options);
 
-// A bundled workload, or a user's file. Throws InputError.
+// Resolves --data and --python against the current directory, since agents run elsewhere.
+Choices WithAbsolutePaths(Choices options);
+
+// Returns a bundled workload, or a user's file. Throws InputError.
 catalog::Description FindDescription(const std::string& target);
 
 }  // namespace trainbench::cli

@@ -5,7 +5,7 @@
 
 namespace trainbench::cli {
 
-// A command for each sweep of the request, which measures the same in any home.
+// Returns a command for each sweep of the request, which measures the same in any home.
 Words CommandsOf(const v1::CampaignRequest& request);
 
 }  // namespace trainbench::cli

@@ -6,15 +6,16 @@
 #include "common/base/text.h"
 #include "common/protocol/json.h"
 #include "common/protocol/secrets.h"
-#include "coordinator/client/analysis/record.h"
-#include "coordinator/client/commands/invocation.h"
 #include "coordinator/client/request/campaign_file.h"
-#include "coordinator/store/evidence.h"
+#include "coordinator/scheduler/builtins.h"
+#include "coordinator/scheduler/targets.h"
+#include "coordinator/store/queries.h"
 
 namespace trainbench::cli {
 namespace {
 
-using analysis::Record;
+using scheduler::Form;
+using scheduler::RunOption;
 
 template <typename Message>
 Message Parsed(const std::string& json) {
@@ -24,47 +25,43 @@ Message Parsed(const std::string& json) {
   return message;
 }
 
-// The lists that yield this one case. `stored` is the campaign's sweep that holds its workload.
-v1::Sweep SweepOfCase(const v1::RunSpec& spec, const v1::Target& target, const v1::Sweep& stored) {
+// Returns the lists that yield this one case. What its spec cannot tell comes from `stored`, the
+// campaign's sweeps that have its workload.
+v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored) {
+  const auto& [spec, target, same_hardware] = one_case;
+  using scheduler::Work;
+  const Work work = spec.has_model()    ? Work::kModel
+                    : spec.has_script() ? Work::kScript
+                                        : scheduler::WorkOfBuiltIn(spec.workload());
   v1::Sweep sweep;
   sweep.add_workloads(spec.workload());
   for (const auto& [key, value] : spec.settings())
     (*sweep.mutable_settings())[key].add_values(value);
-  if (!spec.device().empty()) sweep.add_devices(spec.device());
-  if (!target.agent_names().empty() && target.job_id().empty()) {
-    sweep.add_on("node=" + Join(target.agent_names(), "+"));
-  } else if (!target.tag().empty() || !target.partition().empty()) {
-    sweep.add_on(target.tag().empty() ? "partition=" + target.partition() : "tag=" + target.tag());
-  }
   *sweep.add_lengths() = spec.length();
-  sweep.add_threads(spec.threads());
-  if (spec.smt()) sweep.add_smt(true);
-  sweep.add_nodes(spec.nodes());
-  sweep.add_ranks_per_node(spec.ranks_per_node());
-  if (!spec.has_script() || spec.seed() != 0) sweep.add_seeds(spec.seed());
-  sweep.set_no_graph(spec.no_graph());
-  sweep.set_python(stored.python());
-  if (spec.has_model() || spec.ceiling().kind() == "matmul") sweep.add_precisions(spec.precision());
-  if (spec.has_script() && !spec.precision().empty()) sweep.add_precisions(spec.precision());
-  if (spec.script().global_batch() > 0)
-    sweep.add_batches()->set_global(spec.script().global_batch());
-  if (!spec.has_model()) return sweep;
-  const v1::ModelWork& work = spec.model();
-  sweep.add_engines(spec.engine());
-  sweep.add_tunings(spec.tuning());
-  sweep.add_tasks(work.task());
-  sweep.add_data(work.data().source());
-  if (work.data().limit() > 0) sweep.add_limits(work.data().limit());
-  sweep.set_skip_bad(work.data().skip_bad());
-  sweep.set_mirror(work.data().mirror());
-  sweep.set_layout(work.data().layout());
-  const uint32_t ranks = spec.nodes() * spec.ranks_per_node();
-  const bool per_rank = work.global_batch() % ranks == 0 &&
-                        std::ranges::none_of(stored.batches(), &v1::Batch::has_global);
-  v1::Batch& batch = *sweep.add_batches();
-  work.max_batch() ? batch.set_max(true)
-  : per_rank       ? batch.set_per_rank(work.global_batch() / ranks)
-                   : batch.set_global(work.global_batch());
+  sweep.set_python(stored.python());  // A further --engine may need it.
+  for (const RunOption* option : scheduler::SweepOptions()) {
+    if (*option->spec_field == '\0' || !option->works.Contains(work)) continue;
+    for (const std::string& value : scheduler::FieldValues(spec, option->spec_field))
+      scheduler::AddFieldValue(sweep, option->sweep_field, value);
+  }
+  const std::string selector = scheduler::SelectorOf(target, same_hardware);
+  if (!selector.empty()) sweep.add_on(selector);
+  // A case that found no agent still stands for all that was asked.
+  if (target.hardware_kind().empty() && target.agent_names().empty()) {
+    if (std::ranges::count(stored.on(), "each") > 0) sweep.add_on("each");
+    const auto& ranks = stored.ranks_per_node();
+    if (spec.ranks_per_node() == 1 && std::ranges::count(ranks, 0) > 0 &&
+        std::ranges::count(ranks, 1) == 0)
+      sweep.set_ranks_per_node(0, 0);
+  }
+  const uint32_t global = spec.model().global_batch() + spec.script().global_batch();
+  if (spec.model().max_batch()) {
+    sweep.add_batches()->set_max(true);
+  } else if (global > 0 && std::ranges::count(stored.batches(), global, &v1::Batch::global) > 0) {
+    sweep.add_batches()->set_global(global);
+  } else if (global > 0) {
+    sweep.add_batches()->set_per_rank(global / RankCount(spec));
+  }
   return sweep;
 }
 
@@ -77,18 +74,22 @@ void KeepKindOfNode(const v1::SlurmJob& job, v1::CampaignRequest& request) {
   add("--exclude=", job.exclude());
 }
 
-void KeepCase(v1::CampaignRequest& request, const Record& of, const Choices& options) {
-  const auto spec = Parsed<v1::RunSpec>(of.Text("spec"));
-  const auto target = Parsed<v1::Target>(of.Text("target"));
-  const v1::Sweep stored = *std::ranges::find_if(request.sweeps(), [&](const v1::Sweep& sweep) {
-    return std::ranges::count(sweep.workloads(), spec.workload()) > 0;
-  });
+void KeepCase(v1::CampaignRequest& request, const StoredCase& one_case, const Choices& options) {
+  const auto& [spec, target, same_hardware] = one_case;
+  v1::Sweep stored;
+  for (const v1::Sweep& sweep : request.sweeps()) {
+    if (std::ranges::count(sweep.workloads(), spec.workload()) > 0) stored.MergeFrom(sweep);
+  }
   request.clear_sweeps();
-  v1::Sweep& sweep = *request.add_sweeps() = SweepOfCase(spec, target, stored);
+  v1::Sweep& sweep = *request.add_sweeps() = SweepOfCase(one_case, stored);
   // Its node, partition and share of the cores would not suit another device or layout.
-  const bool moves = options.contains("device");
-  if (moves || (options.contains("nodes") && !target.agent_names().empty())) sweep.clear_on();
-  if (moves || options.contains("ranks-per-node")) sweep.clear_threads();
+  const Choices own = ChoicesOf(sweep), given = ChoicesOf(SweepOf(options));
+  const auto changes = [&](const std::string& name) {
+    return given.contains(name) && !(own.contains(name) && own.at(name) == given.at(name));
+  };
+  const bool moves = changes("device");
+  if (moves || (changes("nodes") && !target.agent_names().empty())) sweep.clear_on();
+  if (moves || changes("ranks-per-node")) sweep.clear_threads();
   if (moves) sweep.clear_smt();
   auto& jobs = *request.mutable_jobs();
   const auto is_other = [&](const v1::SlurmJob& job) {
@@ -105,14 +106,23 @@ void KeepCase(v1::CampaignRequest& request, const Record& of, const Choices& opt
   request.clear_quick();
 }
 
-// Each list that `changes` has replaces the sweep's own; --set does so key by key.
-void Apply(const v1::Sweep& changes, v1::Sweep& sweep) {
-  std::vector<const google::protobuf::FieldDescriptor*> given;
-  changes.GetReflection()->ListFields(changes, &given);
-  for (const auto* field : given) {
-    if (!field->is_map()) sweep.GetReflection()->ClearField(&sweep, field);
+// Returns the sweep as if the options had been given with it. Only their own fields are rewritten,
+// since other clients may have sent lists that no command line can express.
+v1::Sweep Changed(v1::Sweep sweep, const Choices& options) {
+  Choices earlier = ChoicesOf(sweep), kept;
+  if (options.contains("data")) sweep.clear_layout();  // It describes the earlier data's files.
+  for (const RunOption& option : scheduler::RunOptions()) {
+    const auto shares_field = [&](const auto& given) {
+      const RunOption* other = scheduler::FindOption(given.first);
+      return other != nullptr && std::string_view(other->sweep_field) == option.sweep_field;
+    };
+    if (option.form == Form::kCampaign || std::ranges::none_of(options, shares_field)) continue;
+    kept.insert(earlier.extract(option.name));
+    sweep.GetReflection()->ClearField(&sweep,
+                                      v1::Sweep::descriptor()->FindFieldByName(option.sweep_field));
   }
-  sweep.MergeFrom(changes);
+  sweep.MergeFrom(SweepOf(Override(kept, options)));
+  return sweep;
 }
 
 // The stored request has only masks. `words` are the script's arguments that have the values.
@@ -170,29 +180,37 @@ Words PartitionsOf(const v1::CampaignRequest& request) {
   return partitions;
 }
 
-v1::CampaignRequest RequestLike(Client& client, const std::string& word, Choices options) {
-  const Words arguments = options["arguments"];
-  options.erase("arguments");
-  const Table found = client.Query(store::FindCase(word));
-  const std::string id = found.rows.empty() ? FindCampaign(client, word) : TextOf(found.rows[0][0]);
-  const Table stored = client.Query(store::Requests({id}));
-  auto request = StoredRequest(TextOf(stored.At(stored.rows.at(0), "request")));
-  if (!found.rows.empty()) KeepCase(request, {found, found.rows[0]}, options);
-
-  v1::CampaignRequest changes = BuildRequest({"matmul"}, options);  // Any name serves.
-  changes.mutable_sweeps(0)->clear_workloads();
-  for (v1::Sweep& sweep : *request.mutable_sweeps()) {
-    if (options.contains("data")) sweep.clear_layout();  // It describes the earlier data's files.
-    Apply(changes.sweeps(0), sweep);
+v1::CampaignRequest RequestLike(v1::CampaignRequest request,
+                                const std::optional<StoredCase>& one_case, Choices options) {
+  if (options.contains("quick"))
+    throw InputError("--like keeps the form of a study", "name the study to run it with --quick");
+  options = WithAbsolutePaths(options);
+  if (one_case) KeepCase(request, *one_case, options);
+  std::vector<v1::Sweep> sweeps;
+  for (const v1::Sweep& sweep : request.sweeps()) {
+    Choices changes = options;
+    // Some workloads of a study read no images.
+    if (!request.study().empty() && sweep.data().empty()) changes.erase("data");
+    std::ranges::move(Sampled(Changed(sweep, changes), options), std::back_inserter(sweeps));
   }
-  if (options.contains("repeat")) {
-    request.set_repeat(changes.repeat());
-    request.set_auto_repeat(changes.auto_repeat());
-  }
-  request.set_name(changes.name());
-  request.set_wait(changes.wait());
-  SupplySecrets(arguments, request);
+  request.mutable_sweeps()->Assign(sweeps.begin(), sweeps.end());
+  SetCampaignOptions(options, request);
+  SupplySecrets(options["arguments"], request);
   return request;
+}
+
+v1::CampaignRequest RequestLike(Client& client, const std::string& word, const Choices& options,
+                                bool elsewhere) {
+  const auto found = Fetch(client, store::FindCase(word));
+  const std::string id = found.empty() ? FindCampaign(client, word) : *found[0].campaign_id;
+  const auto request = StoredRequest(*Fetch(client, store::Requests({id})).at(0).request);
+  if (found.empty()) return RequestLike(request, std::nullopt, options);
+  // Otherwise the command's own agent runs it, whatever this machine is.
+  const bool chooses_agents = client.HasService() || request.wait() ||
+                              std::ranges::any_of(request.sweeps(), &v1::Sweep::on_size);
+  const StoredCase stored{Parsed<v1::RunSpec>(*found[0].spec), Parsed<v1::Target>(*found[0].target),
+                          chooses_agents && !elsewhere};
+  return RequestLike(request, stored, options);
 }
 
 }  // namespace trainbench::cli

@@ -9,15 +9,25 @@
 // Measuring again what a stored campaign measured.
 namespace trainbench::cli {
 
-// For --like: the request of that campaign, or for a case's id of that case alone, changed by
-// `options`. It has no id yet, but still its Slurm jobs and the options that shaped them.
-// Throws InputError.
-v1::CampaignRequest RequestLike(Client& client, const std::string& word, Choices options);
+struct StoredCase {
+  v1::RunSpec spec;
+  v1::Target target;
+  bool same_hardware = true;  // Only agents of the case's hardware kind may repeat it.
+};
 
-// "PARTITION" or "PARTITION:GPU_TYPE" for each of its jobs, as --slurm takes them.
+// Returns the request, or that of one of its cases, changed by `options`. It keeps its Slurm jobs
+// and the options that shaped them. Throws InputError.
+v1::CampaignRequest RequestLike(v1::CampaignRequest request,
+                                const std::optional<StoredCase>& one_case, Choices options);
+
+// Does the same for the word of --like. `elsewhere` says that the user names other hardware.
+v1::CampaignRequest RequestLike(Client& client, const std::string& word, const Choices& options,
+                                bool elsewhere);
+
+// Returns "PARTITION" or "PARTITION:GPU_TYPE" for each of its jobs, as --slurm takes them.
 std::vector<std::string> PartitionsOf(const v1::CampaignRequest& request);
 
-// From the column `request` of store::Requests. Throws Error if it is damaged.
+// Parses the column `request` of store::Requests. Throws Error if it is damaged.
 v1::CampaignRequest StoredRequest(const std::string& json);
 
 }  // namespace trainbench::cli

@@ -1,15 +1,19 @@
 #include "coordinator/client/request/run_options.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "common/base/error.h"
 #include "common/base/quantities.h"
 #include "common/base/random.h"
-#include "common/base/text.h"
+#include "common/base/table.h"
 
 namespace trainbench::cli {
 namespace {
+
+using scheduler::Form;
+using scheduler::RunOption;
 
 // Commas inside brackets belong to a value, as in --set widths=[16,32].
 Words SplitList(const std::string& name, const std::string& text) {
@@ -17,7 +21,11 @@ Words SplitList(const std::string& name, const std::string& text) {
   int depth = 0;
   for (const char c : text) {
     depth += c == '[' ? 1 : c == ']' ? -1 : 0;
-    c == ',' && depth == 0 ? void(words.emplace_back()) : words.back().push_back(c);
+    if (c == ',' && depth == 0) {
+      words.emplace_back();
+    } else {
+      words.back().push_back(c);
+    }
   }
   for (std::string& word : words) {
     word = std::string(Trim(word));
@@ -80,8 +88,11 @@ void AddBatches(const Choices& choices, v1::Sweep& sweep) {
   }
   for (const std::string& word : List(choices, "batch")) {
     v1::Batch& batch = *sweep.add_batches();
-    Lowercase(word) == "max" ? batch.set_max(true)
-                             : batch.set_per_rank(ParseCount("--batch", word, 1, "max"));
+    if (Lowercase(word) == "max") {
+      batch.set_max(true);
+    } else {
+      batch.set_per_rank(ParseCount("--batch", word, 1, "max"));
+    }
   }
   for (const std::string& word : List(choices, "global-batch")) {
     sweep.add_batches()->set_global(ParseCount("--global-batch", word));
@@ -107,58 +118,74 @@ void AddSettings(const Choices& choices, v1::Sweep& sweep) {
   }
 }
 
-}  // namespace
-
-const std::vector<RunOption>& RunOptions() {
-  static const std::vector<RunOption> kOptions = {
-      {"data", "NAME|PATH", "A data set, a folder or a file (default: synthetic)"},
-      {"limit", "N", "Keep a seeded subset of N samples"},
-      {"skip-bad", nullptr, "Leave out images that cannot be read or have no label"},
-      {"layout", "SPEC", "How to read ambiguous data: classes, parts or table=FILE,label=COLUMN"},
-      {"mirror", "URL", "Where to download named data sets from"},
-      {"device", "cpu|cuda|tpu", "Default: all there are"},
-      {"on", "SELECTOR",
-       "each, node=A (or A+B), partition=P, gpu=MODEL or tag=T "
-       "(default: one agent of each hardware kind)"},
-      {"seconds", "TIME", "Length of the measured part, such as 10 or 2m (default: 3)"},
-      {"steps", "N", "Or so many steps"},
-      {"epochs", "N", "Or so many epochs"},
-      {"until-accuracy", "A",
-       "Or until this test accuracy, such as 88%, within --epochs (default: 50)"},
-      {"repeat", "N|auto",
-       "Runs of each case (default: 3); auto goes on until intervals are within 2 %", true},
-      {"threads", "N|all",
-       "For each rank, on a physical core each (default: all that are allowed)"},
-      {"smt", "off|on", "With on, --threads counts hardware threads (default: off)"},
-      {"batch", "N|max", "For each rank (default: the workload's)"},
-      {"global-batch", "N", "Or split among the ranks"},
-      {"precision", "P", "fp32 (default), ieee, tf32, bf16 or fp16"},
-      {"tuning", "tuned|stock", "The same mathematics made fast (default), or as people write it"},
-      {"engine", "NAME", "Default: libtorch"},
-      {"python", "PATH", "The interpreter for a script or a framework (default: the agent's)"},
-      {"task", "train|infer", "Default: train"},
-      {"nodes", "N", "Agents that train together (default: 1)"},
-      {"ranks-per-node", "N|all", "Processes on each (default: 1); all is one for each GPU"},
-      {"no-graph", nullptr, "Do not capture tuned CUDA steps as a graph"},
-      {"set", "KEY=VALUE", "A parameter of the workload; may be repeated. See `trainbench show`"},
-      {"seed", "N", "Of weights, data order and synthetic data (default: 0)"},
-      {"sample", "N|all", "Run only a seeded sample of the grid of --set values and batches"},
-      {"quick", nullptr, "The small, offline form of a study", true},
-      {"name", "NAME", "For the campaign", true},
-      {"wait", nullptr, "Wait for agents that can meet a case, instead of failing it", true},
-  };
-  return kOptions;
+// Returns the option's values as its field stores them.
+Words ParseValues(const RunOption& option, const Choices& choices) {
+  const std::string name = option.name, flag = "--" + name;
+  if (option.form == Form::kData) return Raw(choices, name);  // Paths may contain commas.
+  if (name == "layout") return {Join(Raw(choices, name), ",")};
+  if (option.form == Form::kText) return {Single(choices, name)};
+  if (option.form == Form::kFlag) return {Single(choices, name) == "true" ? "true" : "false"};
+  Words values = List(choices, name);
+  if (option.form == Form::kSelector) return values;
+  for (std::string& value : values) {
+    const std::string word = Lowercase(value);
+    if (option.form == Form::kChoice) {
+      value = word;
+    } else if (option.form == Form::kCount) {
+      const std::string other = Join(option.choices, "");
+      value = Concat(word == other ? 0 : ParseCount(flag, value, option.least, other));
+    } else if (word == "on" || word == "true" || word == "off" || word == "false") {
+      value = word == "on" || word == "true" ? "true" : "false";  // YAML may write either pair.
+    } else {
+      throw InputError(flag + " cannot be '" + value + "'", "give off, on, or both");
+    }
+  }
+  return values;
 }
 
+// Returns the values that the sweep has for an option, as users type them.
+Words PrintValues(const RunOption& option, const v1::Sweep& sweep) {
+  const std::string name = option.name;
+  Words values;
+  const auto add = [&](double value) {
+    if (value != 0)
+      values.push_back(value == std::floor(value) ? FormatFixed(value, 0) : TextOf(value));
+  };
+  if (option.form == Form::kParameters) {
+    for (const auto& [key, list] : sweep.settings())
+      values.push_back(key + "=" + Join(list.values(), ","));
+    std::ranges::sort(values);
+  } else if (option.form == Form::kLength) {
+    for (const v1::Length& length : sweep.lengths()) {
+      add(name == "seconds"  ? length.seconds()
+          : name == "steps"  ? length.steps()
+          : name == "epochs" ? length.epochs()
+                             : length.until_accuracy());
+    }
+  } else if (option.form == Form::kBatch) {
+    for (const v1::Batch& batch : sweep.batches()) {
+      if (name == "batch" && batch.max()) values.emplace_back("max");
+      add(name == "batch" ? batch.per_rank() : batch.global());
+    }
+  } else if (option.form != Form::kCampaign) {
+    values = scheduler::FieldValues(sweep, option.sweep_field);
+  }
+  Words distinct;
+  for (std::string& value : values) {
+    if (option.form == Form::kSwitch) value = value == "true" ? "on" : "off";
+    if (option.form == Form::kCount && value == "0" && !option.choices.empty())
+      value = option.choices[0];
+    if (std::ranges::count(distinct, value) == 0) distinct.push_back(value);
+  }
+  return distinct;
+}
+
+}  // namespace
+
 Choices Override(Choices base, const Choices& overrides) {
-  const std::map<std::string, Words> rivals = {{"seconds", {"steps", "epochs", "until-accuracy"}},
-                                               {"steps", {"seconds", "epochs", "until-accuracy"}},
-                                               {"epochs", {"seconds", "steps"}},
-                                               {"until-accuracy", {"seconds", "steps"}},
-                                               {"batch", {"global-batch"}},
-                                               {"global-batch", {"batch"}}};
-  for (const auto& [name, unused] : overrides) {
-    for (const std::string& rival : Raw(rivals, name)) base.erase(rival);
+  for (const RunOption& option : scheduler::RunOptions()) {
+    if (!overrides.contains(option.name)) continue;
+    for (const std::string& replaced : option.replaces) base.erase(replaced);
   }
   for (auto [name, words] : overrides) {
     if (name == "set") {  // Each key is an option of its own.
@@ -175,49 +202,31 @@ Choices Override(Choices base, const Choices& overrides) {
 v1::Sweep SweepOf(const Choices& choices) {
   v1::Sweep sweep;
   for (const std::string& word : Raw(choices, "workload")) sweep.add_workloads(word);
-  for (const std::string& word : Raw(choices, "data")) sweep.add_data(word);
-  for (const std::string& word : List(choices, "on")) sweep.add_on(word);
-  for (const std::string& word : List(choices, "device")) sweep.add_devices(Lowercase(word));
-  for (const std::string& word : List(choices, "precision")) sweep.add_precisions(Lowercase(word));
-  for (const std::string& word : List(choices, "tuning")) sweep.add_tunings(Lowercase(word));
-  for (const std::string& word : List(choices, "engine")) sweep.add_engines(Lowercase(word));
-  for (const std::string& word : List(choices, "task")) sweep.add_tasks(Lowercase(word));
-  for (const std::string& word : List(choices, "limit"))
-    sweep.add_limits(ParseCount("--limit", word));
-  for (const std::string& word : List(choices, "nodes"))
-    sweep.add_nodes(ParseCount("--nodes", word));
-  for (const std::string& word : List(choices, "ranks-per-node")) {
-    sweep.add_ranks_per_node(
-        Lowercase(word) == "all" ? 0 : ParseCount("--ranks-per-node", word, 1, "all"));
-  }
-  for (const std::string& word : List(choices, "threads")) {
-    sweep.add_threads(Lowercase(word) == "all" ? 0 : ParseCount("--threads", word, 1, "all"));
-  }
-  for (const std::string& word : List(choices, "smt")) {
-    // YAML's own words for these come from campaign files.
-    const std::string choice = Lowercase(word);
-    const bool on = choice == "on" || choice == "true";
-    if (!on && choice != "off" && choice != "false") {
-      throw InputError("--smt cannot be '" + word + "'", "give off, on, or both");
+  for (const RunOption* option : scheduler::SweepOptions()) {
+    if (option->form == Form::kLength) {
+      AddLengths(choices, sweep);
+    } else if (option->form == Form::kBatch) {
+      AddBatches(choices, sweep);
+    } else if (option->form == Form::kParameters) {
+      AddSettings(choices, sweep);
+    } else {
+      for (const std::string& value : ParseValues(*option, choices))
+        scheduler::AddFieldValue(sweep, option->sweep_field, value);
     }
-    sweep.add_smt(on);
   }
-  for (const std::string& word : List(choices, "seed")) {
-    sweep.add_seeds(ParseCount("--seed", word, 0));
-  }
-  AddLengths(choices, sweep);
-  AddBatches(choices, sweep);
-  AddSettings(choices, sweep);
-  sweep.set_skip_bad(Single(choices, "skip-bad") == "true");
-  sweep.set_no_graph(Single(choices, "no-graph") == "true");
-  sweep.set_python(Single(choices, "python"));
-  sweep.set_layout(Join(Raw(choices, "layout"), ","));
-  sweep.set_mirror(Single(choices, "mirror"));
   return sweep;
 }
 
-std::vector<v1::Sweep> SampledSweeps(const Choices& choices) {
-  const v1::Sweep whole = SweepOf(choices);
+Choices ChoicesOf(const v1::Sweep& sweep) {
+  Choices choices = {{"workload", {sweep.workloads().begin(), sweep.workloads().end()}}};
+  for (const RunOption& option : scheduler::RunOptions()) {
+    if (Words values = PrintValues(option, sweep); !values.empty())
+      choices[option.name] = std::move(values);
+  }
+  return choices;
+}
+
+std::vector<v1::Sweep> Sampled(const v1::Sweep& whole, const Choices& choices) {
   const std::string word = Lowercase(Single(choices, "sample"));
   if (word.empty() || word == "all") return {whole};
   const uint32_t wanted = ParseCount("--sample", word, 1, "all");

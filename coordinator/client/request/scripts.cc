@@ -1,7 +1,6 @@
 #include "coordinator/client/request/scripts.h"
 
 #include <iostream>
-#include <set>
 
 #include "common/base/digest.h"
 #include "common/base/error.h"
@@ -22,7 +21,7 @@ std::string PlainPath(const fs::path& path) {
   return text;
 }
 
-// Nothing without git, or outside a repository.
+// Returns git's output, or nothing without git or outside a repository.
 std::optional<std::string> Git(const fs::path& folder, std::vector<std::string> arguments) {
   constexpr double kTimeoutSeconds = 20;
   arguments.insert(arguments.begin(), {"git", "--no-optional-locks", "-C", folder});
@@ -101,17 +100,6 @@ std::string ResolvePython(const std::string& text, const fs::path& folder) {
   }
   // A virtual environment's interpreter is a link, and is another one if that is followed.
   return PlainPath(fs::absolute(path).lexically_normal());
-}
-
-std::vector<std::string> AgentPermissions(const v1::CampaignRequest& request) {
-  std::set<std::string> arguments;
-  for (const auto& [name, script] : request.scripts()) {
-    arguments.insert("--allow-scripts=" + fs::path(script.path()).parent_path().string());
-  }
-  for (const v1::Sweep& sweep : request.sweeps()) {
-    if (!sweep.python().empty()) arguments.insert("--allow-python=" + sweep.python());
-  }
-  return {arguments.begin(), arguments.end()};
 }
 
 }  // namespace trainbench::cli

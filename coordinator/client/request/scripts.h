@@ -16,10 +16,7 @@ bool IsScript(const std::string& target);
 std::string AddScript(const std::filesystem::path& file, const std::vector<std::string>& arguments,
                       v1::CampaignRequest& request);
 
-// The value of --python as agents need it. An environment's folder stands for its interpreter.
+// Returns --python as agents need it. An environment's folder stands for its interpreter.
 std::string ResolvePython(const std::string& text, const std::filesystem::path& folder);
-
-// What lets an agent run the request's scripts and interpreters.
-std::vector<std::string> AgentPermissions(const v1::CampaignRequest& request);
 
 }  // namespace trainbench::cli

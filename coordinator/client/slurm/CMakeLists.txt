@@ -5,8 +5,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${templates}/agen
 configure_file(script_text.h.in ${CMAKE_CURRENT_BINARY_DIR}/script_text.h @ONLY)
 
 trainbench_library(slurm
-  SOURCES allocation.cc cluster.cc doctor.cc existing_jobs.cc jobs.cc kinds.cc needs.cc nodes.cc
-          notation.cc options.cc own_jobs.cc plans.cc queue.cc script.cc shapes.cc
-          site_file.cc watch.cc
+  SOURCES cluster.cc doctor.cc existing_jobs.cc jobs.cc kinds.cc needs.cc nodes.cc
+          notation.cc options.cc own_jobs.cc plans.cc queue.cc script.cc shapes.cc site_file.cc
+          slurm.cc watch.cc
   LINK trainbench_request trainbench_terminal)
 target_include_directories(trainbench_slurm SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

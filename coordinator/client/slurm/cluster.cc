@@ -25,12 +25,16 @@ std::optional<fs::path> FindSbatch() {
 
 // The user's defaults would change our jobs or hide them from us, and a surrounding job's variables
 // would pass for those of a new one. Only those that lead to the controller stay.
-bool Disturbs(const std::string& variable) {
+bool MustUnset(const std::string& variable) {
   const auto starts = [&](const char* prefix) { return variable.starts_with(prefix); };
   return std::ranges::any_of(std::array{"SLURM_", "SBATCH_", "SRUN_", "SQUEUE_", "SINFO_",
                                         "SCANCEL_", "SCONTROL_", "TRAINBENCH_JOB_"},
                              starts) &&
          std::ranges::none_of(std::array{"SLURM_CONF", "SLURM_JWT", "SLURM_SACK"}, starts);
+}
+
+Captured Run(const Command& command, double patience_s = kPatienceSeconds) {
+  return Capture(command, std::clamp(deadline - MonotonicSeconds(), 0.0, patience_s));
 }
 
 // An empty `cluster` stands for this machine's.
@@ -42,18 +46,17 @@ Command CommandFor(const std::string& cluster, const Words& arguments) {
   Words line = {"/usr/bin/env"};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string variable = Split(*entry, '=').front();
-    if (Disturbs(variable)) line.push_back("--unset=" + variable);
+    if (MustUnset(variable)) line.push_back("--unset=" + variable);
   }
   if (!cluster.empty()) line.push_back("SLURM_CLUSTERS=" + cluster);
-  line.insert(line.end(), arguments.begin(), arguments.end());
-  return {line};
+  return {Chain(line, arguments)};
 }
 
 Fields ConfigurationOf(const std::string& cluster) {
   static std::map<std::string, Fields> known;
   Fields& fields = known[cluster];
   for (int attempt = 0; attempt < 2 && fields.empty(); ++attempt) {
-    const Captured call = Call(CommandFor(cluster, {"scontrol", "show", "config"}));
+    const Captured call = Run(CommandFor(cluster, {"scontrol", "show", "config"}));
     for (const std::string& line : Split(ValidUtf8(call.out), '\n')) {
       const size_t sign = line.find('=');
       if (sign == std::string::npos) continue;
@@ -63,7 +66,7 @@ Fields ConfigurationOf(const std::string& cluster) {
   return fields;
 }
 
-// Empty for this machine's, which Slurm can reach by name only through an accounting database.
+// Returns "" for this machine's, which Slurm can reach by name only through an accounting database.
 std::string ChosenCluster() {
   const char* variable = Environment("SLURM_CLUSTERS") ? "SLURM_CLUSTERS" : "SBATCH_CLUSTERS";
   const auto chosen = Environment(variable);
@@ -104,7 +107,7 @@ bool IsReachable(const std::string& cluster) { return cluster.empty() || cluster
 std::optional<std::string> ClusterOption() {
   // A federation would offer the job to all its members.
   if (ChosenCluster().empty() &&
-      !Call(SlurmCommand({"scontrol", "show", "federation"})).out.starts_with("Federation:")) {
+      !Call({"scontrol", "show", "federation"}).out.starts_with("Federation:")) {
     return std::nullopt;
   }
   return "--clusters=" + ClusterName();
@@ -113,10 +116,9 @@ std::optional<std::string> ClusterOption() {
 Fields Configuration() { return ConfigurationOf(ChosenCluster()); }
 
 std::map<std::string, Fields> Show(const Words& what) {
-  Words line = {"scontrol", "--all", "--oneliner", "show"};
-  line.insert(line.end(), what.begin(), what.end());
+  const Captured call = Call(Chain({"scontrol", "--all", "--oneliner", "show"}, what));
   std::map<std::string, Fields> records;
-  for (const std::string& record : Split(ValidUtf8(Call(SlurmCommand(line)).out), '\n')) {
+  for (const std::string& record : Split(ValidUtf8(call.out), '\n')) {
     Fields* fields = nullptr;
     for (const std::string& word : Split(record, ' ')) {
       const size_t sign = word.find('=');
@@ -128,29 +130,31 @@ std::map<std::string, Fields> Show(const Words& what) {
   return records;
 }
 
-Command SlurmCommand(const Words& arguments) { return CommandFor(ChosenCluster(), arguments); }
-
-Captured Call(const Command& command, double patience_s) {
-  return Capture(command, std::clamp(deadline - MonotonicSeconds(), 0.0, patience_s));
+Words Chain(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
-std::string WordsOf(const Captured& call) {
+Command SlurmCommand(const Words& arguments) { return CommandFor(ChosenCluster(), arguments); }
+
+Captured Call(const Words& arguments, double patience_s) {
+  return Run(SlurmCommand(arguments), patience_s);
+}
+
+std::string FailureText(const Captured& call) {
   return call.error.empty() ? call.exit.Describe() : ValidUtf8(Trim(call.error));
 }
 
-std::string Output(const Words& arguments, const Fields& environment) {
-  Words line;
-  for (const auto& [name, value] : environment) line.push_back(Concat(name, '=', value));
-  line.insert(line.end(), arguments.begin(), arguments.end());
-  const Captured call = Call(SlurmCommand(line));
+std::string Output(const Words& arguments, const Words& variables) {
+  const Captured call = Call(Chain(variables, arguments));
   // With several clusters, a listing that has timed out still exits with 0.
   if (!call.exit.Good() || call.error.find("slurm_load_") != std::string::npos) {
-    throw Error(arguments[0] + " failed: " + WordsOf(call), "");
+    throw Error(arguments[0] + " failed: " + FailureText(call), "");
   }
   return ValidUtf8(call.out);
 }
 
-std::vector<Words> Records(const std::string& text, size_t fields, size_t least) {
+std::vector<Words> SplitListing(const std::string& text, size_t fields, size_t least) {
   std::vector<Words> records;
   for (const std::string& line : Split(text, '\n')) {
     Words parts = Split(line, '|');

@@ -53,14 +53,14 @@ bool Satisfies(const std::set<std::string>& features, std::string_view constrain
   return constraint.find('*') != std::string_view::npos || Evaluate(features, constraint);
 }
 
-std::string Likeness::KeyOf(const Node& node) const {
+std::string KindCriteria::KeyOf(const Node& node) const {
   std::string key = Concat(node.cpus, ' ', node.cpus_per_core, ' ', node.threads_per_core);
   if (features) key += ' ' + Join(HardwareFeatures(node), ",");
   for (const auto& [type, count] : node.gpus) key += gpus ? Concat(' ', type, ':', count) : "";
   return key;
 }
 
-std::vector<Nodes> Likeness::Group(const Nodes& nodes) const {
+std::vector<Nodes> KindCriteria::Group(const Nodes& nodes) const {
   std::vector<Nodes> kinds;
   std::map<std::string, size_t> index;
   for (const Node& node : nodes) {

@@ -5,22 +5,20 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
-#include <iostream>
-#include <set>
 
 #include "common/base/error.h"
-#include "common/base/files.h"
-#include "common/base/process.h"
-#include "common/base/table.h"
-#include "common/base/text.h"
 #include "common/catalog/catalog.h"
 #include "common/catalog/datasets/known.h"
+#include "common/protocol/data_command.h"
+#include "common/protocol/json.h"
 #include "common/protocol/run_spec.h"
 #include "common/protocol/secrets.h"
+#include "coordinator/client/terminal/output.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/settings.h"
+#include "trainbench/v1/events.pb.h"
 
-namespace trainbench::cli {
+namespace trainbench::slurm {
 namespace {
 
 // Slow hardware is assumed: a limit that is too long only costs some time in the queue.
@@ -32,7 +30,7 @@ constexpr double kWarmUpSteps = 10;
 constexpr double kSecondsAroundRun = 20;
 constexpr double kSecondsAroundJob = 300;
 constexpr double kUnknownRunSeconds = 120;
-// Up to 15 trials, in each of which cuDNN times its kernels on a full GPU.
+// The search takes up to 15 trials, in each of which cuDNN times its kernels on a full GPU.
 constexpr double kBatchSearchSeconds = 15 * 90;
 constexpr uint64_t kUnknownSamples = 60'000;
 
@@ -70,15 +68,20 @@ double EpochSamples(const v1::DataRequest& data) {
   return std::min(known->train + known->test, data.limit() > 0 ? 2 * data.limit() : UINT64_MAX);
 }
 
+// A setting that names no device runs on both kinds.
+bool MayUseCpu(const v1::RunSpec& spec) { return !OnGpu(spec); }
+bool MayUseGpu(const v1::RunSpec& spec) { return DeviceOf(spec) != run::Device::kCpu; }
+
 // One run's work on one rank.
-struct Effort {
-  std::string device;
+struct RunWork {
+  bool on_cpu = false;
+  bool on_gpu = false;
   uint32_t threads = 0;
   uint32_t ranks_per_node = 1;
   double seconds = 0;
   double steps = 0;
   double flops_per_step = 0;
-  bool searches = false;  // For its batch on a GPU, which only the first run does.
+  bool searches = false;  // The first run searches for the largest batch on a GPU.
 
   double Seconds(uint32_t job_cores, uint32_t gpus) const {
     const auto at = [&](double flops) {
@@ -86,31 +89,31 @@ struct Effort {
     };
     const double cores = std::min({1.0 * job_cores / ranks_per_node, kMostUsefulCores,
                                    threads > 0 ? threads : kMostUsefulCores});
-    return (device != "cuda" ? at(kCoreFlops * cores) : 0) +
-           (device != "cpu" && gpus > 0 ? at(kGpuFlops) : 0);
+    return (on_cpu ? at(kCoreFlops * cores) : 0) + (on_gpu && gpus > 0 ? at(kGpuFlops) : 0);
   }
 };
 
-Effort EffortOf(const v1::RunSpec& spec, Models& models) {
+RunWork WorkOf(const v1::RunSpec& spec, Models& models) {
   const v1::Length& length = spec.length();
-  Effort effort{spec.device(), spec.threads(), spec.ranks_per_node(), length.seconds()};
+  RunWork run_work{MayUseCpu(spec), MayUseGpu(spec), spec.threads(), spec.ranks_per_node(),
+                   length.seconds()};
   if (!spec.has_model()) {
-    if (!spec.has_ceiling()) effort.seconds += kUnknownRunSeconds;
-    return effort;
+    if (!spec.has_ceiling()) run_work.seconds += kUnknownRunSeconds;
+    return run_work;
   }
   const v1::ModelWork& work = spec.model();
   const double batch = std::max(1U, work.global_batch());
-  if (work.max_batch()) effort.seconds += kUnknownRunSeconds;
-  effort.searches = work.max_batch() && spec.device() != "cpu";
-  effort.steps =
+  if (work.max_batch()) run_work.seconds += kUnknownRunSeconds;
+  run_work.searches = work.max_batch() && run_work.on_gpu;
+  run_work.steps =
       kWarmUpSteps + length.steps() + length.epochs() * EpochSamples(work.data()) / batch;
-  effort.flops_per_step = (work.task() == "train" ? 6.0 : 2.0) *
-                          model::MacsPerSample(models.Of(spec), work.task()) * batch /
-                          (spec.nodes() * effort.ranks_per_node);
-  return effort;
+  run_work.flops_per_step = (ConfigurationOf(spec).task == run::Task::kTrain ? 6.0 : 2.0) *
+                            model::MacsPerSample(models.Of(spec), ConfigurationOf(spec).task) *
+                            batch / (spec.nodes() * run_work.ranks_per_node);
+  return run_work;
 }
 
-// A sample as it is stored: images in bytes, and the rest in numbers of up to eight.
+// Images are stored as bytes, and other samples as numbers of up to eight bytes.
 double SampleBytes(const model::Data& data) {
   if (data.kind == model::DataKind::kSparse) return 16.0 * data.nonzeros;
   const bool images = data.kind == model::DataKind::kImages;
@@ -120,43 +123,43 @@ double SampleBytes(const model::Data& data) {
 }
 
 // The host memory that one rank needs, in bytes.
-struct Appetite {
-  // With 0, one on each GPU.
+struct MemoryNeed {
+  // The number 0 stands for one rank on each GPU.
   uint32_t ranks = 1;
-  // It is 0 for work that does not run on that device.
+  // Each is 0 for work that does not run on that device.
   double on_cpu = 0;
   double on_gpu = 0;
   // Nothing is known of a script, or of the size of the user's own data.
   bool unknown = false;
 
   double OnNode(uint32_t gpus) const {
-    // A GPU's share of the memory is what its users get, but a few cores' share means nothing.
+    // Work of unknown size gets a GPU's share of the memory, and without GPUs all of it.
     if (unknown && gpus == 0) return HUGE_VAL;
     return std::max(std::max(1U, ranks) * on_cpu,
                     (ranks == 0 || gpus == 0 ? gpus : ranks) * on_gpu);
   }
 };
 
-Appetite AppetiteOf(const scheduler::Setting& setting, Models& models) {
+MemoryNeed MemoryNeedOf(const scheduler::Setting& setting, Models& models) {
   v1::RunSpec spec = setting.spec;
-  Appetite appetite{.ranks = setting.per_gpu ? 0 : spec.ranks_per_node(),
+  MemoryNeed memory{.ranks = setting.per_gpu ? 0 : spec.ranks_per_node(),
                     .on_cpu = kProgramBytes,
                     .on_gpu = kProgramBytes,
                     .unknown = spec.has_script()};
-  if (spec.has_ceiling()) appetite.on_cpu = kCeilingBytes;
+  if (spec.has_ceiling()) memory.on_cpu = kCeilingBytes;
   if (spec.has_collective()) {
-    spec.set_device("cpu");
+    spec.set_device(Name(run::Device::kCpu));
     scheduler::ChooseMessageSizes(spec);
     for (const uint64_t bytes : spec.collective().message_bytes()) {
-      appetite.on_cpu = std::max(appetite.on_cpu, kProgramBytes + 4.0 * bytes);
+      memory.on_cpu = std::max(memory.on_cpu, kProgramBytes + 4.0 * bytes);
     }
   }
   if (spec.has_model()) {
     const v1::ModelWork& work = spec.model();
     const model::Model& model = models.Of(spec);
     const v1::DataRequest& data = work.data();
-    const bool synthetic = data.source() == "synthetic", in_python = EngineTraitsOf(spec).in_python;
-    const uint32_t world = scheduler::RankCount(spec);
+    const bool synthetic = data.source() == "synthetic", in_python = RunsInPython(spec);
+    const uint32_t world = RankCount(spec);
     const int64_t batch = (work.global_batch() + world - 1) / world;
     const double drawn =
         data.limit() > 0 ? 2 * data.limit() : model.data.train_samples + model.data.test_samples;
@@ -165,73 +168,74 @@ Appetite AppetiteOf(const scheduler::Setting& setting, Models& models) {
     const double stored = (synthetic && !in_python ? 1 : 4) * samples * SampleBytes(model.data);
     const double base = stored + (in_python ? kPythonBytes : 0);
     const double buckets = world > 1 ? 4.0 * model::ParameterCount(model) : 0;
-    const double step =
-        buckets + model::EstimateMemory(model, batch, work.task(), spec.precision());
-    appetite.on_cpu = work.max_batch() ? HUGE_VAL : base + kMemoryMargin * step;
-    appetite.on_gpu += base + 8 * batch * SampleBytes(model.data);
-    appetite.unknown = data.source().starts_with('/') && data.limit() == 0;
+    const double step = buckets + model::EstimateMemory(model, batch, ConfigurationOf(spec).task,
+                                                        ConfigurationOf(spec).precision);
+    memory.on_cpu = work.max_batch() ? HUGE_VAL : base + kMemoryMargin * step;
+    memory.on_gpu += base + 8 * batch * SampleBytes(model.data);
+    memory.unknown = data.source().starts_with('/') && data.limit() == 0;
   }
-  if (setting.spec.device() == "cuda") appetite.on_cpu = 0;
-  if (setting.spec.device() == "cpu") appetite.on_gpu = 0;
-  return appetite;
+  if (!MayUseCpu(setting.spec)) memory.on_cpu = 0;
+  if (!MayUseGpu(setting.spec)) memory.on_gpu = 0;
+  return memory;
 }
 
-void Fetch(const std::string& name, const std::string& mirror, const std::string& cache) {
-  Command command{.arguments = {SiblingProgram("trainbench-data"), "fetch", name, "--cache", cache},
-                  .descriptors = {{STDERR_FILENO, STDERR_FILENO}},
-                  .parent_death_signal = SIGTERM};
-  if (!mirror.empty())
-    command.environment["TRAINBENCH_MIRROR"] = mirror;  // It may hold a password.
-  if (!Reap(Spawn(command)).Good())
-    throw InputError("nothing was queued, for lack of " + name,
-                     "fetch it with `trainbench data fetch`, or give --mirror");
+// `prepare` has the program, and the mirror in its environment.
+void FetchDataSet(const Command& prepare, const std::string& name, const std::string& cache) {
+  const Command fetch{.arguments = {prepare.arguments[0], "fetch", name, "--cache", cache},
+                      .environment = prepare.environment,
+                      .descriptors = {{STDERR_FILENO, STDERR_FILENO}},
+                      .parent_death_signal = SIGTERM};
+  if (Reap(Spawn(fetch)).Good()) return;
+  throw InputError("nothing was queued, for lack of " + name,
+                   "fetch it with `trainbench data fetch`, or give --mirror");
 }
 
-void CheckSource(const std::string& source, const Words& options) {
-  constexpr double kPatienceSeconds = 60;  // A login node is not for more.
-  Command command{{SiblingProgram("trainbench-data"), "prepare", source, "--check"}};
-  std::ranges::copy(options, std::back_inserter(command.arguments));
-  const Captured check = Capture(command, kPatienceSeconds);
-  if (check.exit.signal == SIGKILL) {
-    std::cerr << "warning: " << EscapeForTerminal(source) << " is too large to check from here\n";
-  } else if (!check.exit.Good()) {
-    const std::string last = Split(Trim(check.error), '\n').back();
-    throw InputError(last.substr(last.find(' ') + 1), "");  // Without the program's name.
+void CheckSource(Command prepare, const std::string& source) {
+  constexpr double kLoginNodeSeconds = 60;
+  prepare.arguments.emplace_back("--check");
+  const Captured check = Capture(prepare, kLoginNodeSeconds);
+  if (check.exit.Good()) return;
+  if (check.exit.signal == SIGKILL)
+    return cli::Say("warning: " + source + " is too large to check from here");
+  for (const std::string& line : Split(check.out, '\n')) {
+    v1::DataEvent event;
+    if (JsonToMessage(line, event) && event.has_failure())
+      throw InputError(event.failure().detail(), "");
   }
+  throw InputError(Concat("trainbench-data ", check.exit.Describe(), ": ", Trim(check.error)), "");
 }
 
 }  // namespace
 
-slurm::Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
-  slurm::Needs needs{.node_counts = {}, .only_gpus = true, .all_cores = false};
+Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
+  Needs needs{.node_counts = {}, .only_gpus = true, .all_cores = false};
   Models models(request);
-  std::vector<Effort> efforts;
-  std::vector<Appetite> appetites;
+  std::vector<RunWork> works;
+  std::vector<MemoryNeed> memories;
   for (const scheduler::Setting& setting : scheduler::ExpandSweeps(request)) {
     const v1::RunSpec& spec = setting.spec;
     const uint32_t ranks = spec.ranks_per_node();
     needs.node_counts.insert(spec.nodes());
-    if (spec.device() != "cpu")
-      needs.gpus = std::max(needs.gpus, setting.per_gpu ? slurm::kAll : ranks);
-    if (spec.device() != "cuda") needs.only_gpus = false;
+    if (MayUseGpu(spec)) needs.gpus = std::max(needs.gpus, setting.per_gpu ? kAll : ranks);
+    if (MayUseCpu(spec)) needs.only_gpus = false;
     if (spec.threads() == 0) needs.all_cores = true;
     uint32_t& most = spec.smt() ? needs.hardware_threads : needs.cores;
     most = std::max(most, spec.threads() * ranks);
     needs.longest_run_s = std::max(needs.longest_run_s, spec.length().seconds());
-    efforts.push_back(EffortOf(spec, models));
-    appetites.push_back(AppetiteOf(setting, models));
+    works.push_back(WorkOf(spec, models));
+    memories.push_back(MemoryNeedOf(setting, models));
   }
-  needs.memory_mib = [appetites = std::move(appetites)](uint32_t gpus) {
+  needs.memory_mib = [memories = std::move(memories)](uint32_t gpus) {
     double bytes = 0;
-    for (const Appetite& appetite : appetites) bytes = std::max(bytes, appetite.OnNode(gpus));
+    for (const MemoryNeed& memory : memories) bytes = std::max(bytes, memory.OnNode(gpus));
     return (kDaemonBytes + bytes) / 0x1p20;
   };
   const double rounds = work_factor * request.repeat();
-  needs.seconds = [efforts = std::move(efforts), rounds](uint32_t cores, uint32_t gpus) {
+  needs.seconds = [works = std::move(works), rounds](uint32_t cores, uint32_t gpus) {
     double seconds = kSecondsAroundJob;
-    for (const Effort& effort : efforts) {
-      seconds += rounds * effort.Seconds(cores, gpus);
-      if (effort.searches && gpus > 0) seconds += kBatchSearchSeconds;
+    for (const RunWork& run_work : works) {
+      seconds += rounds * run_work.Seconds(cores, gpus);
+      if (run_work.searches && gpus > 0) seconds += kBatchSearchSeconds;
     }
     return seconds;
   };
@@ -239,31 +243,24 @@ slurm::Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
 }
 
 void CheckData(const v1::CampaignRequest& request, const std::filesystem::path& cache) {
-  Models models(request);
-  std::set<std::pair<std::string, Words>> checked;
+  std::set<std::string> seen;
+  std::set<Words> checked;
   for (const scheduler::Setting& setting : scheduler::ExpandSweeps(request)) {
+    if (!setting.spec.has_model()) continue;
+    v1::RunSpec spec = setting.spec;
     const v1::DataRequest& data = setting.spec.model().data();
-    if (!setting.spec.has_model() || data.source() == "synthetic") continue;
-    Words options = {"--cache=" + cache.string()};
-    if (models.Of(setting.spec).data.kind != model::DataKind::kSparse) {
-      const catalog::ImageShape shape = catalog::WantedImage(models.Of(setting.spec));
-      options.insert(options.end(),
-                     {Concat("--channels=", shape.channels), Concat("--height=", shape.height),
-                      Concat("--width=", shape.width)});
-    }
-    if (data.limit() > 0) {
-      options.push_back(Concat("--limit=", data.limit()));
-      options.push_back(Concat("--seed=", setting.spec.seed()));
-    }
-    if (data.skip_bad()) options.emplace_back("--skip-bad");
-    if (!data.layout().empty()) options.push_back("--layout=" + data.layout());
-    if (!checked.emplace(data.source(), options).second) continue;
-    if (!data.source().starts_with('/')) {
-      const v1::RunSpec revealed = Secrets(request.secrets()).Revealed(setting.spec);
-      Fetch(data.source(), revealed.model().data().mirror(), cache);
-    }
-    CheckSource(data.source(), options);
+    // DataCommand lowers the model, which is too slow to do for every setting.
+    std::string key = Concat(spec.workload(), ' ', spec.seed(), ' ', MessageKey(data));
+    for (const auto& [name, value] : spec.settings()) key += Concat(' ', name, '=', value);
+    if (!seen.insert(key).second) continue;
+    const bool named = !data.source().starts_with('/');
+    if (named && data.source() != "synthetic") spec = Secrets(request.secrets()).Revealed(spec);
+    spec.mutable_model()->set_description(request.descriptions().at(spec.workload()));
+    const auto prepare = DataCommand(spec, cache);
+    if (!prepare || !checked.insert(prepare->arguments).second) continue;
+    if (named) FetchDataSet(*prepare, data.source(), cache);
+    CheckSource(*prepare, data.source());
   }
 }
 
-}  // namespace trainbench::cli
+}  // namespace trainbench::slurm

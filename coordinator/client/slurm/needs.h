@@ -6,13 +6,13 @@
 #include "trainbench/v1/campaign.pb.h"
 
 // What a completed request needs before it is worth a place in Slurm's queue.
-namespace trainbench::cli {
+namespace trainbench::slurm {
 
-// With the time for `work_factor` times its work.
-slurm::Needs NeedsOf(const v1::CampaignRequest& request, double work_factor);
+// The time that it estimates is for `work_factor` times the request's work.
+Needs NeedsOf(const v1::CampaignRequest& request, double work_factor);
 
 // Downloads the named data sets, since compute nodes are often offline, and checks that all data
 // can be read and fits into the cache. It decodes nothing. Throws InputError or Error.
 void CheckData(const v1::CampaignRequest& request, const std::filesystem::path& cache);
 
-}  // namespace trainbench::cli
+}  // namespace trainbench::slurm

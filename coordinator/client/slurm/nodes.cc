@@ -8,7 +8,6 @@
 
 #include "common/base/error.h"
 #include "coordinator/client/slurm/cluster.h"
-#include "coordinator/client/slurm/notation.h"
 
 namespace trainbench::slurm {
 namespace {
@@ -17,7 +16,7 @@ bool StartsWithAny(const std::string& text, const Words& starts) {
   return std::ranges::any_of(starts, [&](const std::string& one) { return text.starts_with(one); });
 }
 
-// Nothing for 0 and for words such as UNLIMITED.
+// Returns nothing for 0 and for words such as UNLIMITED.
 std::optional<uint64_t> Positive(const std::string& text) {
   const auto number = ParseNumber<uint64_t>(text);
   return number == 0U ? std::nullopt : number;
@@ -53,17 +52,17 @@ void AddMemoryLimits(Node& node, Fields& partition, Fields& cluster) {
   node.most_memory_per_cpu_mib = Positive(limits["MaxMemPerCPU"]);
 }
 
-using Names = std::set<std::string>;
+using NameSet = std::set<std::string>;
 
-Names NamesIn(const std::string& list) {
+NameSet NamesIn(const std::string& list) {
   const Words names = list.empty() || list == "(null)" ? Words() : ExpandHostList(list);
   return {names.begin(), names.end()};
 }
 
-// The nodes that a partition's settings name.
-class Choice {
+// Applies the --nodelist, --exclude and --reservation of a partition's settings.
+class NodeFilter {
  public:
-  Choice(const JobSettings& settings, std::map<std::string, Fields>& reservations)
+  NodeFilter(const JobSettings& settings, std::map<std::string, Fields>& reservations)
       : listed_(NamesIn(settings.SbatchValue("--nodelist", "-w").value_or(""))),
         excluded_(NamesIn(settings.SbatchValue("--exclude", "-x").value_or(""))) {
     for (const std::string& name : Split(settings.SbatchValue("--reservation").value_or(""), ',')) {
@@ -79,9 +78,9 @@ class Choice {
   }
 
  private:
-  Names listed_;
-  Names excluded_;
-  Names reserved_;
+  NameSet listed_;
+  NameSet excluded_;
+  NameSet reserved_;
 };
 
 }  // namespace
@@ -90,13 +89,13 @@ Nodes ReadNodes(const std::string& host_list) {
   Words sinfo = {"sinfo", "--all", "--Node", "--noheader",
                  "--format=%N|%P|%c|%m|%G|%t|%B|%l|%a|%g|%X|%Y|%Z|%f"};
   if (!host_list.empty()) sinfo.push_back("--nodes=" + host_list);
-  const std::string listed = Output(sinfo, {{"SINFO_LOCAL", "1"}});
+  const std::string listed = Output(sinfo, {"SINFO_LOCAL=1"});
   auto details = Show(host_list.empty() ? Words{"node"} : Words{"node", host_list});
   auto partitions = Show({"partition"});
   Fields cluster = Configuration();
   std::map<std::string, bool> offered;
   Nodes nodes;
-  for (Words& field : Records(listed, 14, 8)) {
+  for (Words& field : SplitListing(listed, 14, 8)) {
     const bool is_default = field[1].ends_with('*');
     if (is_default) field[1].pop_back();
     Fields& partition = partitions[field[1]];
@@ -127,26 +126,26 @@ Nodes ReadNodes(const std::string& host_list) {
   return nodes;
 }
 
-Nodes ReadNodesFor(const SiteFile& site, const JobSettings& chosen) {
+Nodes ReadNodesFor(const SiteFile& site) {
   Nodes nodes = ReadNodes();
   // A node's state shows a reservation only after a while, and not at all while the node is busy.
   auto reservations = Show({"reservation"});
-  Names taken;
+  NameSet taken;
   for (auto& [name, fields] : reservations) {
     const bool whole_nodes = !fields.contains("CoreIDs");
     if (fields["State"] == "ACTIVE" && whole_nodes) taken.merge(NamesIn(fields["Nodes"]));
   }
-  std::map<Words, Choice> choices;
+  std::map<Words, NodeFilter> filters;
   for (Node& node : nodes) {
     if (taken.contains(node.name) && std::exchange(node.usable, false)) node.reserved = true;
-    const JobSettings settings = site.SettingsOf(node.partition).With(chosen);
-    choices.try_emplace(settings.sbatch, settings, reservations).first->second.ApplyTo(node);
+    const JobSettings settings = site.SettingsOf(node.partition);
+    filters.try_emplace(settings.sbatch, settings, reservations).first->second.ApplyTo(node);
   }
   return nodes;
 }
 
 Words ExpandHostList(const std::string& list) {
-  const Captured call = Call(SlurmCommand({"scontrol", "show", "hostnames", "--", list}));
+  const Captured call = Call({"scontrol", "show", "hostnames", "--", list});
   if (!call.exit.Good() || Trim(call.out).empty()) {
     throw InputError("'" + list + "' is no list of nodes", "write it as in gpu[01-04],fat1");
   }

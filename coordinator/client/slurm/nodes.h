@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "coordinator/client/slurm/notation.h"
 #include "coordinator/client/slurm/site_file.h"
 
 // The cluster's nodes, as far as jobs can have them. These functions throw Error in Slurm's words.
@@ -19,10 +19,10 @@ struct Node {
   // Both leave out what the site keeps for the system.
   uint32_t cpus = 0;
   uint64_t memory_mib = 0;
-  std::map<std::string, uint32_t> gpus;  // By type.
-  // Not down, drained, reserved or the like.
+  GpuCounts gpus;
+  // It is not down, drained, reserved or the like.
   bool usable = true;
-  // The partition's limits.
+  // These are the partition's limits.
   std::optional<uint32_t> most_cpus;
   std::optional<uint32_t> most_minutes;
   std::optional<uint64_t> most_memory_mib;
@@ -44,13 +44,13 @@ struct Node {
 
 using Nodes = std::vector<Node>;
 
-// Those of a host list, or all for "".
+// Returns the nodes of a host list, or all for "".
 Nodes ReadNodes(const std::string& host_list = "");
 
-// All nodes, as a user with these settings can have them. `chosen` overrides the site file.
-Nodes ReadNodesFor(const SiteFile& site, const JobSettings& chosen);
+// Returns all nodes, as a user with these settings can have them.
+Nodes ReadNodesFor(const SiteFile& site);
 
-// The names in a host list such as "gpu[01-04]".
+// Returns the names in a host list such as "gpu[01-04]".
 std::vector<std::string> ExpandHostList(const std::string& list);
 
 }  // namespace trainbench::slurm

@@ -1,11 +1,9 @@
 #include "coordinator/client/slurm/notation.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
+#include <iomanip>
 #include <set>
-#include <tuple>
 
 #include "common/base/text.h"
 
@@ -15,7 +13,11 @@ namespace {
 constexpr uint32_t kDayMinutes = 24 * 60;
 constexpr const char* kDigits = "0123456789";
 
-// A number with one of the units, or with none for a factor of 1.
+std::string Padded(uint64_t number, int width) {
+  return Concat(std::setfill('0'), std::setw(width), number);
+}
+
+// A number without a unit has the factor 1.
 std::optional<double> ParseWithUnit(std::string_view text,
                                     const std::map<std::string, double>& units) {
   const size_t end = std::min(text.find_first_not_of("0123456789."), text.size());
@@ -45,7 +47,7 @@ std::optional<double> ParseClock(std::string_view text) {
 
 std::string HostList(const std::vector<std::string>& names) {
   constexpr size_t kMostDigits = 9;
-  // The numbers that follow each prefix, by their width first so that n9 comes before n10.
+  // Each prefix's numbers are sorted by width first, so that n9 comes before n10.
   std::map<std::string, std::set<std::pair<size_t, std::string>>> numbered;
   std::set<std::string> lists;
   for (const std::string& name : names) {
@@ -66,7 +68,7 @@ std::string HostList(const std::vector<std::string>& names) {
       } else {
         ranges.push_back(first = digits);
       }
-      next = fmt::format("{:0{}}", std::stoul(digits) + 1, first.size());
+      next = Padded(std::stoul(digits) + 1, first.size());
     }
     lists.insert(prefix + (numbers.size() == 1 ? first : "[" + Join(ranges, ",") + "]"));
   }
@@ -85,8 +87,8 @@ std::optional<uint32_t> ParseMinutes(std::string_view text) {
 
 std::string FormatMinutes(uint32_t minutes) {
   const uint32_t days = minutes / kDayMinutes, hours = minutes % kDayMinutes / 60;
-  return days == 0 ? fmt::format("{}:{:02}:00", hours, minutes % 60)
-                   : fmt::format("{}-{:02}:{:02}:00", days, hours, minutes % 60);
+  return Concat(days == 0 ? Concat(hours) : Concat(days, '-', Padded(hours, 2)), ':',
+                Padded(minutes % 60, 2), ":00");
 }
 
 std::optional<uint64_t> ParseMebibytes(std::string_view text) {
@@ -101,7 +103,7 @@ std::optional<uint64_t> ParseMebibytes(std::string_view text) {
   return static_cast<uint64_t>(*mebibytes);
 }
 
-std::map<std::string, uint32_t> ParseGpus(std::string_view resources) {
+GpuCounts ParseGpus(std::string_view resources) {
   std::string plain;
   bool in_brackets = false;
   for (const char c : resources) {
@@ -111,7 +113,7 @@ std::map<std::string, uint32_t> ParseGpus(std::string_view resources) {
       plain += c == '/' || c == '=' ? ':' : c;  // Releases differ: gres/gpu=2, gres:gpu:2.
     }
   }
-  std::map<std::string, uint32_t> gpus;
+  GpuCounts gpus;
   for (const std::string& entry : Split(plain, ',')) {
     std::vector<std::string> parts = Split(entry, ':');
     std::erase(parts, "gres");

@@ -4,20 +4,20 @@
 #include <array>
 
 #include "common/base/error.h"
-#include "common/base/text.h"
+#include "coordinator/client/slurm/site_file.h"
 
-namespace trainbench::cli {
+namespace trainbench::slurm {
 namespace {
 
 constexpr std::array kSingleValues = {
     std::pair{"cpus", &SlurmOptions::cpus}, std::pair{"mem", &SlurmOptions::mem},
     std::pair{"time", &SlurmOptions::time}, std::pair{"idle", &SlurmOptions::idle}};
 
-// These say when a job starts, which does not hold for a later one.
+// These options say when a job starts, so a later job must not inherit them.
 bool IsAboutStart(const std::string& argument) {
   return std::ranges::count(
              Words{"--hold", "-H", "--begin", "-b", "--dependency", "-d", "--deadline"},
-             slurm::OptionName(argument)) > 0;
+             OptionName(argument)) > 0;
 }
 
 }  // namespace
@@ -30,6 +30,15 @@ void SlurmOptions::Declare(Options command) {
   if (each_node) command.Text("--nodelist", "NODES", nodelist, "Only these, such as gpu[01-04]");
   DeclareShape(command);
   command.Flag("--no-data-check", no_data_check, "The data is only on the compute nodes");
+}
+
+void SlurmOptions::DeclareForPool(Options command) {
+  command.List("--partition", "PARTITION", partitions,
+               "A job for each kind of node in each; gpu:a100 names one GPU type",
+               /*required=*/true);
+  command.Text("--nodes", "N", pool_nodes, "Of each job (default: 1)");
+  command.Text("--gpus-per-node", "N|all", pool_gpus, "Default: 1 where there are any");
+  DeclareShape(command);
 }
 
 void SlurmOptions::DeclareShape(Options command) {
@@ -57,8 +66,8 @@ Words SlurmOptions::PartitionNames() const {
   return names;
 }
 
-slurm::JobSettings SlurmOptions::Settings() const {
-  slurm::JobSettings chosen;
+JobSettings SlurmOptions::Parsed() const {
+  JobSettings chosen;
   try {
     for (const std::string& text : sbatch) chosen.Set("sbatch", text);
     for (const auto& [key, value] : kSingleValues) {
@@ -88,7 +97,7 @@ void SlurmOptions::Inherit(const v1::CampaignRequest& earlier) {
     if (!stored.contains(key)) return Words();
     return Words(stored.at(key).values().begin(), stored.at(key).values().end());
   };
-  const slurm::JobSettings given = Settings();
+  const JobSettings given = Parsed();
   const std::array is_given = {given.cpus.has_value(), given.memory_mib.has_value(),
                                given.minutes.has_value(), given.idle_s.has_value()};
   for (size_t i = 0; i < kSingleValues.size(); ++i) {
@@ -97,10 +106,10 @@ void SlurmOptions::Inherit(const v1::CampaignRequest& earlier) {
   }
   Words kept = values("sbatch");
   std::erase_if(kept, [&](const std::string& argument) {
-    return std::ranges::count(sbatch, slurm::OptionName(argument), slurm::OptionName) > 0;
+    return std::ranges::count(sbatch, OptionName(argument), OptionName) > 0;
   });
   sbatch.insert(sbatch.begin(), kept.begin(), kept.end());
   no_data_check |= stored.contains("no-data-check");
 }
 
-}  // namespace trainbench::cli
+}  // namespace trainbench::slurm

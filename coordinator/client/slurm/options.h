@@ -1,50 +1,52 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "common/base/program.h"
-#include "coordinator/client/slurm/site_file.h"
+#include "common/base/text.h"
 #include "trainbench/v1/campaign.pb.h"
 
-namespace trainbench::cli {
+namespace trainbench::slurm {
+
+struct JobSettings;
 
 struct SlurmOptions {
-  // As the user wrote them.
-  std::vector<std::string> partitions;
+  // These hold the text as the user wrote it.
+  Words partitions;
   std::string nodelist;
   std::string cpus;
   std::string mem;
   std::string time;
   std::string idle;
-  std::vector<std::string> sbatch;
+  Words sbatch;
   bool no_data_check = false;
+  // Only a pool is told its size, since a campaign's jobs get theirs from its runs.
+  std::string pool_nodes = "1";
+  std::string pool_gpus;
 
-  // One exclusive job for each node, instead of one for each kind of node.
+  // Each node gets an exclusive job, where otherwise each kind of node gets one job.
   bool each_node = false;
-  // For a command that has more work for the jobs than its first campaign: how many times as much,
-  // and how long agents wait for it unless the user has said.
+  // A command may have more work for the jobs than its first campaign. These say how many times as
+  // much, and how long agents wait for it without --idle.
   double work_factor = 1;
   uint32_t default_idle_s = 15;
 
-  // --slurm, the options that shape jobs, and with `each_node` also --nodelist.
+  // Declares --slurm and the options that shape jobs, and with `each_node` also --nodelist.
   void Declare(Options command);
+  void DeclareForPool(Options command);
   void DeclareShape(Options command);
 
-  // Whether jobs are asked for. Throws InputError if they are only shaped.
+  // Returns whether jobs are asked for. Throws InputError if they are only shaped.
   bool Given() const;
-  // `partitions`, split at commas.
-  std::vector<std::string> PartitionNames() const;
+  // Returns `partitions`, split at commas.
+  Words PartitionNames() const;
   // Throws InputError.
-  slurm::JobSettings Settings() const;
+  JobSettings Parsed() const;
 
   // Records the options that shape jobs, for --like.
   void StoreIn(v1::CampaignRequest& request) const;
-  // Takes the recorded options, as far as none of that name is given.
+  // Takes each recorded option that the user has not given again.
   void Inherit(const v1::CampaignRequest& earlier);
 };
 
-// Marks, among a request's slurm_options, that it ran in the user's own allocation.
-inline constexpr const char* kInAllocation = "in-allocation";
-
-}  // namespace trainbench::cli
+}  // namespace trainbench::slurm

@@ -1,18 +1,22 @@
 #include "coordinator/client/slurm/own_jobs.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/error.h"
 #include "coordinator/client/slurm/cluster.h"
+#include "coordinator/server/inbox.h"
 
 namespace trainbench::slurm {
 namespace {
 
-namespace fs = std::filesystem;
-
-std::string Prefix(Purpose purpose) { return purpose == Purpose::kPool ? "pool-" : "campaign-"; }
+std::optional<Purpose> PurposeOfScript(const fs::path& script) {
+  if (script.extension() != ".sbatch") return std::nullopt;
+  return FromName<Purpose>(Split(script.filename().string(), '-').front());
+}
 
 fs::path FirstClusterFile(const fs::path& home) { return SlurmFolder(home) / "first-cluster"; }
 
@@ -23,18 +27,19 @@ void MakeFolder(const fs::path& folder) {
   throw Error("cannot make " + folder.string() + ": " + error.message(), "choose another --home");
 }
 
-std::vector<fs::path> Scripts(const fs::path& folder) {
-  std::vector<fs::path> scripts;
+void RemoveOldScripts(const fs::path& home, const Queue& queue) {
+  // A newer one may be on its way to sbatch.
+  const auto old = fs::file_time_type::clock::now() - std::chrono::minutes(10);
+  std::set<fs::path> queued;
+  for (const auto& [id, job] : queue) queued.insert(job.script.filename());
   std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.ends_with(".sbatch") && (name.starts_with(Prefix(Purpose::kPool)) ||
-                                      name.starts_with(Prefix(Purpose::kCampaign)))) {
-      scripts.push_back(entry.path());
-    }
+  for (const fs::path& script : fs::directory_iterator(JobFolder(home), ignored)) {
+    if (!PurposeOfScript(script) || queued.contains(script.filename())) continue;
+    if (fs::last_write_time(script, ignored) < old) fs::remove(script, ignored);
   }
-  return scripts;
 }
+
+bool IsRunning(const QueuedJob& job) { return job.state == "RUNNING"; }
 
 Words Ids(const Queue& jobs, const auto& wanted) {
   Words ids;
@@ -55,7 +60,48 @@ void AwaitEnd(Queue& jobs, std::initializer_list<double> pauses_s) {
   }
 }
 
+void PostEnd(const fs::path& home, const std::string& job_id, const std::string& why) {
+  v1::Notice notice;
+  notice.mutable_job_ended()->set_job_id(job_id);
+  notice.mutable_job_ended()->set_cluster(ClusterName());
+  notice.mutable_job_ended()->set_detail(ValidUtf8(why));
+  server::PostNotice(home, notice);
+}
+
+// Returns the end of the job's log, or why there is none.
+std::string LogTail(const fs::path& home, const std::string& job_id) {
+  constexpr size_t kLines = 8;
+  constexpr size_t kBytes = 2000;
+  const std::string file = LogFile(home, job_id);
+  const auto log = ReadFile(file);
+  if (!log) {
+    return "it left no " + file + ", so it never started, or the node does not share the home";
+  }
+  const std::string_view text = Trim(*log);
+  if (text.empty()) return file + " is empty";
+  Words lines = Split(text.substr(text.size() - std::min(text.size(), kBytes)), '\n');
+  lines.erase(lines.begin(), lines.end() - std::min(lines.size(), kLines));
+  return file + " ends with:\n  " + Join(lines, "\n  ");
+}
+
+// Returns "" while the job may still bring agents.
+std::string WhyOver(const fs::path& home, const std::string& id, const Queue& queue) {
+  if (!queue.contains(id)) return "it is gone from the queue";
+  const QueuedJob& job = queue.at(id);
+  const bool ours = PurposeOf(home, job).has_value();
+  // Its script does this too, unless it was killed first.
+  if (ours && job.state == "PREEMPTED" && Requeue(id)) return "";
+  if (job.HasEnded()) return "Slurm says " + job.state;
+  return !ours && fs::exists(EndedStepFile(home, id)) ? "the step with its agents is over" : "";
+}
+
 }  // namespace
+
+void RequireOwnHome(const cli::Place& place) {
+  if (place.connect.empty()) return;
+  throw InputError("Slurm jobs meet in the home, and cannot use --connect",
+                   "give a --home that the compute nodes share");
+}
 
 fs::path JobFolder(const fs::path& home) {
   const std::string first = ReadFile(FirstClusterFile(home)).value_or("");
@@ -63,8 +109,9 @@ fs::path JobFolder(const fs::path& home) {
   return cluster.empty() || cluster == first ? SlurmFolder(home) : SlurmFolder(home) / cluster;
 }
 
-fs::path PrepareHome(const fs::path& home) {
+Paths PrepareHome(const cli::Place& place) {
   constexpr uint64_t kLeastBytes = 16 << 20;
+  const fs::path home = HomeDirectory(place.home);
   MakeFolder(SlurmFolder(home));
   if (const uint64_t free = fs::space(home).available; free < kLeastBytes) {
     throw Error("only " + FormatBytes(free) + " are free in " + home.string(),
@@ -75,13 +122,25 @@ fs::path PrepareHome(const fs::path& home) {
         open(FirstClusterFile(home).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
     if (first) WriteAll(first.Get(), cluster);
   }
-  fs::path folder = JobFolder(home);
-  MakeFolder(folder);
-  return folder;
+  MakeFolder(JobFolder(home));
+  return {SiblingProgram("").parent_path(), home, CacheDirectory(place.cache), JobFolder(home)};
+}
+
+v1::SlurmJob JobOf(const std::string& id, const JobShape& shape) {
+  v1::SlurmJob job;
+  job.set_id(id);
+  job.set_cluster(ClusterName());
+  job.set_partition(shape.partition);
+  job.set_gpu_type(shape.gpu_type);
+  job.set_gpus(shape.gpus);
+  job.set_nodes(shape.nodes);
+  job.set_constraint(shape.settings.constraint);
+  job.set_exclude(shape.exclude);
+  return job;
 }
 
 std::string SubmitJob(const JobShape& job, const Paths& paths, Purpose purpose) {
-  const fs::path script = paths.jobs / (Prefix(purpose) + RandomHex(12) + ".sbatch");
+  const fs::path script = paths.jobs / Concat(Name(purpose), '-', RandomHex(12), ".sbatch");
   WriteFileAtomically(script, BatchScript(job, paths, purpose));
   Words arguments = SbatchArguments(job, paths.jobs);
   try {
@@ -97,62 +156,104 @@ std::string SubmitJob(const JobShape& job, const Paths& paths, Purpose purpose) 
   }
 }
 
+std::optional<std::string> RefusalOf(const JobShape& job, const fs::path& home) {
+  try {
+    TryArguments(SbatchArguments(job, JobFolder(home)));
+    return std::nullopt;
+  } catch (const InputError& error) {
+    return error.what();
+  }
+}
+
 std::optional<Purpose> PurposeOf(const fs::path& home, const QueuedJob& job) {
   std::error_code ignored;
-  for (const Purpose purpose : {Purpose::kCampaign, Purpose::kPool}) {
-    if (job.script.filename().string().starts_with(Prefix(purpose)) &&
-        fs::equivalent(job.script.parent_path(), JobFolder(home), ignored)) {
-      return purpose;
-    }
-  }
+  const auto purpose = PurposeOfScript(job.script);
+  if (purpose && fs::equivalent(job.script.parent_path(), JobFolder(home), ignored)) return purpose;
   return std::nullopt;
 }
 
 bool MayHavePool(const fs::path& home) {
   std::error_code ignored;
   return std::ranges::any_of(
-      fs::recursive_directory_iterator(SlurmFolder(home), ignored), [](const auto& entry) {
-        return entry.path().filename().string().starts_with(Prefix(Purpose::kPool));
-      });
+      fs::recursive_directory_iterator(SlurmFolder(home), ignored),
+      [](const fs::path& file) { return PurposeOfScript(file) == Purpose::kPool; });
 }
 
-void RemoveOldScripts(const fs::path& home, const Queue& queue) {
-  // A newer one may be on its way to sbatch.
-  const auto old = fs::file_time_type::clock::now() - std::chrono::minutes(10);
-  std::error_code ignored;
-  for (const fs::path& script : Scripts(JobFolder(home))) {
-    const bool queued = std::ranges::any_of(queue, [&](const auto& entry) {
-      return entry.second.script.filename() == script.filename();
-    });
-    if (!queued && fs::last_write_time(script, ignored) < old) fs::remove(script, ignored);
+Queue ReadOwnJobs(const fs::path& home, std::optional<Purpose> only) {
+  Queue jobs = ReadQueue();
+  RemoveOldScripts(home, jobs);
+  std::erase_if(jobs, [&](const auto& entry) {
+    const auto purpose = PurposeOf(home, entry.second);
+    return entry.second.HasEnded() || !purpose || (only && purpose != only);
+  });
+  return jobs;
+}
+
+Words SignalOrCancel(const Queue& jobs, const std::string& signal) {
+  Cancel(Ids(jobs, std::not_fn(IsRunning)));
+  Words running = Ids(jobs, IsRunning);
+  Signal(running, signal);
+  return running;
+}
+
+Words End(const fs::path& home, const Queue& jobs, const std::string& why) {
+  Queue left = jobs;
+  if (!SignalOrCancel(left, "TERM").empty()) {
+    AwaitEnd(left, {0.5, 1, 2});
+    Cancel(Ids(left, IsRunning));
+  }
+  AwaitEnd(left, {0.2, 1, 2, 4, 8});
+  Words ids = Ids(jobs, [](const QueuedJob&) { return true; });
+  for (const std::string& id : ids) PostEnd(home, id, why);
+  return ids;
+}
+
+void EndStep(const fs::path& home, const std::string& job_id) {
+  constexpr double kSecondsForEachSignal = 4;
+  const fs::path script = StepFile(home, job_id);
+  // The first signal lets agents leave while their coordinator listens.
+  for (const char* signal : {"URG", "TERM", "KILL"}) {
+    if (!fs::exists(script)) return;
+    Words steps;
+    const std::string listed =
+        Output({"squeue", "--steps", "--noheader", "--jobs=" + job_id, "--format=%i|%j"});
+    for (const Words& field : SplitListing(listed, 2, 2)) {
+      if (field[1] == "trainbench") steps.push_back(field[0]);
+    }
+    Signal(steps, signal);
+    const double until = MonotonicSeconds() + kSecondsForEachSignal;
+    while (fs::exists(script) && MonotonicSeconds() < until) SleepSeconds(0.05);
   }
 }
 
-std::string LastWords(const fs::path& home, const std::string& job_id) {
-  constexpr size_t kLines = 8;
-  constexpr size_t kBytes = 2000;
-  const std::string file = LogFile(home, job_id);
-  const auto log = ReadFile(file);
-  if (!log) {
-    return "it left no " + file + ", so it never started, or the node does not share the home";
-  }
-  const std::string_view text = Trim(*log);
-  if (text.empty()) return file + " is empty";
-  Words lines = Split(text.substr(text.size() - std::min(text.size(), kBytes)), '\n');
-  lines.erase(lines.begin(), lines.end() - std::min(lines.size(), kLines));
-  return file + " ends with:\n  " + Join(lines, "\n  ");
+bool MayHaveJobs(const cli::Place& place) {
+  return place.connect.empty() &&
+         access(SlurmFolder(HomeDirectory(place.home)).c_str(), W_OK) == 0 && IsInstalled();
 }
 
-void End(Queue jobs) {
-  const auto runs = [](const QueuedJob& job) { return job.state == "RUNNING"; };
-  const Words running = Ids(jobs, runs);
-  Cancel(Ids(jobs, std::not_fn(runs)));
-  if (!running.empty()) {
-    Signal(running, "TERM");
-    AwaitEnd(jobs, {0.5, 1, 2});
-    Cancel(Ids(jobs, runs));
+std::string LabelOf(const store::CampaignJob& job) {
+  return JobShape{.partition = job.partition,
+                  .gpu_type = job.gpu_type,
+                  .settings = {.constraint = job.constraint}}
+      .Label();
+}
+
+Words ReachableIds(const store::CampaignJobs& jobs) {
+  Words ids;
+  for (const store::CampaignJob& job : jobs) {
+    if (IsReachable(job.cluster)) ids.push_back(job.id);
   }
-  AwaitEnd(jobs, {0.2, 1, 2, 4, 8});
+  return ids;
+}
+
+Queue NoteEndedJobs(const fs::path& home, const store::CampaignJobs& open) {
+  const Words ids = ReachableIds(open);
+  Queue queue = ReadQueue(ids);
+  for (const std::string& id : ids) {
+    const std::string why = WhyOver(home, id, queue);
+    if (!why.empty()) PostEnd(home, id, why + "; " + LogTail(home, id));
+  }
+  return queue;
 }
 
 }  // namespace trainbench::slurm

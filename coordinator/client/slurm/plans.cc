@@ -6,7 +6,6 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "coordinator/client/slurm/kinds.h"
-#include "coordinator/client/slurm/notation.h"
 
 namespace trainbench::slurm {
 namespace {
@@ -36,7 +35,7 @@ bool IsAdmitted(const Node& node, const JobSettings& settings) {
   return node.wanted && Satisfies(node.features, settings.constraint);
 }
 
-// "PARTITION" or "PARTITION:GPU_TYPE".
+// The nodes that "PARTITION" or "PARTITION:GPU_TYPE" names.
 struct Selection {
   Selection(const std::string& word, const Nodes& cluster) {
     const size_t colon = word.find(':');
@@ -74,9 +73,9 @@ class KindPlanner {
         partition_(partition),
         needs_(needs),
         plan_(plan),
-        likeness_{.gpus = needs.gpus > 0 || !job_.gpu_type.empty()} {}
+        criteria_{.gpus = needs.gpus > 0 || !job_.gpu_type.empty()} {}
 
-  // Unless `required`, too few nodes are only left out.
+  // Too few nodes are an error if `required`, and are otherwise left out.
   void Add(Nodes nodes, bool required) {
     const uint32_t most_nodes = *needs_.node_counts.rbegin();
     const uint32_t gpus = job_.gpu_type.empty() ? 0 : needs_.gpus == kAll ? 1 : needs_.gpus;
@@ -84,7 +83,9 @@ class KindPlanner {
     Keep(nodes, &Node::usable, kUnusable);
     if (nodes.empty()) return;
     const bool all_usable = nodes.size() == all;
-    const auto has_gpus = [&](const Node& node) { return GpuCount(node, job_.gpu_type) >= gpus; };
+    const auto has_gpus = [&](const Node& node) {
+      return GpuCount(node.gpus, job_.gpu_type) >= gpus;
+    };
     Keep(nodes, has_gpus, Concat("fewer than ", gpus, " GPUs"));
     if (required && nodes.size() < most_nodes) {
       throw InputError(
@@ -105,10 +106,10 @@ class KindPlanner {
     plan_.left_out.push_back(Concat(HostList(NamesOf(nodes)), " of ", job_.partition, ": ", why));
   }
 
-  // A node that others of its kind can stand in for is not worth a word.
+  // Drops the other nodes, and reports only the kinds of which no node is kept.
   void Keep(Nodes& nodes, const auto& keep, const std::string& why_not) {
     Nodes lost;
-    for (const Nodes& kind : likeness_.Group(nodes)) {
+    for (const Nodes& kind : criteria_.Group(nodes)) {
       if (std::ranges::none_of(kind, keep)) lost.insert(lost.end(), kind.begin(), kind.end());
     }
     if (!lost.empty()) LeaveOut(lost, why_not);
@@ -120,12 +121,12 @@ class KindPlanner {
     const bool user_mixes = job_.settings.SbatchValue("--nodelist", "-w") ||
                             job_.settings.constraint.find('*') != std::string::npos;
     for (const bool by_features : {true, false}) {
-      likeness_.features = by_features;
-      std::vector<Nodes> kinds = likeness_.Group(nodes);
+      criteria_.features = by_features;
+      std::vector<Nodes> kinds = criteria_.Group(nodes);
       const auto suffices = [&](const Nodes& kind) { return kind.size() >= size; };
       if (!user_mixes && std::ranges::any_of(kinds, suffices)) return kinds;
     }
-    likeness_.features = true;
+    criteria_.features = true;
     return {nodes};
   }
 
@@ -137,7 +138,7 @@ class KindPlanner {
     JobShape job = job_;
     job.nodes = *std::prev(too_many);
     if (!job.gpu_type.empty()) {
-      const auto count = [&](const Node& node) { return GpuCount(node, job.gpu_type); };
+      const auto count = [&](const Node& node) { return GpuCount(node.gpus, job.gpu_type); };
       job.gpus = needs_.gpus == kAll ? count(std::ranges::min(kind, {}, count))
                                      : std::max(1U, needs_.gpus);
     }
@@ -147,10 +148,11 @@ class KindPlanner {
 
   void KeepOn(const Nodes& kind, JobShape& job) const {
     std::set<std::string> keys;
-    for (const Node& node : kind) keys.insert(likeness_.KeyOf(node));
+    for (const Node& node : kind) keys.insert(criteria_.KeyOf(node));
     // These include nodes that the user has ruled out, since `recommend` passes on only the pin.
     const Nodes others = Filtered(partition_, [&](const Node& node) {
-      return !keys.contains(likeness_.KeyOf(node)) && GpuCount(node, job.gpu_type) >= job.gpus &&
+      return !keys.contains(criteria_.KeyOf(node)) &&
+             GpuCount(node.gpus, job.gpu_type) >= job.gpus &&
              Satisfies(node.features, job.settings.constraint);
     });
     // Nothing can be added to a constraint with brackets or counts.
@@ -174,7 +176,7 @@ class KindPlanner {
   const Nodes& partition_;
   const Needs& needs_;
   Plan& plan_;
-  Likeness likeness_;
+  KindCriteria criteria_;
 };
 
 Plan Checked(Plan plan) {
@@ -186,7 +188,7 @@ Plan Checked(Plan plan) {
 }  // namespace
 
 Plan PlanPartitionJobs(const Words& partitions, const Nodes& cluster, const Needs& needs,
-                       const SiteFile& site, const JobSettings& chosen) {
+                       const SiteFile& site) {
   Plan plan;
   std::set<std::pair<std::string, std::string>> done;
   for (const std::string& word : partitions) {
@@ -195,7 +197,7 @@ Plan PlanPartitionJobs(const Words& partitions, const Nodes& cluster, const Need
       plan.left_out.push_back("partition " + selection.partition + ": it is not up");
       continue;
     }
-    const JobSettings settings = site.SettingsOf(selection.partition).With(chosen);
+    const JobSettings settings = site.SettingsOf(selection.partition);
     const auto is_selected = [&](const Node& node) { return selection.Has(node); };
     Nodes admitted =
         Filtered(selection.nodes, [&](const Node& node) { return IsAdmitted(node, settings); });
@@ -224,7 +226,7 @@ Plan PlanPartitionJobs(const Words& partitions, const Nodes& cluster, const Need
 }
 
 Nodes SelectNodes(const Words& partitions, const Words& names, const Nodes& cluster,
-                  const SiteFile& site, const JobSettings& chosen) {
+                  const SiteFile& site) {
   Nodes nodes = partitions.empty() ? cluster : Nodes();
   for (const std::string& word : partitions) {
     const Selection selection(word, cluster);
@@ -243,16 +245,15 @@ Nodes SelectNodes(const Words& partitions, const Words& names, const Nodes& clus
     const std::set<std::string> named(names.begin(), names.end());
     return Filtered(nodes, [&](const Node& node) { return named.contains(node.name); });
   }
-  const Nodes admitted = Filtered(nodes, [&](const Node& node) {
-    return IsAdmitted(node, site.SettingsOf(node.partition).With(chosen));
-  });
+  const Nodes admitted = Filtered(
+      nodes, [&](const Node& node) { return IsAdmitted(node, site.SettingsOf(node.partition)); });
   return admitted.empty() ? nodes : admitted;
 }
 
 Plan PlanNodeJobs(const Nodes& nodes, const Needs& needs, const SiteFile& site,
-                  const JobSettings& chosen, const std::function<bool(const JobShape&)>& accepts) {
+                  const std::function<bool(const JobShape&)>& accepts) {
   const auto job_for = [&](const Node& node) {
-    return WholeNode(node, site.SettingsOf(node.partition).With(chosen), needs);
+    return WholeNode(node, site.SettingsOf(node.partition), needs);
   };
   std::map<std::string, bool> accepted;
   const auto is_accepted = [&](const Node& node) {
@@ -265,16 +266,17 @@ Plan PlanNodeJobs(const Nodes& nodes, const Needs& needs, const SiteFile& site,
   Plan plan;
   std::map<std::string, Words> left_out;
   for (const auto& [name, all] : by_name) {
-    Nodes ways = Filtered(all, [](const Node& way) { return way.usable && way.partition_is_up; });
-    std::ranges::stable_sort(ways, std::greater(), [](const Node& way) {
-      return std::pair(way.partition_is_offered, way.in_default_partition);
+    Nodes entries =
+        Filtered(all, [](const Node& entry) { return entry.usable && entry.partition_is_up; });
+    std::ranges::stable_sort(entries, std::greater(), [](const Node& entry) {
+      return std::pair(entry.partition_is_offered, entry.in_default_partition);
     });
-    const bool offered = !ways.empty() && ways.front().partition_is_offered;
-    const auto way =
-        offered && ways.size() == 1 ? ways.begin() : std::ranges::find_if(ways, is_accepted);
-    // A refusal by a partition that is offered is for the user to see and mend.
-    if (way != ways.end() || offered) {
-      plan.jobs.push_back(job_for(way != ways.end() ? *way : ways.front()));
+    const bool offered = !entries.empty() && entries.front().partition_is_offered;
+    const auto entry = offered && entries.size() == 1 ? entries.begin()
+                                                      : std::ranges::find_if(entries, is_accepted);
+    // If an offered partition refuses the job, the user should see why.
+    if (entry != entries.end() || offered) {
+      plan.jobs.push_back(job_for(entry != entries.end() ? *entry : entries.front()));
     } else {
       const bool usable = std::ranges::any_of(all, &Node::usable);
       left_out[usable ? "in no partition that is up and open to you" : kUnusable].push_back(name);

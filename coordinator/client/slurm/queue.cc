@@ -7,12 +7,9 @@
 
 #include "common/base/error.h"
 #include "coordinator/client/slurm/cluster.h"
-#include "coordinator/client/slurm/notation.h"
 
 namespace trainbench::slurm {
 namespace {
-
-namespace fs = std::filesystem;
 
 std::string Meaning(const std::string& reason) {
   const std::pair<const char*, const char*> meanings[] = {
@@ -34,10 +31,9 @@ std::string Meaning(const std::string& reason) {
   return reason;
 }
 
-Captured Sbatch(const std::string& mode, Words arguments) {
-  arguments.insert(arguments.begin(), {"sbatch", mode});
-  Captured call = Call(SlurmCommand(arguments));
-  if (!call.exit.Good()) throw InputError(WordsOf(call), "");
+Captured Sbatch(const std::string& mode, const Words& arguments) {
+  Captured call = Call(Chain({"sbatch", mode}, arguments));
+  if (!call.exit.Good()) throw InputError(FailureText(call), "");
   return call;
 }
 
@@ -45,7 +41,7 @@ Queue ListQueue() {
   Queue queue;
   const std::string listed = Output({"squeue", "--all", "--states=all", Concat("--user=", getuid()),
                                      "--noheader", "--format=%i|%P|%T|%r|%D|%N|%b|%L|%S|%o"});
-  for (const Words& field : Records(listed, 10, 10)) {
+  for (const Words& field : SplitListing(listed, 10, 10)) {
     // A federation may list a job twice, as revoked where it does not run.
     if (field[2] == "REVOKED" && queue.contains(field[0])) continue;
     queue[field[0]] = {.id = field[0],
@@ -63,7 +59,7 @@ Queue ListQueue() {
 }
 
 bool IsForgotten(const std::string& id) {
-  const Captured call = Call(SlurmCommand({"scontrol", "show", "job", id}));
+  const Captured call = Call({"scontrol", "show", "job", id});
   if (call.exit.Good()) return call.out.find("JobId=") == std::string::npos;
   return call.error.find("Invalid job id") != std::string::npos;
 }
@@ -100,10 +96,8 @@ Queue ReadQueue(const Words& expected) {
   return queue;
 }
 
-std::string SubmitScript(const fs::path& script, const Words& arguments) {
-  Words line = arguments;
-  line.push_back(script);
-  const Captured call = Sbatch("--parsable", line);
+std::string SubmitScript(const std::filesystem::path& script, const Words& arguments) {
+  const Captured call = Sbatch("--parsable", Chain(arguments, {script}));
   // A site's wrapper may print more before it.
   std::string id = Split(Split(Trim(call.out), '\n').back(), ';').front();
   if (!ParseNumber<uint64_t>(id)) {
@@ -114,31 +108,23 @@ std::string SubmitScript(const fs::path& script, const Words& arguments) {
 }
 
 void TryArguments(const Words& arguments) {
-  Words line = arguments;
-  line.emplace_back("--wrap=true");
-  Sbatch("--test-only", line);
+  Sbatch("--test-only", Chain(arguments, {"--wrap=true"}));
 }
 
 bool Requeue(const std::string& id) {
-  const Captured call = Call(SlurmCommand({"scontrol", "requeue", id}));
+  const Captured call = Call({"scontrol", "requeue", id});
   // Another command may have been first, and a controller that is silent can be asked again.
   const auto says = [&](const char* words) { return call.error.find(words) != std::string::npos; };
   return call.exit.code == 0 || says("pending") || says("timed out") || says("Unable to contact");
 }
 
 void Cancel(const Words& ids) {
-  if (ids.empty()) return;
-  Words line = {"scancel", "--quiet"};
-  line.insert(line.end(), ids.begin(), ids.end());
-  Output(line);
+  if (!ids.empty()) Output(Chain({"scancel", "--quiet"}, ids));
 }
 
 void Signal(const Words& ids, const std::string& signal) {
   constexpr double kSeconds = 10;  // It would retry for minutes on a job that was just requeued.
-  if (ids.empty()) return;
-  Words line = {"scancel", "--quiet", "--signal=" + signal};
-  line.insert(line.end(), ids.begin(), ids.end());
-  Call(SlurmCommand(line), kSeconds);
+  if (!ids.empty()) Call(Chain({"scancel", "--quiet", "--signal=" + signal}, ids), kSeconds);
 }
 
 }  // namespace trainbench::slurm

@@ -13,7 +13,7 @@
 namespace trainbench::slurm {
 namespace {
 
-// sbatch has rules of its own, in which a backslash works everywhere.
+// sbatch has quoting rules of its own, in which a backslash works everywhere.
 std::string ForDirective(const std::string& text) {
   return IsPlainWord(text) ? text : Concat(std::quoted(text));
 }
@@ -23,14 +23,15 @@ std::string ShellArray(const std::string& name, Words words) {
   return name + "=(" + Join(words, " ") + ")\n";
 }
 
-std::string SharedSettings(const JobSettings& settings, JobFacts facts, const Paths& paths) {
-  facts["TRAINBENCH_HOME"] = paths.home;
-  facts["TRAINBENCH_CACHE"] = paths.cache;
+std::string SharedSettings(const JobSettings& settings, JobVariables variables,
+                           const Paths& paths) {
+  variables["TRAINBENCH_HOME"] = paths.home;
+  variables["TRAINBENCH_CACHE"] = paths.cache;
   // Only the home's first cluster has the folder "slurm" itself, and agents with short names.
   if (paths.jobs.parent_path() != paths.home)
-    facts["TRAINBENCH_JOB_SUFFIX"] = paths.jobs.filename();
+    variables["TRAINBENCH_JOB_SUFFIX"] = paths.jobs.filename();
   std::string lines;
-  for (const auto& [name, value] : facts) {
+  for (const auto& [name, value] : variables) {
     if (!value.empty()) lines += Concat("export ", name, '=', ShellWord(value), '\n');
   }
   return Concat(lines, "programs=", ShellWord(paths.programs), '\n',
@@ -65,12 +66,12 @@ Words SbatchArguments(const JobShape& job, const std::filesystem::path& logs) {
   Words arguments = {"--partition=" + job.partition, Concat("--nodes=", job.nodes),
                      "--time=" + FormatMinutes(*settings.minutes),
                      "--output=" + Join(Split(folder, '%'), "%%") + "/%j.log"};
-  // sbatch refuses two ways of asking for one thing, so the user's way stands alone.
-  const auto add_unless = [&](const Words& rivals, const std::string& argument) {
-    const auto is_rival = [&](const std::string& own) {
-      return std::ranges::any_of(rivals, [&](auto& rival) { return own.starts_with(rival); });
+  // sbatch refuses two ways of asking for one thing, so ours is left out if the user has one.
+  const auto add_unless = [&](const Words& prefixes, const std::string& argument) {
+    const auto conflicts = [&](const std::string& own) {
+      return std::ranges::any_of(prefixes, [&](auto& prefix) { return own.starts_with(prefix); });
     };
-    if (std::ranges::none_of(settings.sbatch, is_rival)) arguments.push_back(argument);
+    if (std::ranges::none_of(settings.sbatch, conflicts)) arguments.push_back(argument);
   };
   add_unless({"--cpus-per-gpu"}, Concat("--cpus-per-task=", *settings.cpus));
   if (settings.memory_mib) add_unless({"--mem-per-"}, Concat("--mem=", *settings.memory_mib, 'M'));
@@ -89,6 +90,13 @@ Words SbatchArguments(const JobShape& job, const std::filesystem::path& logs) {
   return arguments;
 }
 
+JobVariables VariablesOf(const JobShape& job, uint32_t gpus) {
+  return {{"TRAINBENCH_JOB_CONSTRAINT", job.settings.constraint},
+          {"TRAINBENCH_JOB_GPUS", Concat(gpus)},
+          {"TRAINBENCH_JOB_NODE_CPUS", Concat(job.node_cpus)},
+          {"TRAINBENCH_JOB_CPUS_PER_CORE", Concat(job.cpus_per_core)}};
+}
+
 std::string BatchScript(const JobShape& job, const Paths& paths, Purpose purpose) {
   std::string own;
   for (const std::string& argument : SbatchArguments(job, paths.jobs)) {
@@ -96,18 +104,15 @@ std::string BatchScript(const JobShape& job, const Paths& paths, Purpose purpose
   }
   own += ShellArray("modules", job.settings.modules);
   own += Concat("for_one_campaign=", purpose == Purpose::kCampaign ? "true" : "false", '\n');
-  const JobFacts facts = {{"TRAINBENCH_JOB_CONSTRAINT", job.settings.constraint},
-                          {"TRAINBENCH_JOB_GPUS", Concat(job.gpus)},
-                          {"TRAINBENCH_JOB_NODE_CPUS", Concat(job.node_cpus)},
-                          {"TRAINBENCH_JOB_CPUS_PER_CORE", Concat(job.cpus_per_core)},
-                          {"TRAINBENCH_JOB_MEMORY_ESTIMATED", job.memory_is_estimated ? "1" : ""}};
-  return Filled(kBatchTemplate, own + SharedSettings(job.settings, facts, paths));
+  JobVariables variables = VariablesOf(job, job.gpus);
+  if (job.memory_is_estimated) variables["TRAINBENCH_JOB_MEMORY_ESTIMATED"] = "1";
+  return Filled(kBatchTemplate, own + SharedSettings(job.settings, variables, paths));
 }
 
 std::string StepScript(const Words& srun_options, const JobSettings& settings,
-                       const JobFacts& facts, const Paths& paths) {
-  return Filled(kStepTemplate,
-                ShellArray("srun_options", srun_options) + SharedSettings(settings, facts, paths));
+                       const JobVariables& variables, const Paths& paths) {
+  return Filled(kStepTemplate, ShellArray("srun_options", srun_options) +
+                                   SharedSettings(settings, variables, paths));
 }
 
 }  // namespace trainbench::slurm

@@ -5,7 +5,6 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
-#include "coordinator/client/slurm/notation.h"
 
 namespace trainbench::slurm {
 namespace {
@@ -14,7 +13,7 @@ namespace {
 constexpr double kMemoryShare = 0.9;
 constexpr uint32_t kLeastMinutes = 10;
 
-// A node, in the CPUs that a job with these settings counts.
+// What a node offers, in the unit in which a job with these settings counts CPUs.
 struct Capacity {
   Capacity(const Node& node, const JobSettings& settings) {
     const std::string hint = settings.SbatchValue("--hint").value_or("multithread");
@@ -36,7 +35,7 @@ struct Capacity {
 
   uint32_t per_core;
   uint32_t all;
-  // The most that one job can have.
+  // One job can have at most this much.
   uint32_t cpus;
   double memory_mib;
   double memory_per_cpu_mib = HUGE_VAL;
@@ -99,9 +98,9 @@ std::string JobShape::Describe() const {
   return Join(parts, ", ");
 }
 
-uint32_t GpuCount(const Node& node, const std::string& type) {
+uint32_t GpuCount(const GpuCounts& gpus, const std::string& type) {
   uint32_t count = 0;
-  for (const auto& [own, number] : node.gpus) count += type == kAnyGpu || own == type ? number : 0;
+  for (const auto& [own, number] : gpus) count += type == kAnyGpu || own == type ? number : 0;
   return count;
 }
 
@@ -126,7 +125,7 @@ JobShape Sized(JobShape job, Nodes nodes, const Needs& needs) {
   double memory_mib = HUGE_VAL;
   for (const Node& node : nodes) {
     const Capacity capacity(node, chosen);
-    const double gpu_share = job.gpus == 0 ? 0 : 1.0 * job.gpus / GpuCount(node, kAnyGpu);
+    const double gpu_share = job.gpus == 0 ? 0 : 1.0 * job.gpus / GpuCount(node.gpus);
     const double share = job.gpus > 0 ? gpu_share : needs.all_cores ? 1 : 0;
     // Under MaxMemPerCPU, Slurm would otherwise add these CPUs by itself.
     const double for_memory = std::ceil(needed_mib / capacity.memory_per_cpu_mib);
@@ -155,7 +154,7 @@ JobShape WholeNode(const Node& node, const JobSettings& settings, const Needs& n
   const Capacity capacity(node, settings);
   JobShape job{.partition = node.partition,
                .gpu_type = node.gpus.empty() ? "" : kAnyGpu,
-               .gpus = GpuCount(node, kAnyGpu),
+               .gpus = GpuCount(node.gpus),
                .node = node.name,
                .exclusive = node.most_cpus.value_or(kAll) >= node.cpus,
                .settings = settings};

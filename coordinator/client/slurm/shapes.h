@@ -9,29 +9,29 @@
 #include "coordinator/client/slurm/nodes.h"
 #include "coordinator/client/slurm/site_file.h"
 
-// How large a job is. Pure functions, which throw InputError.
+// How large a job is. These are pure functions, which throw InputError.
 namespace trainbench::slurm {
 
 inline constexpr uint32_t kAll = UINT32_MAX;
 
 // What the work needs of each job.
 struct Needs {
-  // Of each of its runs.
+  // These are the numbers of nodes that its runs take.
   std::set<uint32_t> node_counts = {1};
-  // On each node that has GPUs; may be kAll.
+  // It takes so many on each node that has GPUs, or kAll.
   uint32_t gpus = 0;
   // Nothing can be measured without GPUs.
   bool only_gpus = false;
-  // The most on one node that were asked for by number.
+  // These are the largest numbers that were asked for on one node.
   uint32_t cores = 0;
   uint32_t hardware_threads = 0;
   // Some of the work takes as many cores as there are.
   bool all_cores = true;
-  // On each node of a job with so many GPUs. It is infinite for work that may take all there is.
+  // Returns the need on a node with so many GPUs, which is infinite if the work may take all.
   std::function<double(uint32_t gpus)> memory_mib = [](uint32_t) { return 0; };
-  // The longest measured part that was asked for in seconds.
+  // This counts only the runs whose length is given in seconds.
   double longest_run_s = 0;
-  // A guess at how long all of it takes on such a job.
+  // Guesses how long all the work takes on such a job.
   std::function<double(uint32_t cores, uint32_t gpus)> seconds = [](uint32_t, uint32_t) {
     return 0;
   };
@@ -39,40 +39,40 @@ struct Needs {
 
 struct JobShape {
   std::string partition;
-  std::string gpu_type;  // Empty without GPUs.
+  std::string gpu_type;  // It is empty without GPUs.
   uint32_t nodes = 1;
-  uint32_t gpus = 0;  // On each node.
+  uint32_t gpus = 0;  // Each node has so many.
   // If set, the job has this node, and all of it if `exclusive`.
   std::string node;
   bool exclusive = false;
-  // With cpus and minutes always set.
+  // A planned job always has its cpus and minutes set.
   JobSettings settings;
-  // A host list of the partition's other kinds of node, as far as the constraint admits them.
+  // This host list has the partition's other kinds of node that the constraint would admit.
   std::string exclude;
 
   // The memory is our guess, and the job could have had more.
   bool memory_is_estimated = false;
-  // How many of its CPUs make one core.
+  // So many of its CPUs make one core.
   uint32_t cpus_per_core = 1;
-  // The most CPUs that one of its nodes offers to jobs.
+  // The largest of its nodes offers so many CPUs to jobs.
   uint32_t node_cpus = 0;
 
-  // "gpu:a100", "cpu (genoa)".
+  // Returns a name such as "gpu:a100" or "cpu (genoa)".
   std::string Label() const;
-  // "1 node with 16 CPUs, 1 GPU, 87.9 GiB, for up to 0:10:00".
+  // Returns words such as "1 node with 16 CPUs, 1 GPU, 87.9 GiB, for up to 0:10:00".
   std::string Describe() const;
 };
 
-// Of that type; kAnyGpu counts all.
-uint32_t GpuCount(const Node& node, const std::string& type);
+// kAnyGpu counts all types.
+uint32_t GpuCount(const GpuCounts& gpus, const std::string& type = kAnyGpu);
 
-// Whether the node has the CPUs that the work or the user asks for.
+// Returns whether the node has the CPUs that the work or the user asks for.
 bool HasEnoughCpus(const Node& node, const JobSettings& settings, const Needs& needs);
 
 // Fills in the CPUs, memory and time that the user has left open, so that `nodes` can start it.
 JobShape Sized(JobShape job, Nodes nodes, const Needs& needs);
 
-// A job that has all that the partition gives of the node.
+// Returns a job that has all that the partition gives of the node.
 JobShape WholeNode(const Node& node, const JobSettings& settings, const Needs& needs);
 
 }  // namespace trainbench::slurm

@@ -6,8 +6,7 @@
 
 #include "common/base/files.h"
 #include "common/base/quantities.h"
-#include "common/base/text.h"
-#include "common/catalog/options.h"
+#include "common/catalog/fields.h"
 #include "common/catalog/yaml.h"
 #include "coordinator/client/slurm/notation.h"
 
@@ -31,7 +30,7 @@ uint32_t WholeSeconds(const std::string& key, const std::string& text) {
   return static_cast<uint32_t>(std::min(std::ceil(ParseSeconds(key, text)), 1e9));
 }
 
-// With these, jobs or their logs would not be where they are looked for.
+// Refuses the options that would put jobs or their logs where they are not looked for.
 void CheckSbatchArgument(const std::string& text) {
   const std::string name = OptionName(text);
   const Words ours = {"--partition", "-p", "--nodes",           "-N",     "--ntasks",   "-n",
@@ -69,7 +68,7 @@ void MoveToKeys(JobSettings& settings) {
 }
 
 std::optional<Price> ReadPrice(const Yaml& map) {
-  Price price;
+  std::map<std::string, std::optional<double>> amounts;
   map.AllowOnly("price", {"node_hour", "core_hour", "gpu_hour"});
   for (const Yaml& value : map.Entries()) {
     if (value.IsNull()) continue;
@@ -78,14 +77,13 @@ std::optional<Price> ReadPrice(const Yaml& map) {
       throw value.Problem(value.Key() + " cannot be '" + value.Text() + "'",
                           "give a number such as 0.25, and the unit under `currency`");
     }
-    (value.Key() == "node_hour"   ? price.node_hour
-     : value.Key() == "core_hour" ? price.core_hour
-                                  : price.gpu_hour) = amount;
+    amounts[value.Key()] = amount;
   }
-  return price.node_hour || price.core_hour || price.gpu_hour ? std::optional(price) : std::nullopt;
+  if (amounts.empty()) return std::nullopt;
+  return Price{amounts["node_hour"], amounts["core_hour"], amounts["gpu_hour"]};
 }
 
-// Gives an error of `read` the value's line.
+// Adds the value's line to an error of `read`.
 void ReadScalar(const Yaml& value, const auto& read) {
   const std::string& text = value.Text();
   try {
@@ -95,20 +93,22 @@ void ReadScalar(const Yaml& value, const auto& read) {
   }
 }
 
-SiteFile::Section ReadSection(const Yaml& map, Words other_keys) {
+// `partition` is "" for the defaults.
+JobSettings ReadSection(const Yaml& map, const std::string& partition, Words other_keys,
+                        Prices& prices) {
   other_keys.insert(other_keys.end(), kSectionKeys.begin(), kSectionKeys.end());
   map.AllowOnly("key", other_keys);
-  SiteFile::Section section;
+  JobSettings section;
   for (const Yaml& value : map.Entries()) {
     const std::string& key = value.Key();
     if (value.IsNull() || std::ranges::count(kSectionKeys, key) == 0) continue;
     if (key == "price") {
-      section.price = ReadPrice(value);
+      if (const auto price = ReadPrice(value)) prices.by_partition[partition] = *price;
       continue;
     }
     const bool several = value.IsList() && std::ranges::count(kLists, key) > 0;
     for (const Yaml& item : several ? value.Items() : std::vector{value}) {
-      ReadScalar(item, [&](const std::string& text) { section.jobs.Set(key, text); });
+      ReadScalar(item, [&](const std::string& text) { section.Set(key, text); });
     }
   }
   return section;
@@ -188,21 +188,25 @@ JobSettings JobSettings::With(const JobSettings& other) const {
 
 JobSettings SiteFile::SettingsOf(const std::string& partition) const {
   const auto own = partitions.find(Lowercase(partition));
-  return own == partitions.end() ? defaults.jobs : defaults.jobs.With(own->second.jobs);
+  return defaults.With(own == partitions.end() ? JobSettings() : own->second).With(overrides);
 }
 
-std::optional<Price> SiteFile::PriceOf(const std::string& partition) const {
-  const auto own = partitions.find(Lowercase(partition));
-  return own != partitions.end() && own->second.price ? own->second.price : defaults.price;
+std::optional<Price> Prices::PriceOf(const std::string& partition) const {
+  auto found = by_partition.find(Lowercase(partition));
+  if (found == by_partition.end()) found = by_partition.find("");
+  return found == by_partition.end() ? std::nullopt : std::optional(found->second);
 }
 
-void AddSbatchVariables(SiteFile& site) {
+SiteFile ReadSiteFileForJobs(const std::filesystem::path& home, JobSettings overrides) {
+  SiteFile site = ReadSiteFile(home);
+  site.overrides = std::move(overrides);
   JobSettings variables;
   for (const std::string name : {"ACCOUNT", "QOS", "RESERVATION", "WCKEY"}) {
     const auto value = Environment(("SBATCH_" + name).c_str());
     if (value) variables.Set("sbatch", Concat("--", Lowercase(name), '=', *value));
   }
-  site.defaults.jobs = variables.With(site.defaults.jobs);
+  site.defaults = variables.With(site.defaults);
+  return site;
 }
 
 SiteFile ReadSiteFile(const std::filesystem::path& home) {
@@ -215,15 +219,16 @@ SiteFile ReadSiteFile(const std::filesystem::path& home) {
   const std::string text = catalog::ReadYamlFile(SitePath(home));
   if (HoldsOnlyComments(text)) return site;
   const Yaml root = Yaml::Parse(SitePath(home).string(), text);
-  site.defaults = ReadSection(root, {"currency", "poll", "partitions"});
+  site.defaults = ReadSection(root, "", {"currency", "poll", "partitions"}, site.prices);
   for (const Yaml& value : root.Entries()) {
     if (value.IsNull()) continue;
-    if (value.Key() == "currency") site.currency = value.Text();
+    if (value.Key() == "currency") site.prices.currency = value.Text();
     if (value.Key() == "poll") {
       ReadScalar(value, [&](const std::string& word) { site.poll_s = WholeSeconds("poll", word); });
     }
     if (value.Key() != "partitions") continue;
-    for (const Yaml& entry : value.Entries()) site.partitions[entry.Key()] = ReadSection(entry, {});
+    for (const Yaml& entry : value.Entries())
+      site.partitions[entry.Key()] = ReadSection(entry, entry.Key(), {}, site.prices);
   }
   return site;
 }

@@ -1,11 +1,5 @@
 #include "coordinator/client/studies/claims.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <map>
-
-#include "common/base/text.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/studies/studies.h"
 
@@ -16,14 +10,15 @@ using namespace analysis;
 using catalog::Yaml;
 using Selector = std::map<std::string, Words>;
 
-std::string Text(const Yaml& map, const char* key) {
+std::string Word(const Yaml& map, const char* key) {
   return map.Find(key) ? map.Find(key)->Text() : "";
 }
 std::optional<double> Number(const Yaml& map, const char* key) {
-  return ParseNumber<double>(Text(map, key));
+  return ParseNumber<double>(Word(map, key));
 }
 
-Selector SelectorOf(const Yaml* map, Selector selector = {{"tuning", {"stock"}}}) {
+Selector SelectorOf(const Yaml* map,
+                    Selector selector = {{"tuning", {Name(run::Tuning::kStock)}}}) {
   for (const Yaml& entry : map ? map->Entries() : std::vector<Yaml>()) {
     Words& values = selector[entry.Key()] = {};
     for (const Yaml& item : entry.IsList() ? entry.Items() : std::vector{entry})
@@ -32,136 +27,165 @@ Selector SelectorOf(const Yaml* map, Selector selector = {{"tuning", {"stock"}}}
   return selector;
 }
 
-// A key such as "set image" is one of --set.
-std::string ValueOf(const Record& of, const std::string& key) {
-  return key.starts_with("set ") ? ParametersOf(of)[key.substr(4)] : of.Text(key);
+// A key is the name of a setting's column, or one of --set as in "set image".
+std::string ValueOf(const CaseRow& row, const std::string& key) {
+  if (key.starts_with("set ")) return ParametersOf(row)[key.substr(4)];
+  const auto& columns = scheduler::SettingColumns();
+  const auto column = std::ranges::find(columns, key, &scheduler::SettingColumn::name);
+  return TextOf(row.settings.at(column - columns.begin()));
 }
 
-Records Select(Records cases, const Selector& selector) {
+CaseList Select(CaseList cases, const Selector& selector) {
   const auto is_extreme = [](const Words& values) {
     return values == Words{"least"} || values == Words{"most"};
   };
   for (const auto& [key, values] : selector) {
     if (is_extreme(values)) continue;
-    cases = Where(
-        cases, [&](const Record& of) { return std::ranges::count(values, ValueOf(of, key)) > 0; });
+    cases = Where(cases, [&](auto& row) { return std::ranges::count(values, ValueOf(row, key)); });
   }
   for (const auto& [key, values] : selector) {
     if (!is_extreme(values) || cases.empty()) continue;
     const auto [least, most] = std::ranges::minmax(
-        cases, {}, [&](const Record& of) { return ParseNumber<double>(ValueOf(of, key)); });
-    const std::string wanted = ValueOf(values[0] == "most" ? most : least, key);
-    cases = Where(cases, [&](const Record& of) { return ValueOf(of, key) == wanted; });
+        cases, {}, [&](const CaseRow* row) { return ParseNumber<double>(ValueOf(*row, key)); });
+    const std::string wanted = ValueOf(values[0] == "most" ? *most : *least, key);
+    cases = Where(cases, [&](const CaseRow& row) { return ValueOf(row, key) == wanted; });
   }
   return cases;
 }
 
-Table Figures(const Yaml& study, const Records& cases) {
+NamedCells BesidePublished(const Yaml& entry, const CaseList& cases) {
   // --set makes another model, or another way to train it, than the published one.
-  const Records measured =
-      Where(cases, [](const Record& of) { return Rate(of) > 0 && ParametersOf(of).empty(); });
-  Table table{{"what", "published on", "published", "samples/s", "seconds", "accuracy", "case here",
-               "samples/s here", "seconds here", "accuracy here"}};
-  for (const Yaml& entry : study.Find("published")->Items()) {
-    const auto samples = Number(entry, "samples"), seconds = Number(entry, "seconds");
-    Row& row =
-        table.rows.emplace_back(Row{Text(entry, "what"), Text(entry, "hardware"),
-                                    entry.Find("figure") ? Cell(Text(entry, "figure")) : Cell(),
-                                    samples ? Cell(*samples / *seconds) : Cell(), CellOf(seconds),
-                                    CellOf(Number(entry, "accuracy"))});
-    Selector selector = SelectorOf(entry.Find("case"));
-    Records here = entry.Find("case") ? Select(measured, selector) : Records();
-    // Other data, as in a quick form, gives a like rate but no like time or accuracy.
-    const bool same_data = !here.empty();
-    const bool replaced =
-        selector.contains("data") && Select(cases, {{"data", selector["data"]}}).empty();
-    if (replaced && selector.erase("data") > 0) here = Select(measured, selector);
-    if (!here.empty()) {
-      const Record best = std::ranges::max(here, {}, Rate);
-      const bool whole =
-          same_data && best["data_limit"] == Cell() && best.Text("length") == Text(entry, "length");
-      row.insert(row.end(),
-                 {ShortCaseId(best.Text("case_id")), Rate(best), whole ? best["train_s"] : Cell(),
-                  whole && entry.Find("accuracy") ? best["test_accuracy"] : Cell()});
-    }
-    row.resize(table.columns.size());
-  }
-  return table.WithoutEmptyColumns();
+  const CaseList measured =
+      Where(Measured(cases), [](const CaseRow& row) { return ParametersOf(row).empty(); });
+  Selector selector = SelectorOf(entry.Find("case"));
+  CaseList here = entry.Find("case") ? Select(measured, selector) : CaseList();
+  // Other data, as in a quick form, gives a like rate but no like time or accuracy.
+  const bool same_data = !here.empty();
+  const bool replaced =
+      selector.contains("data") && Select(cases, {{"data", selector["data"]}}).empty();
+  if (replaced && selector.erase("data") > 0) here = Select(measured, selector);
+  const CaseRow* best = here.empty() ? nullptr : &Fastest(here);
+  const bool whole = best && same_data && SettingOf(*best, Axis::kLimit) == Cell() &&
+                     SettingOf(*best, Axis::kLength) == Word(entry, "length");
+  const auto samples = Number(entry, "samples"), seconds = Number(entry, "seconds");
+  return {{"what", Word(entry, "what")},
+          {"published on", Word(entry, "hardware")},
+          {"published", TextOrNull(Word(entry, "figure"))},
+          {"samples/s", samples ? Cell(*samples / *seconds) : Cell()},
+          {"seconds", seconds},
+          {"accuracy", Number(entry, "accuracy")},
+          {"case here", best ? ShortCaseId(best->case_id) : Cell()},
+          {"samples/s here", best ? best->samples_per_s : std::nullopt},
+          {"seconds here", whole ? best->train_s : std::nullopt},
+          {"accuracy here", whole && entry.Find("accuracy") ? best->test_accuracy : std::nullopt}};
 }
 
-std::optional<double> FigureOf(const Record& run, const std::string& figure) {
-  if (figure == "FLOP/s") return run.Number("flops_per_sample") * Rate(run);
-  if (figure == "test accuracy")
-    return run.Text("data") == "synthetic" ? std::nullopt : run.Find("test_accuracy");
-  if (figure == "test time") return run.Find("test_s");
-  if (figure == "time to accuracy")
-    return run["reason"] == Cell() ? run.Find("train_s") : std::nullopt;
-  if (figure != "energy for a sample") return Rate(run);
-  const auto gpu = run.Text("device") == "cpu" ? 0.0 : run.Find("gpu_energy_j"),
-             cpu = run.Find("cpu_energy_j");
-  return gpu && cpu ? std::optional((*gpu + *cpu) / run.Number("samples")) : std::nullopt;
+// What a claim is about.
+enum class Figure : uint8_t {
+  kRate,
+  kFlops,
+  kAccuracy,
+  kTestTime,
+  kTimeToAccuracy,
+  kEnergy,
+  kSize
+};
+constexpr std::array kFigureNames = {"throughput",   "FLOP/s",           "test accuracy",
+                                     "test time",    "time to accuracy", "energy for a sample",
+                                     "largest model"};
+constexpr NameList Names(Figure /*any*/) { return kFigureNames; }
+
+std::optional<double> FigureOf(const CaseRow& row, const RunRow& run, Figure figure) {
+  switch (figure) {
+    case Figure::kFlops:
+      if (!row.flops_per_sample || !run.samples_per_s) return std::nullopt;
+      return *row.flops_per_sample * *run.samples_per_s;
+    case Figure::kAccuracy:
+      return SettingOf(row, Axis::kData) == "synthetic" ? std::nullopt : run.test_accuracy;
+    case Figure::kTestTime:
+      return run.test_s;
+    case Figure::kTimeToAccuracy:
+      return run.reason ? std::nullopt : run.train_s;
+    case Figure::kEnergy:
+      if (!run.cpu_energy_j || !run.samples || (!OnCpu(row) && !run.gpu_energy_j))
+        return std::nullopt;
+      return ((OnCpu(row) ? 0 : *run.gpu_energy_j) + *run.cpu_energy_j) / *run.samples;
+    case Figure::kRate:
+    case Figure::kSize:
+      break;
+  }
+  return run.samples_per_s;
 }
 
 class Claim {
  public:
-  Claim(const Yaml& claim, const Records& cases, const Records& runs)
-      : claim_(claim), figure_(claim.Find("figure") ? Text(claim, "figure") : "throughput") {
-    const Selector of = SelectorOf(claim.Find("of"));
-    sides_ = {Select(cases, of), Select(cases, SelectorOf(claim.Find("over"), of))};
-    for (const Records& of_case : GroupBy(runs, {"case_id"})) {
+  Claim(const Yaml& claim, const CaseList& cases, const RunList& runs)
+      : claim_(claim),
+        figure_(claim.Find("figure") ? FromName<Figure>(Word(claim, "figure")).value()
+                                     : Figure::kRate) {
+    const Selector first = SelectorOf(claim.Find("of"));
+    sides_ = {Select(cases, first), Select(cases, SelectorOf(claim.Find("over"), first))};
+    auto by_case = IndexBy(runs, &RunRow::case_id);
+    for (const CaseRow* row : cases) {
       std::vector<double> values;
-      for (const Record& run : of_case) {
-        if (const auto value = FigureOf(run, figure_); value > 0) values.push_back(*value);
+      for (const RunRow* run : by_case[row->case_id]) {
+        if (const auto value = FigureOf(*row, *run, figure_); value > 0) values.push_back(*value);
       }
-      if (values.size() == of_case.size()) samples_[of_case[0]["case_id"]] = SummariseLogs(values);
+      if (!values.empty() && values.size() == by_case[row->case_id].size())
+        samples_[row] = SummariseLogs(values);
     }
   }
 
-  Row Judge() const {
-    const std::optional<Estimate> ratio = figure_ == "largest model" ? Largest()
-                                          : claim_.Find("pool")      ? Pooled()
-                                                                     : Paired();
-    if (!ratio)
-      return {Text(claim_, "says"), "could not be tested", "it needs " + Text(claim_, "needs")};
-    if (!ratio->interval && figure_ != "largest model")
-      return {Text(claim_, "says"), "unclear",
-              figure_ + " " + TimesText(*ratio) + ", with no interval"};
+  NamedCells Judge() const {
+    const auto row = [&](const char* verdict, const std::string& evidence) {
+      return NamedCells{
+          {"claim", Word(claim_, "says")}, {"verdict", verdict}, {"evidence", evidence}};
+    };
+    const bool exact = figure_ == Figure::kSize;
+    const std::optional<Estimate> ratio = exact                 ? Largest()
+                                          : claim_.Find("pool") ? Pooled()
+                                                                : Paired();
+    if (!ratio) return row("could not be tested", "it needs " + Word(claim_, "needs"));
+    const std::string evidence = Concat(
+        Name(figure_), ' ', exact ? FormatFixed(ratio->value, 2) + " times" : TimesText(*ratio));
+    if (!ratio->interval && !exact) return row("unclear", evidence + ", with no interval");
     const Interval range = ratio->interval.value_or(Interval{ratio->value, ratio->value});
     const auto above = Number(claim_, "above"), below = Number(claim_, "below");
-    const bool held = above ? range.low > *above : range.high < *below;
+    if (above ? range.low > *above : range.high < *below) return row("held", evidence);
     const bool refuted = above ? range.high <= *above : range.low >= *below;
-    const std::string size =
-        figure_ == "largest model" ? fmt::format("{:.2f} times", ratio->value) : TimesText(*ratio);
-    return {Text(claim_, "says"),
-            held      ? "held"
-            : refuted ? "did not hold"
-                      : "unclear",
-            figure_ + " " + size};
+    return row(refuted ? "did not hold" : "unclear", evidence);
   }
 
  private:
-  Records Measured(size_t side) const {
-    return Where(sides_[side], [&](const Record& of) { return samples_.contains(of["case_id"]); });
+  CaseList WithFigure(size_t side) const {
+    return Where(sides_[side], [&](const CaseRow& row) { return samples_.contains(&row); });
   }
 
   // Where there are several machines, each side is represented by its fastest.
   std::optional<Estimate> Paired() const {
-    const auto pairs_by = [&](const Record& of) {
-      return Row{claim_.Find("other work") ? of["workload"] : of["work_hash"], of["global_batch"],
-                 of["seed"]};
+    const auto key = [](const CaseRow& row, const Text& work) {
+      using enum Axis;
+      return SettingsExcept(row,
+                            {kWorkload, kParameters, kData, kLimit, kTask, kTuning, kEngine,
+                             kPrecision, kDevice, kThreads, kSmt, kNodes, kRanks, kLength},
+                            {work});
     };
+    const auto pair_key = [&](const CaseRow& row) {
+      return key(row, claim_.Find("other work") ? row.workload : row.work_hash);
+    };
+    auto others = IndexBy(WithFigure(1), pair_key);
     std::vector<LogSample> own, other;
-    for (const Records& alike : GroupBy(Measured(0), {"work_hash", "global_batch", "seed"})) {
-      const Record best = std::ranges::max(alike, {}, Rate);
-      const Records rivals = Where(Measured(1), [&](const Record& of) {
-        return pairs_by(of) == pairs_by(best) && of["case_id"] != best["case_id"];
-      });
+    for (const CaseList& alike :
+         GroupBy(WithFigure(0), [&](const CaseRow& row) { return key(row, row.work_hash); })) {
+      const CaseRow& best = Fastest(alike);
+      CaseList rivals = others[pair_key(best)];
+      std::erase(rivals, &best);
       if (rivals.empty()) continue;
-      own.push_back(samples_.at(best["case_id"]));
-      other.push_back(samples_.at(std::ranges::max(rivals, {}, Rate)["case_id"]));
+      own.push_back(samples_.at(&best));
+      other.push_back(samples_.at(&Fastest(rivals)));
     }
     if (own.empty()) return std::nullopt;
-    if (figure_ != "test accuracy") return PooledRatio(own, other);
+    if (figure_ != Figure::kAccuracy) return PooledRatio(own, other);
     // Repeats share the seed, so only other data or seeds show how much an accuracy varies.
     std::vector<double> ratios(own.size());
     for (size_t i = 0; i < own.size(); ++i) ratios[i] = Ratio(own[i], other[i]).value;
@@ -171,8 +195,8 @@ class Claim {
   std::optional<Estimate> Pooled() const {
     std::vector<double> levels[2];
     for (const size_t side : {0, 1}) {
-      for (const Record& of : Measured(side))
-        levels[side].push_back(Level(samples_.at(of["case_id"])).value);
+      for (const CaseRow* row : WithFigure(side))
+        levels[side].push_back(Level(samples_.at(row)).value);
       if (levels[side].empty()) return std::nullopt;
     }
     return Ratio(SummariseLogs(levels[0]), SummariseLogs(levels[1]));
@@ -180,37 +204,39 @@ class Claim {
 
   // It says nothing while every model fits on both sides.
   std::optional<Estimate> Largest() const {
-    double largest[2] = {};
+    std::optional<int64_t> largest[2];
     bool bounded = false;
     for (const size_t side : {0, 1}) {
-      for (const Record& of : Measured(side))
-        largest[side] = std::max(largest[side], of.Number("param_count"));
-      bounded = bounded || !Where(sides_[side], "reason", "out_of_memory").empty();
+      for (const CaseRow* row : WithFigure(side))
+        largest[side] = std::max(largest[side], row->param_count);
+      bounded = bounded || !Where(sides_[side], &CaseRow::reason, Reason::kOutOfMemory).empty();
     }
-    if (!bounded || largest[0] == 0 || largest[1] == 0) return std::nullopt;
-    return Estimate{largest[0] / largest[1]};
+    if (!bounded || largest[0] <= 0 || largest[1] <= 0) return std::nullopt;
+    return Estimate{static_cast<double>(*largest[0]) / *largest[1]};
   }
 
   const Yaml& claim_;
-  std::string figure_;
-  std::vector<Records> sides_;
-  std::map<Cell, LogSample> samples_;
+  Figure figure_;
+  std::vector<CaseList> sides_;
+  std::map<const CaseRow*, LogSample> samples_;
 };
 
 }  // namespace
 
-Repetition Repeat(const std::string& study, bool quick, const Records& cases, const Records& runs) {
+std::vector<Section> Repeat(const std::string& study, bool quick, const CaseList& cases,
+                            const RunList& runs) {
   const Yaml root = Read(study);
   const std::string form =
       quick ? "\nquick form: small and on synthetic data, so only a first impression" : "";
-  Repetition repetition{
-      {"Published figures, beside the stock runs here\nsource: " + Text(root, "source") + form,
-       Figures(root, cases)},
-      {"The claims of " + study + ", on this hardware" + form, {{"claim", "verdict", "evidence"}}}};
-  for (const Yaml& claim : root.Find("claims")->Items()) {
-    repetition.claims.table.rows.push_back(Claim(claim, cases, runs).Judge());
-  }
-  return repetition;
+  std::vector<NamedCells> figures, claims;
+  for (const Yaml& entry : root.Find("published")->Items())
+    figures.push_back(BesidePublished(entry, cases));
+  for (const Yaml& claim : root.Find("claims")->Items())
+    claims.push_back(Claim(claim, cases, runs).Judge());
+  return {
+      {"Published figures, beside the stock runs here\nsource: " + Word(root, "source") + form,
+       TableOf(figures, std::identity()).WithoutEmptyColumns()},
+      {"The claims of " + study + ", on this hardware" + form, TableOf(claims, std::identity())}};
 }
 
 }  // namespace trainbench::studies

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include "coordinator/client/analysis/cases.h"
+#include "coordinator/client/analysis/tables.h"
 
-#include "coordinator/client/analysis/presentation.h"
-
-// A study's published figures and claims, against what was measured here.
+// Sets a study's published figures and claims against what was measured here.
 //
-// Both pick cases with a map of columns or --set keys to values. A list admits any of its values,
+// Both pick cases with a map of settings or --set keys to values. A list admits any of its values,
 // and "least" or "most" the extreme among the cases left. Unless it names a tuning, only stock
 // cases count.
 //
@@ -18,16 +16,9 @@
 //     `pool: true` not at all, as two samples
 namespace trainbench::studies {
 
-struct Repetition {
-  // Published and measured figures side by side, and never in one ranking.
-  analysis::Section figures;
-  // claim, verdict, evidence. The verdicts are "held", "did not hold", "unclear" and "could not be
-  // tested".
-  analysis::Section claims;
-};
-
-// Of one campaign: the rows of store::CaseFacts and GoodRuns.
-Repetition Repeat(const std::string& study, bool quick, const analysis::Records& cases,
-                  const analysis::Records& runs);
+// Takes the cases and the good runs of one campaign. Returns a table in which published and
+// measured figures stand side by side, never in one ranking, and a table of the claims.
+std::vector<analysis::Section> Repeat(const std::string& study, bool quick,
+                                      const store::CaseList& cases, const store::RunList& runs);
 
 }  // namespace trainbench::studies

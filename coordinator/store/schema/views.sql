@@ -153,3 +153,107 @@ FROM stored_telemetry AS t JOIN stored_runs ON id = run;
 
 CREATE VIEW logs AS
 SELECT run_id, rank, sequence, line FROM stored_logs JOIN stored_runs ON id = run;
+
+-- These two serve the client's questions about Slurm jobs.
+CREATE VIEW client_job_agents AS
+SELECT
+  incarnation, hello ->> '$.command_id' AS command_id,
+  hello ->> '$.worker_problem' IS NULL AND (hello ->> '$.node.gpu_problem' IS NOT NULL OR
+    hello -> '$.node.gpus' IS NOT NULL AND hello ->> '$.worker.cuda_problem' IS NOT NULL)
+    AS has_gpu_problem
+FROM stored_agents;
+
+CREATE VIEW client_job_cases AS
+SELECT
+  c.campaign_id, c.device, c.succeeded AS runs, c.target ->> '$.job_id' AS target_job_id,
+  s.incarnation
+FROM stored_cases AS c
+CROSS JOIN stored_runs AS r USING (case_id)
+CROSS JOIN stored_seats AS s ON s.run = r.id;
+
+-- trainbench's own commands read the views below, also through a coordinator of a later release.
+-- So a migration may add columns to them, but must keep the ones that they have.
+
+CREATE VIEW client_campaigns AS
+SELECT
+  rowid AS position, campaign_id, name, state, submitted_at, request,
+  request ->> '$.study' AS study, request ->> '$.quick' AS quick
+FROM stored_campaigns;
+
+CREATE VIEW client_agents AS
+SELECT
+  incarnation, hello, hello ->> '$.worker_problem' IS NOT NULL AS lacks_worker,
+  state = 'up' OR state <> 'left'
+    AND rowid = (SELECT max(rowid) FROM stored_agents WHERE name = a.name AND site IS NULL)
+    AS is_current
+FROM stored_agents AS a;
+
+-- The settings are as they were asked for, and are named as in the view `cases`.
+CREATE VIEW client_cases AS
+SELECT
+  case_id, campaign_id, spec, target, succeeded, samples_per_s,
+  workload, settings, data, data_limit, task, tuning, engine, precision AS requested_precision,
+  no_graph, device, threads, coalesce(spec ->> '$.smt', 0) AS smt, node_count, ranks, global_batch,
+  length, seed,
+  iif(spec ->> '$.model.max_batch', 'max', (global_batch + ranks - 1) / ranks) AS asked_batch,
+  CASE WHEN json_type(spec, '$.model') = 'object' THEN 'model'
+       WHEN json_type(spec, '$.script') = 'object' THEN 'script'
+       ELSE coalesce(spec ->> '$.ceiling.kind', 'collective') END AS work,
+  CASE WHEN spec ->> '$.length.until_accuracy' > 0 THEN 'accuracy'
+       WHEN spec ->> '$.length.seconds' > 0 THEN 'time' ELSE 'count' END AS ends_by,
+  (SELECT max(param_count) FROM stored_runs WHERE case_id = c.case_id) AS param_count,
+  (SELECT max(flops_per_sample) FROM stored_runs WHERE case_id = c.case_id) AS flops_per_sample,
+  iif(target ->> '$.job_id' IS NULL, NULL,
+      (SELECT value FROM stored_campaigns AS p, json_each(p.request, '$.jobs')
+       WHERE p.campaign_id = c.campaign_id AND value ->> '$.id' = target ->> '$.job_id')) AS job,
+  coalesce(
+    (SELECT ((hello ->> '$.node.hardware_threads')
+             + coalesce(json_array_length(hello, '$.node.sibling_cpus'), 0) - 1)
+            / (hello ->> '$.node.cores') + 1
+     FROM stored_runs AS r CROSS JOIN stored_ranks ON run = r.id
+     CROSS JOIN stored_agents USING (incarnation)
+     WHERE r.case_id = c.case_id ORDER BY r.id DESC LIMIT 1),
+    1) AS threads_per_core
+FROM stored_cases AS c;
+
+CREATE VIEW client_runs AS SELECT id AS run, run_id, case_id, state, end_order FROM stored_runs;
+
+CREATE VIEW client_metrics AS SELECT run, rank, name, value FROM stored_metrics;
+
+-- The ranks of the runs that succeeded.
+CREATE VIEW client_good_ranks AS
+SELECT
+  c.campaign_id, c.number, c.case_id, c.workload, c.engine, c.precision AS requested_precision,
+  c.device, c.threads, coalesce(c.spec ->> '$.smt', 0) AS smt, c.node_count, c.ranks,
+  c.spec ->> '$.ceiling.kind' AS ceiling, k.run, r.run_id, k.rank, k.device_name, k.device_uuid,
+  k.started, a.site, a.node, a.hardware, a.hello ->> '$.node.cpu_model' AS cpu_model, a.hello,
+  (SELECT sum(input_wait_s) / sum(seconds) FROM stored_windows WHERE run = r.id AND rank = k.rank)
+    AS input_wait
+FROM stored_cases AS c
+CROSS JOIN stored_runs AS r ON r.case_id = c.case_id AND r.state = 'succeeded'
+CROSS JOIN stored_ranks AS k ON k.run = r.id
+CROSS JOIN stored_agents AS a ON a.incarnation = k.incarnation;
+
+-- The runs that succeeded, at the place of their first rank. `throttling` is of the rank that was
+-- slowed most often. 0xE8 is NVML's bits for heat and the hardware, and leaves out the power cap.
+CREATE VIEW client_good_runs AS
+SELECT
+  c.campaign_id, c.number, c.case_id, c.workload, c.device, r.id AS run, r.run_id, r.reason,
+  r.round, r.steps, r.samples, r.train_s, r.samples / r.train_s AS samples_per_s, r.setup_s,
+  r.warmup_s, r.test_s, r.test_accuracy, r.weights_checksum, r.peak_ram_bytes, r.gpu_energy_j,
+  r.cpu_energy_j, a.node, a.hardware, a.hello ->> '$.node.cpu_model' AS cpu_model, k.device_name,
+  k.device_uuid, (SELECT shared FROM results WHERE run_id = r.run_id) AS shared,
+  instr(k.started -> '$.optimisations', 'CUDA graph') > 0 AS replays_graph,
+  (SELECT c.campaign_id || c.target FROM stored_campaigns
+   WHERE campaign_id = c.campaign_id AND request ->> '$.auto_repeat') AS pairing,
+  (SELECT max(value) FROM stored_metrics WHERE run = r.id AND name = 'other_load') AS other_load,
+  (SELECT json_object('share', avg(gpu_throttle_reasons & 0xE8 <> 0),
+                      'reasons', max(gpu_throttle_reasons & 0xE8), 'node', node)
+   FROM stored_telemetry AS t CROSS JOIN stored_ranks USING (run, rank)
+   CROSS JOIN stored_agents USING (incarnation)
+   WHERE run = r.id AND t.phase = 'measure' AND gpu_throttle_reasons IS NOT NULL
+   GROUP BY rank ORDER BY avg(gpu_throttle_reasons & 0xE8 <> 0) DESC LIMIT 1) AS throttling
+FROM stored_cases AS c
+CROSS JOIN stored_runs AS r ON r.case_id = c.case_id AND r.state = 'succeeded'
+LEFT JOIN stored_ranks AS k ON k.run = r.id AND k.rank = 0
+LEFT JOIN stored_agents AS a ON a.incarnation = k.incarnation;

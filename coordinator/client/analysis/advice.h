@@ -1,0 +1,36 @@
+// Suggests the next command to run.
+#pragma once
+
+#include <set>
+
+#include "common/model/model.h"
+#include "coordinator/client/analysis/explanation.h"
+#include "coordinator/client/analysis/recommendation.h"
+
+namespace trainbench::analysis {
+
+// Returns the command that would decide a candidate's place, or nothing if that is decided.
+std::string CommandToDecide(const Candidate& candidate);
+
+// It asks what the engine can do with the model, so that no suggestion would be refused.
+class Advisor {
+ public:
+  // For a model that is not among them, it judges by the engine alone.
+  explicit Advisor(std::vector<store::DescriptionRow> descriptions)
+      : descriptions_(std::move(descriptions)) {}
+
+  std::string Next(const Explanation& step);
+  // `one_size` says that all cases of the workload have the same number of ranks.
+  std::set<std::string> Next(const Ranking& ranking, bool one_size);
+
+ private:
+  // Returns whether the case could also run with that change.
+  bool Allows(const CaseRow& row, const std::function<void(run::Configuration&)>& change);
+
+  std::vector<store::DescriptionRow> descriptions_;
+  // Lowering is slow, and the cases of one model come together, so the last model is kept.
+  Row model_key_;
+  std::optional<model::Model> model_;
+};
+
+}  // namespace trainbench::analysis

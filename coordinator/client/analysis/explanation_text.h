@@ -1,0 +1,18 @@
+// Puts explanations into words and tables.
+#pragma once
+
+#include "coordinator/client/analysis/advice.h"
+#include "coordinator/client/analysis/tables.h"
+
+namespace trainbench::analysis {
+
+const char* LimitText(Limit limit);
+// Returns a sentence without its full stop.
+std::string Evidence(const Explanation& step);
+
+// Returns the table for JSON and CSV.
+Table Tabulate(const std::vector<Explanation>& explained, Advisor& advisor);
+// Returns a table for each workload, in the order of `cases`.
+std::vector<Section> Present(const ExplanationsByCase& explained, const CaseList& cases);
+
+}  // namespace trainbench::analysis

@@ -1,0 +1,146 @@
+#include "coordinator/client/analysis/recommendation_text.h"
+
+#include <cmath>
+#include <iomanip>
+
+#include "coordinator/client/analysis/advice.h"
+#include "coordinator/client/analysis/wording.h"
+
+namespace trainbench::analysis {
+namespace {
+
+// These leave room for what a short benchmark does not see, such as checkpoints and validation.
+constexpr double kTimeMargin = 1.2;
+constexpr double kMemoryMargin = 1.25;
+
+std::string UnitText(const Candidate& candidate, const TrainingJob& job) {
+  if (job.goal == Goal::kEnergy) return candidate.with_cpu_energy ? "kWh" : "kWh of GPUs alone";
+  if (job.goal == Goal::kCost) return job.currency.empty() ? "cost" : job.currency;
+  return job.goal == Goal::kTime ? "s" : "GPU hours";
+}
+
+std::optional<Estimate> ValueOf(const Candidate& candidate) {
+  return candidate.value ? std::optional(Level(*candidate.value)) : std::nullopt;
+}
+
+Cell PlaceOf(const Candidate& candidate, const Ranking& ranking) {
+  return candidate.IsRanked() ? Cell(&candidate - ranking.data() + 1) : Cell();
+}
+
+}  // namespace
+
+const char* RatingText(Rating rating) {
+  constexpr std::array kTexts = {"best",
+                                 "worse",
+                                 "no clear difference",
+                                 "one run, no interval",
+                                 "its samples are less work; compare it with --until-accuracy",
+                                 "it uses no GPU",
+                                 "site.yaml gives no price for what it uses",
+                                 "it shared its node, whose CPU energy includes other jobs",
+                                 "its energy is unknown (the view metrics says why)",
+                                 "it misses the deadline",
+                                 "it may miss the deadline"};
+  static_assert(kTexts.size() == static_cast<size_t>(Rating::kMayMissDeadline) + 1);
+  return kTexts[static_cast<size_t>(rating)];
+}
+
+std::string SbatchLines(const Candidate& winner) {
+  const CaseRow& row = *winner.row;
+  const int64_t per_node = row.ranks / row.node_count;
+  const auto [seconds, interval] = Level(winner.time_s);
+  const double start_s = Mean(winner.runs, &RunRow::setup_s).value_or(0) +
+                         Mean(winner.runs, &RunRow::warmup_s).value_or(0);
+  const auto minutes = static_cast<int64_t>(
+      std::ceil(((interval ? interval->high : seconds) * kTimeMargin + start_s) / 60));
+  Words lines;
+  if (row.partition) lines.push_back("partition=" + *row.partition);
+  if (row.node_constraint) lines.push_back("constraint=" + *row.node_constraint);
+  if (row.excluded_nodes) lines.push_back("exclude=" + *row.excluded_nodes);
+  lines.push_back(Concat("nodes=", row.node_count));
+  lines.push_back(Concat("ntasks-per-node=", per_node));
+  if (row.threads) lines.push_back(Concat("cpus-per-task=", *row.threads));
+  // With these, the count means the same whether the site's CPUs are cores or hardware threads.
+  if (row.threads_per_core > 1)
+    lines.emplace_back(row.smt ? "hint=multithread" : "hint=nomultithread");
+  if (OnGpu(row))
+    lines.push_back(Concat("gpus-per-node=", row.gpu_type, row.gpu_type ? ":" : "", per_node));
+  if (const auto peaks = Numbers(winner.runs, &RunRow::peak_ram_bytes); !peaks.empty()) {
+    const double gib = std::ceil(std::ranges::max(peaks) * per_node * kMemoryMargin / 0x1p30);
+    lines.push_back("mem=" + FormatFixed(gib, 0) + "G");
+  }
+  lines.push_back(Concat("time=", minutes / 1440, '-', std::setfill('0'), std::setw(2),
+                         minutes / 60 % 24, ':', std::setw(2), minutes % 60, ":00"));
+  return "#SBATCH --" + Join(lines, "\n#SBATCH --");
+}
+
+Table Tabulate(const std::vector<Ranking>& rankings, const TrainingJob& job,
+               const std::vector<CaseRow>& cases, Table answer) {
+  answer = ColumnsBefore(std::move(answer), "work");
+  Table settings{answer.columns};
+  std::vector<std::pair<const Ranking*, const Candidate*>> entries;
+  for (const Ranking& ranking : rankings) {
+    for (const Candidate& candidate : ranking) {
+      entries.emplace_back(&ranking, &candidate);
+      settings.rows.push_back(std::move(answer.rows[candidate.row - cases.data()]));
+    }
+  }
+  const auto describe = [&](const std::pair<const Ranking*, const Candidate*>& entry) {
+    const Candidate& it = *entry.second;
+    NamedCells cells = {{"contest", entry.first - rankings.data() + 1},
+                        {"place", PlaceOf(it, *entry.first)},
+                        {"why_not", it.IsRanked() ? Cell() : RatingText(it.verdict)},
+                        {"job_samples", it.samples}};
+    AddEstimate(cells, "time_s", Level(it.time_s));
+    AddEstimate(cells, "value", ValueOf(it));
+    cells.insert(cells.end(), {{"unit", UnitText(it, job)},
+                               {"verdict", it.IsRanked() ? RatingText(it.verdict) : Cell()},
+                               {"sbatch", it.verdict == Rating::kBest ? SbatchLines(it) : Cell()},
+                               {"next", TextOrNull(CommandToDecide(it))}});
+    return cells;
+  };
+  return TableOf(entries, describe, std::move(settings));
+}
+
+Section Present(const Ranking& ranking, const TrainingJob& job) {
+  CaseList cases;
+  for (const Candidate& candidate : ranking) cases.push_back(candidate.row);
+  auto [heading, table] = SettingsOf(cases);
+  heading += "\nfor " + FormatNumber(ranking[0].samples) + " samples";
+  if (job.epochs > 0 && SettingOf(*cases[0], Axis::kData) == "synthetic")
+    heading += ", in epochs of the synthetic data; give --samples for your own";
+  table.columns.insert(table.columns.begin(), "place");
+  for (size_t i = 0; i < ranking.size(); ++i)
+    table.rows[i].insert(table.rows[i].begin(), PlaceOf(ranking[i], ranking));
+  const auto describe = [&](const Candidate& it) {
+    return NamedCells{{"time (95 %)", WithInterval(Level(it.time_s), DurationText)},
+                      {UnitText(it, job) + " (95 %)",
+                       job.goal == Goal::kTime ? Cell() : WithInterval(ValueOf(it), FormatNumber)},
+                      {"node shared", it.row->shared ? "yes" : Cell()},
+                      {"verdict", RatingText(it.verdict)}};
+  };
+  return {heading, TableOf(ranking, describe, std::move(table)).WithoutEmptyColumns()};
+}
+
+std::optional<Section> PresentScaling(const CaseRow& winner, const Refs<Candidate>& family) {
+  const double least_units = Units(*family[0]->row), base_s = Level(family[0]->time_s).value;
+  if (least_units == Units(*family.back()->row)) return std::nullopt;
+  const std::string noun = OnGpu(winner)    ? "GPU"
+                           : !OnCpu(winner) ? "device"
+                           : winner.smt     ? "hardware thread"
+                                            : "core";
+  const auto describe = [&](const Candidate* it) {
+    const double units = Units(*it->row), time_s = Level(it->time_s).value;
+    return NamedCells{{"nodes", it->row->node_count},
+                      {"ranks", it->row->ranks},
+                      {noun + "s", units},
+                      {"global batch", it->row->global_batch},
+                      {"time", DurationText(time_s)},
+                      {"speed-up", FormatFixed(base_s / time_s, 2)},
+                      {"scaling", PercentText(base_s / time_s * least_units / units)},
+                      {noun + " hours", units * time_s / 3600}};
+  };
+  return Section{"Scaling on " + EscapeForTerminal(*winner.hardware), TableOf(family, describe)};
+}
+
+}  // namespace trainbench::analysis

@@ -1,0 +1,20 @@
+// Puts rankings into words, tables and #SBATCH lines.
+#pragma once
+
+#include "coordinator/client/analysis/recommendation.h"
+#include "coordinator/client/analysis/tables.h"
+
+namespace trainbench::analysis {
+
+const char* RatingText(Rating rating);
+std::string SbatchLines(const Candidate& winner);
+
+// Returns the table for JSON and CSV. `answer` is that from which `cases` were loaded.
+Table Tabulate(const std::vector<Ranking>& rankings, const TrainingJob& job,
+               const std::vector<CaseRow>& cases, Table answer);
+
+Section Present(const Ranking& ranking, const TrainingJob& job);
+// Shows how the winner's setting scales. Returns nothing if only one size was measured.
+std::optional<Section> PresentScaling(const CaseRow& winner, const Refs<Candidate>& family);
+
+}  // namespace trainbench::analysis

@@ -1,0 +1,24 @@
+// How options reach a user's script: through placeholders such as {batch} in its arguments.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "coordinator/scheduler/option_table.h"
+#include "coordinator/scheduler/state.h"
+
+namespace trainbench::scheduler {
+
+// Returns the placeholders in the script's arguments that only --set can fill.
+std::map<std::string, std::string> ScriptParameters(const v1::ScriptWork& script);
+
+bool HasPlaceholder(const v1::ScriptWork& script, const RunOption& option);
+
+// Throws InputError if a placeholder lacks its option, or an option reaches no workload.
+void CheckPlaceholders(const std::string& name, const v1::CampaignRequest& request,
+                       const v1::Sweep& sweep);
+
+// Throws InputError if the batch does not suit the script's placeholders and ranks.
+void SetScriptBatch(v1::RunSpec& spec, const v1::Batch& batch);
+
+}  // namespace trainbench::scheduler

@@ -1,0 +1,1 @@
+-- No table changes. The views client_* are new, and clients no longer read any table.
