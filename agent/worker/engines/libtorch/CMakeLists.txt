@@ -15,32 +15,16 @@ else()
 endif()
 
 trainbench_library(libtorch
-  SOURCES ceilings.cc collectives.cc device.cc engine.cc errors.cc feed.cc framework.cc
-          fusions.cc layers.cc learner.cc network.cc objective.cc optimizer.cc precision.cc ranks.cc
-          records.cc rehearsal.cc sparse_engine.cc stock_optimizer.cc tensors.cc
-          cpu/convolutions.cc cpu/processor.cc cpu/sequences.cc cpu/small_convolutions.cc
-  LINK trainbench_worker)
+  SOURCES ceilings.cc collectives.cc device.cc engine.cc feed.cc framework.cc fusions.cc
+          inspector.cc layers.cc learner.cc network.cc objective.cc optimizer.cc ranks.cc
+          rehearsal.cc sparse_engine.cc tensors.cc
+          cpu/convolutions.cc cpu/processor.cc cpu/sequences.cc
+  LINK trainbench_kernels trainbench_worker)
 add_library(trainbench_torch INTERFACE)
 target_link_libraries(trainbench_torch INTERFACE ${TORCH_LIBRARIES})
 target_compile_definitions(trainbench_torch INTERFACE USE_C10D_GLOO USE_DISTRIBUTED
                            AT_PER_OPERATOR_HEADERS)
 target_link_libraries(trainbench_libtorch PRIVATE trainbench_torch)
-
-set_source_files_properties(cpu/small_convolutions.cc PROPERTIES COMPILE_OPTIONS -O3)
-function(trainbench_kernels name bits)
-  trainbench_library(kernels${name} SOURCES cpu/kernels.cc)
-  target_compile_definitions(trainbench_kernels${name} PRIVATE TRAINBENCH_BITS=${bits}
-                             TRAINBENCH_KERNELS=kKernels${name})
-  set_target_properties(trainbench_kernels${name} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
-  target_compile_options(trainbench_kernels${name} PRIVATE -O3 -ffp-contract=fast)
-  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-    target_compile_options(trainbench_kernels${name} PRIVATE -mfma ${ARGN})
-  endif()
-  target_link_libraries(trainbench_libtorch PRIVATE trainbench_kernels${name})
-endfunction()
-trainbench_kernels(256 256 -mavx2)
-trainbench_kernels(512 512 -mavx512f -mavx512vl -mavx512dq -mavx512bw)
-trainbench_kernels(512OnAvx2 512 -mavx2 -O1 -Wno-psabi)
 
 # c10d's headers include Gloo's, which neither conda nor the wheels ship.
 find_path(GLOO_INCLUDE gloo/context.h HINTS ${TORCH_INCLUDE_DIRS} NO_DEFAULT_PATH)

@@ -1,5 +1,3 @@
-#include "agent/worker/engines/libtorch/ceilings.h"
-
 #include <ATen/ops/add.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
@@ -8,14 +6,14 @@
 #include <ATen/ops/randn.h>
 
 #include "agent/worker/engines/libtorch/cpu/processor.h"
-#include "agent/worker/engines/libtorch/precision.h"
+#include "agent/worker/engines/libtorch/parts.h"
 #include "agent/worker/precision.h"
 #include "common/base/text.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
 
-// Random values, since constant ones draw less power and so flatter a GPU's clock.
+// The values are random, since constant ones draw less power and so flatter a GPU's clock.
 class MatrixProduct : public Ceiling {
  public:
   MatrixProduct(const Spec& spec, Device& device)
@@ -51,13 +49,16 @@ class MatrixProduct : public Ceiling {
     const Tensor wanted = left_.to(at::kDouble).mv(right_.sum(1, false, at::kDouble));
     const double error =
         product_.to_dense().sum(1, false, at::kDouble).sub(wanted).abs().max().item<double>();
-    const bool narrow = LowType(spec_) || spec_.precision == "tf32";
+    const bool narrow = LowType(spec_) || spec_.precision == Precision::kTf32;
     return error <= (narrow ? 5e-2 : 1e-4) * size_;  // A sum's own size is about size_.
   }
 
   void Step() override {
-    for_onednn_.empty() ? at::mm_out(product_, left_, right_)
-                        : product_ = at::mkldnn_linear(for_onednn_[0], for_onednn_[1]);
+    if (for_onednn_.empty()) {
+      at::mm_out(product_, left_, right_);
+    } else {
+      product_ = at::mkldnn_linear(for_onednn_[0], for_onednn_[1]);
+    }
   }
   void Wait() override { device_.Wait(); }
 
@@ -71,9 +72,9 @@ class MatrixProduct : public Ceiling {
   Tensors for_onednn_;  // The factors as oneDNN takes them, where it is the faster.
 };
 
-// Arrays far larger than any cache, within the memory that the rank may use.
+// The arrays are far larger than any cache, but within the memory that the rank may use.
 int64_t ArrayElements(const Spec& spec) {
-  const uint64_t wanted = spec.OnCuda() || spec.threads > 8 ? 512'000'000 : 128'000'000;
+  const uint64_t wanted = spec.OnGpu() || spec.threads > 8 ? 512'000'000 : 128'000'000;
   const uint64_t allowed = spec.memory_limit_bytes > 0 ? spec.memory_limit_bytes / 8 : wanted;
   return std::max<uint64_t>(1, std::min(wanted, allowed) / 4'000'000) * 1'000'000;
 }
@@ -105,8 +106,11 @@ class Movement : public Ceiling {
   }
 
   void Step() override {
-    from_host_ ? result_.copy_(first_, /*non_blocking=*/true)
-               : at::add_out(result_, first_, second_, 3);
+    if (from_host_) {
+      result_.copy_(first_, /*non_blocking=*/true);
+    } else {
+      at::add_out(result_, first_, second_, 3);
+    }
   }
   void Wait() override { device_.Wait(); }
 
@@ -123,7 +127,7 @@ class Movement : public Ceiling {
 std::unique_ptr<Ceiling> MakeCeiling(const Spec& spec, Device& device, const std::string& kind) {
   if (kind == "matmul") return std::make_unique<MatrixProduct>(spec, device);
   if (kind == "transfer" && device.IsCpu()) {
-    throw Failure("unsupported", "transfer copies to a GPU", "use --device cuda");
+    throw Failure(Reason::kUnsupported, "transfer copies to a GPU", "use --device cuda");
   }
   return std::make_unique<Movement>(spec, device, kind == "transfer");
 }

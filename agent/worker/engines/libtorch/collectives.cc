@@ -1,7 +1,7 @@
-#include "agent/worker/engines/libtorch/collectives.h"
-
 #include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
+
+#include "agent/worker/engines/libtorch/parts.h"
 
 namespace trainbench::worker::libtorch {
 namespace {

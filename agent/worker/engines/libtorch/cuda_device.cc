@@ -113,7 +113,7 @@ class CudaDevice : public Device {
 
   at::Device Where() const override { return {at::kCUDA, kIndex}; }
   bool IsCpu() const override { return false; }
-  bool Computes(const std::string& precision) const override { return gpu_.Computes(precision); }
+  bool Computes(Precision precision) const override { return gpu_.Computes(precision); }
 
   void Describe(Started& started) const override {
     gpu_.Describe(started);
@@ -181,7 +181,7 @@ class CudaDevice : public Device {
   // each weight was first used, so everything runs on this one.
   c10::cuda::CUDAStreamGuard stream_{c10::cuda::getStreamFromPool(false, kIndex)};
   Gpu gpu_;
-  std::weak_ptr<at::cuda::CUDAGraph> graph_;  // The latest.
+  std::weak_ptr<at::cuda::CUDAGraph> graph_;  // The latest graph.
   int64_t graph_bytes_ = 0;
   int64_t failed_allocations_ = 0;
 };

@@ -7,7 +7,7 @@
 
 namespace trainbench::worker::libtorch {
 
-bool Device::Computes(const std::string& precision) const { return ProcessorComputes(precision); }
+bool Device::Computes(Precision precision) const { return ProcessorComputes(precision); }
 
 void Device::Describe(Started& started) const {
   started.environment["cpu_capability"] = at::get_cpu_capability();

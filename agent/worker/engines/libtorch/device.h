@@ -15,7 +15,7 @@ namespace trainbench::worker::libtorch {
 // those and before later work does. When it returns, the host tensors may be overwritten.
 using Uploader = std::function<void(const Tensors& from)>;
 
-// When the device passes certain places of a captured step.
+// Measures when the device passes certain places of a captured step.
 class Timeline {
  public:
   virtual ~Timeline() = default;
@@ -33,8 +33,8 @@ class Device {
 
   virtual at::Device Where() const { return at::kCPU; }
   virtual bool IsCpu() const { return true; }
-  // Whether the hardware has instructions for "tf32", "bf16" or "fp16".
-  virtual bool Computes(const std::string& precision) const;
+  // Whether the hardware has instructions for tf32, bf16 or fp16.
+  virtual bool Computes(Precision precision) const;
   virtual void Describe(Started& started) const;
 
   virtual void Wait() {}
@@ -42,11 +42,11 @@ class Device {
 
   // Whether a step can be captured that exchanges over this backend, or with "" over none.
   virtual bool Captures(const std::string& /*backend*/) const { return false; }
-  // Returns something that queues what `step` queues. A GPU records `step` as a graph without
+  // Returns a function that queues what `step` queues. A GPU records `step` as a graph without
   // running it, so it must do the same every time and never wait for the device. Graphs that live
   // together share their memory: what one leaves in it lasts only until another runs.
   virtual std::function<void()> Capture(std::function<void()> step) { return step; }
-  // Only if it captures.
+  // Call it only on a device that captures.
   virtual std::unique_ptr<Timeline> MakeTimeline() { return nullptr; }
 
   // Uninitialised host memory from which a copy can join the device's queue.
@@ -55,7 +55,7 @@ class Device {
   void Send(const Tensor& from, const Tensor& to);
   virtual Uploader MakeUploader(Tensors targets);
 
-  // Of the device's own memory, which a CPU does not have.
+  // These concern the device's own memory, which a CPU does not have.
   virtual std::optional<uint64_t> TotalBytes() const { return std::nullopt; }
   virtual std::optional<uint64_t> PeakBytes() const { return std::nullopt; }
   // Whether an allocation has failed since ResetPeak(). cuDNN hides that behind other errors.
@@ -63,9 +63,11 @@ class Device {
   virtual void ResetPeak() {}
 };
 
-// Why CUDA does not work here; empty if it does. It takes nothing of a GPU.
+// Returns why CUDA does not work here, or "" if it does. It takes nothing of a GPU.
 std::string CudaProblem();
-// Only if there is no problem. A CPU run must never call it: it touches the driver.
+// Call it only if there is no problem, and never in a CPU run, since it touches the driver.
 std::unique_ptr<Device> OpenCuda();
+// Opens a CPU for tests that takes the GPU's path, and fails where a GPU would.
+std::unique_ptr<Device> OpenRehearsal(const Rehearsal& settings);
 
 }  // namespace trainbench::worker::libtorch

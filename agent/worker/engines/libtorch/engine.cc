@@ -1,5 +1,3 @@
-#include "agent/worker/engines/libtorch/engine.h"
-
 #include <ATen/Context.h>
 #include <ATen/ops/zeros.h>
 
@@ -7,10 +5,9 @@
 #include <limits>
 
 #include "agent/worker/engines/libtorch/objective.h"
-#include "agent/worker/engines/libtorch/precision.h"
+#include "agent/worker/engines/libtorch/parts.h"
 #include "agent/worker/operators.h"
 #include "agent/worker/precision.h"
-#include "common/base/text.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -30,12 +27,12 @@ class Counter {
     hits_ = at::zeros(shape, finite_steps_.options());
   }
 
-  // The host's part, and the device's.
+  // The host counts the targets, and the device the rest.
   void AddTargets(int64_t targets) { targets_ += targets; }
-  void Add(const Outcome& outcome, const Tensor& labels) {
-    loss_.add_(outcome.loss);
+  void Add(const BatchResult& result, const Tensor& labels) {
+    loss_.add_(result.loss);
     if (labels.defined())
-      hits_.narrow(0, 0, labels.size(0)).add_(outcome.output.argmax(-1).eq(labels));
+      hits_.narrow(0, 0, labels.size(0)).add_(result.output.argmax(-1).eq(labels));
   }
   void EndStep() {
     if (watches_) finite_steps_.add_(loss_.lt(std::numeric_limits<double>::infinity()));
@@ -52,21 +49,8 @@ class Counter {
   bool watches_;
   Tensor loss_;
   Tensor finite_steps_;
-  Tensor hits_;  // By place in the batch, which saves a reduction in every step.
+  Tensor hits_;  // Counting by place in the batch saves a reduction in every step.
   double targets_ = 0;
-};
-
-// The tensors of one step, kept only for a test.
-struct Trace {
-  Batch batch;
-  Tensor output;
-  std::vector<Tensors> gradients;  // By network.
-};
-
-// The steps with one size of batch: the full ones, or the short ones that end the epochs.
-struct Form {
-  std::function<void()> graph;  // Null while they run operator by operator.
-  Trace trace;
 };
 
 class TorchEngine : public Engine {
@@ -75,22 +59,18 @@ class TorchEngine : public Engine {
       : job_(job),
         spec_(job.spec),
         device_(device),
-        records_(spec_),
         options_{.weights = at::TensorOptions(device.Where())
-                                .dtype(spec_.test.double_precision ? at::kDouble : at::kFloat),
+                                .dtype(spec_.probe.double_precision ? at::kDouble : at::kFloat),
                  .low_type = LowType(spec_),
                  .on_cpu = device.IsCpu(),
-                 .tuned = spec_.tuned,
-                 .dropout = spec_.test.dropout},
+                 .tuned = spec_.Tuned()},
         objective_(job_, options_, ranks),
         feed_(MakeTrainingFeed(job_, job_.schedule, options_, device)),
         counter_(job_, device.Where()),
         factor_(at::zeros({}, options_.weights)),
-        exchanges_(ranks && spec_.Trains()) {
-    const std::string& first = objective_.Learners()[0].Parameters()[0].name;
-    gradients_given_ = records_.Given("gradients/" + first).defined();
-    captures_ = spec_.tuned && spec_.graph && !gradients_given_ &&
-                device.Captures(spec_.Trains() ? spec_.backend : "");
+        exchanges_(ranks && spec_.Trains()),
+        captures_(spec_.Tuned() && spec_.graph &&
+                  device.Captures(spec_.Trains() ? spec_.backend : "")) {
     TorchEngine::Reset();
   }
 
@@ -105,8 +85,8 @@ class TorchEngine : public Engine {
 
   void Prepare(Exchange exchange) override {
     exchange_ = exchange;
-    forms_ = {};
-    std::vector<int64_t> examples = {0};  // One step of each form.
+    graphs_ = {};
+    std::vector<int64_t> examples = {0};  // It holds a step for each size of batch.
     const int64_t last = job_.schedule.StepsPerEpoch() - 1;
     if (!job_.schedule.IsFull(last)) examples.push_back(last);
     for (const int64_t example : examples) {  // Each new shape chooses kernels.
@@ -116,7 +96,7 @@ class TorchEngine : public Engine {
     if (captures_) {
       for (int i = 0; exchange == Exchange::kOn && i < kExchangesBeforeCapture; ++i) Step();
       for (const int64_t example : examples) {
-        FormOf(example).graph = Capture(example, [&] { Compute(example); });
+        GraphOf(example) = Capture(example, [&] { Compute(example); });
       }
     }
     Score(/*only_ends=*/true);
@@ -125,7 +105,6 @@ class TorchEngine : public Engine {
 
   void Reset() override {
     for (Learner& learner : objective_.Learners()) learner.Reset();
-    SaveWeights("initial");
     // Dropout and noise differ by rank.
     at::Generator generator = at::globalContext().defaultGenerator(device_.Where());
     generator.set_current_seed(spec_.seed + 0x9E3779B97F4A7C15 * spec_.rank);
@@ -136,19 +115,16 @@ class TorchEngine : public Engine {
   }
 
   void Step() override {
-    if (gradients_given_) {
-      for (Learner& learner : objective_.Learners()) learner.DescendAsGiven(step_);
+    Load(step_);
+    if (const auto& graph = GraphOf(step_)) {
+      graph();
     } else {
-      Load(step_);
-      const Form& form = FormOf(step_);
-      form.graph ? form.graph() : Compute(step_);
-      if (records_.WantsAny()) SaveStep(step_, form.trace);
+      Compute(step_);
     }
     ++step_;
   }
 
   void StepInPhases(const PhaseMark& mark) override {
-    if (gradients_given_) return;
     Load(step_);
     ComputeInPhases(step_++, mark);
   }
@@ -186,33 +162,17 @@ class TorchEngine : public Engine {
     return Score(/*only_ends=*/job_.trial);
   }
 
-  WeightsDigest Digest() override {
-    WeightsDigest digest;
-    for (const Learner& learner : objective_.Learners()) {
-      for (const Tensor& weight : learner.Net().Weights()) AddToDigest(weight, digest);
-    }
-    return digest;
-  }
-
+  WeightsDigest Digest() override { return DigestOf(objective_.Weights()); }
   std::optional<uint64_t> PeakDeviceBytes() const override { return device_.PeakBytes(); }
 
-  void SaveRecords() override {
-    SaveWeights("final");
-    const Trace& last = FormOf(step_ - 1).trace;
-    for (size_t i = 0; i < objective_.Learners().size(); ++i) {
-      const Learner& learner = objective_.Learners()[i];
-      records_.Save("statistics", Concat(i), learner.Net().PackedStatistics());
-      if (last.gradients.empty()) continue;
-      for (size_t j = 0; j < learner.Parameters().size(); ++j) {
-        records_.Save("gradients", learner.Parameters()[j].name, last.gradients[i][j]);
-      }
-    }
+  Inspector Inspect() override {
+    return MakeInspector(objective_, job_.schedule, step_, observer_);
   }
 
  private:
-  Form& FormOf(int64_t step) { return forms_[job_.schedule.IsFull(step)]; }
+  std::function<void()>& GraphOf(int64_t step) { return graphs_[job_.schedule.IsFull(step)]; }
 
-  // The host's part of a step.
+  // Does the host's part of a step.
   void Load(int64_t step) {
     feed_->Load(step);
     objective_.Load(step);
@@ -230,12 +190,16 @@ class TorchEngine : public Engine {
     for (Learner& learner : objective_.Learners()) learner.mark = mark;
     const Batch batch = feed_->Take(step);
     mark(StepPhase::kInput);
-    spec_.Trains() ? objective_.Train(batch, factor_, Exchange::kOff) : objective_.Infer(batch);
-    if (!spec_.Trains()) mark(StepPhase::kForward);
+    if (spec_.Trains()) {
+      objective_.Train(batch, factor_, Exchange::kOff);
+    } else {
+      objective_.Infer(batch);
+      mark(StepPhase::kForward);
+    }
     for (Learner& learner : objective_.Learners()) learner.mark = nullptr;
   }
 
-  // Of the test split, or only of its first and last batch.
+  // Scores the test split, or only its first and last batch.
   Tally Score(bool only_ends) {
     const Samples& samples = job_.data.test;
     if (samples.Count() == 0) return {};
@@ -269,48 +233,21 @@ class TorchEngine : public Engine {
     counter_.AddTargets(own);
   }
 
-  // The device's part of a step.
+  // Queues the device's part of a step.
   void Compute(int64_t step) {
     const Batch batch = feed_->Take(step);
-    const Outcome outcome =
+    const BatchResult result =
         spec_.Trains() ? objective_.Train(batch, factor_, exchange_) : objective_.Infer(batch);
     if (spec_.Trains()) {
-      if (job_.schedule.ShareOf(step).count > 0) counter_.Add(outcome, batch.labels);
+      if (job_.schedule.ShareOf(step).count > 0) counter_.Add(result, batch.labels);
       counter_.EndStep();
     }
-    if (!records_.WantsAny()) return;
-    Trace& trace = FormOf(step).trace = {batch, outcome.output};
-    for (const Learner& learner : objective_.Learners()) {
-      trace.gradients.push_back(GradientsOf(learner.Net().Weights()));
-    }
-  }
-
-  void SaveStep(int64_t step, const Trace& trace) const {
-    if (step >= std::max(spec_.length.steps, spec_.length.epochs * job_.schedule.StepsPerEpoch())) {
-      return;
-    }
-    const auto save = [&](const char* kind, const Tensor& rows) {
-      if (!rows.defined()) return;
-      records_.Save(kind, Concat(step), rows.narrow(0, 0, job_.schedule.ShareOf(step).count));
-    };
-    save("inputs", trace.batch.inputs);
-    save("source", trace.batch.source);
-    save("labels", trace.batch.labels);
-    save("outputs", trace.output);
-  }
-
-  void SaveWeights(const char* kind) const {
-    for (const Learner& learner : objective_.Learners()) {
-      for (size_t i = 0; i < learner.Parameters().size(); ++i) {
-        records_.Save(kind, learner.Parameters()[i].name, learner.Net().Weights()[i]);
-      }
-    }
+    observer_(step, batch, result.output);
   }
 
   Job job_;
   const Spec& spec_;
   Device& device_;
-  Records records_;
   LayerOptions options_;
   Objective objective_;
   std::unique_ptr<Feed> feed_;
@@ -318,11 +255,12 @@ class TorchEngine : public Engine {
   Tensor factor_;  // See Objective::Train.
   double current_factor_ = 0;
   bool exchanges_;
-  bool gradients_given_ = false;
-  bool captures_ = false;
+  bool captures_;
   Exchange exchange_ = Exchange::kOff;
   int64_t step_ = 0;
-  std::array<Form, 2> forms_;
+  // The short batches that end the epochs have one graph, and the full ones another.
+  std::array<std::function<void()>, 2> graphs_;
+  StepObserver observer_ = [](const auto&... /*tensors*/) {};
 };
 
 }  // namespace

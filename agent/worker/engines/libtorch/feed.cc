@@ -20,7 +20,7 @@ namespace {
 constexpr double kResidentShare = 0.25;
 constexpr int kStreamSlots = 4;
 
-// Shares their memory.
+// The tensor shares the rows' memory.
 Tensor RowsAsTensor(std::span<const int64_t> rows) {
   return at::from_blob(const_cast<int64_t*>(rows.data()), {std::ssize(rows)}, at::kLong);
 }
@@ -169,7 +169,7 @@ class ResidentFeed : public Feed {
   Device& device_;
   Tensor inputs_;
   Tensor labels_;
-  Tensor orders_;  // Of one block of epochs.
+  Tensor orders_;  // It holds one block of epochs.
   Tensor cursor_;
   int64_t block_ = -1;
   int64_t next_ = -1;
@@ -255,7 +255,7 @@ std::unique_ptr<Feed> MakeTrainingFeed(const Job& job, Schedule& schedule,
     job.data.test.inputs.Touch();
   if (!options.tuned) return MakeHostFeed(job, samples, schedule, options);
   const bool beyond_device = device.IsCpu() ? beyond_host : Exceeds(samples, *device.TotalBytes());
-  if (beyond_device || job.spec.test.stream) {
+  if (beyond_device || job.spec.probe.stream) {
     const uint64_t pinned = device.IsCpu() ? 0 : SlotBytes(samples, schedule.ShareOf(0).count);
     RequireHostMemory(job.spec, job.model, schedule.GlobalBatch(), pinned);
     return std::make_unique<StreamedFeed>(job, schedule, options, device);

@@ -8,11 +8,11 @@
 
 namespace trainbench::worker::libtorch {
 
-// As the network and the loss read it, on the device.
+// A batch on the device, as the network and the loss read it.
 struct Batch {
   Tensor inputs;
-  Tensor source;  // Only for a translation.
-  Tensor labels;  // Only where they are predicted.
+  Tensor source;  // Only a translation has it.
+  Tensor labels;  // They are undefined unless the model predicts them.
 };
 
 // Brings one rank's samples to the device, step by step.
@@ -20,19 +20,19 @@ class Feed {
  public:
   virtual ~Feed() = default;
 
-  // The host's part of a step. Steps need not come in order.
+  // Does the host's part of a step. Steps need not come in order.
   virtual void Load(int64_t step) = 0;
-  // The device's part. It queues the same work for all batches of one size, so a graph can
+  // Does the device's part. It queues the same work for all batches of one size, so a graph can
   // replay it.
   virtual Batch Take(int64_t step) = 0;
   // Gets ready for a Load() of that step, outside the timed part.
   virtual void Seek(int64_t step) = 0;
 
-  // See Engine.
+  // Engine::StreamsInput explains these three.
   virtual bool Streams() const { return false; }
   virtual bool Ready() { return true; }
   virtual void Await() {}
-  // As listed among a run's optimisations; empty for none.
+  // Returns what a run lists among its optimisations, if anything.
   virtual std::string Name() const { return ""; }
 };
 

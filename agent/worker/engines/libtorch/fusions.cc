@@ -1,7 +1,6 @@
-#include "agent/worker/engines/libtorch/fusions.h"
-
 #include "agent/worker/engines/libtorch/cpu/functions.h"
 #include "agent/worker/engines/libtorch/cpu/processor.h"
+#include "agent/worker/engines/libtorch/layers.h"
 #include "agent/worker/operators.h"
 
 namespace trainbench::worker::libtorch {
@@ -18,7 +17,7 @@ constexpr int64_t kMostRecurrentUnits = 256;
 class Chain {
  public:
   Chain(const model::Network& network, const std::vector<bool>& feeds_only_next, int first,
-        const StateOf& state, const LayerOptions& options)
+        const std::vector<Tensors>& state, const LayerOptions& options)
       : network_(network), first_(first), state_(state), options_(options) {
     constexpr int kLongestFusion = 3;
     while (length_ < kLongestFusion && feeds_only_next[first + length_ - 1]) ++length_;
@@ -34,14 +33,13 @@ class Chain {
     return options_.on_cpu && options_.weights.dtype() == at::kFloat && !options_.low_type;
   }
   const model::Shape& InputShape() const { return network_.operators[(*this)[0].inputs[0]].shape; }
-  bool Drops() const { return options_.dropout; }
-  Tensors State(int at) const { return state_(first_ + at); }
+  Tensors State(int at) const { return state_[first_ + at]; }
   Layer Eager(int at) const { return MakeLayer((*this)[at], State(at), options_); }
 
  private:
   const model::Network& network_;
   int first_;
-  const StateOf& state_;
+  const std::vector<Tensors>& state_;
   const LayerOptions& options_;
   int length_ = 1;
 };
@@ -52,17 +50,20 @@ Layer ThenReluInPlace(Layer layer) {
   };
 }
 
+// The rules that use kernels of our own bind every field of their layer. A new field then fails to
+// compile, until its rule computes it or declines.
+
 std::optional<Fusion> ConvBlockOnCpu(const Chain& chain) {
   const auto* conv = chain.At<model::Conv>(0);
   const auto* pool = chain.At<model::MaxPool>(2);
-  if (!conv || !chain.ReluAt(1) || !pool || !chain.OnCpuInFloat() || !BestKernels()) return {};
+  if (!conv || !chain.ReluAt(1) || !pool || !chain.OnCpuInFloat() || !FusedKernelsPay()) return {};
   const Tensors state = chain.State(0);
-  if (conv->stride != 1 || !conv->bias || conv->filters % kTileWidth != 0 ||
-      state[0].size(1) > kMostBlockChannels || pool->kernel != 2 || pool->stride != 2 ||
-      pool->pad != 0) {
+  const auto [filters, kernel, stride, pad, bias] = *conv;
+  if (stride != 1 || !bias || filters % kLine != 0 || state[0].size(1) > kMostBlockChannels ||
+      !IsTwoByTwo(*pool)) {
     return std::nullopt;
   }
-  const Layer layer = [state, pad = conv->pad](const Tensors& in, bool /*training*/) {
+  const Layer layer = [state, pad = pad](const Tensors& in, bool /*training*/) {
     return FusedConvBlock(in[0], state[0], state[1], pad);
   };
   return Fusion{layer, 3, "convolution, ReLU and pooling in one kernel"};
@@ -74,8 +75,8 @@ std::optional<Fusion> SmallConvOnCpu(const Chain& chain) {
   const Tensors state = chain.State(0);
   const int64_t most = BlasLagsBehind() ? kMostSlowProductPixels : kMostProductPixels;
   if (chain[0].shape[1] * chain[0].shape[2] > most) return std::nullopt;
-  const bool mostly_padding =
-      2 * chain.InputShape()[1] * chain.InputShape()[2] < conv->kernel * conv->kernel;
+  const auto [filters, kernel, stride, pad, bias] = *conv;
+  const bool mostly_padding = 2 * chain.InputShape()[1] * chain.InputShape()[2] < kernel * kernel;
   const auto compute = mostly_padding ? ConvByPixels : ConvAsProduct;
   const Layer layer = [state, compute, op = *conv](const Tensors& in, bool /*training*/) {
     return compute(in[0], state[0], op.bias ? std::optional(state[1]) : std::nullopt, op);
@@ -85,10 +86,9 @@ std::optional<Fusion> SmallConvOnCpu(const Chain& chain) {
 
 std::optional<Fusion> TanhRecurrenceOnCpu(const Chain& chain) {
   const auto* op = chain.At<model::Recurrent>(0);
-  if (!op || op->cell != model::Cell::kTanh || op->units % kTileWidth != 0 ||
-      op->units > kMostRecurrentUnits || !chain.OnCpuInFloat() || !BestKernels()) {
-    return std::nullopt;
-  }
+  if (!op || !chain.OnCpuInFloat() || !FusedKernelsPay()) return {};
+  const auto [cell, units, layers] = *op;
+  if (cell != model::Cell::kTanh || units % kLine != 0 || units > kMostRecurrentUnits) return {};
   const Layer layer = [state = chain.State(0)](const Tensors& in, bool /*training*/) {
     return FusedTanhRecurrence(in[0], state);
   };
@@ -97,10 +97,9 @@ std::optional<Fusion> TanhRecurrenceOnCpu(const Chain& chain) {
 
 std::optional<Fusion> SmallDenseOnCpu(const Chain& chain) {
   const auto* op = chain.At<model::Dense>(0);
-  if (!op || !op->bias || chain[0].shape.size() != 2 || !chain.OnCpuInFloat() || !BestKernels() ||
-      !FitsDenseKernel(chain.State(0)[0])) {
-    return std::nullopt;
-  }
+  if (!op || !chain.OnCpuInFloat() || !FusedKernelsPay()) return {};
+  const auto [units, bias] = *op;
+  if (!bias || chain[0].shape.size() != 2 || !FitsDenseKernel(chain.State(0)[0])) return {};
   const bool relu = chain.ReluAt(1);
   const Layer layer = [state = chain.State(0), relu](const Tensors& in, bool /*training*/) {
     return FusedDense(in[0], state[0], state[1], relu);
@@ -110,12 +109,11 @@ std::optional<Fusion> SmallDenseOnCpu(const Chain& chain) {
 
 std::optional<Fusion> SmallAttentionOnCpu(const Chain& chain) {
   const auto* op = chain.At<model::Attention>(0);
-  if (!op || chain[0].inputs.size() > 1 || (op->dropout > 0 && chain.Drops()) ||
-      !chain.OnCpuInFloat() || !BestKernels()) {
-    return std::nullopt;
-  }
-  const int64_t steps = chain[0].shape[0], width = chain[0].shape[1] / op->heads;
-  if (width % kTileWidth != 0 || width > kLargestHead || steps > kLargestHead) return std::nullopt;
+  if (!op || !chain.OnCpuInFloat() || !FusedKernelsPay()) return {};
+  const auto [heads, causal, dropout] = *op;
+  if (chain[0].inputs.size() > 1 || dropout > 0) return {};
+  const int64_t steps = chain[0].shape[0], width = chain[0].shape[1] / heads;
+  if (width % kLine != 0 || width > kLargestHead || steps > kLargestHead) return std::nullopt;
   const Layer layer = [state = chain.State(0), op = *op](const Tensors& in, bool /*training*/) {
     return FusedSelfAttention(in[0], state, op);
   };
@@ -128,7 +126,7 @@ std::optional<Fusion> PoolBeforeRelu(const Chain& chain) {
   return Fusion{ThenReluInPlace(chain.Eager(1)), 2, "pooling before ReLU"};
 }
 
-// Only after operators whose output is a tensor of its own, which their gradient does not need.
+// It may follow only operators whose output is a new tensor that their gradient does not need.
 std::optional<Fusion> ReluInPlace(const Chain& chain) {
   const bool overwritable = chain.At<model::Conv>(0) || chain.At<model::BatchNorm>(0) ||
                             chain.At<model::Add>(0) || chain.At<model::Dense>(0);
@@ -146,7 +144,8 @@ std::optional<Fusion> ReluInPlace(const Chain& chain) {
 }  // namespace
 
 std::optional<Fusion> Fuse(const model::Network& network, const std::vector<bool>& feeds_only_next,
-                           int first, const StateOf& state, const LayerOptions& options) {
+                           int first, const std::vector<Tensors>& state,
+                           const LayerOptions& options) {
   const Chain chain(network, feeds_only_next, first, state, options);
   for (const auto rule : {ConvBlockOnCpu, SmallConvOnCpu, TanhRecurrenceOnCpu, SmallDenseOnCpu,
                           SmallAttentionOnCpu, PoolBeforeRelu, ReluInPlace}) {

@@ -71,7 +71,7 @@ Tensor Attend(const model::Attention& op, const Tensors& in, const Tensors& weig
   return at::linear(mixed.transpose(1, 2).flatten(2), weights[2], weights[3]);
 }
 
-// For a layer with one input that does the same in training and in evaluation.
+// Makes a layer with one input that does the same in training and in evaluation.
 template <typename Function>
 Layer Plain(const Function& function) {
   return [function](const Tensors& in, bool /*training*/) { return function(in[0]); };
@@ -128,7 +128,7 @@ struct LayerMaker {
   }
 
   Layer operator()(const model::Dropout& op) const {
-    return [rate = options.dropout ? op.rate : 0](const Tensors& in, bool training) {
+    return [rate = op.rate](const Tensors& in, bool training) {
       return at::dropout(in[0], rate, training);
     };
   }
@@ -179,9 +179,8 @@ struct LayerMaker {
   }
 
   Layer operator()(const model::Attention& op) const {
-    return [op, weights = state, rate = options.dropout ? op.dropout : 0](const Tensors& in,
-                                                                          bool training) {
-      return Attend(op, in, weights, training ? rate : 0);
+    return [op, weights = state](const Tensors& in, bool training) {
+      return Attend(op, in, weights, training ? op.dropout : 0);
     };
   }
 

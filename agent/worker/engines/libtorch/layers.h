@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "agent/worker/engines/libtorch/tensors.h"
 #include "common/model/model.h"
@@ -11,15 +13,27 @@ namespace trainbench::worker::libtorch {
 using Layer = std::function<Tensor(const Tensors& inputs, bool training)>;
 
 struct LayerOptions {
-  at::TensorOptions weights;               // Their type and device.
-  std::optional<at::ScalarType> low_type;  // Of autocast.
+  at::TensorOptions weights;               // The weights' type and device.
+  std::optional<at::ScalarType> low_type;  // Autocast lowers to this type.
   bool on_cpu = true;                      // See Device::IsCpu.
   bool tuned = false;
-  bool dropout = true;
 };
 
-// The operator as eager ATen calls, the ones that PyTorch's module makes. `state` is its
+// Computes the operator with the ATen calls that PyTorch's module makes. `state` is its
 // parameters, followed for a batch norm by its running mean and variance.
 Layer MakeLayer(const model::Operator& op, const Tensors& state, const LayerOptions& options);
+
+// A quicker way to compute a chain of operators. It reads the inputs of the first.
+struct Fusion {
+  Layer layer;
+  int length = 1;
+  std::string name;  // A run lists it among its optimisations.
+};
+
+// Returns the tuned form of the operators from `first` on, if they have one. `state` has
+// each operator's, as MakeLayer takes it.
+std::optional<Fusion> Fuse(const model::Network& network, const std::vector<bool>& feeds_only_next,
+                           int first, const std::vector<Tensors>& state,
+                           const LayerOptions& options);
 
 }  // namespace trainbench::worker::libtorch

@@ -11,15 +11,15 @@
 namespace trainbench::worker::libtorch {
 namespace {
 
-// PyTorch's GradScaler has the same.
-constexpr double kFirstScale = 65536, kGrowth = 2, kBackoff = 0.5;
+// These are the defaults of PyTorch's GradScaler.
+constexpr double kFirstScale = 65536, kGrowthFactor = 2, kBackoff = 0.5;
 constexpr int64_t kGrowthSteps = 2000;
 
 model::Network AsComputed(const model::Model& model, size_t index) {
   model::Network network = model.networks[index];
   if (model.objective != model::Objective::kAdversarial || index == 0) return network;
   if (!Applies(network.operators.back(), model::Function::kSigmoid)) {
-    throw Failure("unsupported", "the discriminator does not end in a sigmoid", "add one");
+    throw Failure(Reason::kUnsupported, "the discriminator does not end in a sigmoid", "add one");
   }
   network.operators.back().operation = model::Reshape{};
   return network;
@@ -28,18 +28,13 @@ model::Network AsComputed(const model::Model& model, size_t index) {
 }  // namespace
 
 Learner::Learner(const Job& job, size_t index, const LayerOptions& options, Ranks* ranks)
-    : job_(job),
-      index_(index),
-      description_(job.model.networks[index]),
-      records_(job.spec),
-      network_(AsComputed(job.model, index), options),
-      ranks_(ranks) {
+    : job_(job), index_(index), network_(AsComputed(job.model, index), options), ranks_(ranks) {
   if (!job.spec.Trains()) return;
   const Tensors& weights = network_.Weights();
-  optimizer_ = options.tuned ? MakeFusedOptimizer(job.model.optimizer, weights, options.on_cpu)
-                             : MakeStockOptimizer(job.model.optimizer, weights);
+  optimizer_ = MakeOptimizer(job.model.optimizer, weights, options.tuned, options.on_cpu);
   for (size_t i = 0; i < weights.size(); ++i) {
-    masks_.push_back(Parameters()[i].sparsity > 0 ? at::empty_like(weights[i]) : Tensor());
+    const bool pruned = job.model.networks[index].parameters[i].sparsity > 0;
+    masks_.push_back(pruned ? at::empty_like(weights[i]) : Tensor());
   }
   if (ranks) averager_ = ranks->Average(weights);
   if (job.trial && job.spec.world > 1) {
@@ -55,10 +50,9 @@ Learner::Learner(const Job& job, size_t index, const LayerOptions& options, Rank
 // Drawing the weights again costs less than the memory of a copy.
 void Learner::Reset() {
   const at::NoGradGuard no_grad;
-  for (size_t i = 0; i < Parameters().size(); ++i) {
-    network_.Weights()[i].copy_(InitialValues(job_, index_, i));
+  for (size_t i = 0; i < network_.Weights().size(); ++i) {
+    network_.Weights()[i].copy_(AsTensor(InitialValues(job_, index_, i)));
     if (optimizer_ && masks_[i].defined()) masks_[i].copy_(network_.Weights()[i].ne(0));
-    NoteProgress();
   }
   network_.ResetStatistics();
   if (optimizer_) optimizer_->Reset();
@@ -68,10 +62,11 @@ void Learner::Reset() {
   }
 }
 
-void Learner::MaskGradients() const {
+void Learner::Update(const Tensor& overflow) {
   for (size_t i = 0; i < masks_.size(); ++i) {
     if (masks_[i].defined()) network_.Weights()[i].grad().mul_(masks_[i]);
   }
+  optimizer_->Step(overflow);
 }
 
 void Learner::ShareStatistics() {
@@ -97,24 +92,12 @@ Tensor Learner::Descend(const std::function<Tensor()>& forward, const Tensor& fa
     at::_amp_foreach_non_finite_check_and_unscale_(GradientsOf(weights), overflow_.zero_(),
                                                    scale_.reciprocal());
   }
-  MaskGradients();
-  optimizer_->Step(overflow_);
+  Update(overflow_);
   if (scale_.defined()) {
-    at::_amp_update_scale_(scale_, good_steps_, overflow_, kGrowth, kBackoff, kGrowthSteps);
+    at::_amp_update_scale_(scale_, good_steps_, overflow_, kGrowthFactor, kBackoff, kGrowthSteps);
   }
   if (mark) mark(StepPhase::kUpdate);
   return loss.detach();
-}
-
-void Learner::DescendAsGiven(int64_t step) {
-  for (size_t i = 0; i < Parameters().size(); ++i) {
-    const Tensor given = records_.Given("gradients/" + Parameters()[i].name);
-    if (!given.defined()) return;
-    const Tensor& weight = network_.Weights()[i];
-    weight.mutable_grad() = at::empty_like(weight).copy_(given[step % given.size(0)]);
-  }
-  MaskGradients();
-  optimizer_->Step({});
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -7,7 +7,6 @@
 #include "agent/worker/engines/libtorch/network.h"
 #include "agent/worker/engines/libtorch/optimizer.h"
 #include "agent/worker/engines/libtorch/ranks.h"
-#include "agent/worker/engines/libtorch/records.h"
 
 namespace trainbench::worker::libtorch {
 
@@ -19,37 +18,32 @@ class Learner {
 
   // A GAN's discriminator yields logits, from which its loss is computed more exactly.
   const Network& Net() const { return network_; }
-  const std::vector<model::Parameter>& Parameters() const { return description_.parameters; }
 
-  // Back to the initial weights, in place.
+  // Restores the initial weights, in place.
   void Reset();
   // Gives every rank the batch-norm statistics of rank 0, as DistributedDataParallel does before
   // each forward pass.
   void ShareStatistics();
-  // One update down the gradient of `forward()` times `factor`, a scalar on the device. No other
+  // Steps down the gradient of `forward()` times `factor`, a scalar on the device. No other
   // network gets a gradient. Returns the loss, detached.
   Tensor Descend(const std::function<Tensor()>& forward, const Tensor& factor, Exchange exchange);
-  // One update on the gradients that a test gives for the step, if it gives any.
-  void DescendAsGiven(int64_t step);
+  // Applies the gradients that the weights have, unless `overflow` is defined and holds 1. Pruned
+  // weights get no gradient, so every optimizer leaves them at zero.
+  void Update(const Tensor& overflow);
 
-  // While set, it hears of the end of each phase of Descend().
+  // While it is set, it is called at the end of each phase of Descend().
   PhaseMark mark;
 
  private:
-  // Pruned weights get no gradient, so every optimizer leaves them at zero.
-  void MaskGradients() const;
-
   const Job& job_;
   size_t index_;
-  const model::Network& description_;
-  Records records_;
   Network network_;
   Ranks* ranks_;
   std::unique_ptr<Optimizer> optimizer_;
   std::unique_ptr<Averager> averager_;
-  Tensors masks_;    // By parameter; undefined unless it is pruned.
-  Tensors ballast_;  // In a trial, in place of the averager's buckets.
-  // Dynamic loss scaling, for fp16 alone.
+  Tensors masks_;    // A parameter's mask is undefined unless it is pruned.
+  Tensors ballast_;  // In a trial, it stands for the averager's buckets.
+  // Only fp16 scales its loss, with these three.
   Tensor scale_;
   Tensor good_steps_;
   Tensor overflow_;

@@ -5,7 +5,6 @@
 
 #include <ranges>
 
-#include "agent/worker/engines/libtorch/fusions.h"
 #include "agent/worker/events.h"
 #include "agent/worker/operators.h"
 
@@ -20,12 +19,11 @@ int64_t Aligned(int64_t channels) { return (channels + 15) / 16 * 16; }
 Network::Network(const model::Network& description, const LayerOptions& options)
     : input_value_(description.operators.size()) {
   const std::vector<Tensors> state = CreateState(description, options);
-  const StateOf state_of = [&](int index) { return state[index]; };
   const std::vector<bool> feeds_only_next = FeedsOnlyNext(description);
   for (int first = 0; first < input_value_; first = stages_.back().output + 1) {
     const model::Operator& op = description.operators[first];
     auto fusion =
-        options.tuned ? Fuse(description, feeds_only_next, first, state_of, options) : std::nullopt;
+        options.tuned ? Fuse(description, feeds_only_next, first, state, options) : std::nullopt;
     if (fusion) {
       stages_.push_back({fusion->layer, op.inputs, first + fusion->length - 1});
       optimisations_.insert(fusion->name);

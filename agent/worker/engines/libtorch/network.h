@@ -17,11 +17,11 @@ class Network {
   // `source` is a translation's source tokens, and otherwise undefined.
   Tensor Forward(const Tensor& input, const Tensor& source, bool training) const;
 
-  // In the order of the description's parameters.
+  // These are in the order of the description's parameters.
   const Tensors& Weights() const { return weights_; }
   // The running means of all batch norms and then their variances, as two rows with gaps.
   const Tensor& Statistics() const { return statistics_; }
-  // A copy without the gaps, as [2, channels].
+  // Returns a copy without the gaps, as [2, channels].
   Tensor PackedStatistics() const;
   void ResetStatistics();
   const std::set<std::string>& Optimisations() const { return optimisations_; }

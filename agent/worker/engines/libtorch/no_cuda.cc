@@ -7,6 +7,6 @@ std::string CudaProblem() {
   return "this worker was built without CUDA; build it against a PyTorch or LibTorch that has it";
 }
 
-std::unique_ptr<Device> OpenCuda() { throw Failure("unsupported", CudaProblem(), ""); }
+std::unique_ptr<Device> OpenCuda() { throw Failure(Reason::kUnsupported, CudaProblem(), ""); }
 
 }  // namespace trainbench::worker::libtorch

@@ -1,5 +1,6 @@
 #include "agent/worker/engines/libtorch/objective.h"
 
+#include <ATen/autocast_mode.h>
 #include <ATen/core/Reduction.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/binary_cross_entropy_with_logits.h>
@@ -9,7 +10,6 @@
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/randn.h>
 
-#include "agent/worker/engines/libtorch/precision.h"
 #include "agent/worker/operators.h"
 
 namespace trainbench::worker::libtorch {
@@ -17,7 +17,30 @@ namespace {
 
 constexpr size_t kGenerator = 0, kDiscriminator = 1;
 
-// The summed loss of judging the first `real` samples real, and the others fake.
+// Turns mixed precision on within its scope, if it gets a `type`. The `cache` of cast weights must
+// be off for a graph.
+class Autocast {
+ public:
+  Autocast(at::DeviceType device, std::optional<at::ScalarType> type, bool cache)
+      : device_(device), on_(type) {
+    if (!on_) return;
+    at::autocast::set_autocast_dtype(device, *type);
+    at::autocast::set_autocast_cache_enabled(cache);
+    at::autocast::set_autocast_enabled(device, true);
+  }
+
+  ~Autocast() {
+    if (!on_) return;
+    at::autocast::set_autocast_enabled(device_, false);
+    at::autocast::clear_cache();
+  }
+
+ private:
+  at::DeviceType device_;
+  bool on_;
+};
+
+// Returns the summed loss of judging the first `real` samples real, and the others fake.
 Tensor JudgementLoss(const Tensor& logits, int64_t real) {
   const Tensor truth = at::ones_like(logits);
   if (real < logits.size(0)) truth.slice(0, real).zero_();
@@ -30,16 +53,23 @@ Objective::Objective(const Job& job, const LayerOptions& options, Ranks* ranks)
     : job_(job),
       options_(options),
       judges_together_(options.tuned && Adversarial() && job.spec.Trains() &&
-                       !Contains<model::BatchNorm>(job.model.networks[kDiscriminator])),
-      given_noise_(Records(job.spec).Given("noise")) {
+                       !Contains<model::BatchNorm>(job.model.networks[kDiscriminator])) {
   for (size_t i = 0; i < job.model.networks.size(); ++i) {
     learners_.emplace_back(job, i, options, ranks);
   }
-  if (given_noise_.defined()) {
+  if (const auto noise = job.spec.probe.Given("noise")) {
+    given_noise_ = AsTensor(*noise);
     step_noise_ = given_noise_[0]
                       .narrow(1, 0, job.schedule.ShareOf(0).count)
                       .to(options.weights, false, true);
   }
+}
+
+Tensors Objective::Weights() const {
+  Tensors all;
+  for (const Learner& learner : learners_)
+    all.insert(all.end(), learner.Net().Weights().begin(), learner.Net().Weights().end());
+  return all;
 }
 
 void Objective::Describe(std::vector<std::string>& optimisations) const {
@@ -83,19 +113,20 @@ Tensor Objective::Loss(const Tensor& output, const Batch& batch) const {
                                 at::Reduction::Sum, kUnscored);
 }
 
-Outcome Objective::Train(const Batch& batch, const Tensor& factor, Exchange exchange) {
+BatchResult Objective::Train(const Batch& batch, const Tensor& factor, Exchange exchange) {
   if (Adversarial()) return TrainAdversaries(batch.inputs, factor, exchange);
-  Outcome outcome;
+  BatchResult result;
   const auto forward = [&] {
     const Tensor output = Forward(0, batch.inputs, batch.source, /*training=*/true);
-    outcome.output = output.detach();
+    result.output = output.detach();
     return Loss(output, batch);
   };
-  outcome.loss = learners_[0].Descend(forward, factor, exchange);
-  return outcome;
+  result.loss = learners_[0].Descend(forward, factor, exchange);
+  return result;
 }
 
-Outcome Objective::TrainAdversaries(const Tensor& real, const Tensor& factor, Exchange exchange) {
+BatchResult Objective::TrainAdversaries(const Tensor& real, const Tensor& factor,
+                                        Exchange exchange) {
   const int64_t count = real.size(0);
   const auto fake = [&](int draw) { return Forward(kGenerator, Noise(count, draw), {}, true); };
   const auto judge = [&](const Tensor& samples, int64_t real_ones) {
@@ -111,23 +142,23 @@ Outcome Objective::TrainAdversaries(const Tensor& real, const Tensor& factor, Ex
     const Tensor real_loss = judge(real, count);
     return real_loss.add(judge(fakes, 0));
   };
-  Outcome outcome;
+  BatchResult result;
   const auto deceive = [&] {
     const Tensor fakes = fake(1);
-    outcome.output = fakes.detach();
+    result.output = fakes.detach();
     return judge(fakes, count);
   };
   const Tensor first = learners_[kDiscriminator].Descend(discriminate, factor, exchange);
-  outcome.loss = first.add(learners_[kGenerator].Descend(deceive, factor, exchange));
-  return outcome;
+  result.loss = first.add(learners_[kGenerator].Descend(deceive, factor, exchange));
+  return result;
 }
 
-Outcome Objective::Test(const Batch& batch) {
+BatchResult Objective::Test(const Batch& batch) {
   const Tensor output = Infer(batch).output;
   return {output, Loss(output, batch)};
 }
 
-Outcome Objective::Infer(const Batch& batch) {
+BatchResult Objective::Infer(const Batch& batch) {
   const at::NoGradGuard no_grad;
   const Tensor input = Adversarial() ? Noise(batch.inputs.size(0), 0) : batch.inputs;
   return {Forward(0, input, batch.source, /*training=*/false)};

@@ -8,7 +8,7 @@
 namespace trainbench::worker::libtorch {
 
 // What a model made of one batch. All of it is detached, and on the device.
-struct Outcome {
+struct BatchResult {
   Tensor output;
   Tensor loss;  // Summed over the batch's targets; undefined for inference.
 };
@@ -19,21 +19,21 @@ class Objective {
   Objective(const Job& job, const LayerOptions& options, Ranks* ranks);
 
   std::deque<Learner>& Learners() { return learners_; }
-  const std::deque<Learner>& Learners() const { return learners_; }
+  Tensors Weights() const;
   void Describe(std::vector<std::string>& optimisations) const;
 
-  // The host's part of a step: the noise that a test gives for it.
+  // Loads the noise that a test gives for the step, if it gives any.
   void Load(int64_t step);
   // `factor` is a scalar on the device, by which the gradient of the summed loss is multiplied.
-  Outcome Train(const Batch& batch, const Tensor& factor, Exchange exchange);
-  Outcome Test(const Batch& batch);
-  Outcome Infer(const Batch& batch);
+  BatchResult Train(const Batch& batch, const Tensor& factor, Exchange exchange);
+  BatchResult Test(const Batch& batch);
+  BatchResult Infer(const Batch& batch);
 
  private:
   bool Adversarial() const { return job_.model.objective == model::Objective::kAdversarial; }
   Tensor Forward(size_t network, const Tensor& input, const Tensor& source, bool training) const;
   Tensor Loss(const Tensor& output, const Batch& batch) const;
-  Outcome TrainAdversaries(const Tensor& real, const Tensor& factor, Exchange exchange);
+  BatchResult TrainAdversaries(const Tensor& real, const Tensor& factor, Exchange exchange);
   // `draw` counts the draws within a step.
   Tensor Noise(int64_t count, int draw) const;
 
@@ -42,7 +42,15 @@ class Objective {
   std::deque<Learner> learners_;
   bool judges_together_;  // Real and fake samples pass the discriminator as one batch.
   Tensor given_noise_;
-  Tensor step_noise_;  // The part of it for this step, on the device.
+  Tensor step_noise_;  // This step's part of the given noise, on the device.
 };
+
+// Is called when the work of a step has been queued or captured.
+using StepObserver = std::function<void(int64_t step, const Batch& batch, const Tensor& output)>;
+
+// Implements Engine::Inspect, and sets `observer` to keep the steps' tensors. The engine's
+// `next_step` and the other arguments must outlive the result.
+Inspector MakeInspector(Objective& objective, const Schedule& schedule, const int64_t& next_step,
+                        StepObserver& observer);
 
 }  // namespace trainbench::worker::libtorch

@@ -9,11 +9,44 @@
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/_fused_sgd.h>
 #include <ATen/ops/zeros_like.h>
+#include <torch/optim/adam.h>
+#include <torch/optim/rmsprop.h>
+#include <torch/optim/sgd.h>
 
 namespace trainbench::worker::libtorch {
 namespace {
 
+namespace optim = torch::optim;
 using model::Algorithm;
+
+std::unique_ptr<optim::Optimizer> CreateStock(const model::Optimizer& it, const Tensors& weights) {
+  if (it.algorithm == Algorithm::kSgd) {
+    return std::make_unique<optim::SGD>(weights,
+                                        optim::SGDOptions(it.learning_rate).momentum(it.momentum));
+  }
+  if (it.algorithm == Algorithm::kAdam) {
+    return std::make_unique<optim::Adam>(
+        weights, optim::AdamOptions(it.learning_rate).betas({it.beta1, it.beta2}).eps(it.epsilon));
+  }
+  return std::make_unique<optim::RMSprop>(weights, optim::RMSpropOptions(it.learning_rate)
+                                                       .alpha(it.decay)
+                                                       .momentum(it.momentum)
+                                                       .eps(it.epsilon));
+}
+
+class StockOptimizer : public Optimizer {
+ public:
+  explicit StockOptimizer(std::unique_ptr<optim::Optimizer> stock) : stock_(std::move(stock)) {}
+
+  // It waits for the device to learn of an overflow, as PyTorch's GradScaler does.
+  void Step(const Tensor& overflow) override {
+    if (!overflow.defined() || !overflow.is_nonzero()) stock_->step();
+  }
+  void Reset() override { stock_->state().clear(); }
+
+ private:
+  std::unique_ptr<optim::Optimizer> stock_;
+};
 
 class FusedOptimizer : public Optimizer {
  public:
@@ -35,7 +68,7 @@ class FusedOptimizer : public Optimizer {
     if (settings_.algorithm == Algorithm::kSgd) return Sgd(gradients, skip);
     if (settings_.algorithm == Algorithm::kAdam) return Adam(gradients, skip);
     if (skip && !on_cpu_) return RmsPropUnless(gradients, *skip);
-    if (!skip || !skip->is_nonzero()) RmsProp(gradients);
+    if (!skip || !skip->is_nonzero()) RmsProp(gradients, settings_.decay, settings_.momentum);
   }
 
   void Reset() override {
@@ -46,7 +79,7 @@ class FusedOptimizer : public Optimizer {
 
  private:
   void Sgd(const Tensors& gradients, const std::optional<Tensor>& skip) {
-    if (on_cpu_ && means_.empty() && !skip) {  // Quicker there than the fused kernel.
+    if (on_cpu_ && means_.empty() && !skip) {  // There this beats the fused kernel.
       return at::_foreach_add_(weights_, gradients, -settings_.learning_rate);
     }
     // With zeroed momentum the first step needs no case of its own.
@@ -65,15 +98,22 @@ class FusedOptimizer : public Optimizer {
     if (skip) steps_.sub_(*skip);
   }
 
-  void RmsProp(const Tensors& gradients) {
-    at::_foreach_mul_(squares_, settings_.decay);
-    const Tensors roots = AddSquares(gradients);
+  // The decays are numbers, or scalars on the device. `moves` scales the momentum's step, if
+  // defined.
+  template <typename Decay>
+  void RmsProp(const Tensors& gradients, const Decay& decay, const Decay& momentum,
+               const Tensor& moves = {}) {
+    at::_foreach_mul_(squares_, decay);
+    at::_foreach_addcmul_(squares_, gradients, gradients, 1 - settings_.decay);
+    const Tensors roots = at::_foreach_sqrt(squares_);
+    at::_foreach_add_(roots, settings_.epsilon);
     if (means_.empty()) {
       return at::_foreach_addcdiv_(weights_, gradients, roots, -settings_.learning_rate);
     }
-    at::_foreach_mul_(means_, settings_.momentum);
+    at::_foreach_mul_(means_, momentum);
     at::_foreach_addcdiv_(means_, gradients, roots);
-    at::_foreach_add_(weights_, means_, -settings_.learning_rate);
+    at::_foreach_add_(weights_, moves.defined() ? at::_foreach_mul(means_, moves) : means_,
+                      -settings_.learning_rate);
   }
 
   // With gradients of zero and decays of one, a step changes no state. So the device can skip it
@@ -84,23 +124,9 @@ class FusedOptimizer : public Optimizer {
       return overflow.new_full({}, usually).masked_fill_(skipped, otherwise);
     };
     for (const Tensor& gradient : gradients) gradient.masked_fill_(skipped, 0);
-    at::_foreach_mul_(squares_, unless_skipped(settings_.decay, 1));
-    const Tensors roots = AddSquares(gradients);
-    if (means_.empty()) {
-      return at::_foreach_addcdiv_(weights_, gradients, roots, -settings_.learning_rate);
-    }
-    at::_foreach_mul_(means_, unless_skipped(settings_.momentum, 1));
-    at::_foreach_addcdiv_(means_, gradients, roots);
-    at::_foreach_add_(weights_, at::_foreach_mul(means_, unless_skipped(1, 0)),
-                      -settings_.learning_rate);
-  }
-
-  // Returns RMSProp's divisors.
-  Tensors AddSquares(const Tensors& gradients) {
-    at::_foreach_addcmul_(squares_, gradients, gradients, 1 - settings_.decay);
-    Tensors roots = at::_foreach_sqrt(squares_);
-    at::_foreach_add_(roots, settings_.epsilon);
-    return roots;
+    const Tensor decay = unless_skipped(settings_.decay, 1);
+    if (means_.empty()) return RmsProp(gradients, decay, Tensor());
+    RmsProp(gradients, decay, unless_skipped(settings_.momentum, 1), unless_skipped(1, 0));
   }
 
   model::Optimizer settings_;
@@ -120,9 +146,10 @@ Tensors GradientsOf(const Tensors& weights) {
   return gradients;
 }
 
-std::unique_ptr<Optimizer> MakeFusedOptimizer(const model::Optimizer& settings, Tensors weights,
-                                              bool on_cpu) {
-  return std::make_unique<FusedOptimizer>(settings, std::move(weights), on_cpu);
+std::unique_ptr<Optimizer> MakeOptimizer(const model::Optimizer& settings, const Tensors& weights,
+                                         bool tuned, bool on_cpu) {
+  if (tuned) return std::make_unique<FusedOptimizer>(settings, weights, on_cpu);
+  return std::make_unique<StockOptimizer>(CreateStock(settings, weights));
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -17,12 +17,10 @@ class Optimizer {
   virtual void Reset() = 0;
 };
 
-// torch::optim's.
-std::unique_ptr<Optimizer> MakeStockOptimizer(const model::Optimizer& settings,
-                                              const Tensors& weights);
-// The same mathematics in few kernels, with all state on the device. On a GPU it never waits.
-std::unique_ptr<Optimizer> MakeFusedOptimizer(const model::Optimizer& settings, Tensors weights,
-                                              bool on_cpu);
+// The stock one wraps torch::optim. The tuned one does the same mathematics in few kernels, with
+// all state on the device, and never waits on a GPU.
+std::unique_ptr<Optimizer> MakeOptimizer(const model::Optimizer& settings, const Tensors& weights,
+                                         bool tuned, bool on_cpu);
 
 Tensors GradientsOf(const Tensors& weights);
 

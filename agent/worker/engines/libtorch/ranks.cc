@@ -127,7 +127,7 @@ class C10dRanks : public Ranks {
     AllReduce(count);
     if (count.item<double>() != spec_.world) {
       throw Failure(
-          "mismatch",
+          Reason::kMismatch,
           Concat("an all-reduce reached ", count.item<double>(), " of ", spec_.world, " ranks"),
           "check the NCCL and Gloo settings in the agents' environment");
     }
@@ -188,7 +188,8 @@ class C10dRanks : public Ranks {
       return nccl;
     }
 #endif
-    throw Failure("unsupported", "NCCL needs GPUs", "use --device cuda, or the backend gloo");
+    throw Failure(Reason::kUnsupported, "NCCL needs GPUs",
+                  "use --device cuda, or the backend gloo");
   }
 
   const Spec& spec_;

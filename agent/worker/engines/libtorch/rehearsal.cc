@@ -1,5 +1,12 @@
-#include "agent/worker/engines/libtorch/rehearsal.h"
-
+// The rehearsal device watches every operator of its thread for as long as it lives.
+//
+// - Tensors made for Where() are the device's, and all others the host's. Only a copy may mix them.
+// - A capture records its operators, and a replay runs them with the same arguments and memory. The
+//   host's state therefore goes stale, and waits and host tensors are refused.
+// - It counts waits, runs out of memory at the given size, and throws the planned fault.
+//
+// It knows nothing of streams, cuDNN, or what CUDA's kernels do inside. Unlike a GPU it also runs
+// the step that it captures, and its graphs keep every intermediate tensor.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/grad_mode.h>
 #include <torch/library.h>
@@ -8,6 +15,7 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <unordered_map>
 
+#include "agent/worker/engines/libtorch/device.h"
 #include "agent/worker/precision.h"
 #include "common/base/process.h"
 
@@ -36,7 +44,7 @@ Tensors TensorsIn(c10::ArrayRef<c10::IValue> values) {
   return tensors;
 }
 
-// The same memory, in the shape that it has now and without autograd's history.
+// Returns the same memory, in the shape that it has now and without autograd's history.
 c10::IValue Frozen(const c10::IValue& value) {
   if (value.isTensor() && IsMemory(value.toTensor())) return value.toTensor().tensor_data();
   if (!value.isList()) return value;
@@ -70,7 +78,7 @@ std::function<void()> Replayer(const c10::OperatorHandle& op, Stack arguments, T
   };
 }
 
-// Some storages, without keeping them alive.
+// A set of storages that does not keep them alive.
 class StorageSet {
  public:
   bool Has(const Tensor& tensor) const {
@@ -100,7 +108,7 @@ class StorageSet {
 
   // The weak pointer keeps the address from being used again.
   std::unordered_map<const c10::StorageImpl*, c10::weak_intrusive_ptr<c10::StorageImpl>> known_;
-  uint64_t most_bytes_ = 0;  // With those freed since the last sweep.
+  uint64_t most_bytes_ = 0;  // It includes those freed since the last sweep.
   size_t next_sweep_ = 0;
 };
 
@@ -146,7 +154,7 @@ class RehearsalDevice : public Device {
   // ATen copies what is moved to a CPU with an index, so transfers show as operators.
   at::Device Where() const override { return {at::kCPU, 0}; }
   bool IsCpu() const override { return false; }
-  bool Computes(const std::string& precision) const override { return gpu_.Computes(precision); }
+  bool Computes(Precision precision) const override { return gpu_.Computes(precision); }
   void Describe(Started& started) const override { gpu_.Describe(started); }
 
   void Wait() override { TORCH_CHECK(!recording_, "a captured step waits for the device"); }
@@ -215,28 +223,28 @@ class RehearsalDevice : public Device {
     const std::string& name = op.schema().name();
     const Tensors tensors = TensorsIn(arguments);
     ThrowIfPlanned(name, tensors);
-    Tensors of_host = tensors;
-    const bool of_device =
-        std::erase_if(of_host, [&](const Tensor& it) { return own_.Has(it); }) > 0;
+    Tensors host_tensors = tensors;
+    const bool reads_device =
+        std::erase_if(host_tensors, [&](const Tensor& it) { return own_.Has(it); }) > 0;
     const auto place = std::ranges::find_if(arguments, &c10::IValue::isDevice);
     const bool copies = name == "aten::copy_" || name == "aten::_to_copy";
     // A device without an index comes from another tensor's options, and says nothing about a copy.
     const bool placed = place != arguments.end() && (!copies || place->toDevice().has_index());
-    const bool on_device = name == "aten::copy_" ? own_.Has(tensors[0]) : placed || of_device;
+    const bool on_device = name == "aten::copy_" ? own_.Has(tensors[0]) : placed || reads_device;
 
-    TORCH_CHECK(!recording_ || (on_device && of_host.empty()), name,
+    TORCH_CHECK(!recording_ || (on_device && host_tensors.empty()), name,
                 " uses a host tensor in a captured step");
     // As in CUDA, a host's scalar may join the device's tensors.
-    const bool mixes = of_device && std::ranges::any_of(of_host, &Tensor::dim);
+    const bool mixes = reads_device && std::ranges::any_of(host_tensors, &Tensor::dim);
     TORCH_CHECK(copies || !mixes, "Expected all tensors to be on the same device, in ", name);
 
-    bool waits = of_device &&
+    bool waits = reads_device &&
                  (op.hasTag(at::Tag::data_dependent_output) ||
                   op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::cudagraph_unsafe));
-    if (copies && !of_host.empty() && (of_device || on_device)) {
+    if (copies && !host_tensors.empty() && (reads_device || on_device)) {
       const bool non_blocking =
           arguments[*op.schema().argumentIndexWithName("non_blocking")].toBool();
-      waits = !non_blocking || !pinned_.Has(of_host[0]);
+      waits = !non_blocking || !pinned_.Has(host_tensors[0]);
     }
     TORCH_CHECK(!recording_ || !waits, name, " waits for the device in a captured step");
     waits_ += waits;

@@ -1,5 +1,3 @@
-#include "agent/worker/engines/libtorch/sparse_engine.h"
-
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/_softmax.h>
 #include <ATen/ops/addmm.h>
@@ -12,16 +10,16 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "agent/worker/engines/libtorch/optimizer.h"
-#include "agent/worker/engines/libtorch/records.h"
+#include "agent/worker/engines/libtorch/parts.h"
 #include "agent/worker/input/sparse.h"
 #include "agent/worker/precision.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
 
-// On the device.
+// A batch of sparse samples, on the device.
 struct SparseBatch {
-  Tensor starts;                            // By sample, in the next three.
+  Tensor starts;                            // Where each sample starts in the next three.
   Tensor features, values, feature_owners;  // The owner is the sample's place in the batch.
   Tensor label_owners, labels, shares;      // A label's share is 1/n.
 };
@@ -37,9 +35,12 @@ Tensors Upload(std::initializer_list<std::vector<Value>*> lists, Device& device,
   }
   const auto type = c10::CppTypeToScalarType<Value>::value;
   const Tensor all = at::empty({std::ssize(values)}, at::TensorOptions(device.Where()).dtype(type));
-  if (!values.empty()) {
-    const Tensor host = at::from_blob(values.data(), all.sizes(), type);
-    tuned ? device.Send(host, all) : static_cast<void>(all.copy_(host));
+  if (values.empty()) return all.split_with_sizes(sizes);
+  const Tensor host = at::from_blob(values.data(), all.sizes(), type);
+  if (tuned) {
+    device.Send(host, all);
+  } else {
+    all.copy_(host);
   }
   return all.split_with_sizes(sizes);
 }
@@ -64,7 +65,7 @@ SparseBatch Gather(const Samples& samples, std::span<const int64_t> rows, Device
   return {whole[0], whole[1], real[0], whole[2], whole[3], whole[4], real[1]};
 }
 
-// Of each sample's own labels, in the order of SparseBatch::labels.
+// Returns the scores of each sample's own labels, in the order of SparseBatch::labels.
 Tensor AtLabels(const Tensor& scores, const SparseBatch& batch) {
   return scores.take(batch.label_owners.mul(scores.size(1)).add_(batch.labels));
 }
@@ -74,12 +75,10 @@ class SparseEngine : public Engine {
   SparseEngine(const Job& job, Device& device)
       : job_(job),
         spec_(job.spec),
-        parameters_(job.model.networks[0].parameters),
         device_(device),
-        records_(spec_),
         sums_(at::zeros({2}, at::TensorOptions(device.Where()).dtype(at::kDouble))) {
     const auto floats = sums_.options().dtype(at::kFloat);
-    for (const model::Parameter& parameter : parameters_) {
+    for (const model::Parameter& parameter : job.model.networks[0].parameters) {
       // The first weight is stored by feature, as an EmbeddingBag has it.
       const model::Shape& shape = parameter.shape;
       weights_.push_back(
@@ -87,10 +86,9 @@ class SparseEngine : public Engine {
               .set_requires_grad(true));
     }
     if (spec_.Trains()) {
-      optimizer_ = spec_.tuned ? MakeFusedOptimizer(job.model.optimizer, weights_, device.IsCpu())
-                               : MakeStockOptimizer(job.model.optimizer, weights_);
+      optimizer_ = MakeOptimizer(job.model.optimizer, weights_, spec_.Tuned(), device.IsCpu());
     }
-    if (spec_.tuned) {
+    if (spec_.Tuned()) {
       if (!device.IsCpu()) job_.schedule.DrawAhead();
       logits_ = at::empty({job.schedule.GlobalBatch(), job.model.data.classes}, floats);
       for (const Tensor& weight : weights_) {
@@ -101,15 +99,13 @@ class SparseEngine : public Engine {
   }
 
   std::vector<std::string> Describe(Started& started) const override {
-    if (spec_.tuned && spec_.Trains()) {
+    if (spec_.Tuned() && spec_.Trains()) {
       started.optimisations.emplace_back("softmax and its gradient in place");
       started.optimisations.emplace_back("fused optimiser");
     }
     return DescribePrecision(spec_, device_.Computes(spec_.precision), /*recurrent=*/false,
                              started);
   }
-
-  void Prepare(Exchange /*exchange*/) override {}
 
   void Reset() override {
     if (spec_.Trains() && step_ > 0) LoadWeights();
@@ -126,7 +122,7 @@ class SparseEngine : public Engine {
   void StepInPhases(const PhaseMark& mark) override {
     const SparseBatch batch =
         Gather(job_.data.train, job_.schedule.Rows(step_, job_.schedule.ShareOf(step_)), device_,
-               spec_.tuned);
+               spec_.Tuned());
     ++step_;
     mark(StepPhase::kInput);
     if (!spec_.Trains()) {
@@ -134,7 +130,11 @@ class SparseEngine : public Engine {
       Logits(Hidden(batch));
       return mark(StepPhase::kForward);
     }
-    spec_.tuned ? DifferentiateInPlace(batch, mark) : Differentiate(batch, mark);
+    if (spec_.Tuned()) {
+      DifferentiateInPlace(batch, mark);
+    } else {
+      Differentiate(batch, mark);
+    }
     mark(StepPhase::kBackward);
     optimizer_->Step({});
     mark(StepPhase::kUpdate);
@@ -142,9 +142,6 @@ class SparseEngine : public Engine {
 
   std::unique_ptr<WaitCounter> CountWaits() override { return device_.CountWaits(); }
   void Wait() override { device_.Wait(); }
-  bool StreamsInput() const override { return false; }
-  bool InputReady() override { return true; }
-  void AwaitInput() override {}
 
   Tally TakeTally() override {
     const Tally tally{sums_[0].item<double>(), sums_[1].item<double>(), std::exchange(targets_, 0)};
@@ -159,40 +156,29 @@ class SparseEngine : public Engine {
     Schedule schedule = TestSchedule(job_);
     for (int64_t step = 0; step < (job_.trial ? 1 : schedule.StepsPerEpoch()); ++step) {
       const SparseBatch batch =
-          Gather(samples, schedule.Rows(step, schedule.ShareOf(step)), device_, spec_.tuned);
+          Gather(samples, schedule.Rows(step, schedule.ShareOf(step)), device_, spec_.Tuned());
       Score(Logits(Hidden(batch)), batch);
       NoteProgress();
     }
     return TakeTally();
   }
 
-  WeightsDigest Digest() override {
-    WeightsDigest digest;
-    for (size_t i = 0; i < weights_.size(); ++i) AddToDigest(AsDescribed(i), digest);
-    return digest;
+  WeightsDigest Digest() override { return DigestOf(AsDescribed()); }
+  std::optional<uint64_t> PeakDeviceBytes() const override { return device_.PeakBytes(); }
+  Inspector Inspect() override {
+    return {.weights = [this] { return ToArrays(AsDescribed()); }};
   }
 
-  std::optional<uint64_t> PeakDeviceBytes() const override { return device_.PeakBytes(); }
-  void SaveRecords() override { Save("final"); }
-
  private:
-  Tensor AsDescribed(size_t i) const {
-    return i == 0 ? weights_[0].detach().t() : weights_[i].detach();
+  Tensors AsDescribed() const {
+    return {weights_[0].detach().t(), weights_[1].detach(), weights_[2].detach(),
+            weights_[3].detach()};
   }
 
   void LoadWeights() {
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      AsDescribed(i).copy_(InitialValues(job_, 0, i));
-      NoteProgress();
-    }
+    for (size_t i = 0; const Tensor& weight : AsDescribed())
+      weight.copy_(AsTensor(InitialValues(job_, 0, i++)));
     if (optimizer_) optimizer_->Reset();
-    Save("initial");
-  }
-
-  void Save(const char* kind) const {
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      records_.Save(kind, parameters_[i].name, AsDescribed(i));
-    }
   }
 
   Tensor Hidden(const SparseBatch& batch) const {
@@ -203,7 +189,7 @@ class SparseEngine : public Engine {
   }
 
   Tensor Logits(const Tensor& hidden) const {
-    if (!spec_.tuned) return at::linear(hidden, weights_[2], weights_[3]);
+    if (!spec_.Tuned()) return at::linear(hidden, weights_[2], weights_[3]);
     Tensor logits = logits_.narrow(0, 0, hidden.size(0));
     return at::addmm_out(logits, weights_[3], hidden, weights_[2].t());
   }
@@ -261,14 +247,12 @@ class SparseEngine : public Engine {
 
   Job job_;
   const Spec& spec_;
-  const std::vector<model::Parameter>& parameters_;  // Weight and bias of both layers.
   Device& device_;
-  Records records_;
-  Tensors weights_;
+  Tensors weights_;  // The weight and bias of both layers.
   std::unique_ptr<Optimizer> optimizer_;
   Tensor logits_;
   Tensor last_features_;  // The only rows of the first gradient that are not zero.
-  Tensor sums_;           // Of losses and of hits.
+  Tensor sums_;           // The sums of the losses and of the hits.
   double targets_ = 0;
   int64_t step_ = 0;
 };
@@ -276,7 +260,6 @@ class SparseEngine : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> MakeSparseEngine(const Job& job, Device& device) {
-  RequireSupport(job);
   return std::make_unique<SparseEngine>(job, device);
 }
 

@@ -8,8 +8,17 @@
 namespace trainbench::worker::libtorch {
 namespace {
 
-// In the order of Type.
+// These are in the order of Type.
 constexpr std::array kScalarTypes = {at::kByte, at::kLong, at::kFloat, at::kDouble};
+
+Array ToArray(const Tensor& tensor) {
+  const auto* known = std::ranges::find(kScalarTypes, tensor.scalar_type());
+  const Type type =
+      known == kScalarTypes.end() ? Type::kFloat : static_cast<Type>(known - kScalarTypes.begin());
+  Array array = Array::Allocate(type, tensor.sizes().vec());
+  AsTensor(array).copy_(tensor.detach());
+  return array;
+}
 
 }  // namespace
 
@@ -19,13 +28,28 @@ Tensor AsTensor(const Array& array) {
       at::TensorOptions(kScalarTypes[static_cast<size_t>(array.type)]));
 }
 
-Array ToArray(const Tensor& tensor) {
-  const auto* known = std::ranges::find(kScalarTypes, tensor.scalar_type());
-  const Type type =
-      known == kScalarTypes.end() ? Type::kFloat : static_cast<Type>(known - kScalarTypes.begin());
-  Array array = Array::Allocate(type, tensor.sizes().vec());
-  AsTensor(array).copy_(tensor.detach());
-  return array;
+Arrays ToArrays(const Tensors& tensors) {
+  Arrays arrays(tensors.size());
+  std::ranges::transform(tensors, arrays.begin(), ToArray);
+  return arrays;
+}
+
+WeightsDigest DigestOf(const Tensors& weights) {
+  WeightsDigest digest;
+  for (const Tensor& weight : weights) {
+    const Array values = ToArray(weight);
+    digest.hash = Hash(std::span(values.values.get(), values.Bytes()), digest.hash);
+    for (const Tensor& part : AsTensor(values).flatten().split(1 << 20)) {
+      digest.checksum += part.abs().sum(at::kDouble).item<double>();
+    }
+    NoteProgress();
+  }
+  return digest;
+}
+
+std::optional<at::ScalarType> LowType(const Spec& spec) {
+  if (!IsHalf(spec.precision)) return std::nullopt;
+  return spec.precision == Precision::kBf16 ? at::kBFloat16 : at::kHalf;
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "agent/worker/input/array.h"
+#include "agent/worker/engine.h"
 
 namespace trainbench::worker::libtorch {
 
@@ -14,7 +14,12 @@ using Tensors = std::vector<Tensor>;
 // Shares the array's values, and keeps them alive.
 Tensor AsTensor(const Array& array);
 
-// A row-major copy on the host. Narrower floating-point types become float.
-Array ToArray(const Tensor& tensor);
+// Returns row-major copies on the host. Narrower floating-point types become float.
+Arrays ToArrays(const Tensors& tensors);
+
+WeightsDigest DigestOf(const Tensors& weights);
+
+// Returns the type that autocast lowers to, if the spec asks for one.
+std::optional<at::ScalarType> LowType(const Spec& spec);
 
 }  // namespace trainbench::worker::libtorch

@@ -1,13 +1,14 @@
 trainbench_library(native
-  SOURCES engine.cc kernels.cc memory.cc network.cc solo.cc thread_pool.cc weights.cc
+  SOURCES engine.cc network.cc solo.cc weights.cc
           plain/gradients.cc plain/host_backend.cc plain/network.cc
           tuned/batch_norm.cc tuned/filters.cc tuned/fixed.cc tuned/linear.cc tuned/network.cc
           tuned/sparse_dense.cc
-  LINK trainbench_worker hwy::hwy)
+  LINK trainbench_kernels trainbench_worker)
 target_compile_options(trainbench_native PRIVATE -fopenmp-simd)
-target_compile_definitions(trainbench_native INTERFACE TRAINBENCH_NATIVE)
 
-get_target_property(torch_definitions trainbench_libtorch COMPILE_DEFINITIONS)
+if(TARGET trainbench_libtorch)
+  get_target_property(torch_definitions trainbench_libtorch COMPILE_DEFINITIONS)
+endif()
 if(PYTORCH_LIBRARIES)
   set(nvcc ${PYTORCH_NVCC})
   set(cuda_libraries ${PYTORCH_LIBRARIES})

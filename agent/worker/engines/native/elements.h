@@ -6,50 +6,9 @@
 #include <cstdint>
 #include <variant>
 
-#include "common/model/model.h"
-
-#ifdef __CUDACC__
-#define TRAINBENCH_ANYWHERE __host__ __device__
-#else
-#define TRAINBENCH_ANYWHERE
-#endif
+#include "agent/worker/kernels/activations.h"
 
 namespace trainbench::worker::native {
-
-TRAINBENCH_ANYWHERE inline float NormalShareBelow(float x) {
-  return 0.5F * (1 + erff(x * 0.70710678F));
-}
-
-TRAINBENCH_ANYWHERE inline float Activate(model::Activation function, float x) {
-  switch (function.function) {
-    case model::Function::kRelu:
-    case model::Function::kLeakyRelu:
-      return x < 0 ? static_cast<float>(function.slope) * x : x;
-    case model::Function::kGelu:
-      return x * NormalShareBelow(x);
-    case model::Function::kTanh:
-      return tanhf(x);
-    case model::Function::kSigmoid:
-      break;
-  }
-  return 1 / (1 + expf(-x));
-}
-
-// At x, where the function's value is y.
-inline float Derivative(model::Activation function, float x, float y) {
-  switch (function.function) {
-    case model::Function::kRelu:
-    case model::Function::kLeakyRelu:
-      return x > 0 ? 1 : static_cast<float>(function.slope);
-    case model::Function::kGelu:
-      return NormalShareBelow(x) + x * 0.39894228F * expf(-x * x / 2);
-    case model::Function::kTanh:
-      return 1 - y * y;
-    case model::Function::kSigmoid:
-      break;
-  }
-  return y * (1 - y);
-}
 
 // The part of an image that one output pixel of a pool reads. The ends are exclusive.
 struct Area {
@@ -86,7 +45,7 @@ struct Sliding {
   }
 };
 
-// From stored images, [height, width, channels].
+// Decodes stored images, which are [height, width, channels].
 struct DecodeElement {
   const uint8_t* bytes;
   int64_t channels, pixels;
@@ -99,7 +58,7 @@ struct DecodeElement {
   }
 };
 
-// To [samples, channels * taps, out pixels], which makes a convolution a matrix product.
+// Unfolds to [samples, channels * taps, out pixels], which makes a convolution a matrix product.
 struct UnfoldElement {
   const float* in;
   Sliding window;

@@ -1,12 +1,12 @@
-#include "agent/worker/engines/native/engine.h"
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
-#include "agent/worker/engines/native/plain/network.h"
+#include "agent/worker/engines/engines.h"
+#include "agent/worker/engines/native/network.h"
+#include "agent/worker/engines/native/plain/backend.h"
 #include "agent/worker/engines/native/solo.h"
-#include "agent/worker/engines/native/tuned/network.h"
+#include "common/base/text.h"
 
 namespace trainbench::worker::native {
 namespace {
@@ -35,44 +35,48 @@ void AddSquaredError(const float* values, const float* targets, int64_t count, f
   tally.loss += sum;
 }
 
+std::unique_ptr<Backend> OpenBackend(const Spec& spec, ThreadPool& pool) {
+  switch (spec.device) {
+    case run::Device::kCuda:
+      return MakeCudaBackend(spec.precision == Precision::kTf32);
+    case run::Device::kCpu:
+    case run::Device::kTpu:  // The engine's traits refuse it.
+      break;
+  }
+  return MakeHostBackend(pool);
+}
+
 class NativeEngine : public SoloEngine {
  public:
   explicit NativeEngine(const Job& job)
       : SoloEngine(job),
-        job_(job),
         spec_(job.spec),
-        files_(spec_),
-        vectorised_(spec_.tuned && !spec_.OnCuda()),
-        pool_(spec_.OnCuda() ? 1 : spec_.threads),
+        vectorised_(spec_.Tuned() && !spec_.OnGpu()),
+        pool_(spec_.OnGpu() ? 1 : spec_.threads),
         kernels_(AllowedKernels()),
         optimizer_{{job.model.optimizer, 1}, vectorised_ ? kernels_.update : UpdatePlainly},
         description_(WithSingleLayers(job.model.networks[0])),
-        backend_(spec_.OnCuda() ? MakeCudaBackend(spec_.precision == "tf32")
-                                : MakeHostBackend(pool_)),
+        backend_(OpenBackend(spec_, pool_)),
         tallies_(pool_.Size()) {
     if (job.trial)
       backend_->Allocate(SpareBytes(job, backend_->OwnGpu()->memory_bytes) / sizeof(float));
     const Setup setup{job.model, description_, job.schedule.GlobalBatch(),
                       spec_.Trains() ? &optimizer_ : nullptr, pool_};
     network_ = vectorised_ ? MakeTunedNetwork(setup, kernels_) : MakePlainNetwork(setup, *backend_);
-    for (const model::Parameter& parameter : description_.parameters) {
-      std::vector<float> given = files_.Given("gradients/" + parameter.name);
-      if (!given.empty()) given_gradients_.push_back(std::move(given));
-    }
     LoadWeights();
     network_->Prepare();
   }
 
   std::vector<std::string> Describe(Started& started) const override {
-    const bool tf32 = spec_.precision == "tf32";
+    const bool tf32 = spec_.precision == Precision::kTf32;
     const std::optional<Gpu> gpu = backend_->OwnGpu();
     if (gpu) gpu->Describe(started);
-    started.environment["threads"] = std::to_string(pool_.Size());
-    if (spec_.OnCuda()) started.environment["cublas_tf32"] = tf32 ? "allowed" : "forbidden";
+    started.environment["threads"] = Concat(pool_.Size());
+    if (spec_.OnGpu()) started.environment["cublas_tf32"] = tf32 ? "allowed" : "forbidden";
     if (vectorised_) {
-      started.environment["vector_bits"] = std::to_string(kernels_.bits);
+      started.environment["vector_bits"] = Concat(kernels_.bits);
       std::vector<std::string>& names = started.optimisations;
-      names.push_back(std::string(kernels_.name) + " kernels");
+      names.push_back(Concat(kernels_.name, " kernels"));
       names.insert(names.end(), network_->optimisations.begin(), network_->optimisations.end());
       if (spec_.Trains()) names.emplace_back("optimiser fused with backward");
     }
@@ -87,20 +91,32 @@ class NativeEngine : public SoloEngine {
     job_.schedule.Order(0);
   }
 
-  void Step() override {
-    if (given_gradients_.empty()) return Compute({});
-    optimizer_.rule = {job_.model.optimizer, step_ + 1};
-    for (size_t i = 0; i < given_gradients_.size(); ++i) {
-      const std::span<const float> all = given_gradients_[i];
-      const int64_t size = model::Elements(description_.parameters[i].shape);
-      network_->weights[i]->LoadGradient(all.subspan(step_ * size % all.size(), size));
-      network_->weights[i]->Update(pool_);
-    }
-    ++step_;
-  }
+  void Step() override { StepInPhases({}); }
 
   void StepInPhases(const PhaseMark& mark) override {
-    if (given_gradients_.empty()) Compute(mark);
+    const auto end_phase = [&](StepPhase phase) {
+      if (mark) mark(phase);
+    };
+    const Samples& samples = job_.data.train;
+    const std::span<const int64_t> rows = job_.schedule.Rows(step_, job_.schedule.ShareOf(step_));
+    network_->Feed(samples, rows);
+    end_phase(StepPhase::kInput);
+    network_->Forward(spec_.Trains());
+    if (spec_.Trains()) Score(samples, rows, tally_);
+    end_phase(StepPhase::kForward);
+    ++step_;
+    if (!spec_.Trains()) return;
+
+    optimizer_.rule = {job_.model.optimizer, step_};
+    optimizer_.deferred = !vectorised_ || mark;
+    if (optimizer_.deferred) {
+      for (const auto& weights : network_->weights) weights->Gradient();
+    }
+    network_->Backward();
+    end_phase(StepPhase::kBackward);
+    if (!optimizer_.deferred) return;
+    for (const auto& weights : network_->weights) weights->Update(pool_);
+    end_phase(StepPhase::kUpdate);
   }
 
   void Wait() override { backend_->Wait(); }
@@ -120,18 +136,37 @@ class NativeEngine : public SoloEngine {
     return tally;
   }
 
-  WeightsDigest Digest() override {
-    WeightsDigest digest;
-    for (const auto& weights : network_->weights) AddToDigest(weights->Values(), digest);
-    return digest;
-  }
-
   std::optional<uint64_t> PeakDeviceBytes() const override { return backend_->DeviceBytes(); }
 
-  void SaveRecords() override {
-    Save("final", &Weights::Values);
-    if (spec_.Trains()) Save("gradients", &Weights::GradientValues);
-    if (!files_.Wants("statistics")) return;
+  Inspector Inspect() override {
+    optimizer_.copies_gradients = true;
+    for (const auto& weights : network_->weights) weights->Gradient();
+    Inspector inspector = SoloEngine::Inspect();
+    inspector.gradients = [this] {
+      return ByParameter([&](size_t i) { return network_->weights[i]->GradientValues(); });
+    };
+    inspector.statistics = [this] { return Arrays{RunningStatistics()}; };
+    inspector.outputs = [this] {
+      model::Shape shape = description_.operators.back().shape;
+      shape.insert(shape.begin(), job_.schedule.ShareOf(step_ - 1).count);
+      return Arrays{Array::CopyOf(Type::kFloat, shape, network_->ResultValues())};
+    };
+    inspector.descend = [this](const Arrays& gradients) {
+      optimizer_.rule = {job_.model.optimizer, ++step_};
+      for (size_t i = 0; const auto& weights : network_->weights) {
+        weights->LoadGradient(gradients.at(i++).AsFloats());
+        weights->Update(pool_);
+      }
+    };
+    return inspector;
+  }
+
+ private:
+  std::vector<float> ValuesOf(size_t parameter) const override {
+    return network_->weights[parameter]->Values();
+  }
+
+  Array RunningStatistics() const {
     std::vector<float> values;
     for (const auto array : {&Statistics::running_mean, &Statistics::running_variance}) {
       for (const auto& kept : network_->statistics) {
@@ -139,43 +174,14 @@ class NativeEngine : public SoloEngine {
         values.insert(values.end(), first, first + kept->channels);
       }
     }
-    files_.Save("statistics", "0", {2, std::ssize(values) / 2}, values);
+    return Array::CopyOf(Type::kFloat, {2, std::ssize(values) / 2}, values);
   }
 
- private:
   void LoadWeights() {
     for (size_t i = 0; i < network_->weights.size(); ++i) {
-      network_->weights[i]->Load(InitialValues(job_, i));
+      network_->weights[i]->Load(InitialValues(job_, 0, i).AsFloats());
     }
     for (const auto& kept : network_->statistics) kept->Reset();
-    Save("initial", &Weights::Values);
-  }
-
-  void Compute(const PhaseMark& mark) {
-    const auto end_phase = [&](StepPhase phase) {
-      if (mark) mark(phase);
-    };
-    const Samples& samples = job_.data.train;
-    const std::span<const int64_t> rows = job_.schedule.Rows(step_, job_.schedule.ShareOf(step_));
-    network_->Feed(samples, rows);
-    end_phase(StepPhase::kInput);
-    network_->Forward(spec_.Trains());
-    if (spec_.Trains()) Score(samples, rows, tally_);
-    end_phase(StepPhase::kForward);
-    if (files_.Wants("outputs")) SaveOutputs(rows.size());
-    ++step_;
-    if (!spec_.Trains()) return;
-
-    optimizer_.rule = {job_.model.optimizer, step_};
-    optimizer_.deferred = !vectorised_ || mark || files_.Wants("gradients");
-    if (optimizer_.deferred) {
-      for (const auto& weights : network_->weights) weights->Gradient();
-    }
-    network_->Backward();
-    end_phase(StepPhase::kBackward);
-    if (!optimizer_.deferred) return;
-    for (const auto& weights : network_->weights) weights->Update(pool_);
-    end_phase(StepPhase::kUpdate);
   }
 
   // Adds up the loss, and gives the network the gradient of its mean.
@@ -201,29 +207,11 @@ class NativeEngine : public SoloEngine {
       }
       tallies_[thread] = own;
     });
-    for (const Tally& own : tallies_) tally.loss += own.loss, tally.correct += own.correct;
+    for (const Tally& own : tallies_) tally.Add(own);
     tally.targets += targets;
   }
 
-  void Save(const std::string& kind, std::vector<float> (Weights::*values)() const) const {
-    if (!files_.Wants(kind)) return;
-    for (size_t i = 0; i < network_->weights.size(); ++i) {
-      const model::Parameter& parameter = description_.parameters[i];
-      files_.Save(kind, parameter.name, parameter.shape, (*network_->weights[i].*values)());
-    }
-  }
-
-  void SaveOutputs(int64_t batch) const {
-    const Length& length = spec_.length;
-    if (step_ >= std::max(length.steps, length.epochs * job_.schedule.StepsPerEpoch())) return;
-    model::Shape shape = description_.operators.back().shape;
-    shape.insert(shape.begin(), batch);
-    files_.Save("outputs", std::to_string(step_), shape, network_->ResultValues());
-  }
-
-  Job job_;
   const Spec& spec_;
-  Records files_;
   bool vectorised_;
   ThreadPool pool_;
   Kernels kernels_;
@@ -231,8 +219,7 @@ class NativeEngine : public SoloEngine {
   model::Network description_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Network> network_;
-  std::vector<std::vector<float>> given_gradients_;  // By parameter, for all steps.
-  std::vector<Tally> tallies_;                       // By thread.
+  std::vector<Tally> tallies_;  // Each thread has one.
   Tally tally_;
   int64_t step_ = 0;
 };

@@ -53,7 +53,10 @@ Sliding SlidingOf(const model::Operator& op, const model::Shape& in) {
   const auto sliding = [&](int64_t kernel, int64_t stride, int64_t pad) {
     return Sliding{in[1], in[2], op.shape[1], op.shape[2], kernel, stride, pad};
   };
-  if (const auto* it = As<model::Conv>(op)) return sliding(it->kernel, it->stride, it->pad);
+  if (const auto* conv = As<model::Conv>(op)) {
+    const auto [filters, kernel, stride, pad, bias] = *conv;  // A new field must not go unnoticed.
+    return sliding(kernel, stride, pad);
+  }
   if (const auto* it = As<model::MaxPool>(op)) return sliding(it->kernel, it->stride, it->pad);
   if (const auto* it = As<model::AvgPool>(op)) return sliding(it->kernel, it->stride, 0);
   return sliding(0, 0, 0);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -11,6 +10,8 @@
 #include "agent/worker/engines/native/elements.h"
 #include "agent/worker/engines/native/weights.h"
 #include "agent/worker/input/dataset.h"
+#include "agent/worker/kernels/kernels.h"
+#include "common/model/engine_limits.h"
 
 namespace trainbench::worker::native {
 
@@ -19,15 +20,15 @@ struct Setup {
   const model::Model& model;
   const model::Network& description;  // See WithSingleLayers().
   int64_t capacity;                   // The largest batch.
-  const Optimizer* optimizer;         // Null for inference.
+  const Optimizer* optimizer;         // It is null for inference.
   ThreadPool& pool;
 };
 
 // The network's output as the loss reads it. To classify, each row is a sample.
 struct Output {
   const float* values;
-  const float* targets;  // For reconstruction: the input, laid out alike.
-  float* gradient;       // For the loss to fill.
+  const float* targets;  // A reconstruction's input, laid out alike.
+  float* gradient;       // The loss fills it.
   int64_t rows, width, pitch;
 };
 
@@ -55,19 +56,26 @@ class Network {
   virtual Output Result() = 0;
   // Hands every gradient to its weights.
   virtual void Backward() = 0;
-  // The output in PyTorch's layout, on the host.
+  // Returns the output in PyTorch's layout, on the host.
   virtual std::vector<float> ResultValues() = 0;
 
-  // In the order of the description's parameters and batch norms.
+  // These are in the order of the description's parameters and batch norms.
   std::vector<std::unique_ptr<Weights>> weights;
   std::vector<std::unique_ptr<Statistics>> statistics;
   std::set<std::string> optimisations;
 };
 
-// The same network, with an operator for each layer of a recurrence.
+class Backend;
+// Runs one operator at a time, in PyTorch's layout. It trains only on the host's backend, which
+// must outlive it.
+std::unique_ptr<Network> MakePlainNetwork(const Setup& setup, Backend& backend);
+// Makes a network of fused layers. The kernels must outlive it.
+std::unique_ptr<Network> MakeTunedNetwork(const Setup& setup, const Kernels& kernels);
+
+// Returns the same network with an operator for each layer of a recurrence.
 model::Network WithSingleLayers(const model::Network& network);
 
-// Of a convolution or a pool whose input has the shape `in`.
+// Returns the window of a convolution or a pool whose input has the shape `in`.
 Sliding SlidingOf(const model::Operator& op, const model::Shape& in);
 
 // The network reads byte * scale + shift.

@@ -5,22 +5,6 @@
 
 namespace trainbench::worker::native {
 
-UpdateRule::UpdateRule(const model::Optimizer& settings, int64_t step)
-    : algorithm(settings.algorithm),
-      rate(settings.learning_rate),
-      epsilon(settings.epsilon),
-      mean_decay(settings.momentum),
-      square_decay(settings.decay),
-      square_share(1 - settings.decay) {
-  if (algorithm != model::Algorithm::kAdam) return;
-  rate = settings.learning_rate / (1 - std::pow(settings.beta1, step));
-  mean_decay = settings.beta1;
-  mean_share = 1 - settings.beta1;
-  square_decay = settings.beta2;
-  square_share = 1 - settings.beta2;
-  root_scale = 1 / std::sqrt(1 - std::pow(settings.beta2, step));
-}
-
 void UpdatePlainly(const UpdateRule& rule, const UpdateArrays& arrays, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     float step = arrays.gradients[i] * (arrays.mask ? arrays.mask[i] : 1), root = 1;
@@ -91,8 +75,9 @@ Floats& Weights::Gradient() {
 }
 
 void Weights::Descend(int64_t first, int64_t count, const float* gradient) {
-  if (!optimizer_->deferred) return Apply(first, count, gradient);
-  std::copy_n(gradient, count, gradient_.Data() + first);
+  if (optimizer_->deferred || optimizer_->copies_gradients)
+    std::copy_n(gradient, count, gradient_.Data() + first);
+  if (!optimizer_->deferred) Apply(first, count, gradient);
 }
 
 void Weights::Update(ThreadPool& pool) {

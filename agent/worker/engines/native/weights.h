@@ -3,9 +3,9 @@
 #include <span>
 #include <vector>
 
-#include "agent/worker/engines/native/memory.h"
-#include "agent/worker/engines/native/thread_pool.h"
-#include "agent/worker/engines/native/update_rule.h"
+#include "agent/worker/kernels/memory.h"
+#include "agent/worker/kernels/thread_pool.h"
+#include "agent/worker/kernels/update_rule.h"
 
 namespace trainbench::worker::native {
 
@@ -18,12 +18,16 @@ struct Packing {
   int64_t panel = 0;
 };
 
-// What all of a network's weights are updated by.
+void UpdatePlainly(const UpdateRule& rule, const UpdateArrays& arrays, int64_t count);
+
+// The rule and the kernel that update all of a network's weights.
 struct Optimizer {
   UpdateRule rule;
   UpdateFunction update;
   // Gradients are kept for Weights::Update(), and not applied while they are still in the cache.
   bool deferred = true;
+  // Gradients that are applied at once are also kept, for the Probe to read.
+  bool copies_gradients = false;
 };
 
 // One parameter, with its optimizer's state and the mask of pruning.
@@ -42,11 +46,11 @@ class Weights {
   // Hands over the gradient of whole lines. Threads may do so for different lines at once.
   void Descend(int64_t first, int64_t count, const float* gradient);
 
-  // The gradient that is kept. It has no memory until this is first called.
+  // Returns the gradient that is kept. It has no memory until this is first called.
   Floats& Gradient();
   void LoadGradient(std::span<const float> gradient) { Pack(gradient, Gradient()); }
   std::vector<float> GradientValues() const { return Unpacked(gradient_); }
-  // Applies it.
+  // Applies the gradient that is kept.
   void Update(ThreadPool& pool);
 
  private:

@@ -12,8 +12,6 @@
 namespace trainbench::worker::slide {
 namespace {
 
-using native::Range;
-
 constexpr int kBinBits = 3, kBin = 1 << kBinBits;
 constexpr int64_t kWidestPanel = 64;
 // A search reads no more of a bucket, so that a crowded one cannot make it slow.
@@ -21,10 +19,10 @@ constexpr int32_t kBucketSize = 128;
 
 }  // namespace
 
-std::vector<native::Segment> SegmentsOf(int64_t width, int64_t panel) {
-  std::vector<native::Segment> segments;
-  for (int64_t first = 0; first < width; first += native::kMostDepth) {
-    segments.push_back({first, first * panel, std::min(native::kMostDepth, width - first)});
+std::vector<Segment> SegmentsOf(int64_t width, int64_t panel) {
+  std::vector<Segment> segments;
+  for (int64_t first = 0; first < width; first += kMostDepth) {
+    segments.push_back({first, first * panel, std::min(kMostDepth, width - first)});
   }
   return segments;
 }
@@ -38,7 +36,7 @@ HashTables::Searcher::Searcher(const HashTables& tables)
       by_votes_(tables.Tables() + 1) {}
 
 HashTables::HashTables(const model::Sampling& settings, int64_t labels, int64_t width,
-                       uint64_t seed, const native::Kernels& kernels)
+                       uint64_t seed, const Kernels& kernels)
     : settings_(settings),
       labels_(labels),
       width_(width),
@@ -80,11 +78,11 @@ void HashTables::SimHash(Searcher& searcher, int64_t table, uint32_t* codes) con
   }
 }
 
-// Densified: a bin without a positive value, as ReLU leaves many, takes the winner of the next bin
-// that has one.
+// ReLU leaves many bins without a positive value. As in densified hashing, such a bin takes the
+// winner of the next bin that has one.
 void HashTables::WinnerTakeAll(Searcher& searcher, int64_t table, uint32_t* codes) const {
   const int64_t panel = kernels_.panel, hashes = settings_.hashes;
-  native::Winner* const winners = searcher.winners_.data();
+  Winner* const winners = searcher.winners_.data();
   for (int64_t hash = 0; hash < hashes; ++hash) {
     std::array<const float*, kBin> bin{};
     for (int i = 0; i < kBin; ++i) {
@@ -92,11 +90,11 @@ void HashTables::WinnerTakeAll(Searcher& searcher, int64_t table, uint32_t* code
     }
     kernels_.largest(bin, /*relu=*/true, panel, searcher.sums_.Data(), winners + hash * panel);
   }
-  std::array<native::Winner, kWidestPanel> next{};
+  std::array<Winner, kWidestPanel> next{};
   for (const bool final_round : {false, true}) {  // The first finds what the last bins borrow.
     for (int64_t hash = hashes - 1; hash >= 0; --hash) {
-      const native::Winner* own = winners + hash * panel;
-      for (int64_t i = 0; i < panel; ++i) next[i] = own[i] == native::kNoWinner ? next[i] : own[i];
+      const Winner* own = winners + hash * panel;
+      for (int64_t i = 0; i < panel; ++i) next[i] = own[i] == kNoWinner ? next[i] : own[i];
       if (!final_round) continue;
       for (int64_t i = 0; i < panel; ++i) codes[i] = codes[i] << kBinBits | next[i];
     }
@@ -113,15 +111,15 @@ void HashTables::Hash(Searcher& searcher, Vectors vectors, uint32_t* buckets, in
                        searcher.transposed_.Data(), kernels_.panel);
     for (int64_t table = 0; table < Tables(); ++table) {
       std::array<uint32_t, kWidestPanel> codes{};
-      planes_.empty() ? WinnerTakeAll(searcher, table, codes.data())
-                      : SimHash(searcher, table, codes.data());
+      const auto hash = planes_.empty() ? &HashTables::WinnerTakeAll : &HashTables::SimHash;
+      (this->*hash)(searcher, table, codes.data());
       uint32_t* const out = buckets + table * pitch + first;
       for (int64_t i = 0; i < count; ++i) out[i] = codes[i] * mixer >> shift;
     }
   }
 }
 
-void HashTables::Rebuild(Vectors weights, native::ThreadPool& pool) {
+void HashTables::Rebuild(Vectors weights, ThreadPool& pool) {
   pool.Split(labels_, kernels_.panel, [&](Range part) {
     Searcher searcher(*this);
     Hash(searcher, {weights.values + part.first * weights.pitch, part.Count(), weights.pitch},
@@ -146,7 +144,7 @@ void HashTables::Find(Searcher& searcher, const uint32_t* buckets, int64_t pitch
   uint16_t* const votes = searcher.votes_.data();
   int32_t* const candidates = searcher.candidates_.data();
   const size_t given = labels.size();
-  for (const int32_t label : labels) votes[label] = 1;  // So that it is never new.
+  for (const int32_t label : labels) votes[label] = 1;  // A given label then never counts as new.
   size_t found = 0;
   for (int64_t table = 0; table < Tables(); ++table) {
     const int32_t* start = &starts_[table * ((1 << bucket_bits_) + 1) + buckets[table * pitch]];

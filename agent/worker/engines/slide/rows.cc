@@ -4,11 +4,8 @@
 
 namespace trainbench::worker::slide {
 
-Rows::Rows(int64_t rows, int64_t columns, const native::Kernels& kernels)
-    : kernels_(kernels),
-      columns_(native::Padded(columns)),
-      memory_(rows * Pitch()),
-      touched_(rows) {}
+Rows::Rows(int64_t rows, int64_t columns, const Kernels& kernels)
+    : kernels_(kernels), columns_(Padded(columns)), memory_(rows * Pitch()), touched_(rows) {}
 
 void Rows::AddGradients(std::span<const int32_t> rows, const float* factors, const float* x,
                         std::vector<int32_t>& touched) {
@@ -20,12 +17,12 @@ void Rows::AddGradients(std::span<const int32_t> rows, const float* factors, con
   kernels_.scatter_rows({rows, memory_.Data() + columns_, Pitch(), columns_}, factors, x);
 }
 
-void Rows::Update(const native::UpdateRule& rule, std::vector<int32_t>& touched) {
+void Rows::Update(const UpdateRule& rule, std::vector<int32_t>& touched) {
   constexpr size_t kRowsAhead = 2;
   for (size_t i = 0; i < touched.size(); ++i) {
     if (i + kRowsAhead < touched.size()) {
       const float* later = Row(touched[i + kRowsAhead]);
-      for (int64_t at = 0; at < Pitch(); at += native::kLine) __builtin_prefetch(later + at);
+      for (int64_t at = 0; at < Pitch(); at += kLine) __builtin_prefetch(later + at);
     }
     float *const weights = Row(touched[i]), *const gradients = weights + columns_;
     kernels_.update(rule,

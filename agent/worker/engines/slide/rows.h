@@ -4,8 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "agent/worker/engines/native/kernels.h"
-#include "agent/worker/engines/native/memory.h"
+#include "agent/worker/kernels/kernels.h"
 
 namespace trainbench::worker::slide {
 
@@ -14,12 +13,12 @@ namespace trainbench::worker::slide {
 class Rows {
  public:
   // `columns` is padded to whole lines. The kernels must outlive it.
-  Rows(int64_t rows, int64_t columns, const native::Kernels& kernels);
+  Rows(int64_t rows, int64_t columns, const Kernels& kernels);
 
   int64_t Columns() const { return columns_; }
   int64_t Pitch() const { return kArrays * columns_; }
   float* Row(int64_t row) const { return memory_.Data() + row * Pitch(); }
-  native::ChosenRows Chosen(std::span<const int32_t> rows) const {
+  ChosenRows Chosen(std::span<const int32_t> rows) const {
     return {rows, memory_.Data(), Pitch(), columns_};
   }
   void Zero() { memory_.Zero(); }
@@ -30,14 +29,14 @@ class Rows {
   void AddGradients(std::span<const int32_t> rows, const float* factors, const float* x,
                     std::vector<int32_t>& touched);
   // Applies and clears the gradients of what the thread has touched, and forgets those.
-  void Update(const native::UpdateRule& rule, std::vector<int32_t>& touched);
+  void Update(const UpdateRule& rule, std::vector<int32_t>& touched);
 
  private:
   static constexpr int64_t kArrays = 4;  // Weights, gradients, means and squares.
 
-  const native::Kernels& kernels_;
+  const Kernels& kernels_;
   int64_t columns_;
-  native::Floats memory_;
+  Floats memory_;
   std::vector<std::atomic<bool>> touched_;
 };
 

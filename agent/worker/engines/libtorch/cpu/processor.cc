@@ -11,15 +11,11 @@
 namespace trainbench::worker::libtorch {
 namespace {
 
-int RealVectorBits() {
-  static const int bits = at::get_cpu_capability() == "AVX512" ? 512
-                          : at::get_cpu_capability() == "AVX2" ? 256
-                                                               : 128;
-  return bits;
-}
-
 Processor Detect() {
-  Processor processor{.vector_bits = RealVectorBits()};
+  const std::string capability = at::get_cpu_capability();
+  Processor processor{.vector_bits = capability == "AVX512" ? 512
+                                     : capability == "AVX2" ? 256
+                                                            : 128};
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; processor.flags.empty() && std::getline(info, line);) {
     if (line.starts_with("vendor_id")) processor.amd = line.ends_with("AuthenticAMD");
@@ -43,19 +39,20 @@ bool HasAnyOf(const Words& flags) {
 
 void PretendProcessor(const Processor& processor) { Current() = processor; }
 
-const CpuKernels* BestKernels() {
-  if (Current().vector_bits < 256 || RealVectorBits() < 256) return nullptr;
-  if (Current().vector_bits == 256) return &kKernels256;
-  return RealVectorBits() == 512 ? &kKernels512 : &kKernels512OnAvx2;
+const Kernels& CpuKernels() {
+  static const Kernels kernels = AllowedKernels(Current().vector_bits);
+  return kernels;
 }
+
+bool FusedKernelsPay() { return CpuKernels().bits >= 256; }
 
 bool BlasLagsBehind() {
   return at::hasMKL() && at::hasMKLDNN() && Current().amd && Current().vector_bits == 512;
 }
 
-bool ProcessorComputes(const std::string& precision) {
-  if (precision == "bf16") return HasAnyOf({"avx512_bf16", "amx_bf16", "bf16"});
-  return precision == "fp16" && HasAnyOf({"avx512_fp16", "amx_fp16", "asimdhp"});
+bool ProcessorComputes(Precision precision) {
+  if (precision == Precision::kBf16) return HasAnyOf({"avx512_bf16", "amx_bf16", "bf16"});
+  return precision == Precision::kFp16 && HasAnyOf({"avx512_fp16", "amx_fp16", "asimdhp"});
 }
 
 }  // namespace trainbench::worker::libtorch

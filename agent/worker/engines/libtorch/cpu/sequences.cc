@@ -14,9 +14,12 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::Function;
 
-// Whole rows of a matrix would share a few sets of the cache, and push each other out.
-Tensor InStrips(const Tensor& matrix) {
-  return matrix.unflatten(1, {-1, kTileWidth}).transpose(0, 1).contiguous();
+// Packs a layer's weights for multiplying its inputs, or else the gradient of its outputs.
+Tensor Packed(const Tensor& weight, bool forward) {
+  const Tensor packed = weight.new_empty(weight.sizes());
+  CpuKernels().pack(weight.contiguous().data_ptr<float>(), weight.size(forward ? 1 : 0),
+                    weight.size(forward ? 0 : 1), /*transposed=*/forward, packed.data_ptr<float>());
+  return packed;
 }
 
 // Calls work(sequences, offset) on each thread's part of a [steps, batch, units] tensor.
@@ -43,21 +46,22 @@ void ForHeads(const Tensor& projections, int64_t heads, bool causal, Work work) 
 
 // NOLINTBEGIN(readability-identifier-naming, performance-unnecessary-value-param): autograd's form.
 
-// On a matrix with a row for each step of each sequence.
+// The input is a matrix with a row for each step of each sequence.
 struct DenseFunction : Function<DenseFunction> {
-  // Rows that stay in the cache through all three products. No thread takes fewer, since each has
-  // its own copy of the weights' gradient.
+  // This many rows stay in the cache through all three products. No thread takes fewer, since each
+  // has its own copy of the weights' gradient.
   static constexpr int64_t kRows = 64;
 
   static Tensor forward(AutogradContext* context, const Tensor& inputs, const Tensor& weight,
                         const Tensor& bias, bool relu) {
     const int64_t units = weight.size(0), width = weight.size(1);
-    const Tensor strips = InStrips(weight.t()), outputs = inputs.new_empty({inputs.size(0), units});
+    const Tensor packed = Packed(weight, /*forward=*/true);
+    const Tensor outputs = inputs.new_empty({inputs.size(0), units});
     at::parallel_for(0, inputs.size(0), kRows, [&](int64_t first, int64_t end) {
       for (int64_t row = first; row < end; row += kRows) {
-        BestKernels()->dense({std::min(kRows, end - row), width, units, relu},
-                             inputs.data_ptr<float>() + row * width, strips.data_ptr<float>(),
-                             bias.data_ptr<float>(), outputs.data_ptr<float>() + row * units);
+        CpuKernels().dense({std::min(kRows, end - row), width, units, relu},
+                           inputs.data_ptr<float>() + row * width, packed.data_ptr<float>(),
+                           bias.data_ptr<float>(), outputs.data_ptr<float>() + row * units);
       }
     });
     context->save_for_backward({inputs, weight, relu ? outputs : Tensor()});
@@ -74,7 +78,7 @@ struct DenseFunction : Function<DenseFunction> {
     // Each part has the gradients of the weights and of the bias.
     const int64_t size = (width + 1) * units;
     const Tensor sums = inputs.new_empty({parts, size}),
-                 room = inputs.new_empty({parts, kRows, units});
+                 scratch = inputs.new_empty({parts, kRows, units});
     const auto from = [](const Tensor& all, int64_t row) {
       return all.defined() ? all.data_ptr<float>() + row * all.stride(0) : nullptr;
     };
@@ -84,10 +88,10 @@ struct DenseFunction : Function<DenseFunction> {
         std::fill_n(own, size, 0.0F);
         const int64_t end = rows * (part + 1) / parts;
         for (int64_t row = rows * part / parts; row < end; row += kRows) {
-          BestKernels()->dense_backward(
+          CpuKernels().dense_backward(
               {std::min(kRows, end - row), width, units, saved[2].defined()},
               {from(inputs, row), from(weight, 0), from(saved[2], row), from(given, row),
-               from(room, part), from(for_inputs, row), own, own + width * units});
+               from(scratch, part), from(for_inputs, row), own, own + width * units});
         }
       }
     });
@@ -98,10 +102,11 @@ struct DenseFunction : Function<DenseFunction> {
 
 struct RecurrenceFunction : Function<RecurrenceFunction> {
   static Tensor forward(AutogradContext* context, const Tensor& inputs, const Tensor& weight) {
-    const Tensor transposed = InStrips(weight.t()), states = inputs.new_empty(inputs.sizes());
+    const Tensor packed = Packed(weight, /*forward=*/true),
+                 states = inputs.new_empty(inputs.sizes());
     ForSequences(states, [&](const Sequences& part, int64_t at) {
-      BestKernels()->recur_tanh(part, inputs.data_ptr<float>() + at, transposed.data_ptr<float>(),
-                                states.data_ptr<float>() + at);
+      CpuKernels().recur_tanh(part, inputs.data_ptr<float>() + at, packed.data_ptr<float>(),
+                              states.data_ptr<float>() + at);
     });
     context->save_for_backward({states, weight});
     return states;
@@ -109,12 +114,12 @@ struct RecurrenceFunction : Function<RecurrenceFunction> {
 
   static Tensors backward(AutogradContext* context, Tensors gradients) {
     const Tensors saved = context->get_saved_variables();
-    const Tensor &states = saved[0], weight = InStrips(saved[1]);
+    const Tensor &states = saved[0], packed = Packed(saved[1], /*forward=*/false);
     const Tensor given = gradients[0].contiguous(), for_inputs = states.new_empty(states.sizes());
     ForSequences(states, [&](const Sequences& part, int64_t at) {
-      BestKernels()->recur_tanh_backward(part, states.data_ptr<float>() + at,
-                                         given.data_ptr<float>() + at, weight.data_ptr<float>(),
-                                         for_inputs.data_ptr<float>() + at);
+      CpuKernels().recur_tanh_backward(part, states.data_ptr<float>() + at,
+                                       given.data_ptr<float>() + at, packed.data_ptr<float>(),
+                                       for_inputs.data_ptr<float>() + at);
     });
     return {for_inputs,
             for_inputs.slice(0, 1).flatten(0, 1).t().mm(states.slice(0, 0, -1).flatten(0, 1))};
@@ -127,8 +132,7 @@ struct AttentionFunction : Function<AttentionFunction> {
     const Tensor mixed =
         projections.new_empty({projections.size(0), projections.size(1), projections.size(2) / 3});
     ForHeads(projections, heads, causal, [&](const Head& head, int64_t in, int64_t out) {
-      BestKernels()->attend(head, projections.data_ptr<float>() + in,
-                            mixed.data_ptr<float>() + out);
+      CpuKernels().attend(head, projections.data_ptr<float>() + in, mixed.data_ptr<float>() + out);
     });
     context->save_for_backward({projections});
     context->saved_data = {{"heads", heads}, {"causal", causal}};
@@ -141,9 +145,9 @@ struct AttentionFunction : Function<AttentionFunction> {
     auto& saved = context->saved_data;
     ForHeads(projections, saved["heads"].toInt(), saved["causal"].toBool(),
              [&](const Head& head, int64_t in, int64_t out) {
-               BestKernels()->attend_backward(head, projections.data_ptr<float>() + in,
-                                              given.data_ptr<float>() + out,
-                                              found.data_ptr<float>() + in);
+               CpuKernels().attend_backward(head, projections.data_ptr<float>() + in,
+                                            given.data_ptr<float>() + out,
+                                            found.data_ptr<float>() + in);
              });
     return {found, {}, {}};
   }
@@ -165,7 +169,7 @@ Tensor FusedDense(const Tensor& sequences, const Tensor& weight, const Tensor& b
 
 bool FitsDenseKernel(const Tensor& weight) {
   constexpr int64_t kMostWeights = 1 << 15;  // With their gradient, they stay in a core's cache.
-  return weight.size(0) % kTileWidth == 0 && weight.size(1) % kTileWidth == 0 &&
+  return weight.size(0) % kLine == 0 && weight.size(1) % kLine == 0 &&
          weight.numel() <= kMostWeights;
 }
 

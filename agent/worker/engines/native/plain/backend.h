@@ -3,14 +3,15 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "agent/worker/engines/native/elements.h"
 #include "agent/worker/precision.h"
 
-namespace trainbench::worker::native {
-
+namespace trainbench::worker {
 class ThreadPool;
+}  // namespace trainbench::worker
+
+namespace trainbench::worker::native {
 
 // A matrix of a batch of products, in cuBLAS's terms: stored column by column.
 struct Factor {
@@ -37,7 +38,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual float* Allocate(int64_t count) = 0;
-  // Where the backend can read these values of the host. They may be copied, or used in place.
+  // Returns where the backend can read these values of the host, which it may copy or use in place.
   virtual const float* Share(const float* values, int64_t count) = 0;
   virtual void Upload(const void* from, size_t bytes, void* to) = 0;
   virtual void Download(const void* from, size_t bytes, void* to) = 0;
@@ -47,14 +48,14 @@ class Backend {
   virtual void Multiply(const Gemm& gemm) = 0;
   virtual void Wait() {}
 
-  // Nothing on the host.
+  // Both return nothing on the host.
   virtual std::optional<Gpu> OwnGpu() const { return std::nullopt; }
   virtual std::optional<uint64_t> DeviceBytes() const { return std::nullopt; }
 };
 
 std::unique_ptr<Backend> MakeHostBackend(ThreadPool& pool);
 
-// Throws Failure "unsupported" if there is no GPU, or this build has no CUDA.
+// Throws kUnsupported if there is no GPU, or this build has no CUDA.
 std::unique_ptr<Backend> MakeCudaBackend(bool allow_tf32);
 
 }  // namespace trainbench::worker::native

@@ -12,17 +12,20 @@ namespace {
 
 void Check(cudaError_t status) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or a later launch would report it again.
+  cudaGetLastError();  // Otherwise a later launch would report it again.
   if (status == cudaErrorMemoryAllocation) {
-    throw Failure("out_of_memory", "the GPU's memory ran out", "use a smaller --batch or model");
+    throw OnDevice({Reason::kOutOfMemory, "the GPU's memory ran out",
+                    "use a smaller --batch or model"});
   }
-  throw Failure("engine_error", std::string("CUDA failed: ") + cudaGetErrorString(status), "");
+  throw Failure(Reason::kEngineError, std::string("CUDA failed: ") + cudaGetErrorString(status),
+                "");
 }
 
 void Check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   if (status == CUBLAS_STATUS_ALLOC_FAILED) Check(cudaErrorMemoryAllocation);
-  throw Failure("engine_error", std::string("cuBLAS failed: ") + cublasGetStatusString(status), "");
+  throw Failure(Reason::kEngineError,
+                std::string("cuBLAS failed: ") + cublasGetStatusString(status), "");
 }
 
 template <typename One>
@@ -115,7 +118,8 @@ class CudaBackend : public Backend {
 std::unique_ptr<Backend> MakeCudaBackend(bool allow_tf32) {
   int devices = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&devices); status != cudaSuccess) {
-    throw Failure("unsupported", std::string("cannot use a GPU: ") + cudaGetErrorString(status),
+    throw Failure(Reason::kUnsupported,
+                  std::string("cannot use a GPU: ") + cudaGetErrorString(status),
                   "use --device cpu");
   }
   return std::make_unique<CudaBackend>(allow_tf32);

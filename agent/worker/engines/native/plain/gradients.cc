@@ -43,7 +43,7 @@ struct Differentiator {
     });
   }
 
-  // Of the product with the first weight, along the last dimension.
+  // Differentiates the product with the first weight, along the last dimension.
   void AddLinearGradients() const {
     const int64_t width = node.in_shape.back(), units = node.op->shape.back();
     const int64_t rows = batch * out_size / units;
@@ -198,6 +198,7 @@ struct Differentiator {
 
   // The forward pass has refused all others.
   template <typename Other>
+    requires(!model::InNative<Other>)
   void operator()(const Other& /*other*/) const {}
 };
 

@@ -1,10 +1,10 @@
 #include <cstring>
 #include <vector>
 
-#include "agent/worker/engines/native/memory.h"
 #include "agent/worker/engines/native/plain/backend.h"
-#include "agent/worker/engines/native/thread_pool.h"
 #include "agent/worker/events.h"
+#include "agent/worker/kernels/memory.h"
+#include "agent/worker/kernels/thread_pool.h"
 
 namespace trainbench::worker::native {
 namespace {

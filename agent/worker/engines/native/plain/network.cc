@@ -1,9 +1,8 @@
-#include "agent/worker/engines/native/plain/network.h"
-
 #include <algorithm>
 #include <cmath>
 #include <ranges>
 
+#include "agent/worker/engines/native/plain/backend.h"
 #include "agent/worker/engines/native/plain/gradients.h"
 #include "agent/worker/events.h"
 #include "agent/worker/operators.h"
@@ -140,7 +139,7 @@ class PlainNetwork : public Network {
   static const float* In(const Node& node) { return node.inputs[0]->values; }
   static Sliding WindowOf(const Node& node) { return SlidingOf(*node.op, node.in_shape); }
 
-  // False for one value of each channel, which has no variance.
+  // Returns false if each channel has only one value, which has no variance.
   bool MeasureStatistics(const Node& node) {
     const int64_t channels = node.op->shape[0], pixels = Elements(node.op->shape) / channels;
     const int64_t count = batch_ * pixels;
@@ -248,10 +247,11 @@ class PlainNetwork : public Network {
     Compute(model::Select{}, node);
   }
 
-  // The engine has refused all others.
+  // model::Refusal keeps all other layers away.
   template <typename Other>
+    requires(!model::InNative<Other>)
   void Compute(const Other& /*other*/, const Node& node) {
-    throw Failure("engine_error", "the plain loops cannot compute " + node.op->name, "");
+    throw Failure(Reason::kEngineError, "the plain loops cannot compute " + node.op->name, "");
   }
 
   Setup setup_;

@@ -4,7 +4,7 @@
 namespace trainbench::worker::native {
 
 std::unique_ptr<Backend> MakeCudaBackend(bool /*allow_tf32*/) {
-  throw Failure("unsupported", "this build of the engine native has no CUDA",
+  throw Failure(Reason::kUnsupported, "this build of the engine native has no CUDA",
                 "use --device cpu, or build the worker where there is nvcc");
 }
 

@@ -8,19 +8,19 @@ namespace {
 
 class BatchNorm : public Layer {
  public:
-  BatchNorm(Workshop& shop, const model::Operator& op, Tensor& in, Tensor& out, Fused fused)
-      : Layer(shop, {&in}, out),
+  BatchNorm(LayerContext& context, const model::Operator& op, Tensor& in, Tensor& out, Fused fused)
+      : Layer(context, {&in}, out),
         settings_(std::get<model::BatchNorm>(op.operation)),
         relu_(fused.relu),
         columns_(Padded(in.channels)),
-        weight_(*shop.AddWeights(op, 0)),
-        bias_(*shop.AddWeights(op, 1)),
-        kept_(*shop.network.statistics.emplace_back(std::make_unique<Statistics>(in.channels))) {
+        weight_(*context.AddWeights(op, 0)),
+        bias_(*context.AddWeights(op, 1)),
+        kept_(*context.network.statistics.emplace_back(std::make_unique<Statistics>(in.channels))) {
     for (Floats* array : {&centre_, &inverse_deviation_, &scale_, &x_scale_, &shift_, &zeros_}) {
       array->Reserve(columns_);
     }
     totals_.Reserve(2 * columns_);
-    shop.Reserve(&Desk::sums, 2 * columns_);
+    context.Reserve(&Workspace::sums, 2 * columns_);
   }
 
   void Forward(bool training) override {
@@ -78,7 +78,7 @@ class BatchNorm : public Layer {
   void SumMoments(const float* x, const float* centre, const float* in_centre, bool undo_relu) {
     constexpr int64_t kRowsAtOnce = 64;
     pool_.Run([&](int thread) {
-      float* const sums = shop_.desks[thread].sums.Data();
+      float* const sums = context_.workspaces[thread].sums.Data();
       std::fill_n(sums, 2 * columns_, 0.0F);
       const Range part = PartOf(OutRows(), thread, pool_.Size());
       for (int64_t first = part.first; first < part.end; first += kRowsAtOnce) {
@@ -89,8 +89,9 @@ class BatchNorm : public Layer {
       }
     });
     totals_.Zero();
-    for (const Desk& desk : shop_.desks) {
-      kernels_.add_scaled(desk.sums.Data(), 1, totals_.Data(), false, 2 * columns_, totals_.Data());
+    for (const Workspace& workspace : context_.workspaces) {
+      kernels_.add_scaled(workspace.sums.Data(), 1, totals_.Data(), false, 2 * columns_,
+                          totals_.Data());
     }
   }
 
@@ -119,16 +120,16 @@ class BatchNorm : public Layer {
   Weights& bias_;
   Statistics& kept_;
   bool measured_ = false;
-  // For each channel.
+  // These have a value for each channel.
   Floats centre_, inverse_deviation_, scale_, x_scale_, shift_, zeros_;
   Floats totals_;
 };
 
 }  // namespace
 
-LayerPointer MakeBatchNorm(Workshop& shop, const model::Operator& op, Tensor& in, Tensor& out,
-                           Fused fused) {
-  return std::make_unique<BatchNorm>(shop, op, in, out, fused);
+LayerPointer MakeBatchNorm(LayerContext& context, const model::Operator& op, Tensor& in,
+                           Tensor& out, Fused fused) {
+  return std::make_unique<BatchNorm>(context, op, in, out, fused);
 }
 
 }  // namespace trainbench::worker::native

@@ -12,7 +12,7 @@ struct Axis {
   int64_t stride = 1;
   int64_t pad = 0;
 
-  // The taps of an output position that lie within the input, and the reverse.
+  // These return the taps of an output position that lie within the input, and the reverse.
   Range TapsOf(int64_t position) const;
   Range OutputsOf(int64_t tap) const;
   int64_t Source(int64_t position, int64_t tap) const { return position * stride - pad + tap; }
@@ -26,7 +26,7 @@ struct Axis {
 class Filters {
  public:
   // `weight` and `bias` number the operator's parameters.
-  Filters(Workshop& shop, const model::Operator& op, int weight, int bias, const Tensor& in,
+  Filters(LayerContext& context, const model::Operator& op, int weight, int bias, const Tensor& in,
           Axis down, Axis across, const Tensor& out);
 
   int64_t OutPixels() const { return down_.out * across_.out; }
@@ -37,48 +37,48 @@ class Filters {
   struct Share {
     Range rows, panels;
   };
-  // One thread's part of a result.
+  // Returns one thread's part of a result.
   Share ShareOf(int thread, int64_t rows, Range panels) const;
 
   // `out` and the optional `addend` start at the share's first row.
-  void Forward(Desk& desk, Share share, const float* addend, bool relu, float* out) const;
+  void Forward(Workspace& workspace, Share share, const float* addend, bool relu, float* out) const;
 
   // All threads call this before any calls InputGradient().
   void Transpose(int thread) const;
-  // Of input rows. All three arrays start at row 0, and `addend` is optional.
-  void InputGradient(Desk& desk, Share share, const float* out_gradient, const float* addend,
-                     float* in_gradient) const;
+  // The share counts input rows. All three arrays start at row 0, and `addend` is optional.
+  void InputGradient(Workspace& workspace, Share share, const float* out_gradient,
+                     const float* addend, float* in_gradient) const;
 
-  // Small filters have each thread sum the gradient over its own rows, in its desk.
+  // Small filters have each thread sum the gradient over its own rows, in its workspace.
   bool SumsByRows() const { return sums_by_rows_; }
-  void BeginSums(Desk& desk) const;
+  void BeginSums(Workspace& workspace) const;
   // `out_gradient` starts at the first of these rows.
-  void AddSums(Desk& desk, Range rows, const float* out_gradient) const;
-  // One thread's part of the update: from all desks' sums if it sums by rows, else from the whole
-  // gradient of the output. InputGradient() must be over, unless it sums by rows.
+  void AddSums(Workspace& workspace, Range rows, const float* out_gradient) const;
+  // Does one thread's part of the update: from all workspaces' sums if it sums by rows, else from
+  // the whole gradient of the output. InputGradient() must be over, unless it sums by rows.
   void Descend(int thread, const float* out_gradient) const;
 
-  // Before each backward pass, on one thread.
+  // One thread calls this before each backward pass.
   void BeginBackward();
 
  private:
   int64_t Taps() const { return down_.kernel * across_.kernel; }
   int64_t Depth() const { return Taps() * in_.channels; }
-  // Of a panel, with its padding.
-  int64_t Width(int64_t panel, int64_t of) const {
-    return std::min(panel_, Padded(of) - panel * panel_);
+  // Returns the padded width of one panel of a matrix with this many columns.
+  int64_t Width(int64_t panel, int64_t columns) const {
+    return std::min(panel_, Padded(columns) - panel * panel_);
   }
   int64_t PanelStart(int64_t panel) const { return panel * panel_ * Depth(); }
-  int64_t InRow(int64_t y, int64_t x) const { return (y * across_.in + x) * shop_.batch; }
+  int64_t InRow(int64_t y, int64_t x) const { return (y * across_.in + x) * context_.batch; }
 
-  void ListTaps(Desk& desk, int64_t y, int64_t x, int64_t width) const;
+  void ListTaps(Workspace& workspace, int64_t y, int64_t x, int64_t width) const;
   void TransposePanel(int64_t tap, int64_t in_panel, float* to) const;
   // Lists the rows that a tap contributes to, and returns the product that is its gradient.
-  Product GradientOfTap(Desk& desk, int64_t tap, Range rows) const;
+  Product GradientOfTap(Workspace& workspace, int64_t tap, Range rows) const;
   void DescendFromSums(int thread) const;
   void DescendByPanels(int thread, const float* out_gradient) const;
 
-  Workshop& shop_;
+  LayerContext& context_;
   const Kernels& kernels_;
   const Tensor& in_;
   Axis down_, across_;
@@ -86,7 +86,7 @@ class Filters {
   Weights* weight_;
   Weights* bias_;  // Optional.
   bool sums_by_rows_;
-  std::vector<int64_t> thin_offsets_;  // Of each weight's input, from that of the first.
+  std::vector<int64_t> thin_offsets_;  // Where each weight's input lies, from the first's.
 };
 
 }  // namespace trainbench::worker::native

@@ -7,14 +7,17 @@
 namespace trainbench::worker::native {
 namespace {
 
+// MakeFixed() takes for a pool whatever it and TunedNetwork::AddLayer() do not name.
+static_assert(std::variant_size_v<model::NativeLayer> == 11, "give the new layer a tuned form");
+
 const float* Offset(const float* optional, int64_t at) {
   return optional ? optional + at : nullptr;
 }
 
 class Activation : public Layer {
  public:
-  Activation(Workshop& shop, model::Activation function, Tensor& in, Tensor& out)
-      : Layer(shop, {&in}, out), function_(function) {}
+  Activation(LayerContext& context, model::Activation function, Tensor& in, Tensor& out)
+      : Layer(context, {&in}, out), function_(function) {}
 
   void Forward(bool /*training*/) override {
     pool_.Split(OutRows() * out_.pitch, kLine, [&](Range part) {
@@ -37,8 +40,8 @@ class Activation : public Layer {
 
 class Sum : public Layer {
  public:
-  Sum(Workshop& shop, const std::vector<Tensor*>& inputs, Tensor& out, bool relu)
-      : Layer(shop, inputs, out), relu_(relu) {}
+  Sum(LayerContext& context, const std::vector<Tensor*>& inputs, Tensor& out, bool relu)
+      : Layer(context, inputs, out), relu_(relu) {}
 
   void Forward(bool /*training*/) override {
     pool_.Split(OutRows() * out_.pitch, kLine, [&](Range part) {
@@ -67,15 +70,16 @@ class Sum : public Layer {
 // Windows may overlap, so each thread takes its own stretch of every pixel.
 class Pool : public Layer {
  public:
-  Pool(Workshop& shop, const model::Operator& op, Tensor& in, Tensor& out)
-      : Layer(shop, {&in}, out), largest_(As<model::MaxPool>(op) != nullptr) {
-    if (const auto* select = As<model::Select>(op)) {  // The average of one step.
+  Pool(LayerContext& context, const model::Operator& op, Tensor& in, Tensor& out)
+      : Layer(context, {&in}, out), largest_(As<model::MaxPool>(op) != nullptr) {
+    if (const auto* select = As<model::Select>(op)) {  // It is the average of one step.
       areas_.push_back({0, 1, select->step, select->step + 1});
       return;
     }
     const Sliding window = SlidingOf(op, {in.channels, in.height, in.width});
     for (int64_t pixel = 0; pixel < out.Pixels(); ++pixel) areas_.push_back(window.AreaOf(pixel));
-    if (largest_ && shop.Trains()) winners_.resize(out.Pixels() * shop.setup.capacity * out.pitch);
+    if (largest_ && context.Trains())
+      winners_.resize(out.Pixels() * context.setup.capacity * out.pitch);
   }
 
   void Forward(bool training) override {
@@ -113,7 +117,7 @@ class Pool : public Layer {
   }
 
  private:
-  int64_t PixelSize() const { return shop_.batch * out_.pitch; }
+  int64_t PixelSize() const { return context_.batch * out_.pitch; }
 
   // Calls visit(offset in the output, pixels of its window), all moved on to the part's start.
   template <typename Visit>
@@ -136,11 +140,11 @@ class Pool : public Layer {
   std::vector<Winner> winners_;
 };
 
-// Only where the values have to move.
+// A reshape needs this layer only where the values have to move.
 class Reshape : public Layer {
  public:
-  Reshape(Workshop& shop, Tensor& in, Tensor& out)
-      : Layer(shop, {&in}, out), places_(out.Pixels() * out.channels) {
+  Reshape(LayerContext& context, Tensor& in, Tensor& out)
+      : Layer(context, {&in}, out), places_(out.Pixels() * out.channels) {
     for (int64_t pixel = 0; pixel < out.Pixels(); ++pixel) {
       for (int64_t channel = 0; channel < out.channels; ++channel) {
         places_[out.PlainIndex(pixel, channel)] = {pixel, channel};
@@ -162,7 +166,7 @@ class Reshape : public Layer {
  private:
   template <typename Visit>
   void ForEachValue(Visit visit) const {
-    const int64_t batch = shop_.batch;
+    const int64_t batch = context_.batch;
     pool_.ForEach(in_.Pixels() * batch, [&](int64_t row) {
       for (int64_t channel = 0; channel < in_.channels; ++channel) {
         const auto [pixel, column] = places_[in_.PlainIndex(row / batch, channel)];
@@ -176,15 +180,15 @@ class Reshape : public Layer {
 
 }  // namespace
 
-LayerPointer MakeFixed(Workshop& shop, const model::Operator& op,
+LayerPointer MakeFixed(LayerContext& context, const model::Operator& op,
                        const std::vector<Tensor*>& inputs, Tensor& out, Fused fused) {
   Tensor& in = *inputs[0];
   if (const auto* function = As<model::Activation>(op)) {
-    return std::make_unique<Activation>(shop, *function, in, out);
+    return std::make_unique<Activation>(context, *function, in, out);
   }
-  if (As<model::Add>(op)) return std::make_unique<Sum>(shop, inputs, out, fused.relu);
-  if (As<model::Reshape>(op)) return std::make_unique<Reshape>(shop, in, out);
-  return std::make_unique<Pool>(shop, op, in, out);
+  if (As<model::Add>(op)) return std::make_unique<Sum>(context, inputs, out, fused.relu);
+  if (As<model::Reshape>(op)) return std::make_unique<Reshape>(context, in, out);
+  return std::make_unique<Pool>(context, op, in, out);
 }
 
 }  // namespace trainbench::worker::native

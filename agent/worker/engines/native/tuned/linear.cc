@@ -8,11 +8,11 @@
 namespace trainbench::worker::native {
 namespace {
 
-// Rows of an output's gradient that stay in the fastest cache while all taps pass over them.
+// This many rows of an output's gradient stay in the fastest cache while all taps pass over them.
 constexpr int64_t kRowsAtOnce = 128;
 
-Filters FiltersOf(Workshop& shop, const model::Operator& op, const Tensor& in, const Tensor& out,
-                  bool pooled) {
+Filters FiltersOf(LayerContext& context, const model::Operator& op, const Tensor& in,
+                  const Tensor& out, bool pooled) {
   Axis down{in.height, out.height}, across{in.width, out.width};
   for (Axis* axis : {&down, &across}) {
     if (const auto* conv = As<model::Conv>(op)) {
@@ -23,20 +23,20 @@ Filters FiltersOf(Workshop& shop, const model::Operator& op, const Tensor& in, c
       axis->kernel = axis->in;
     }
   }
-  return {shop, op, 0, As<model::Recurrent>(op) ? 2 : 1, in, down, across, out};
+  return {context, op, 0, As<model::Recurrent>(op) ? 2 : 1, in, down, across, out};
 }
 
 class Linear : public Layer {
  public:
-  Linear(Workshop& shop, const model::Operator& op, Tensor& in, Tensor& out, Fused fused)
-      : Layer(shop, {&in}, out),
-        filters_(FiltersOf(shop, op, in, out, fused.pool)),
+  Linear(LayerContext& context, const model::Operator& op, Tensor& in, Tensor& out, Fused fused)
+      : Layer(context, {&in}, out),
+        filters_(FiltersOf(context, op, in, out, fused.pool)),
         relu_(fused.relu) {}
 
   void Forward(bool /*training*/) override {
     pool_.Run([&](int thread) {
       const Filters::Share share = filters_.ShareOf(thread, OutRows(), filters_.Panels());
-      filters_.Forward(shop_.desks[thread], share, nullptr, relu_,
+      filters_.Forward(context_.workspaces[thread], share, nullptr, relu_,
                        out_.values + share.rows.first * out_.pitch);
     });
   }
@@ -46,15 +46,15 @@ class Linear : public Layer {
     const bool sums = filters_.SumsByRows();
     pool_.Run([&](int thread) {
       if (in_.gradient) filters_.Transpose(thread);
-      if (sums) filters_.BeginSums(shop_.desks[thread]);
+      if (sums) filters_.BeginSums(context_.workspaces[thread]);
       ReadGradient(thread);
     });
     const float* addend = in_.ClaimGradient();
     const float* gradient = GradientOfSums();
     pool_.Run([&](int thread) {
       if (in_.gradient) {
-        const int64_t rows = in_.Pixels() * shop_.batch;
-        filters_.InputGradient(shop_.desks[thread],
+        const int64_t rows = in_.Pixels() * context_.batch;
+        filters_.InputGradient(context_.workspaces[thread],
                                filters_.ShareOf(thread, rows, filters_.InputPanels()), gradient,
                                addend, in_.gradient);
       }
@@ -72,7 +72,7 @@ class Linear : public Layer {
       const Range rows{first, std::min(part.end, first + kRowsAtOnce)};
       if (relu_) UndoRelu(rows);
       if (filters_.SumsByRows()) {
-        filters_.AddSums(shop_.desks[thread], rows, out_.gradient + first * out_.pitch);
+        filters_.AddSums(context_.workspaces[thread], rows, out_.gradient + first * out_.pitch);
       }
     }
   }
@@ -86,23 +86,24 @@ class Linear : public Layer {
 // The convolution's own output exists only a few pixels at a time, in the cache.
 class PooledConvolution : public Linear {
  public:
-  PooledConvolution(Workshop& shop, const model::Operator& op, Tensor& in, Tensor& out, Fused fused)
-      : Linear(shop, op, in, out, fused), keeps_gradient_(!in.thin) {
-    const int64_t capacity = shop.setup.capacity;
-    shop.Reserve(&Desk::scratch, 4 * std::max(capacity, kRowsAtOnce / 2) * out.pitch);
-    if (!shop.Trains()) return;
+  PooledConvolution(LayerContext& context, const model::Operator& op, Tensor& in, Tensor& out,
+                    Fused fused)
+      : Linear(context, op, in, out, fused), keeps_gradient_(!in.thin) {
+    const int64_t capacity = context.setup.capacity;
+    context.Reserve(&Workspace::scratch, 4 * std::max(capacity, kRowsAtOnce / 2) * out.pitch);
+    if (!context.Trains()) return;
     winners_.resize(out.Pixels() * capacity * out.pitch);
-    if (keeps_gradient_) shop.unpooled.Reserve(filters_.OutPixels() * capacity * out.pitch);
+    if (keeps_gradient_) context.unpooled.Reserve(filters_.OutPixels() * capacity * out.pitch);
   }
 
   void Forward(bool training) override {
     pool_.Run([&](int thread) {
-      Desk& desk = shop_.desks[thread];
+      Workspace& workspace = context_.workspaces[thread];
       ForEachGroup(thread, [&](Range pixels, std::array<Range, 2> rows) {
-        float* const lines[] = {desk.scratch.Data(),
-                                desk.scratch.Data() + rows[0].Count() * out_.pitch};
+        float* const lines[] = {workspace.scratch.Data(),
+                                workspace.scratch.Data() + rows[0].Count() * out_.pitch};
         for (const int i : {0, 1}) {
-          filters_.Forward(desk, {rows[i], filters_.Panels()}, nullptr, false, lines[i]);
+          filters_.Forward(workspace, {rows[i], filters_.Panels()}, nullptr, false, lines[i]);
         }
         ForEachWindow(pixels, lines, [&](int64_t at, std::array<float*, 4> window) {
           kernels_.largest(window, relu_, PixelSize(), out_.values + at,
@@ -113,12 +114,12 @@ class PooledConvolution : public Linear {
   }
 
  private:
-  int64_t PixelSize() const { return shop_.batch * out_.pitch; }
+  int64_t PixelSize() const { return context_.batch * out_.pitch; }
 
   // Calls visit(pooled pixels, the convolution's rows in their two lines) for the thread's part.
   template <typename Visit>
   void ForEachGroup(int thread, Visit visit) const {
-    const int64_t batch = shop_.batch, line = filters_.OutWidth() * batch;
+    const int64_t batch = context_.batch, line = filters_.OutWidth() * batch;
     const int64_t most = std::max<int64_t>(1, kRowsAtOnce / 2 / batch);
     const Range part = PartOf(out_.Pixels(), thread, pool_.Size());
     for (int64_t pixel = part.first; pixel < part.end;) {
@@ -142,22 +143,22 @@ class PooledConvolution : public Linear {
   }
 
   void ReadGradient(int thread) override {
-    Desk& desk = shop_.desks[thread];
+    Workspace& workspace = context_.workspaces[thread];
     ForEachGroup(thread, [&](Range pixels, std::array<Range, 2> rows) {
       const auto line = [&](int i) {
-        return keeps_gradient_ ? shop_.unpooled.Data() + rows[i].first * out_.pitch
-                               : desk.scratch.Data() + i * rows[0].Count() * out_.pitch;
+        return keeps_gradient_ ? context_.unpooled.Data() + rows[i].first * out_.pitch
+                               : workspace.scratch.Data() + i * rows[0].Count() * out_.pitch;
       };
       float* const lines[] = {line(0), line(1)};
       ForEachWindow(pixels, lines, [&](int64_t at, std::array<float*, 4> window) {
         kernels_.route(out_.gradient + at, winners_.data() + at, window, false, PixelSize());
       });
       if (!filters_.SumsByRows()) return;
-      for (const int i : {0, 1}) filters_.AddSums(desk, rows[i], lines[i]);
+      for (const int i : {0, 1}) filters_.AddSums(workspace, rows[i], lines[i]);
     });
   }
 
-  const float* GradientOfSums() const override { return shop_.unpooled.Data(); }
+  const float* GradientOfSums() const override { return context_.unpooled.Data(); }
 
   bool keeps_gradient_;
   std::vector<Winner> winners_;
@@ -166,16 +167,16 @@ class PooledConvolution : public Linear {
 // Each thread takes its own samples through all steps, so none waits for another.
 class Recurrence : public Layer {
  public:
-  Recurrence(Workshop& shop, const model::Operator& op, Tensor& sums, Tensor& out)
-      : Layer(shop, {&sums}, out),
-        feedback_(shop, op, 1, 3, out, {}, {.in = out.width, .out = out.width, .pad = 1}, out) {}
+  Recurrence(LayerContext& context, const model::Operator& op, Tensor& sums, Tensor& out)
+      : Layer(context, {&sums}, out),
+        feedback_(context, op, 1, 3, out, {}, {.in = out.width, .out = out.width, .pad = 1}, out) {}
 
   void Forward(bool /*training*/) override {
     pool_.Run([&](int thread) {
       for (int64_t step = 0; step < out_.width; ++step) {
         const Range rows = RowsOf(thread, step);
         float* const states = out_.values + rows.first * out_.pitch;
-        feedback_.Forward(shop_.desks[thread], {rows, feedback_.Panels()},
+        feedback_.Forward(context_.workspaces[thread], {rows, feedback_.Panels()},
                           in_.values + rows.first * out_.pitch, false, states);
         kernels_.activate(kTanh, states, rows.Count() * out_.pitch, states);
       }
@@ -185,17 +186,17 @@ class Recurrence : public Layer {
   void Backward() override {
     pool_.Run([&](int thread) { feedback_.Transpose(thread); });
     pool_.Run([&](int thread) {
-      Desk& desk = shop_.desks[thread];
-      if (feedback_.SumsByRows()) feedback_.BeginSums(desk);
+      Workspace& workspace = context_.workspaces[thread];
+      if (feedback_.SumsByRows()) feedback_.BeginSums(workspace);
       for (int64_t step = out_.width - 1; step >= 0; --step) {
         const Range rows = RowsOf(thread, step);
         const int64_t at = rows.first * out_.pitch;
         float* const gradient = in_.gradient + at;
-        feedback_.InputGradient(desk, {rows, feedback_.InputPanels()}, in_.gradient, out_.gradient,
-                                in_.gradient);
+        feedback_.InputGradient(workspace, {rows, feedback_.InputPanels()}, in_.gradient,
+                                out_.gradient, in_.gradient);
         kernels_.activate_backward(kTanh, nullptr, out_.values + at, gradient, nullptr,
                                    rows.Count() * out_.pitch, gradient);
-        if (feedback_.SumsByRows()) feedback_.AddSums(desk, rows, gradient);
+        if (feedback_.SumsByRows()) feedback_.AddSums(workspace, rows, gradient);
       }
     });
     pool_.Run([&](int thread) { feedback_.Descend(thread, in_.gradient); });
@@ -205,8 +206,8 @@ class Recurrence : public Layer {
   static constexpr model::Activation kTanh{model::Function::kTanh};
 
   Range RowsOf(int thread, int64_t step) const {
-    const Range samples = PartOf(shop_.batch, thread, pool_.Size());
-    return {step * shop_.batch + samples.first, step * shop_.batch + samples.end};
+    const Range samples = PartOf(context_.batch, thread, pool_.Size());
+    return {step * context_.batch + samples.first, step * context_.batch + samples.end};
   }
 
   Filters feedback_;
@@ -214,14 +215,15 @@ class Recurrence : public Layer {
 
 }  // namespace
 
-LayerPointer MakeLinear(Workshop& shop, const model::Operator& op, Tensor& in, Tensor& out,
+LayerPointer MakeLinear(LayerContext& context, const model::Operator& op, Tensor& in, Tensor& out,
                         Fused fused) {
-  if (fused.pool) return std::make_unique<PooledConvolution>(shop, op, in, out, fused);
-  return std::make_unique<Linear>(shop, op, in, out, fused);
+  if (fused.pool) return std::make_unique<PooledConvolution>(context, op, in, out, fused);
+  return std::make_unique<Linear>(context, op, in, out, fused);
 }
 
-LayerPointer MakeRecurrence(Workshop& shop, const model::Operator& op, Tensor& sums, Tensor& out) {
-  return std::make_unique<Recurrence>(shop, op, sums, out);
+LayerPointer MakeRecurrence(LayerContext& context, const model::Operator& op, Tensor& sums,
+                            Tensor& out) {
+  return std::make_unique<Recurrence>(context, op, sums, out);
 }
 
 }  // namespace trainbench::worker::native

@@ -1,5 +1,3 @@
-#include "agent/worker/engines/native/tuned/network.h"
-
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -21,7 +19,7 @@ Tensor::Tensor(const model::Shape& shape)
       // Rows that are a large power of two apart would compete for a few sets of the cache.
       pitch(Padded(channels) + (Padded(channels) % 256 == 0 ? kLine : 0)) {}
 
-Weights* Workshop::AddWeights(const model::Operator& op, size_t number, Packing packing) {
+Weights* LayerContext::AddWeights(const model::Operator& op, size_t number, Packing packing) {
   if (number >= op.parameters.size()) return nullptr;
   const int index = op.parameters[number];
   network.weights[index] =
@@ -29,8 +27,8 @@ Weights* Workshop::AddWeights(const model::Operator& op, size_t number, Packing 
   return network.weights[index].get();
 }
 
-void Workshop::Reserve(Floats Desk::* array, int64_t count) {
-  for (Desk& desk : desks) (desk.*array).Reserve(count);
+void LayerContext::Reserve(Floats Workspace::* array, int64_t count) {
+  for (Workspace& workspace : workspaces) (workspace.*array).Reserve(count);
 }
 
 void Layer::UndoRelu(Range rows) const {
@@ -43,10 +41,10 @@ void Layer::UndoRelu(Range rows) const {
 namespace {
 
 // A tensor that stored samples are decoded into, whatever shape they are given.
-class Inlet {
+class InputBuffer {
  public:
   // `conv` is the tensor's only reader, if that is a convolution.
-  Inlet(const Setup& setup, const model::Shape& shape, const model::Conv* conv)
+  InputBuffer(const Setup& setup, const model::Shape& shape, const model::Conv* conv)
       : tensor(shape), inner_(shape), normal_(setup.model.data) {
     if (conv && tensor.channels < kLine / 2) {
       tensor.thin = true;
@@ -67,7 +65,8 @@ class Inlet {
     for (const int64_t row : rows) starts_.push_back(stored.values.get() + row * row_bytes);
     if (sources_.empty()) FindSources(stored);
     pool.Split(inner_.Pixels() * std::ssize(rows), 1, [&](Range part) {
-      stored.type == Type::kByte ? Decode<uint8_t>(part) : Decode<float>(part);
+      if (stored.type == Type::kByte) return Decode<uint8_t>(part);
+      Decode<float>(part);
     });
   }
 
@@ -114,11 +113,11 @@ class Inlet {
     }
   }
 
-  Tensor inner_;  // Without the border.
+  Tensor inner_;  // The same tensor without its border.
   Normalisation normal_;
   Floats values_;
-  std::vector<const std::byte*> starts_;  // Of the batch's samples.
-  std::vector<int64_t> sources_;          // Within a stored sample, by pixel and channel.
+  std::vector<const std::byte*> starts_;  // Where each sample of the batch is stored.
+  std::vector<int64_t> sources_;          // Offsets in a sample, by pixel and channel.
   bool in_order_ = false;
 };
 
@@ -127,21 +126,22 @@ class TunedNetwork : public Network {
   TunedNetwork(const Setup& setup, const Kernels& kernels)
       : setup_(setup),
         operators_(setup.description.operators),
-        shop_{setup_, kernels, *this, std::vector<Desk>(setup.pool.Size())},
+        context_{setup_, kernels, *this, std::vector<Workspace>(setup.pool.Size())},
         tensor_of_(operators_.size()) {
     weights.resize(setup.description.parameters.size());
     const bool reconstructs = setup.model.objective == model::Objective::kReconstruct;
-    // The inlets give samples whichever shape is wanted, so reshapes at the ends take no time.
+    // The buffers give samples whichever shape is wanted, so reshapes at the ends take no time.
     int first = 0, last = std::ssize(operators_) - 1;
     while (Next<model::Reshape>(first)) ++first;
     if (reconstructs && As<model::Reshape>(operators_[last])) last = operators_[last].inputs[0];
-    input_ = &inlets_.emplace_back(setup_, operators_[first].shape, Next<model::Conv>(first));
-    tensor_of_[first] = &input_->tensor;
+    InputBuffer& input =
+        buffers_.emplace_back(setup_, operators_[first].shape, Next<model::Conv>(first));
+    tensor_of_[first] = &input.tensor;
     for (int i = first + 1; i <= last; ++i) i = AddLayer(i);
     output_ = tensor_of_[last];
-    if (reconstructs && shop_.Trains()) {
-      const bool alike = operators_[first].shape == operators_[last].shape && !input_->tensor.thin;
-      if (!alike) inlets_.emplace_back(setup_, operators_[last].shape, nullptr);
+    if (reconstructs && context_.Trains()) {
+      const bool alike = operators_[first].shape == operators_[last].shape && !input.tensor.thin;
+      if (!alike) buffers_.emplace_back(setup_, operators_[last].shape, nullptr);
     }
     PlanMemory();
   }
@@ -154,8 +154,8 @@ class TunedNetwork : public Network {
   }
 
   void Feed(const Samples& samples, std::span<const int64_t> rows) override {
-    shop_.batch = rows.size();
-    for (Inlet& inlet : inlets_) inlet.Fill(samples.inputs, rows, setup_.pool);
+    context_.batch = rows.size();
+    for (InputBuffer& buffer : buffers_) buffer.Fill(samples.inputs, rows, setup_.pool);
   }
 
   void Forward(bool training) override {
@@ -166,8 +166,8 @@ class TunedNetwork : public Network {
   }
 
   Output Result() override {
-    return {output_->values,   inlets_.back().tensor.values,
-            output_->gradient, output_->Pixels() * shop_.batch,
+    return {output_->values,   buffers_.back().tensor.values,
+            output_->gradient, output_->Pixels() * context_.batch,
             output_->channels, output_->pitch};
   }
 
@@ -180,7 +180,7 @@ class TunedNetwork : public Network {
   }
 
   std::vector<float> ResultValues() override {
-    const int64_t size = output_->Pixels() * output_->channels, batch = shop_.batch;
+    const int64_t size = output_->Pixels() * output_->channels, batch = context_.batch;
     std::vector<float> plain(batch * size);
     for (int64_t row = 0; row < output_->Pixels() * batch; ++row) {
       for (int64_t channel = 0; channel < output_->channels; ++channel) {
@@ -192,7 +192,7 @@ class TunedNetwork : public Network {
   }
 
  private:
-  // The operator after this one, if it is of that kind and the only reader.
+  // Returns the operator after this one, if it is of that kind and the only reader.
   template <typename Kind>
   const Kind* Next(int index) const {
     return feeds_only_next_[index] ? As<Kind>(operators_[index + 1]) : nullptr;
@@ -208,12 +208,10 @@ class TunedNetwork : public Network {
     }
     // ReLU and the pool commute, so either may come first.
     for (;; ++last) {
-      const auto* function = Next<model::Activation>(last);
       const auto* pool = Next<model::MaxPool>(last);
-      if (function && function->function == model::Function::kRelu) {
+      if (feeds_only_next_[last] && Applies(operators_[last + 1], model::Function::kRelu)) {
         fused.relu = true;
-      } else if (conv && !fused.pool && pool && pool->kernel == 2 && pool->stride == 2 &&
-                 pool->pad == 0) {
+      } else if (conv && !fused.pool && pool && IsTwoByTwo(*pool)) {
         fused.pool = true;
       } else {
         break;
@@ -241,20 +239,20 @@ class TunedNetwork : public Network {
     Tensor& out = *(tensor_of_[index] = &tensors_.emplace_back(operators_[index].shape));
     const bool pruned =
         As<model::Dense>(op) && setup_.description.parameters[op.parameters[0]].sparsity > 0;
-    if (pruned && !shop_.Trains()) {
-      layers_.push_back(MakeSparseDense(shop_, op, in, out, fused));
+    if (pruned && !context_.Trains()) {
+      layers_.push_back(MakeSparseDense(context_, op, in, out, fused));
       optimisations.insert("sparse kernels for pruned layers");
     } else if (As<model::Dense>(op) || As<model::Conv>(op)) {
-      layers_.push_back(MakeLinear(shop_, op, in, out, fused));
+      layers_.push_back(MakeLinear(context_, op, in, out, fused));
     } else if (As<model::Recurrent>(op)) {
       Tensor& sums = tensors_.emplace_back(op.shape);
-      layers_.push_back(MakeLinear(shop_, op, in, sums, {}));
+      layers_.push_back(MakeLinear(context_, op, in, sums, {}));
       learning_.insert(&sums);
-      layers_.push_back(MakeRecurrence(shop_, op, sums, out));
+      layers_.push_back(MakeRecurrence(context_, op, sums, out));
     } else if (As<model::BatchNorm>(op)) {
-      layers_.push_back(MakeBatchNorm(shop_, op, in, out, fused));
+      layers_.push_back(MakeBatchNorm(context_, op, in, out, fused));
     } else {
-      layers_.push_back(MakeFixed(shop_, op, inputs, out, fused));
+      layers_.push_back(MakeFixed(context_, op, inputs, out, fused));
     }
     const auto learns = [&](const Tensor* tensor) { return learning_.contains(tensor); };
     if (!op.parameters.empty() || std::ranges::any_of(inputs, learns)) learning_.insert(&out);
@@ -272,11 +270,11 @@ class TunedNetwork : public Network {
     for (int i = 0; i < count; ++i) {
       Tensor& out = layers_[i]->Out();
       const int64_t size = out.Pixels() * setup_.capacity * out.pitch;
-      const int last = &out == output_  ? 2 * count
-                       : shop_.Trains() ? 2 * count - i
-                                        : last_reader[&out];
+      const int last = &out == output_     ? 2 * count
+                       : context_.Trains() ? 2 * count - i
+                                           : last_reader[&out];
       plan.Add(out.values, size, i, last);
-      if (shop_.Trains() && learning_.contains(&out)) {
+      if (context_.Trains() && learning_.contains(&out)) {
         plan.Add(out.gradient, size, 2 * count - last_reader[&out], 2 * count - i);
       }
     }
@@ -287,13 +285,12 @@ class TunedNetwork : public Network {
   Setup setup_;
   const std::vector<model::Operator>& operators_;
   const std::vector<bool> feeds_only_next_ = FeedsOnlyNext(setup_.description);
-  Workshop shop_;
-  std::vector<Tensor*> tensor_of_;  // By operator.
-  std::deque<Inlet> inlets_;        // The last has the targets of a reconstruction.
+  LayerContext context_;
+  std::vector<Tensor*> tensor_of_;   // By operator.
+  std::deque<InputBuffer> buffers_;  // The last has the targets of a reconstruction.
   std::deque<Tensor> tensors_;
-  std::set<const Tensor*> learning_;  // Those that depend on a weight.
+  std::set<const Tensor*> learning_;  // These depend on a weight.
   std::vector<LayerPointer> layers_;
-  Inlet* input_;
   Tensor* output_;
   Floats memory_;
 };

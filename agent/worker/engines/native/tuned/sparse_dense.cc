@@ -23,17 +23,19 @@ struct Group {
 
 class SparseDense : public Layer {
  public:
-  SparseDense(Workshop& shop, const model::Operator& op, Tensor& in, Tensor& out, Fused fused)
-      : Layer(shop, {&in}, out),
-        weight_(*shop.AddWeights(op, 0)),
-        bias_(shop.AddWeights(op, 1)),
+  SparseDense(LayerContext& context, const model::Operator& op, Tensor& in, Tensor& out,
+              Fused fused)
+      : Layer(context, {&in}, out),
+        weight_(*context.AddWeights(op, 0)),
+        bias_(context.AddWeights(op, 1)),
         relu_(fused.relu),
         taps_(in.Pixels() / out.Pixels()),
         depth_(taps_ * in.channels),
         strip_(kernels_.strip),
         group_units_(std::min(kMostGroupUnits, Padded(DivideUp(out.channels, pool_.Size())))) {
-    shop.transposed.Reserve(DivideUp(out.Pixels() * shop.setup.capacity, strip_) * depth_ * strip_);
-    shop.Reserve(&Desk::scratch, (group_units_ + 1) * strip_);
+    context.transposed.Reserve(DivideUp(out.Pixels() * context.setup.capacity, strip_) * depth_ *
+                               strip_);
+    context.Reserve(&Workspace::scratch, (group_units_ + 1) * strip_);
   }
 
   void Prepare() override {
@@ -61,7 +63,7 @@ class SparseDense : public Layer {
     pool_.Run([&](int thread) {
       const Range part = PartOf(std::ssize(groups_) * strips, thread, pool_.Size());
       for (int64_t i = part.first; i < part.end; ++i) {
-        Compute(groups_[i / strips], i % strips, shop_.desks[thread].scratch.Data());
+        Compute(groups_[i / strips], i % strips, context_.workspaces[thread].scratch.Data());
       }
     });
   }
@@ -72,7 +74,9 @@ class SparseDense : public Layer {
   Range RowsOf(int64_t strip) const {
     return {strip * strip_, std::min(OutRows(), (strip + 1) * strip_)};
   }
-  float* InputsOf(int64_t strip) const { return shop_.transposed.Data() + strip * depth_ * strip_; }
+  float* InputsOf(int64_t strip) const {
+    return context_.transposed.Data() + strip * depth_ * strip_;
+  }
 
   // Units are sorted by their entries, so that a pair needs little padding and the processor
   // foresees the ends of loops.
@@ -95,7 +99,8 @@ class SparseDense : public Layer {
       if (!row.entries.empty()) rows.push_back(std::move(row));
     }
     std::ranges::sort(rows, std::greater(), [](const Row& row) { return row.entries.size(); });
-    if (rows.size() % 2 != 0) rows.push_back({static_cast<uint16_t>(group_units_)});  // A spare.
+    // An odd row is paired with a spare one, whose sums nobody reads.
+    if (rows.size() % 2 != 0) rows.push_back({static_cast<uint16_t>(group_units_)});
     for (size_t i = 0; i < rows.size(); i += 2) {
       const size_t count = rows[i].entries.size();
       rows[i + 1].entries.resize(count);
@@ -141,9 +146,9 @@ class SparseDense : public Layer {
 
 }  // namespace
 
-LayerPointer MakeSparseDense(Workshop& shop, const model::Operator& op, Tensor& in, Tensor& out,
-                             Fused fused) {
-  return std::make_unique<SparseDense>(shop, op, in, out, fused);
+LayerPointer MakeSparseDense(LayerContext& context, const model::Operator& op, Tensor& in,
+                             Tensor& out, Fused fused) {
+  return std::make_unique<SparseDense>(context, op, in, out, fused);
 }
 
 }  // namespace trainbench::worker::native

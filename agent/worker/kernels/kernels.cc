@@ -1,0 +1,45 @@
+// Highway compiles this file once for each instruction set.
+#include "agent/worker/kernels/kernels.h"
+
+#include "agent/worker/failure.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+
+// One set for each vector width is enough, and tiles need vectors of a known size.
+#undef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS                                                                       \
+  (HWY_AVX10_2 | HWY_AVX3_SPR | HWY_AVX3_ZEN4 | HWY_AVX3_DL | HWY_SSE4 | HWY_SSSE3 | HWY_ALL_SVE | \
+   HWY_NEON_BF16 | HWY_RVV)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "agent/worker/kernels/kernels.cc"
+#include <hwy/foreach_target.h>
+// This must follow foreach_target.h.
+#include "agent/worker/kernels/table-inl.h"
+
+#if HWY_ONCE
+namespace trainbench::worker {
+
+HWY_EXPORT(Table);
+
+Kernels ChooseKernels(int64_t most_bits) {
+  Kernels chosen{};
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {  // The best comes first.
+    hwy::GetChosenTarget().Update(target);
+    chosen = HWY_DYNAMIC_DISPATCH(Table)();
+    if (chosen.bits <= most_bits) break;
+  }
+  return chosen;
+}
+
+Kernels AllowedKernels(int64_t most_bits) {
+  const std::string text = Environment("TRAINBENCH_VECTOR_BITS").value_or("512");
+  if (text != "128" && text != "256" && text != "512") {
+    throw Failure(run::Reason::kUnsupported,
+                  Concat("TRAINBENCH_VECTOR_BITS cannot be '", text, "'"),
+                  "set it to 128, 256 or 512, or unset it");
+  }
+  return ChooseKernels(std::min<int64_t>(most_bits, std::stoi(text)));
+}
+
+}  // namespace trainbench::worker
+#endif

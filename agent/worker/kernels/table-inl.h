@@ -1,0 +1,63 @@
+// Defines all kernels for the instruction set that is being compiled. The other -inl.h files are
+// included only here, once for each set, and so have no guards or includes of their own.
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "agent/worker/kernels/activations.h"
+#include "agent/worker/kernels/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace trainbench::worker::HWY_NAMESPACE {
+namespace {
+
+// clang-format off: each file uses those before it.
+#include "agent/worker/kernels/vectors-inl.h"
+#include "agent/worker/kernels/streams-inl.h"
+#include "agent/worker/kernels/rows-inl.h"
+#include "agent/worker/kernels/products-inl.h"
+#include "agent/worker/kernels/convolution-inl.h"
+#include "agent/worker/kernels/sequences-inl.h"
+#include "agent/worker/kernels/attention-inl.h"
+// clang-format on
+
+inline Kernels Table() {
+  return {.name = hwy::TargetName(HWY_TARGET),
+          .bits = 32 * kTileLanes,
+          .panel = kPanel,
+          .strip = kStrip,
+          .multiply = Multiply,
+          .multiply_sparse = MultiplySparse<>,
+          .transpose = Transpose,
+          .activate = ActivateAll,
+          .activate_backward = ActivateBackward,
+          .add_scaled = AddScaled,
+          .largest = Largest,
+          .route = Route,
+          .add_rows = AddRows,
+          .add_moments = AddMoments,
+          .blend = BlendRows,
+          .update = Update,
+          .dot_rows = DotRows,
+          .gather_rows = GatherRows,
+          .scatter_rows = ScatterRows,
+          .exponentiate = Exponentiate,
+          .convolve = Convolve,
+          .conv_relu_pool = ConvReluPool,
+          .unpool = Unpool,
+          .add_weight_gradient = AddWeightGradient,
+          .unfold = Unfold,
+          .fold = Fold,
+          .pack = Pack,
+          .dense = Dense,
+          .dense_backward = DenseBackward,
+          .recur_tanh = RecurTanh,
+          .recur_tanh_backward = RecurTanhBackward,
+          .attend = Attend,
+          .attend_backward = AttendBackward};
+}
+
+}  // namespace
+}  // namespace trainbench::worker::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

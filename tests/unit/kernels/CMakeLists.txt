@@ -1,0 +1,2 @@
+trainbench_test(kernels SOURCES layers_test.cc products_test.cc streams_test.cc support.cc wide_tiles.cc
+                LINK trainbench_kernels)
