@@ -1,6 +1,7 @@
 """Runs the named benchmarks, or all. Each is a module bench_NAME.py with `run() -> bool`."""
 
 import importlib
+import os
 import sys
 from pathlib import Path
 
@@ -12,6 +13,8 @@ def main(wanted: list[str]) -> int:
     if unknown := set(wanted) - set(known):
         print(f"unknown benchmark {min(unknown)}; use one of {', '.join(known)}", file=sys.stderr)
         return 2
+    if not os.environ.get("TRAINBENCH_OTHER_BUILD"):
+        known.remove("against")
     missed = []
     for name in wanted or known:
         print(f"\n== {name}", flush=True)

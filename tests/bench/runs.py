@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 from tests.e2e.support import BIN
@@ -20,8 +21,15 @@ def chosen(variable: str, known: list[str]) -> list[str]:
     return names
 
 
-def rows(home: str, *arguments: object) -> Any:
-    command = [str(BIN / "trainbench"), *map(str, arguments), "--home", home, "--format", "json"]
+def rows(home: str, *arguments: object, programs: Path = BIN) -> Any:
+    command = [
+        str(programs / "trainbench"),
+        *map(str, arguments),
+        "--home",
+        home,
+        "--format",
+        "json",
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
         raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")

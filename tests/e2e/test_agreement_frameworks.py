@@ -8,8 +8,17 @@ import subprocess
 import numpy as np
 
 from tests.e2e.frameworks import ENGINES, python_of
-from tests.e2e.support import ROOT
-from tests.e2e.worker import SGD, WEIGHTS, lower, lower_text, make_spec, relative_error, train
+from tests.e2e.support import BIN, ROOT
+from tests.e2e.worker import (
+    SGD,
+    WEIGHTS,
+    lower,
+    lower_text,
+    make_spec,
+    relative_error,
+    run_specs,
+    train,
+)
 
 # The layers that the named workloads lack, and batch norm in a shallow network.
 ZOO = """
@@ -57,8 +66,9 @@ def run_all(folder, engine, specs):
     folder.mkdir()
     for name, spec in specs.items():
         (folder / f"{name}.json").write_text(json.dumps(spec))
+    program = ROOT / "tests/e2e/many_in_one.py"
     subprocess.run(
-        [python_of(engine), "-P", ROOT / "tests/e2e/many_in_one.py", folder],
+        [python_of(engine), "-P", program, folder, BIN / "trainbench-inputs"],
         env=os.environ | QUICK_TO_COMPILE | {"PYTHONPATH": str(ROOT / "agent/python")},
         check=True,
     )
@@ -74,7 +84,7 @@ def run_all(folder, engine, specs):
 
 def tunings(engine, name):
     """Both for one, and else the one that is quicker to start. torch.compile takes too long."""
-    if engine == "pytorch":
+    if engine in ("libtorch", "pytorch"):
         return ["stock"]
     if name == {"tensorflow": "paradnn-rnn", "jax": "fnn"}[engine]:
         return ["stock", "tuned"]
@@ -105,6 +115,7 @@ def test_every_framework_trains_as_the_worker_does(tmp_path):
         name: train(tmp_path, model, record=WEIGHTS, tuning="stock", **options)
         for name, (model, options, _) in cases.items()
     }
+    worker_ways = {name: run_specs([spec])[0] for name, spec in other_ways("libtorch").items()}
     wrong = []
     for engine in ENGINES:
         specs = {
@@ -116,6 +127,8 @@ def test_every_framework_trains_as_the_worker_does(tmp_path):
         results = run_all(tmp_path / engine, engine, specs)
         for label, (events, weights) in results.items():
             name = label.split()[0]
+            fused = engine != "pytorch" and specs[label]["run"]["tuning"] == "tuned"
+            check_metrics(events["metric"], (workers | worker_ways)[name].metrics, fused)
             if name not in cases:
                 continue
             worker, bound = workers[name], cases[name][2]
@@ -130,6 +143,18 @@ def test_every_framework_trains_as_the_worker_does(tmp_path):
     assert not wrong
 
 
+def check_metrics(metrics, wanted, fused):
+    """The engine reports the worker's metrics, and lacks a value only for a fused step's phases."""
+    assert {it["name"]: it["unit"] for it in metrics} == {k: v["unit"] for k, v in wanted.items()}
+    for metric in metrics:
+        if metric["name"].startswith("phase_") and fused:
+            assert "value" not in metric and "--tuning stock" in metric["missing_reason"]
+        elif metric["name"] in ("traffic_per_step", "epoch_samples"):
+            assert metric["value"] == wanted[metric["name"]]["value"]
+        elif "value" in wanted[metric["name"]]:
+            assert metric["value"] > 0, metric
+
+
 def other_ways(engine):
     common = {"engine": engine, "tuning": tunings(engine, "")[0], "batch": 32, "limit": 64}
     dropout = lower_text(DROPOUT)
@@ -138,6 +163,7 @@ def other_ways(engine):
         "infer": make_spec(dropout, task="infer", **common),
         "dropout": make_spec(dropout, epochs=3, **common | frozen),
         "seek": make_spec(dropout, epochs=50, until_accuracy=0.4, **common),
+        "miss": make_spec(dropout, epochs=2, until_accuracy=0.999, **common),
         "fp32": make_spec(lower_text(ZOO), steps=2, **common),
         "bf16": make_spec(lower_text(ZOO), steps=2, precision="bf16", **common),
     }
@@ -155,5 +181,7 @@ def check_other_ways(results):
     *before, last = results["seek"][0]["epoch"]
     assert last["test_accuracy"] >= 0.4 > max((e["test_accuracy"] for e in before), default=0)
     assert metrics("seek")["time_to_accuracy"] == last["elapsed_s"]
+    best = max(epoch["test_accuracy"] for epoch in results["miss"][0]["epoch"])
+    assert metrics("miss")["best_test_accuracy"] == best
     exact, low = (results[name][0]["finished"][0]["train_loss"] for name in ("fp32", "bf16"))
     assert 1e-6 < abs(low / exact - 1) < 0.05

@@ -1,6 +1,8 @@
 """--repeat auto, --like, the upgrade gate, explain and recommend."""
 
+import contextlib
 import shlex
+import sqlite3
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from scipy import stats
 
 from tests.e2e.fleet import Fleet
 from tests.e2e.site import ONCE, QUICK
+from tests.e2e.support import ROOT
 
 
 @pytest.mark.parametrize(("pace", "rounds"), [({"noise": 0.002}, 10), ({"drift": 0.01}, 30)])
@@ -68,6 +71,23 @@ def test_the_gate_does_not_pass_when_the_gpu_has_gone(site, devices, verdict):
     assert done.stdout.splitlines()[-1].startswith(verdict)
 
 
+def test_like_keeps_a_cases_hardware_kind_and_an_unmet_selector(site):
+    fleet = Fleet(site)
+    fleet.add("plain")
+    fleet.add("large", nvml="gpus=1")
+    options = ("--device", "cpu", "--steps", "2", "--repeat", "1")
+    runs = site.rows("run", "fnn", *options)
+    assert sorted(run["node"] for run in runs) == ["large", "plain"]
+    for run in runs:
+        assert [row["node"] for row in site.rows("run", "--like", run["case_id"])] == [run["node"]]
+    assert len(site.rows("run", "--like", runs[0]["case_id"], "--on", "each")) == 2
+
+    site.cli("run", "fnn", "--on", "tag=later", *options, status=1)
+    (unmet,) = site.rows("results")
+    fleet.add("later", options=("--tag", "later"))
+    assert [row["node"] for row in site.rows("run", "--like", unmet["case_id"])] == ["later"]
+
+
 def test_like_repeats_one_case_with_changes(site):
     Fleet(site).add("a")
     options = ("--set", "nodes=32,64", "--set", "layers=2", "--seed", "5", "--steps", "7")
@@ -79,7 +99,17 @@ def test_like_repeats_one_case_with_changes(site):
     assert "either" in site.cli("run", "fnn", "--like", run["case_id"], status=2).stderr
 
 
-def test_explain_asks_for_ceilings_and_then_places_a_run_on_the_roofline(site):
+def test_explain_asks_for_the_ceilings_that_it_lacks(site):
+    Fleet(site).add("a", metrics={"traffic_per_step": 1e6})
+    site.cli("run", "fnn", *ONCE)
+    (step,) = site.rows("explain")
+    assert step["limit"] == "unknown"
+    assert step["next"] == "trainbench run matmul memory --device cpu --threads 1 --precision fp32"
+    site.cli(*shlex.split(step["next"])[1:])
+    assert site.rows("explain", step["case_id"])[0]["limit"] != "unknown"
+
+
+def test_explain_places_a_real_run_on_the_roofline(site):
     (run,) = site.rows("run", "fnn", "--seconds", "0.3", *ONCE)
     (step,) = site.rows("explain", run["run_id"])
     parts = [step[part] for part in ("input", "forward", "backward", "update")]
@@ -88,10 +118,6 @@ def test_explain_asks_for_ceilings_and_then_places_a_run_on_the_roofline(site):
     assert (step["flops_utilisation"], step["communication"]) == (None, None)
     assert step["flops_per_s"] == pytest.approx(run["flops_per_sample"] * run["samples_per_s"])
 
-    if step["limit"] == "unknown":  # Unless other load made another part look large.
-        assert (
-            step["next"] == "trainbench run matmul memory --device cpu --threads 1 --precision fp32"
-        )
     done = site.cli("run", "matmul", "memory", "--steps", "3", *ONCE)
     assert "GFLOP/s" in done.stdout
     assert "GB/s" in done.stdout
@@ -106,6 +132,42 @@ def test_explain_asks_for_ceilings_and_then_places_a_run_on_the_roofline(site):
     site.cli(*shlex.split(step["next"])[1:], "--dry-run")
     assert "has no GPU" in site.cli("run", "transfer", status=1).stderr
     assert "no run of a model" in site.cli("explain", status=2).stderr
+
+
+def test_every_suggested_command_is_accepted(site):
+    Fleet(site).add("a", nvml="gpus=2")
+    site.cli("run", "matmul", "memory", "--threads", "1", "--repeat", "1")
+    for options in ("fnn --engine native", "fnn --engine native --task infer", "xmc", "fnn"):
+        site.cli("run", *options.split(), "--threads", "1", "--repeat", "1")
+    with contextlib.closing(sqlite3.connect(site.home / "results.db")) as db:
+        # With low ceilings and hardly any traffic, the limit of every case is compute.
+        db.executescript("""
+            UPDATE stored_metrics SET value = 1e6 WHERE name = 'ceiling';
+            INSERT OR REPLACE INTO stored_metrics
+            SELECT id, 0, 'traffic_per_step', 1, '', NULL FROM stored_runs""")
+    steps = site.rows("explain", "--all")
+    assert {step["limit"] for step in steps} == {"compute"}
+    commands = [step["next"] for step in steps]
+    for campaign in sorted({step["case_id"].split("-")[0] for step in steps}):
+        (workload,) = {row["workload"] for row in site.rows("results", campaign)}
+        late = ("--samples", "1G", "--deadline", "1s")
+        lines = site.cli("recommend", workload, campaign, *late, status=1).stdout.splitlines()
+        commands += [line.split(": ")[1] for line in lines if line.startswith("Measure next")]
+    options = {shlex.split(command)[4] for command in commands}
+    assert options == {"--batch", "--device", "--precision", "--nodes"}
+    for command in commands:
+        site.cli(*shlex.split(command)[1:], "--dry-run")
+
+
+def test_clients_query_only_views():
+    store = ROOT / "coordinator/store"
+    files = [*store.glob("*queries.*"), *store.glob("evidence.*")]
+    files += [
+        *(ROOT / "coordinator/client").rglob("*.cc"),
+        *(ROOT / "coordinator/client").rglob("*.h"),
+    ]
+    assert any("FROM results" in file.read_text() for file in files)
+    assert [file.name for file in files if "stored_" in file.read_text()] == []
 
 
 def test_explain_names_a_planted_input_limit(site):

@@ -60,9 +60,10 @@ def test_help_comes_also_as_a_command(site):
     assert site.cli("help", "run").stdout == site.cli("run", "--help").stdout
 
 
-def test_sqls_help_names_every_view(site):
+def test_sqls_help_names_every_view_for_users(site):
     site.cli("run", *QUICK)
     views = {row["name"] for row in site.sql("SELECT name FROM sqlite_master WHERE type = 'view'")}
+    views = {name for name in views if not name.startswith("client_")}
     assert views <= set(re.findall(r"\w+", site.cli("sql", "--help").stdout))
 
 

@@ -92,11 +92,14 @@ def test_a_wrong_file_of_expectations_is_refused(site, text, words):
     assert words in site.cli("check", "--expect", "expected.yaml", status=2).stderr
 
 
-def test_real_workers_pass_the_suite(site):
+def test_real_workers_pass_the_suite_but_for_a_rate_that_no_processor_has(site):
     site.coordinator()
     site.agent("a")
     site.agent("b")
-    # Other tests share the cores, so speed proves nothing here. `./tasks bench check` slows one.
-    rows = site.rows("check", "--seconds", "0.05", "--suspect", "99%")
+    (site.folder / "expected.yaml").write_text("cpu: {matmul: 1G, memory: 100000T}")
+    # Other tests share the cores, so only a huge gap counts. `./tasks bench check` slows a node.
+    options = ("--seconds", "0.05", "--suspect", "99%", "--expect", "expected.yaml")
+    rows = site.rows("check", *options, status=1)
     assert {row["test"] for row in rows} >= {"matmul", "memory", "arithmetic", "allreduce"}
-    assert {row["verdict"] for row in rows} == {"ok"}
+    odd = {(row["node"], row["test"], row["verdict"]) for row in rows if row["verdict"] != "ok"}
+    assert odd == {("a", "memory", "slow"), ("b", "memory", "slow")}

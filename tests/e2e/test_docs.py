@@ -10,7 +10,7 @@ import pytest
 from tests.e2e.fleet import Fleet
 from tests.e2e.support import BIN, FASHION_MNIST, ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need a download, a cluster or a framework, so they are only planned.
 NOT_HERE = (
     r"--slurm|--data (?!fashion)|--engine \S*(pytorch|jax|slide)|\.py\b"
@@ -44,9 +44,8 @@ def assert_options_exist(command):
     program, *words = shlex.split(command)
     path = [word for word in words[:2] if word[0].isalpha()] if program == "trainbench" else []
     usage = subprocess.check_output([BIN / program, *path, "--help"], text=True)
-    assert [
-        word for word in words if word.startswith("--") and word.split("=")[0] not in usage
-    ] == []
+    given = {word.split("=")[0] for word in words if word.startswith("--")}
+    assert given <= set(re.findall(r"^ {2,10}(?:-\w, +)?(--[\w-]+)", usage, re.M)), command
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name)
@@ -67,6 +66,19 @@ def test_its_commands_work(site, page):
             assert len(site.cli(verb, "--dry-run", *rest).stdout.splitlines()) > 2
         else:
             site.cli(*shlex.split(command)[1:])
+
+
+def test_the_answers_work_on_real_runs(site):
+    """Paced workers report no parts of a step, so only real ones show that a limit is found."""
+    ceilings, run, explain, recommend, *_ = (
+        shlex.split(re.sub(r"--seconds \S+", "--steps 3 --device cpu", command))[1:]
+        for command in commands(ROOT / "docs" / "answers.md")
+    )
+    site.cli(*ceilings)
+    site.cli(*run)
+    assert [step["limit"] != "unknown" for step in site.rows(*explain)] == [True, True]
+    # Two short runs give too wide an interval for a deadline.
+    assert "#SBATCH" in site.cli(*recommend[: recommend.index("--deadline")]).stdout
 
 
 def test_the_ready_queries_find_rows(site):

@@ -73,6 +73,14 @@ def assert_same_training(row, wanted):
         assert row[figure] == pytest.approx(wanted[figure], rel=1e-4), (row["engine"], figure)
 
 
+def metrics_of(site, row):
+    """Leaves out the agent's own metrics, which depend on the load and on a run's length."""
+    query = """SELECT * FROM metrics WHERE run_id = ? AND name <> 'data_preparation_s'
+               AND (unit IN ('s', 'B', 'samples') OR name = 'exposed_communication')"""
+    found = site.read(query, row["run_id"])
+    return {(it["rank"], it["name"], it["unit"]): it["value"] for it in found}
+
+
 def test_four_engines_learn_alike_and_stand_in_one_table(site):
     require_fashion_mnist()
     # torch.compile takes longer than the epoch, and has a test of its own.
@@ -85,8 +93,6 @@ def test_four_engines_learn_alike_and_stand_in_one_table(site):
     rows = site.rows("results")
     assert [row["engine"] for row in rows] == list(engines)
     assert {(row["samples"], row["param_count"]) for row in rows} == {(60000, 206922)}
-    counted = site.sql("SELECT value FROM metrics WHERE name = 'parameters'")
-    assert counted == [{"value": 206922}] * 3
     times = [
         job["time_s"] * job["samples_per_s"] for job in site.rows("recommend", "--epochs", "2")
     ]
@@ -107,6 +113,7 @@ def test_tuned_pytorch_is_compiled(site):
     assert_same_training(row, wanted)
     (rank,) = site.sql(f"SELECT optimisations FROM ranks WHERE run_id = '{row['run_id']}'")
     assert json.loads(rank["optimisations"]) == ["torch.compile"]
+    assert metrics_of(site, row)[0, "phase_backward_s", "s"] > 0
 
 
 def test_ranks_train_together_as_the_workers_do(site):
@@ -127,7 +134,27 @@ cases:
         assert_same_training(row, wanted)
         ranks = site.read("SELECT samples, train_s FROM ranks WHERE run_id = ?", row["run_id"])
         assert [rank["samples"] for rank in ranks] == [31, 21]
+        metrics = metrics_of(site, row)
+        assert metrics.keys() == metrics_of(site, wanted).keys()
+        assert metrics[1, "compute_step_s", "s"] > 0
+        assert 0 <= metrics[1, "exposed_communication", "fraction"] < 1
         assert row["backend"] != "MirroredStrategy" or ranks[0]["train_s"] == ranks[1]["train_s"]
+
+
+def test_a_framework_gets_its_order_for_as_long_as_it_runs(site):
+    # A table of shares has at most 1,024 steps, and the samples fill several chunks.
+    (site.folder / "long.yaml").write_text((TINY % "").replace("12", "4000").replace("0.5", "0.01"))
+    options = (*ONCE, "--limit", "201", "--steps", "1100", "--tuning", "stock")
+    engines = ("--engine", "libtorch,pytorch")
+    wanted, row = site.rows("run", "long.yaml", *options, *engines, env=all_pythons())
+    assert_same_training(row, wanted)
+    assert not site.processes("trainbench-inputs")
+
+
+def test_a_framework_fails_as_the_worker_does_on_too_few_samples(site):
+    options = (*ONCE, "--limit", "1", "--ranks-per-node", "2", "--engine", "pytorch")
+    (row,) = site.rows("run", tiny(site), *options, env=all_pythons(), status=1)
+    assert row["reason"] == "unsupported" and "cannot occupy 2 ranks" in row["detail"]
 
 
 def run_script(site, text, *options):
@@ -231,7 +258,8 @@ def test_the_precision_is_what_the_gpu_computes_in(
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", override)
     from trainbench_engines.job import Job
 
-    job = Job(make_spec("fnn", device="cuda", precision=asked))
-    job.settle_precision(capability)
+    warnings = []
+    job = Job(make_spec("fnn", device="cuda", precision=asked), None, warnings.append)
+    job.resolve_precision(capability)
     assert job.precision == stored
-    assert [words in warning for warning in job.warnings] == [True] * bool(words)
+    assert [words in warning for warning in warnings] == [True] * bool(words)

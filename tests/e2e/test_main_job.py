@@ -6,6 +6,7 @@ import json
 import math
 import os
 import pty
+import re
 import shutil
 import signal
 import stat
@@ -197,9 +198,16 @@ def test_a_run_does_not_inherit_the_cores_of_the_one_before(site):
 
 
 def test_every_command_has_examples(site):
-    commands = "run submit status watch cancel logs agents results compare sql list show"
-    for command in commands.split():
-        assert f"  trainbench {command}" in site.cli(command, "--help").stdout
+    commands = [[]]
+    for command in commands:  # The list grows by the subcommands that each help names.
+        usage, _, examples = site.cli(*command, "--help").stdout.partition("EXAMPLES:")
+        assert " ".join(["  trainbench", *command]) in examples
+        listed = re.findall(r"^  (\S+)", usage.partition("SUBCOMMANDS:")[2], re.M)
+        commands += [[*command, name] for name in listed]
+    assert ["slurm", "up"] in commands and ["data", "fetch"] in commands
+
+
+def test_list_and_show_count_the_same_parameters(site):
     listed = {row["workload"]: row["param_count"] for row in site.rows("list")}
     assert sum(row["param_count"] for row in site.rows("show", "gan")) == listed["gan"] == 550929
     assert " 550,929 " in site.cli("list").stdout

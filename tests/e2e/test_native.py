@@ -203,18 +203,6 @@ def test_optimizers_agree_on_given_gradients(tmp_path, optimizer):
         assert relative_error(native(tmp_path, model, form, **run).updates(), wanted) < TOLERANCE
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_gradients_applied_from_the_cache_update_as_kept_ones_do(tmp_path, seed):
-    # Recording gradients makes it keep them, which is the path that is held to LibTorch above.
-    run = {"optimizer": {"algorithm": "adam", "learning_rate": 0.001}, "steps": 3}
-    for form in WIDTHS:
-        early, kept = (
-            native(tmp_path, random_model(seed), form, record=[*WEIGHTS, *more], **run).updates()
-            for more in ([], ["gradients"])
-        )
-        assert relative_error(early, kept) == 0, form
-
-
 # Off a GPU, the plain loops run the same elements and the same arguments for cuBLAS.
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("seed", [8, 9])

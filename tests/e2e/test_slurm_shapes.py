@@ -198,6 +198,6 @@ def test_doctor_tries_the_real_request_of_each_partition(site):
 
 def test_a_run_that_would_outlast_the_partitions_limit_is_not_queued(tmp_path):
     lines = ("NodeName=n1", "PartitionName=short Nodes=n1 Default=YES MaxTime=5")
-    with sandbox(*lines) as configuration, paced_site(tmp_path, configuration) as site:
+    with own_cluster(tmp_path, *lines) as site:
         refusal = site.cli("run", "fnn", "--seconds", "10m", "--slurm", "short", status=2).stderr
         assert "lower --seconds" in refusal and site.queue() == []

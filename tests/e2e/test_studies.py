@@ -1,10 +1,11 @@
-"""The bundled studies, on agents whose speeds the test sets. `./tasks bench studies` runs them."""
+"""The bundled studies, mostly on paced agents. `./tasks bench studies` really runs them all."""
 
 import re
 
 import pytest
 
 from tests.e2e.fleet import Fleet
+from tests.e2e.site import ONCE
 
 STUDIES = ["singh", "four-datasets", "multicore", "paradnn", "cpu-strengths"]
 
@@ -44,6 +45,18 @@ def test_published_figures_stand_beside_stock_runs_and_claims_are_judged(site):
     page = site.cli("report", "-o", "-").stdout
     assert "RTX 3060 Laptop" in page
     assert "did not hold" in page
+
+
+def test_the_real_worker_runs_a_study_whose_cases_stand_beside_the_published_figures(site):
+    text = site.cli("run", "singh", "--quick", "--steps", "2", *ONCE).stdout
+    rates = {
+        case["workload"]: f"{case['samples_per_s']:,.0f}"
+        for case in site.rows("compare")
+        if case["tuning"] == "stock"
+    }
+    rows = table_rows(text.split("Published figures")[1].split("The claims of")[0])
+    assert set(rates) == {"fnn", "cnn-mnist", "rnn", "gan"}
+    assert {row[0]: row[5] for row in rows if row[0] in rates and row[4] != "-"} == rates
 
 
 def test_a_changed_model_does_not_stand_beside_the_published_one(site):

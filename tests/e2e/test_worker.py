@@ -61,8 +61,8 @@ def test_specs_and_events_are_the_protocols_messages(tmp_path):
         make_spec("cnn-mnist", data=data, epochs=1, until_accuracy=1, precision="tf32"),
         make_spec("cnn-mnist", memory_limit=1),
     ]
-    specs[0] = with_tensors(specs[0], tmp_path, stream=True)
-    lines = [line for spec in specs for line in run_specs([as_the_agent_writes(spec)])[0].lines]
+    specs = [with_tensors(as_the_agent_writes(spec), tmp_path, stream=True) for spec in specs]
+    lines = [line for spec in specs for line in run_specs([spec])[0].lines]
     kinds = {parse("WorkerEvent", line).WhichOneof("event") for line in lines}
     fields = messages["trainbench.v1.WorkerEvent"].DESCRIPTOR.fields
     assert kinds | {"alive"} == {field.name for field in fields}
@@ -130,6 +130,19 @@ def test_the_seed_alone_decides_the_result_however_long_warm_up_took(tmp_path, d
         return finished["weights_checksum"], finished["test_loss"]
 
     assert result("7") == result("7") != result("8")
+
+
+@pytest.mark.parametrize(
+    "run", [{}, {"engine": "native"}, {"device": "rehearsal"}], ids=["libtorch", "native", "graphs"]
+)
+def test_recording_changes_neither_the_steps_nor_their_result(tmp_path, run):
+    everything = [*WEIGHTS, "gradients", "statistics", "inputs", "labels", "outputs"]
+    run = run | {"batch": 4, "limit": 6, "steps": 3}
+    plain = train(tmp_path, small("cnn-mnist"), **run)
+    recorded = train(tmp_path, small("cnn-mnist"), record=everything, **run)
+    assert recorded.started["optimisations"] == plain.started["optimisations"]
+    assert recorded.finished["weights_checksum"] == plain.finished["weights_checksum"]
+    assert ("cuDNN autotuning" in recorded.started["optimisations"]) == ("device" in run)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -224,7 +237,9 @@ def test_bad_data_is_refused_before_training(tmp_path, damage, words):
     ("run", "words"),
     [
         ({"device": "cuda"}, "cannot use a GPU"),
+        ({"device": "tpu"}, "cannot use a TPU"),
         ({"engine": "libtroch"}, "libtorch"),
+        ({"engine": "jax"}, "libtorch"),
         ({"epochs": 1, "until_accuracy": 0.5}, "--until-accuracy"),
     ],
 )

@@ -49,6 +49,7 @@ def test_a_failed_operator(tmp_path, fault, reason, words):
     (rank,) = attempt(tmp_path, small("cnn-mnist"), batch=4, **faulty(**fault))
     assert rank.failure["reason"] == reason
     assert words in rank.failure["detail"]
+    assert rank.failure["on_device"] == ("the GPU's memory" in rank.failure["detail"])
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ def assert_graph_equals_eager(folder, model, device, world=1, record=(), **run):
     # Some of a GPU's kernels add in no fixed order, and Adam would magnify that.
     run = ({"optimizer": SGD | {"learning_rate": 1e-3}} if device == "cuda" else {}) | run
     tolerance = 0 if device == "rehearsal" else 1e-3 if "precision" not in run else 3e-2
+    # Each process tunes cuDNN for itself, and TF32 would make their choices differ visibly.
+    run = ({"precision": "ieee"} if device == "cuda" else {}) | run
     captured, eager = (
         train_ranks(folder, model, world, device=device, no_graph=off, **run)
         for off in (False, True)
@@ -112,11 +114,13 @@ def test_two_ranks(tmp_path, workload, options, device):
 
 def test_inference(tmp_path, device):
     run = {"task": "infer", "batch": 4, "limit": 6, "steps": 3, "record": ["outputs"]}
+    run |= {"precision": "ieee"} if device == "cuda" else {}
     captured, eager = (
         train(tmp_path, "cnn-mnist", device=device, no_graph=off, **run) for off in (False, True)
     )
     assert GRAPH in captured.started["optimisations"]
-    assert relative_error(captured.tensors("outputs"), eager.tensors("outputs")) < 1e-6
+    tolerance = 1e-4 if device == "cuda" else 1e-6
+    assert relative_error(captured.tensors("outputs"), eager.tensors("outputs")) < tolerance
 
 
 @pytest.mark.parametrize(

@@ -102,14 +102,15 @@ ODD_SHAPES = {
 }
 
 
-def assert_agrees_with_aten(tmp_path, layers, processor):
+def assert_agrees_with_aten(tmp_path, layers, processor=None):
     """Returns the tuned run's optimisations."""
     model = lower_text(
         "{input: {image: [3, 13, 11], samples: 32}, optimizer: {sgd: 0.05}, batch: 19,"
         f" layers: [{layers}, flatten, {{dense: $classes}}]}}"
     )
     run = {"steps": 2, "limit": 20, "record": [*WEIGHTS, "gradients"]}
-    tuned = train(tmp_path, model, threads=2, processor=processor, **run)
+    pretence = {"processor": processor} if processor else {}
+    tuned = train(tmp_path, model, threads=2, **pretence, **run)
     stock = train(tmp_path, model, tuning="stock", **run)
     assert relative_error(tuned.updates(), stock.updates()) < 1e-4
     gradients = tuned.tensors("gradients")
@@ -118,18 +119,26 @@ def assert_agrees_with_aten(tmp_path, layers, processor):
     return " ".join(tuned.started["optimisations"])
 
 
-@pytest.mark.parametrize("bits", [256, 512], ids=["avx2", "avx512"])
+@pytest.mark.parametrize("bits", [256, 512], ids=["avx2", "widest"])
 @pytest.mark.parametrize("shape", ODD_SHAPES)
 def test_the_cpus_own_kernels_agree_with_aten_on_odd_shapes(tmp_path, shape, bits):
     fusion, layers = ODD_SHAPES[shape]
     assert fusion in assert_agrees_with_aten(tmp_path, layers, {"vector_bits": bits})
 
 
-@pytest.mark.parametrize("shape", ["two panels", "recurrence", "dense", "causal attention"])
-def test_the_tiles_of_avx512_can_be_tested_without_it(tmp_path, monkeypatch, shape):
-    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx2")
-    fusion, layers = ODD_SHAPES[shape]
-    assert fusion in assert_agrees_with_aten(tmp_path, layers, {"vector_bits": 512})
+@pytest.mark.parametrize(
+    ("variable", "value", "fused"),
+    [
+        ("ATEN_CPU_CAPABILITY", "avx2", True),
+        ("ATEN_CPU_CAPABILITY", "default", False),
+        ("TRAINBENCH_VECTOR_BITS", "256", True),
+        ("TRAINBENCH_VECTOR_BITS", "128", False),
+    ],
+)
+def test_either_variable_narrows_the_kernels(tmp_path, monkeypatch, variable, value, fused):
+    monkeypatch.setenv(variable, value)
+    fusion, layers = ODD_SHAPES["block"]
+    assert (fusion in assert_agrees_with_aten(tmp_path, layers)) == fused
 
 
 @pytest.mark.parametrize(

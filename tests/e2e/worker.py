@@ -3,8 +3,9 @@
     rank = train(tmp_path, "cnn-mnist", steps=10, optimizer=SGD, record=["initial", "final"])
     rank.finished["train_loss"], rank.tensors("final")["conv1.weight"]
 
-A test speaks to the worker through the spec's tensor directory, in .npy files. Names and layouts
-are those of the lowered model, and so PyTorch's.
+A test speaks to the worker's probe (agent/worker/probe.h) through a folder of .npy files. It names
+the folder under the key `tensor_directory`, which is no part of the protocol. Names and layouts are
+those of the lowered model, and so PyTorch's.
 
 What a test may give, in given/ (each is optional, and the same for all ranks):
   weights/NAME     the initial values of a parameter; others come from the seed
@@ -12,7 +13,8 @@ What a test may give, in given/ (each is optional, and the same for all ranks):
                    network reads them, or int64 tokens followed by any source tokens. Labels are
                    [samples], or [samples, steps] for next tokens, where -100 is not scored
   noise            a GAN's, as [steps, 2, global batch, width]: for D's update, then for G's
-  gradients/NAME   [steps, ...] for every parameter. Steps then run the optimizer alone
+  gradients/NAME   [steps, ...] for every parameter. The steps of a test that records then run
+                   the optimizer alone
 
 What it may record, in rankN/KIND/:
   initial, final   the weights, by name
@@ -23,12 +25,12 @@ What it may record, in rankN/KIND/:
                    by step number, this rank's share of a run of steps or epochs. A GAN's outputs
                    are the fakes of G's update
 
-options.json has `record` (the kinds above), `double` (compute in double precision), `dropout`
-(false turns it off), `stream` (true streams the data as if it were too large), and:
+options.json has `record` (the kinds above), `double` (compute in double precision), `stream`
+(true streams the data as if it were too large), and:
   processor        {vector_bits, amd, flags}: choose kernels as on such a CPU
   rehearsal        {memory_bytes, compute_capability, fault}: a CPU stands in for the device cuda.
                    A fault is {operator, message, least_rows, in_capture, out_of_memory}; see
-                   PlannedFault in agent/worker/spec.h. Here, device="rehearsal" asks for it
+                   PlannedFault in agent/worker/probe.h. Here, device="rehearsal" asks for it
 """
 
 import contextlib
@@ -308,7 +310,7 @@ def attempt(tmp_path, workload, world=1, *, backend=None, **keywords):
         backend = backend or "nccl"
     if keywords.get("device") == "rehearsal":
         keywords = {"rehearsal": {}} | keywords | {"device": "cuda"}
-    names = {"given", "record", "double", "dropout", "stream", "processor", "rehearsal"}
+    names = {"given", "record", "double", "stream", "processor", "rehearsal"}
     tensors = {name: keywords.pop(name) for name in names & set(keywords)}
     spec = make_spec(workload, **keywords)
     if tensors:

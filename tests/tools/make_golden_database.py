@@ -57,7 +57,7 @@ def measure_in_lab(site: Site) -> None:
     for name in ("gpu1", "gpu2"):
         fleet.add(name, nvml="gpus=2")
 
-    def run(name: str, words: str, factor: float = 1, **plan: Any) -> None:
+    def run(name: str, words: str, factor: float = 1, /, **plan: Any) -> None:
         metrics = PHASES | {"traffic_per_step": 2e6} | plan.pop("metrics", {})
         for agent, speed in SPEEDS.items():
             own = {"speed": speed * factor, "cuda": "gpu" in agent, "metrics": metrics}

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -91,7 +92,9 @@ class Lab(Site):
         """Starts `trainbench run`, and returns it once its campaign is stored."""
         process = self.start("trainbench", "run", *(arguments or QUICK), prefix=self.prefix)
         self.wait_for_log(process, "campaign ")
-        process.campaign = process.log.read_text().split("campaign ")[1].split()[0]
+        # The line is written in parts, so its end must have come too.
+        line = re.compile(r"campaign (\S+)\s")
+        process.campaign = wait_for(lambda: line.search(process.log.read_text()), "its id")[1]
         self.waiting.append(process)
         return process
 

@@ -130,6 +130,14 @@ def test_a_partition_longer_than_the_lease_loses_the_run_alone(lab, network, way
     assert lab.outcomes(run) == ["agent_lost", "succeeded"]
 
 
+def test_an_agent_with_a_bad_connection_file_exits_and_says_so(lab):
+    file = lab.folder / "bad.json"
+    file.write_text("junk")
+    agent = lab.start_agent("a", "--connect", file)
+    assert agent.wait(60) == 1
+    assert "is not a connection file" in agent.log.read_text()
+
+
 def test_a_second_agent_of_one_name_is_refused(lab):
     lab.coordinator("--lease", "6")
     lab.agent("a")

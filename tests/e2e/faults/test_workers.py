@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,14 @@ def test_a_worker_that_speaks_but_gets_nothing_done_is_killed(lab):
     assert row["reason"] == "no_progress"
     assert_says(row["detail"], "phase warmup", "--stuck")
     assert agent.poll() is None
+
+
+def test_a_worker_whose_only_sign_of_life_is_its_progress_is_not_stuck(lab):
+    lab.serve("--stuck", "2")
+    run = lab.run_until("warmup")
+    time.sleep(5)
+    lab.go_on()
+    assert lab.outcomes(run) == ["succeeded"]
 
 
 def test_a_run_ends_though_its_worker_survives_the_kill(lab):

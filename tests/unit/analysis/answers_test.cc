@@ -1,147 +1,138 @@
 #include <gmock/gmock.h>
 
-#include <algorithm>
-#include <map>
-
-#include "common/base/text.h"
+#include "common/catalog/catalog.h"
 #include "coordinator/client/analysis/checkup.h"
-#include "coordinator/client/analysis/explanation.h"
+#include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/findings.h"
-#include "coordinator/client/analysis/recommendation.h"
+#include "coordinator/client/analysis/recommendation_text.h"
 #include "coordinator/client/analysis/sweeps.h"
-#include "coordinator/client/analysis/warnings.h"
 #include "coordinator/client/analysis/wording.h"
+#include "tests/unit/analysis/rows.h"
 
 namespace trainbench::analysis {
 namespace {
 
+using store::CeilingRow, store::RankRow;
 using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
-using Fields = std::map<std::string, Cell>;
 
-// Rows with every column that analysis reads, of cases, runs or figures alike.
-Table Rows(const std::vector<Fields>& rows, Fields shared = {}) {
-  Table table{
-      Split("case_id campaign_id run_id state reason workload work_hash settings data data_limit "
-            "task tuning engine precision "
-            "requested_precision no_graph device threads node_count ranks batch_per_rank "
-            "global_batch length seed site partition node "
-            "hardware driver_version framework_version cpu_model device_name device_uuid gpu_type "
-            "runs samples_per_s log_deviation "
-            "param_count flops_per_sample steps samples train_s setup_s warmup_s peak_ram_bytes "
-            "gpu_energy_j cpu_energy_j pairing "
-            "optimisations other_load throttled throttle_reasons throttled_node rank name value "
-            "smt cluster network shared node_constraint excluded_nodes threads_per_core "
-            "test gpu_count problem",
-            ' ')};
-  shared.insert({{"campaign_id", "x"},
-                 {"case_id", "x-c1"},
-                 {"run_id", "x-r1"},
-                 {"workload", "gan"},
-                 {"state", "succeeded"},
-                 {"device", "cpu"},
-                 {"tuning", "tuned"},
-                 {"precision", "fp32"},
-                 {"requested_precision", "fp32"},
-                 {"threads", 4.0},
-                 {"ranks", 1.0},
-                 {"node_count", 1.0},
-                 {"batch_per_rank", 64.0},
-                 {"global_batch", 64.0},
-                 {"runs", 5.0},
-                 {"log_deviation", 0.02},
-                 {"node", "a"},
-                 {"hardware", "kind"}});
-  for (Fields fields : rows) {
-    fields.insert(shared.begin(), shared.end());
-    Row& row = table.rows.emplace_back(table.columns.size());
-    for (const auto& [column, value] : fields) row[table.Index(column)] = value;
-  }
-  return table;
+Explanation ExplainOne(const CaseRow& row, const std::vector<RunRow>& runs, const Fields& rank,
+                       const std::vector<CeilingRow>& ceilings) {
+  return Explain({{row.case_id, {&row}}}, RefsTo(runs), OneRow<RankRow>(rank), ceilings).at(0);
 }
 
-Table Figures(const std::map<std::string, double>& values) {
-  std::vector<Fields> rows;
-  rows.reserve(values.size());
-  for (const auto& [name, value] : values) rows.push_back({{"name", name}, {"value", value}});
-  return Rows(rows);
+Advisor AdvisorOn(const std::string& workload) {
+  return Advisor({{std::string("x"), workload, catalog::Bundled(workload).yaml}});
 }
 
 TEST(ExplainTest, NamesTheLimit) {
   // A step of 64 samples takes 1 ms and 10 MFLOP, on a device with 1,000 GFLOP/s and 100 GB/s.
-  const Fields step = {{"steps", 1000.0},
-                       {"samples", 64000.0},
-                       {"train_s", 1.0},
-                       {"flops_per_sample", 1e7 / 64},
-                       {"param_count", 1e6}};
-  const Table ceilings =
-      Rows({{{"workload", "matmul"}, {"value", 1e12}},
-            {{"workload", "memory"}, {"requested_precision", ""}, {"value", 1e11}}});
+  const Fields step = {{"steps", 1000}, {"samples", 64000}, {"train_s", 1.0}};
+  const auto ceilings =
+      Rows<CeilingRow>({{{"ceiling", "matmul"}, {"value", 1e12}},
+                        {{"ceiling", "memory"}, {"requested_precision", Cell()}, {"value", 1e11}}});
+  const Fields heavy = {{"flops_per_sample", 1e7}};
   const struct {
     const char* limit;
     const char* next;
+    Fields settings;
+    Fields rank;
     Fields run;
-    std::map<std::string, double> figures;
   } cases[] = {
       {"launch overhead", "--batch 64,128,256", {}, {{"traffic_per_step", 1e6}}},
       {"memory", "--batch", {}, {{"traffic_per_step", 8e7}}},
-      {"compute", "--device cuda", {{"flops_per_sample", 1e7}}, {{"traffic_per_step", 1e6}}},
-      // 64 % of the FLOP/s, and at most 70 % or 90 % of the bandwidth.
-      {"compute", "--device cuda", {{"flops_per_sample", 1e7}}, {{"traffic_per_step", 7e7}}},
-      {"memory", "--batch", {{"flops_per_sample", 1e7}}, {{"traffic_per_step", 9e7}}},
+      {"compute", "--device cuda", heavy, {{"traffic_per_step", 1e6}}},
+      // These use 64 % of the FLOP/s, and at most 70 % or 90 % of the bandwidth.
+      {"compute", "--device cuda", heavy, {{"traffic_per_step", 7e7}}},
+      {"memory", "--batch", heavy, {{"traffic_per_step", 9e7}}},
       {"unknown",
        "run matmul memory --device cpu --threads 2",
-       {{"threads", 2.0}},
+       {{"threads", 2}},
        {{"traffic_per_step", 1e6}}},
       {"input", "--data synthetic", {}, {{"input_wait", 0.5}}},
       {"input",
        "--tuning stock,tuned",
        {{"tuning", "stock"}},
        {{"phase_input_s", 2}, {"phase_forward_s", 1}}},
+      {"unknown",
+       "--batch",
+       {},
+       {{"phase_input_s", 2}, {"phase_forward_s", 1}},
+       {{"replays_graph", 1}}},
       {"communication", "--batch", {}, {{"exposed_communication", 0.4}}},
-      {"throttling", "check --nodelist a", {{"throttled", 0.9}}, {{"input_wait", 0.5}}}};
+      {"throttling", "check --nodelist a", {}, {{"input_wait", 0.5}}, {{"throttled", 0.9}}}};
   for (const auto& c : cases) {
     SCOPED_TRACE(c.limit);
-    const Table explained = Explain(Rows({c.run}, step), Figures(c.figures), ceilings);
-    EXPECT_EQ(RecordsOf(explained).at(0).Text("limit"), c.limit);
-    EXPECT_THAT(RecordsOf(explained).at(0).Text("next"), HasSubstr(c.next));
+    const CaseRow row = OneRow<CaseRow>(c.settings, {{"flops_per_sample", 1e7 / 64}})[0];
+    const Explanation explained = ExplainOne(row, OneRow<RunRow>(c.run, step), c.rank, ceilings);
+    EXPECT_STREQ(LimitText(explained.limit), c.limit);
+    EXPECT_THAT(AdvisorOn("gan").Next(explained), HasSubstr(c.next));
   }
 }
 
+TEST(AdviceTest, SuggestsOnlyWhatTheEngineCanDoWithTheModel) {
+  const struct {
+    const char* workload;
+    Fields settings;
+    const char* after_compute;
+    bool more_nodes;
+  } cases[] = {
+      {"fnn", {}, "--device cuda", true},
+      {"fnn", {{"global_batch", 1}}, "--device cuda", false},
+      {"fnn", {{"device", "cuda"}}, "--precision fp32,bf16", true},
+      {"fnn", {{"device", "cuda"}, {"precision", "bf16+fp16"}}, "--ranks-per-node 1,all", true},
+      {"fnn", {{"engine", "native"}}, "--batch", false},
+      {"fnn", {{"engine", "native"}, {"task", "infer"}}, "--device cuda", false},
+      {"fnn", {{"engine", "native"}, {"task", "infer"}, {"device", "cuda"}}, "--batch", false},
+      {"fnn", {{"engine", "jax"}, {"device", "cuda"}, {"precision", "bf16"}}, "--batch", false},
+      {"xmc", {{"engine", "slide"}}, "--batch", false},
+      {"xmc", {{"device", "cuda"}}, "--batch", false}};
+  for (const auto& c : cases) {
+    SCOPED_TRACE(&c - cases);
+    const CaseRow row = OneRow<CaseRow>(c.settings, {{"workload", c.workload}})[0];
+    Advisor advisor = AdvisorOn(c.workload);
+    EXPECT_THAT(advisor.Next({.row = &row, .limit = Limit::kCompute}), HasSubstr(c.after_compute));
+    const Ranking ranking(1, {.row = &row, .verdict = Rating::kBest});
+    EXPECT_EQ(advisor.Next(ranking, /*one_size=*/true).size(), c.more_nodes ? 1 : 0);
+  }
+}
+
+TEST(AdviceTest, GivesNoBatchToAScriptThatChoosesItsOwnAndNoCeilingsToATpu) {
+  const CaseRow script = OneRow<CaseRow>({{"work", "script"}, {"takes_batch", 0}})[0];
+  Advisor advisor = AdvisorOn("fnn");
+  EXPECT_EQ(advisor.Next({.row = &script}), "trainbench run --like x-c1 --repeat 3");
+  EXPECT_THAT(advisor.Next(Ranking(1, {.row = &script, .verdict = Rating::kBest}), true),
+              ElementsAre("trainbench run --like x-c1 --nodes 1,2"));
+  const CaseRow tpu = OneRow<CaseRow>({{"engine", "jax"}, {"device", "tpu"}})[0];
+  EXPECT_THAT(advisor.Next({.row = &tpu, .limit = Limit::kNoCeilings}), HasSubstr("--batch"));
+}
+
 TEST(ExplainTest, SaysWhyASmallGanIsNoFasterOnAGpu) {
-  // Rates as measured on an H100 and its host.
-  const Table cases =
-      Rows({{{"device", "cuda"}, {"device_name", "H100"}, {"samples_per_s", 10300.0}},
-            {{"case_id", "x-c2"}, {"samples_per_s", 10700.0}}},
-           {{"tuning", "stock"}});
-  const Table run = Rows({{{"device", "cuda"},
-                           {"tuning", "stock"},
-                           {"steps", 161.0},
-                           {"samples", 10300.0},
-                           {"train_s", 1.0}}});
-  const Table explained = Explain(run, Figures({{"host_step_s", 0.0061}}), {});
-  const Record step = RecordsOf(explained).at(0);
-  EXPECT_EQ(step.Text("limit"), "launch overhead");
-  EXPECT_THAT(step.Text("evidence"), HasSubstr("6.1 ms to launch the kernels of a 6.21 ms step"));
-  EXPECT_EQ(step.Text("next"), "trainbench run --like x-c1 --tuning stock,tuned");
-  EXPECT_THAT(GpusWithoutGain(RecordsOf(cases)).at("x-c1"),
+  // These rates were measured on an H100 and its host.
+  const auto cases =
+      Rows<CaseRow>({{{"device", "cuda"}, {"device_name", "H100"}, {"samples_per_s", 10300.0}},
+                     {{"case_id", "x-c2"}, {"samples_per_s", 10700.0}}},
+                    {{"tuning", "stock"}});
+  const auto runs = OneRow<RunRow>({{"steps", 161}, {"samples", 10300}, {"train_s", 1.0}});
+  const Explanation step = ExplainOne(cases[0], runs, {{"host_step_s", 0.0061}}, {});
+  EXPECT_EQ(step.limit, Limit::kKernelLaunches);
+  EXPECT_THAT(Evidence(step), HasSubstr("6.1 ms to launch the kernels of a 6.21 ms step"));
+  EXPECT_EQ(AdvisorOn("gan").Next(step), "trainbench run --like x-c1 --tuning stock,tuned");
+  EXPECT_THAT(GpusWithoutGain(RefsTo(cases)).at(cases.data()),
               HasSubstr("H100 is no faster than the CPU of c2"));
 }
 
 TEST(ExplainTest, UtilisationIsOfTheTypesReallyUsed) {
-  const Fields gpu = {{"device", "cuda"}, {"device_name", "H100"}, {"workload", "matmul"}};
-  const Table run = Rows({{{"workload", "resnet18"},
-                           {"steps", 1.0},
-                           {"samples", 2.0},
-                           {"ranks", 2.0},
-                           {"train_s", 1.0},
-                           {"flops_per_sample", 40e12}}},
-                         gpu);
+  const CaseRow row =
+      OneRow<CaseRow>({{"device", "cuda"}, {"ranks", 2}, {"flops_per_sample", 40e12}})[0];
+  const auto runs =
+      OneRow<RunRow>({{"device_name", "H100"}, {"steps", 1}, {"samples", 2}, {"train_s", 1.0}});
+  const Fields gpu = {{"device", "cuda"}, {"device_name", "H100"}, {"ceiling", "matmul"}};
   const auto use = [&](const std::vector<Fields>& ceilings) {
-    const Table explained = Explain(run, Figures({{"cudnn_share", 0.5}}), Rows(ceilings, gpu));
-    return RecordsOf(explained).at(0).Find("flops_utilisation");
+    return ExplainOne(row, runs, {{"cudnn_share", 0.5}}, Rows<CeilingRow>(ceilings, gpu))
+        .ComputeUse();
   };
   EXPECT_EQ(use({{{"value", 50e12}}}), std::nullopt);
   EXPECT_NEAR(*use({{{"value", 50e12}},
@@ -168,7 +159,7 @@ TEST(SweepTest, FindsBestBatchCrossingAndLargestModel) {
   }
   add("cuda", 4096, {}, {{"state", "failed"}, {"reason", "out_of_memory"}});
   EXPECT_THAT(
-      SweepFindings(Rows(rows)),
+      SweepFindings(RefsTo(Rows<CaseRow>(rows))),
       ElementsAre(
           "gan (cpu): the best batch is 512, at 1,005 samples/s, but 64 is not clearly slower.",
           "gan (cuda): the best batch is 512, at 4,020 samples/s.",
@@ -186,13 +177,15 @@ TEST(SweepTest, SlideIsNoRivalOfAGpu) {
       rows.push_back(fields);
     }
   }
-  EXPECT_THAT(SweepFindings(Rows(rows)), Contains(HasSubstr("is ahead of the CPU")));
+  EXPECT_THAT(SweepFindings(RefsTo(Rows<CaseRow>(rows))),
+              Contains(HasSubstr("is ahead of the CPU")));
 }
 
 TEST(FindingsTest, NamesCasesOfSeveralCampaignsInFull) {
-  const Table cases = Rows({{{"device", "cuda"}, {"samples_per_s", 100.0}},
-                            {{"campaign_id", "y"}, {"case_id", "y-c1"}, {"samples_per_s", 100.0}}});
-  EXPECT_THAT(GpusWithoutGain(RecordsOf(cases)).at("x-c1"), HasSubstr("the CPU of y-c1"));
+  const auto cases =
+      Rows<CaseRow>({{{"device", "cuda"}, {"samples_per_s", 100.0}},
+                     {{"campaign_id", "y"}, {"case_id", "y-c1"}, {"samples_per_s", 100.0}}});
+  EXPECT_THAT(GpusWithoutGain(RefsTo(cases)).at(cases.data()), HasSubstr("the CPU of y-c1"));
 }
 
 TEST(WordingTest, HeadingsAreThoseOfAComparison) {
@@ -201,8 +194,12 @@ TEST(WordingTest, HeadingsAreThoseOfAComparison) {
   EXPECT_EQ(Heading("test_accuracy"), "test accuracy");
 }
 
-Words WarningsOn(const Table& cases, const Table& runs) {
-  return Summarise(WarningsByCase(cases, runs), cases);
+Words WarningsOn(const std::vector<CaseRow>& cases, const std::vector<RunRow>& runs) {
+  Words lines;
+  for (const auto& by_case : WarningsByCase(RefsTo(cases), RefsTo(runs))) {
+    for (const auto& [id, text] : by_case) lines.push_back(ShortCaseId(id) + ": " + text);
+  }
+  return lines;
 }
 
 TEST(WarningsTest, WarnsOnlyWithCause) {
@@ -210,7 +207,7 @@ TEST(WarningsTest, WarnsOnlyWithCause) {
     std::vector<Fields> runs;
     runs.reserve(rates.size());
     for (const double rate : rates) runs.push_back({{"samples_per_s", rate}});
-    return WarningsOn(Rows({}), Rows(runs, shared));
+    return WarningsOn({}, Rows<RunRow>(runs, shared));
   };
   EXPECT_THAT(warnings({100, 103, 98, 101, 99, 102}, {{"other_load", 0.02}, {"throttled", 0.0}}),
               IsEmpty());
@@ -221,46 +218,41 @@ TEST(WarningsTest, WarnsOnlyWithCause) {
               ElementsAre(HasSubstr("took 40 % of its cores")));
   EXPECT_THAT(warnings({100}, {{"throttled", 1.0}, {"throttle_reasons", 64.0}}),
               ElementsAre(HasSubstr("too hot")));
-  EXPECT_THAT(WarningsOn(Rows({{{"threads", 8.0}, {"samples_per_s", 100.0}},
-                               {{"case_id", "x-c2"}, {"threads", 32.0}, {"samples_per_s", 70.0}}}),
-                         Rows({})),
-              ElementsAre("c2: 32 threads are too many, and 30 % slower than 8; use --threads 8"));
+  EXPECT_THAT(
+      WarningsOn(Rows<CaseRow>({{{"threads", 8.0}, {"samples_per_s", 100.0}},
+                                {{"case_id", "x-c2"}, {"threads", 32.0}, {"samples_per_s", 70.0}}}),
+                 {}),
+      ElementsAre("c2: 32 threads are too many, and 30 % slower than 8; use --threads 8"));
 }
 
 TEST(RecommendTest, NeverRanksOnWhatIsUnknown) {
-  Table cases =
-      Rows({{{"samples_per_s", 100.0}},
-            {{"case_id", "x-c2"}, {"samples_per_s", 1000.0}, {"device", "cuda"}},
-            {{"case_id", "x-c3"}, {"samples_per_s", 3000.0}, {"device", "cuda"}, {"ranks", 4.0}},
-            {{"case_id", "x-c4"}, {"samples_per_s", 9000.0}, {"global_batch", 512.0}}});
-  cases.columns[cases.Index("value")] = "not a column of cases";
-  const Table runs = Rows({{{"case_id", "x-c2"}, {"gpu_energy_j", 360.0}},
-                           {{"case_id", "x-c3"}, {"gpu_energy_j", 720.0}}},
-                          {{"device", "cuda"}, {"samples", 1000.0}});
-  const auto ranking = [&](const std::string& goal, std::optional<double> deadline_s = {}) {
-    const auto price = [](const Record& of) {
-      return of.Text("device") == "cpu" ? std::optional(2.0) : std::nullopt;
+  const auto cases = Rows<CaseRow>(
+      {{{"samples_per_s", 100.0}},
+       {{"case_id", "x-c2"}, {"samples_per_s", 1000.0}, {"device", "cuda"}},
+       {{"case_id", "x-c3"}, {"samples_per_s", 3000.0}, {"device", "cuda"}, {"ranks", 4}},
+       {{"case_id", "x-c4"}, {"samples_per_s", 9000.0}, {"global_batch", 512}}});
+  const auto runs = Rows<RunRow>({{{"case_id", "x-c2"}, {"gpu_energy_j", 360.0}},
+                                  {{"case_id", "x-c3"}, {"gpu_energy_j", 720.0}}},
+                                 {{"samples", 1000}});
+  const auto ranking = [&](Goal goal, std::optional<double> deadline_s = {}) {
+    const auto price = [](const CaseRow& row) {
+      return OnCpu(row) ? std::optional(2.0) : std::nullopt;
     };
-    const Table table = Recommend(cases, "gan", runs, {}, {goal, 3.6e6, 0, deadline_s, price});
+    const std::vector<Ranking> rankings =
+        Recommend(RefsTo(cases), RefsTo(runs), {}, {goal, 3.6e6, 0, deadline_s, price});
     Words ranked;
-    for (const Record& of : Where(RecordsOf(table), "contest", int64_t{1})) {
-      if (of["place"] != Cell())
-        ranked.push_back(of.Text("case_id") + " " + FormatNumber(of.Number("value")));
+    for (const Candidate& it : rankings.at(0)) {
+      if (it.IsRanked())
+        ranked.push_back(*it.row->case_id + " " + FormatNumber(Level(*it.value).value));
     }
     return ranked;
   };
-  EXPECT_THAT(ranking("time"), ElementsAre("x-c3 1,200", "x-c2 3,600", "x-c1 36,000"));
-  EXPECT_THAT(ranking("gpu-hours"), ElementsAre("x-c2 1", "x-c3 1.333"));
-  EXPECT_THAT(ranking("gpu-hours", 3610), ElementsAre("x-c3 1.333"));  // c2's interval passes it.
-  EXPECT_THAT(ranking("energy"), ElementsAre("x-c2 0.36", "x-c3 0.72"));
-  EXPECT_THAT(ranking("cost"), ElementsAre("x-c1 20"));
-}
-
-// The rows that `recommend` gives for these cases.
-Table Recommended(const std::vector<Fields>& fields, const Table& runs, const Job& job) {
-  Table cases = Rows(fields);
-  cases.columns[cases.Index("value")] = "not a column of cases";
-  return Recommend(cases, "gan", runs, {}, job);
+  EXPECT_THAT(ranking(Goal::kTime), ElementsAre("x-c3 1,200", "x-c2 3,600", "x-c1 36,000"));
+  EXPECT_THAT(ranking(Goal::kGpuHours), ElementsAre("x-c2 1", "x-c3 1.333"));
+  EXPECT_THAT(ranking(Goal::kGpuHours, 3610),
+              ElementsAre("x-c3 1.333"));  // c2's interval passes it.
+  EXPECT_THAT(ranking(Goal::kEnergy), ElementsAre("x-c2 0.36", "x-c3 0.72"));
+  EXPECT_THAT(ranking(Goal::kCost), ElementsAre("x-c1 20"));
 }
 
 TEST(RecommendTest, AsksForTheMeasuredKindOfNodeAndItsCores) {
@@ -274,34 +266,36 @@ TEST(RecommendTest, AsksForTheMeasuredKindOfNodeAndItsCores) {
   };
   for (auto [fields, want] : cases) {
     fields["samples_per_s"] = 100.0;
-    const Table table = Recommended({fields}, Rows({}), {"time", 1e6});
-    EXPECT_THAT(RecordsOf(table).at(0).Text("sbatch"), HasSubstr(want));
+    const auto rows = OneRow<CaseRow>(fields);
+    const std::vector<Ranking> rankings = Recommend(RefsTo(rows), {}, {}, {Goal::kTime, 1e6});
+    EXPECT_THAT(SbatchLines(rankings.at(0).at(0)), HasSubstr(want));
   }
 }
 
 TEST(RecommendTest, ShowsASharedNodeAndNeverRanksItsEnergy) {
-  const Table runs = Rows(
+  const auto runs = Rows<RunRow>(
       {{{"cpu_energy_j", 1.0}, {"shared", 1.0}}, {{"case_id", "x-c2"}, {"cpu_energy_j", 360.0}}},
       {{"samples", 1000.0}});
-  const Job job{"energy", 1e6};
-  const Table table = Recommended({{{"samples_per_s", 200.0}, {"shared", 1.0}},
-                                   {{"case_id", "x-c2"}, {"samples_per_s", 100.0}}},
-                                  runs, job);
-  const Records ranked = RecordsOf(table);
-  EXPECT_EQ(ranked.at(0).Text("case_id"), "x-c2");
-  EXPECT_EQ(ranked.at(1)["place"], Cell());
-  EXPECT_THAT(ranked.at(1).Text("why_not"), HasSubstr("includes other jobs"));
-  const Table shown = PresentContest(ranked, job).table;
+  const TrainingJob job{Goal::kEnergy, 1e6};
+  const auto cases = Rows<CaseRow>(
+      {{{"samples_per_s", 200.0}, {"shared", 1}}, {{"case_id", "x-c2"}, {"samples_per_s", 100.0}}});
+  const Ranking ranking = Recommend(RefsTo(cases), RefsTo(runs), {}, job).at(0);
+  EXPECT_EQ(*ranking.at(0).row->case_id, "x-c2");
+  EXPECT_EQ(ranking.at(1).verdict, Rating::kSharedNode);
+  const Table shown = Present(ranking, job).table;
+  EXPECT_EQ(shown.At(shown.rows[1], "place"), Cell());
   EXPECT_EQ(shown.At(shown.rows[0], "node shared"), Cell());
   EXPECT_EQ(shown.At(shown.rows[1], "node shared"), Cell("yes"));
 }
 
 TEST(CheckupTest, BlamesTheNodeThatTwoSlowLinksShare) {
-  Checkup checkup(Rows({{{"node", "a"}}, {{"node", "b"}}, {{"node", "c"}}, {{"node", "d"}}}), {},
-                  {});
-  const std::vector<Errand> links = checkup.Links({"a", "b", "c", "d"});
+  Checkup checkup(
+      Rows<store::AgentRow>({{{"node", "a"}}, {{"node", "b"}}, {{"node", "c"}}, {{"node", "d"}}},
+                            {{"state", "up"}}),
+      {}, {});
+  const std::vector<NodeTest> links = checkup.Links({"a", "b", "c", "d"});
   std::vector<Fields> readings;
-  for (const Errand& link : links) {
+  for (const NodeTest& link : links) {
     for (const char* campaign : {"first", "again", "again"}) {
       const double noise = 1e6 * readings.size();
       readings.push_back({{"campaign_id", campaign},
@@ -309,9 +303,9 @@ TEST(CheckupTest, BlamesTheNodeThatTwoSlowLinksShare) {
                           {"value", (link.nodes.find('c') < 3 ? 1e9 : 9e9) + noise}});
     }
   }
-  const Table table = Rows(readings, {{"test", "allreduce"}});
+  const auto table = Rows<store::ReadingRow>(readings, {{"test", "allreduce"}});
   checkup.AddLinks("first", links, {}, table);
-  EXPECT_THAT(checkup.Suspects(), Contains(Errand{"b+c", "allreduce", "cpu"}));
+  EXPECT_THAT(checkup.Suspects(), Contains(NodeTest{"b+c", "allreduce", Device::kCpu}));
   checkup.Conclude("again", table);
   EXPECT_THAT(checkup.Bad(), ElementsAre("c"));
   EXPECT_THAT(checkup.Untested(), IsEmpty());

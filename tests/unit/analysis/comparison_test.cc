@@ -2,12 +2,14 @@
 
 #include <gtest/gtest.h>
 
-#include "coordinator/statistics/statistics.h"
+#include "coordinator/client/analysis/gate.h"
+#include "coordinator/client/analysis/wording.h"
+#include "tests/unit/analysis/rows.h"
 
 namespace trainbench::analysis {
 namespace {
 
-struct Measured {
+struct Measurement {
   std::string work;
   Cell rate;
   int64_t ranks = 1;
@@ -15,57 +17,82 @@ struct Measured {
   int64_t runs = 3;
 };
 
-Table CompareCases(const std::vector<Measured>& cases) {
-  Table table{{"case_id", "work_hash", "samples_per_s", "runs", "log_deviation", "ranks", "threads",
-               "global_batch", "batch_per_rank", "device", "hardware", "engine", "tuning",
-               "precision", "no_graph", "length", "smt"}};
-  for (const Measured& c : cases) {
-    table.rows.push_back({"x-c" + std::to_string(table.rows.size() + 1), c.work, c.rate, c.runs,
-                          0.02, c.ranks, int64_t{8} / c.ranks, c.global_batch,
-                          c.global_batch / c.ranks, "cuda"});
-    table.rows.back().resize(table.columns.size());
+std::vector<CaseRow> CasesOf(const std::vector<Measurement>& cases, const Fields& shared = {}) {
+  std::vector<Fields> rows;
+  rows.reserve(cases.size());
+  for (const Measurement& c : cases) {
+    rows.push_back({{"case_id", Concat("x-c", rows.size() + 1)},
+                    {"work_hash", c.work},
+                    {"samples_per_s", c.rate},
+                    {"runs", c.runs},
+                    {"ranks", c.ranks},
+                    {"threads", 8 / c.ranks},
+                    {"global_batch", c.global_batch},
+                    {"batch_per_rank", c.global_batch / c.ranks},
+                    {"device", "cuda"}});
   }
-  return Compare(table, {}, {}, "");
+  return Rows<CaseRow>(rows, shared);
 }
 
 TEST(CompareTest, RanksOnlyGoodRunsOfOneWork) {
-  const Table t = CompareCases({{"a", Cell()},
-                                {"a", 100.0},
-                                {"a", 200.0},
-                                {"a", 101.0},
-                                {"b", 5.0},
-                                {.work = "a", .rate = 50.0, .runs = 1}});
-  const auto at = [&](int row, const char* column) { return t.At(t.rows[row], column); };
-  EXPECT_EQ(at(0, "verdict"), Cell());
-  EXPECT_EQ(at(1, "verdict"), Cell("baseline"));
-  EXPECT_EQ(at(2, "verdict"), Cell("faster"));
-  EXPECT_NEAR(*NumberOf(at(2, "speedup")), 2, 1e-12);
-  EXPECT_NEAR(*NumberOf(at(2, "time_saved")), 0.5, 1e-12);
-  EXPECT_EQ(at(3, "verdict"), Cell("no clear difference"));
-  EXPECT_EQ(at(4, "verdict"), Cell("baseline"));
-  EXPECT_EQ(at(5, "speedup_low"), Cell());
+  const auto cases = CasesOf({{"a", Cell()},
+                              {"a", 100.0},
+                              {"a", 200.0},
+                              {"a", 101.0},
+                              {"b", 5.0},
+                              {.work = "a", .rate = 50.0, .runs = 1}});
+  const std::vector<Comparison> got = Compare(cases, {}, {}).comparisons;
+  EXPECT_EQ(got[0].verdict, std::nullopt);
+  EXPECT_EQ(got[1].verdict, Verdict::kBaseline);
+  EXPECT_EQ(got[2].verdict, Verdict::kFaster);
+  EXPECT_NEAR(got[2].speedup.value().value, 2, 1e-12);
+  EXPECT_EQ(got[3].verdict, Verdict::kNoClearDifference);
+  EXPECT_EQ(got[4].verdict, Verdict::kBaseline);
+  EXPECT_EQ(got[5].verdict, Verdict::kNoInterval);
 }
 
 TEST(CompareTest, ScalingIsAgainstTheSmallestCase) {
-  const Table t = CompareCases({{"a", 300.0, 4, 256}, {"a", 100.0}, {"a", 120.0, 2, 64}});
-  EXPECT_EQ(t.At(t.rows[1], "verdict"), Cell("baseline"));
-  EXPECT_DOUBLE_EQ(*NumberOf(t.At(t.rows[0], "scaling_efficiency")), 0.75);  // Weak.
-  EXPECT_DOUBLE_EQ(*NumberOf(t.At(t.rows[2], "scaling_efficiency")), 0.6);   // Strong.
+  const auto cases = CasesOf({{"a", 300.0, 4, 256}, {"a", 100.0}, {"a", 120.0, 2, 64}});
+  const std::vector<Comparison> got = Compare(cases, {}, {}).comparisons;
+  EXPECT_EQ(got[1].verdict, Verdict::kBaseline);
+  EXPECT_DOUBLE_EQ(got[0].scaling_efficiency.value(), 0.75);  // It scales weakly.
+  EXPECT_DOUBLE_EQ(got[2].scaling_efficiency.value(), 0.6);   // It scales strongly.
 }
 
 TEST(CompareTest, SeekersOfAnAccuracyAreRankedByTheirTimeToIt) {
-  Table cases = CompareCases({{"a", 100.0}, {"a", 100.0}, {"a", 900.0}});
-  cases = cases.Select(
-      {cases.columns.begin(), cases.columns.begin() + cases.Index("baseline_case_id")});
-  for (Row& row : cases.rows) row[cases.Index("length")] = "until accuracy 0.5 (3 epochs)";
-  const Table runs{{"case_id", "train_s", "reason", "round", "pairing"},
-                   {{"x-c1", 9.0, "accuracy_not_reached", 1.0, {}},
-                    {"x-c2", 8.0, {}, 1.0, {}},
-                    {"x-c3", 4.0, {}, 1.0, {}}}};
-  const Table t = Compare(cases, {}, runs, "");
-  EXPECT_EQ(t.At(t.rows[0], "verdict"), Cell("not reached"));
-  EXPECT_EQ(t.At(t.rows[1], "verdict"), Cell("baseline"));
-  EXPECT_DOUBLE_EQ(*NumberOf(t.At(t.rows[2], "speedup")), 2);
+  const auto cases = CasesOf({{"a", 100.0}, {"a", 100.0}, {"a", 900.0}}, {{"ends_by", "accuracy"}});
+  const auto runs = Rows<RunRow>({{{"train_s", 9.0}, {"reason", "accuracy_not_reached"}},
+                                  {{"case_id", "x-c2"}, {"train_s", 8.0}},
+                                  {{"case_id", "x-c3"}, {"train_s", 4.0}}},
+                                 {{"samples_per_s", 1.0}});
+  const std::vector<Comparison> got = Compare(cases, {}, RefsTo(runs)).comparisons;
+  EXPECT_EQ(got[0].verdict, Verdict::kAccuracyNotReached);
+  EXPECT_EQ(got[1].verdict, Verdict::kBaseline);
+  EXPECT_DOUBLE_EQ(got[2].speedup.value().value, 2);
+}
+
+TEST(GroupingTest, AnOptionThatAnalysisDoesNotKnowKeepsCasesApart) {
+  int unknown = 0;
+  for (const auto& setting : scheduler::SettingColumns()) {
+    if (setting.axis != Axis::kOther) continue;
+    SCOPED_TRACE(setting.name);
+    ++unknown;
+    const GateSide before{OneRow<CaseRow>({{setting.name, 0}})};
+    const GateSide after{OneRow<CaseRow>({{setting.name, 1}})};
+    const CaseList both = {before.cases.data(), after.cases.data()};
+    EXPECT_EQ(JudgeUpgrade(before, after, 0.05).rows.size(), 2);
+    EXPECT_EQ(AlikeBut(both, {Axis::kThreads}).size(), 2);
+    EXPECT_EQ(GroupBy(both, ScalingFamily).size(), 2);
+    EXPECT_NE(Labels(both)[0], Labels(both)[1]);
+  }
+  EXPECT_GT(unknown, 0);
+}
+
+TEST(RowsTest, NullIsAbsentAndNeverZero) {
+  EXPECT_EQ(OneRow<CaseRow>({{"threads", Cell()}})[0].threads, std::nullopt);
+  EXPECT_EQ(OneRow<CaseRow>({{"device", Cell()}})[0].device, std::nullopt);
+  EXPECT_THROW(OneRow<CaseRow>({{"ranks", Cell()}}), Error);
+  EXPECT_THROW(OneRow<CaseRow>({{"state", "asleep"}}), Error);
 }
 
 TEST(StatisticsTest, NamesOnlyAClearStraggler) {

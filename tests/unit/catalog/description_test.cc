@@ -240,7 +240,7 @@ TEST(DescriptionTest, AMutatedFileGivesAnErrorOrAWholeModel) {
       try {
         const model::Model model = Lower({"my.yaml", yaml}, {});
         EXPECT_GT(model::ParameterCount(model), 0);
-        EXPECT_GE(model::MacsPerSample(model, "train"), 0);
+        EXPECT_GE(model::MacsPerSample(model, run::Task::kTrain), 0);
         for (const model::LayerRow& row : model::LayerRows(model)) {
           ASSERT_GT(std::ranges::min(row.shape), 0) << row.name;
         }

@@ -70,7 +70,7 @@ TEST(WorkloadsTest, CountsEqualThoseOfPyTorch) {
     SCOPED_TRACE(c.name);
     const model::Model model = Workload(c.name, c.settings);
     EXPECT_EQ(model::ParameterCount(model), c.parameters);
-    EXPECT_EQ(model::MacsPerSample(model, "train"), c.macs);
+    EXPECT_EQ(model::MacsPerSample(model, run::Task::kTrain), c.macs);
   }
 }
 
@@ -83,7 +83,7 @@ TEST(WorkloadsTest, CountsEachNetworkOfTheGan) {
   }
   EXPECT_THAT(counts, ElementsAre(Pair("discriminator", Pair(267'009, 266'496)),
                                   Pair("generator", Pair(283'920, 282'624))));
-  EXPECT_EQ(model::MacsPerSample(gan, "infer"), 282'624);
+  EXPECT_EQ(model::MacsPerSample(gan, run::Task::kInfer), 282'624);
   EXPECT_FALSE(model::HasAccuracy(gan));
 }
 
@@ -91,7 +91,7 @@ TEST(WorkloadsTest, CountsTheScratchCnnUpToItsLastPool) {
   const model::Model model = Workload("cnn-scratch");
   const model::LayerRow head = model::LayerRows(model).back();
   EXPECT_EQ(model::ParameterCount(model) - head.parameters, 6'032);
-  EXPECT_EQ(model::MacsPerSample(model, "infer") - head.macs, 462'816);
+  EXPECT_EQ(model::MacsPerSample(model, run::Task::kInfer) - head.macs, 462'816);
 }
 
 TEST(WorkloadsTest, EachSurvivesJsonAndItsRowsAddUp) {
@@ -257,10 +257,13 @@ TEST(ModelTest, SinusoidsAlternateSineAndCosine) {
 TEST(ModelTest, MemoryGrowsWithTheBatchAndSaturates) {
   const model::Model vgg = Workload("vgg16");
   const uint64_t weights = 4 * model::ParameterCount(vgg);
-  EXPECT_GT(EstimateMemory(vgg, 1, "train", "fp32"), 3 * weights);
-  EXPECT_GT(EstimateMemory(vgg, 64, "train", "fp32"), 2 * EstimateMemory(vgg, 1, "train", "fp32"));
-  EXPECT_LT(EstimateMemory(vgg, 64, "infer", "fp32"), EstimateMemory(vgg, 64, "train", "fp32"));
-  EXPECT_EQ(EstimateMemory(vgg, INT64_MAX, "train", "fp32"), uint64_t{1} << 63);
+  EXPECT_GT(EstimateMemory(vgg, 1, run::Task::kTrain, run::Precision::kFp32), 3 * weights);
+  EXPECT_GT(EstimateMemory(vgg, 64, run::Task::kTrain, run::Precision::kFp32),
+            2 * EstimateMemory(vgg, 1, run::Task::kTrain, run::Precision::kFp32));
+  EXPECT_LT(EstimateMemory(vgg, 64, run::Task::kInfer, run::Precision::kFp32),
+            EstimateMemory(vgg, 64, run::Task::kTrain, run::Precision::kFp32));
+  EXPECT_EQ(EstimateMemory(vgg, INT64_MAX, run::Task::kTrain, run::Precision::kFp32),
+            uint64_t{1} << 63);
 }
 
 TEST(ModelTest, RowsDescribeLayersInWords) {

@@ -66,7 +66,7 @@ TEST(PlanCasesTest, ChoosesTargets) {
     for (const NewCase& added : PlanCases(MakeCampaign(c.sweep), {&a, &b, &g}).cases) {
       got.emplace_back(Trim(Concat(added.spec.device(), ' ', added.spec.threads(), ' ',
                                    Join(added.target.agent_names(), "+"),
-                                   added.failure ? added.failure->reason() : "")));
+                                   added.failure ? added.failure->reason : "")));
     }
     EXPECT_EQ(got, c.want);
   }
@@ -136,7 +136,7 @@ TEST(PlanFirstFitTest, ALargeRunHoldsFreeAgentsAgainstSmallOnes) {
   EXPECT_TRUE(held.decisions[1].agents.empty());
 
   const Plan passed = PlanFirstFit({&impossible, &small}, {&busy, &free}, 0);
-  EXPECT_EQ(passed.decisions[0].reason, WaitReason::kTooFewAgents);
+  EXPECT_EQ(passed.decisions[0].reason, run::Reason::kNoAgent);
   EXPECT_THAT(passed.decisions[1].agents, ElementsAre(&free));
 }
 
@@ -156,11 +156,11 @@ TEST(PlanFirstFitTest, TakesNoRunThatWouldOutlastTheAllocation) {
   Case run = Needing(1);
   run.last_duration_s = 60;
   EXPECT_EQ(PlanFirstFit({&run}, {&agent}, 30).decisions[0].agents.size(), 1);
-  EXPECT_EQ(PlanFirstFit({&run}, {&agent}, 50).decisions[0].reason, WaitReason::kTimeLimit);
+  EXPECT_EQ(PlanFirstFit({&run}, {&agent}, 50).decisions[0].reason, run::Reason::kTimeLimit);
 }
 
 TEST(JudgeTest, NamesTheCauseAndNotItsEcho) {
-  ActiveRun run{.seats = {{.node = "a"}, {.node = "b"}}};
+  ActiveRun run{.participants = {{.node = "a"}, {.node = "b"}}};
   run.spec.set_nodes(2);
   run.spec.set_ranks_per_node(1);
   run.ended[0].mutable_failure()->set_echo(true);

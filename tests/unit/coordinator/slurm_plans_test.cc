@@ -32,10 +32,10 @@ Words Asked(const Plan& plan) {
   return asked;
 }
 
-JobSettings WithSbatch(const Words& options) {
-  JobSettings settings;
-  for (const std::string& option : options) settings.Set("sbatch", option);
-  return settings;
+SiteFile WithSbatch(const Words& options) {
+  SiteFile site;
+  for (const std::string& option : options) site.overrides.Set("sbatch", option);
+  return site;
 }
 
 TEST(ShapesTest, AsksForEachGpusShareAndAShortTime) {
@@ -55,7 +55,7 @@ TEST(ShapesTest, AsksForEachGpusShareAndAShortTime) {
   };
   for (auto c : cases) {
     c.needs.seconds = [&](uint32_t, uint32_t) { return c.seconds; };
-    EXPECT_EQ(Asked(PlanPartitionJobs({c.partition}, kCluster, c.needs, {}, {})), c.want);
+    EXPECT_EQ(Asked(PlanPartitionJobs({c.partition}, kCluster, c.needs, {})), c.want);
   }
 }
 
@@ -83,7 +83,7 @@ TEST(ShapesTest, BooksWholeCores) {
                     .gpus = {{"h100", 4}},
                     .cpus_per_core = c.cpus_per_core,
                     .threads_per_core = 2};
-    const Plan plan = PlanPartitionJobs({"p"}, {node}, c.needs, {}, WithSbatch(c.sbatch));
+    const Plan plan = PlanPartitionJobs({"p"}, {node}, c.needs, WithSbatch(c.sbatch));
     EXPECT_EQ(plan.jobs.at(0).settings.cpus, c.want) << c.name;
     EXPECT_EQ(plan.jobs.at(0).settings.memory_mib, std::nullopt) << c.name;
   }
@@ -111,8 +111,7 @@ TEST(ShapesTest, AsksForTheMemoryThatTheWorkNeeds) {
     const Nodes nodes = {{"small", "p", 128, 256'000, {}, true, {}, {}, c.most, c.most_per_cpu},
                          {"large", "p", 128, 512'000, {}, true, {}, {}, c.most, c.most_per_cpu}};
     const Needs needs{.all_cores = false, .memory_mib = [&](uint32_t) { return c.needed_mib; }};
-    const JobShape job =
-        PlanPartitionJobs({"p"}, nodes, needs, {}, WithSbatch(c.sbatch)).jobs.at(0);
+    const JobShape job = PlanPartitionJobs({"p"}, nodes, needs, WithSbatch(c.sbatch)).jobs.at(0);
     EXPECT_EQ(Concat(*job.settings.cpus, ' ', job.settings.memory_mib.value_or(0), ' ',
                      job.memory_is_estimated),
               c.want)
@@ -198,7 +197,8 @@ TEST(KindsTest, GivesEachKindAJobThatNoOtherCanStart) {
   for (const auto& c : cases) {
     Words asked;
     for (const JobShape& job :
-         PlanPartitionJobs({"p"}, c.nodes, c.needs, {}, {.constraint = c.constraint}).jobs) {
+         PlanPartitionJobs({"p"}, c.nodes, c.needs, {.overrides = {.constraint = c.constraint}})
+             .jobs) {
       asked.push_back(Concat(job.nodes, ' ', *job.settings.cpus, ' ', job.settings.constraint, ' ',
                              job.exclude));
     }
@@ -209,17 +209,17 @@ TEST(KindsTest, GivesEachKindAJobThatNoOtherCanStart) {
 TEST(KindsTest, SaysWhatGetsNoJob) {
   const Nodes nodes = {Featured("a", {"x"}), Featured("b", {"x"}, 8, 0, false),
                        Featured("c", {"y"}, 8, 0, false), Featured("d", {}, 2)};
-  EXPECT_THAT(PlanPartitionJobs({"p"}, nodes, {.cores = 4}, {}, {}).left_out,
+  EXPECT_THAT(PlanPartitionJobs({"p"}, nodes, {.cores = 4}, {}).left_out,
               ElementsAre("c of p: down, drained or reserved", "d of p: too few CPUs"));
-  EXPECT_THAT([&] { PlanPartitionJobs({"p"}, nodes, {.node_counts = {3}}, {}, {}); },
+  EXPECT_THAT([&] { PlanPartitionJobs({"p"}, nodes, {.node_counts = {3}}, {}); },
               ThrowsMessage<InputError>(HasSubstr("p has 2 usable nodes, and a job needs 3")));
-  EXPECT_THAT([&] { PlanPartitionJobs({"p"}, {nodes[1]}, {}, {}, {}); },
+  EXPECT_THAT([&] { PlanPartitionJobs({"p"}, {nodes[1]}, {}, {}); },
               ThrowsMessage<InputError>(HasSubstr("b of p: down, drained or reserved")));
 }
 
 TEST(NodeJobsTest, GivesEachUsableNodeAJobOfItsOwn) {
   const auto plan = [](const Words& partitions, const Words& names) {
-    return PlanNodeJobs(SelectNodes(partitions, names, kCluster, {}, {}), {}, {}, {},
+    return PlanNodeJobs(SelectNodes(partitions, names, kCluster, {}), {}, {},
                         [](const JobShape&) { return true; });
   };
   const Plan all = plan({"gpu"}, {});
@@ -240,7 +240,7 @@ TEST(NodeJobsTest, ChoosesAPartitionThatTakesTheJob) {
                        {.name = "b", .partition = "free"},
                        {.name = "c", .partition = "hidden", .partition_is_offered = false}};
   Words tried;
-  const Plan plan = PlanNodeJobs(nodes, {}, {}, {}, [&](const JobShape& job) {
+  const Plan plan = PlanNodeJobs(nodes, {}, {}, [&](const JobShape& job) {
     return tried.emplace_back(job.partition) == "free";
   });
   EXPECT_THAT(tried, ElementsAre("paid", "free", "hidden"));

@@ -73,16 +73,16 @@ partitions:
   cpu:
 )");
   const JobSettings gpu = site.SettingsOf("Gpu");
-  EXPECT_EQ(Concat(site.currency, ' ', gpu.account, ' ', gpu.qos, ' ', *gpu.minutes),
+  EXPECT_EQ(Concat(site.prices.currency, ' ', gpu.account, ' ', gpu.qos, ' ', *gpu.minutes),
             "EUR lab fast 90");
   EXPECT_EQ(gpu.idle_s, 300);
   EXPECT_THAT(gpu.modules, ElementsAre("gcc/13", "python", "cuda"));
-  EXPECT_EQ(site.PriceOf("gpu")->gpu_hour, 2);
-  EXPECT_EQ(site.PriceOf("gpu")->core_hour, std::nullopt);
-  EXPECT_EQ(site.PriceOf("cpu")->core_hour, 0.01);
-  EXPECT_EQ(site.PriceOf("")->core_hour, 0.01);
-  EXPECT_FALSE(Read("price: {node_hour: , gpu_hour: }").PriceOf(""));
-  EXPECT_FALSE(Read("# nothing yet\n").PriceOf(""));
+  EXPECT_EQ(site.prices.PriceOf("gpu")->gpu_hour, 2);
+  EXPECT_EQ(site.prices.PriceOf("gpu")->core_hour, std::nullopt);
+  EXPECT_EQ(site.prices.PriceOf("cpu")->core_hour, 0.01);
+  EXPECT_EQ(site.prices.PriceOf("")->core_hour, 0.01);
+  EXPECT_FALSE(Read("price: {node_hour: , gpu_hour: }").prices.PriceOf(""));
+  EXPECT_FALSE(Read("# nothing yet\n").prices.PriceOf(""));
 }
 
 TEST(SiteFileTest, SbatchOptionsThatHaveAKeyBecomeItsValue) {

@@ -1,1 +1,2 @@
-trainbench_test(daemon SOURCES networks_test.cc outbox_test.cc pauses_test.cc LINK trainbench_daemon trainbench_scheduler)
+trainbench_test(daemon SOURCES agent_test.cc diagnosis_test.cc networks_test.cc outbox_test.cc pauses_test.cc
+                watchdog_test.cc LINK trainbench_daemon trainbench_scheduler)

@@ -9,7 +9,7 @@ class PauseTest : public testing::Test {
  protected:
   PauseTest() { After(0.25, 1); }
 
-  const std::string& After(double seconds, int heartbeats = 0, PauseWatch::Look look = {},
+  const std::string& After(double seconds, int heartbeats = 0, PauseWatch::Observation look = {},
                            std::optional<PauseWatch::Lifetime> lifetime = std::nullopt) {
     for (int i = 0; i < heartbeats; ++i) watch_.NoteHeartbeat();
     look.now = now_ += seconds;

@@ -67,15 +67,16 @@ TEST(SamplesTest, MnistHasItsKnownSums) {
   fs::create_directory(parent);
   Scratch scratch(parent);
   Listing listing = ListSource(SAMPLES "/mnist", "", progress);
-  const Part part = OpenDataset(listing.root, {{}, scratch, progress}).parts.at(Role::kTest);
-  EXPECT_THAT(std::vector(part.labels.begin(), part.labels.begin() + 10),
+  const LabelledImages split =
+      OpenDataset(listing.root, {{}, scratch, progress}).splits.at(Role::kTest);
+  EXPECT_THAT(std::vector(split.labels.begin(), split.labels.begin() + 10),
               testing::ElementsAre(7, 2, 1, 0, 4, 1, 4, 9, 5, 9));
   const auto sum = [](const Image& image) {
     return std::accumulate(image.Row(0), image.Row(28), 0);
   };
-  EXPECT_EQ(sum(part.load(0)), 18'454);
+  EXPECT_EQ(sum(split.load(0)), 18'454);
   int64_t total = 0;
-  for (size_t i = 0; i < part.labels.size(); ++i) total += sum(part.load(i));
+  for (size_t i = 0; i < split.labels.size(); ++i) total += sum(split.load(i));
   EXPECT_EQ(total, 264'923'200);
   fs::remove_all(parent);
 }

@@ -1,5 +1,5 @@
-// Drives the real dispatcher, scheduler, store and spools through random histories on a fake
-// clock. TRAINBENCH_HISTORIES sets how many there are.
+// Drives the real agents, dispatcher, scheduler, store and spools through random histories, with
+// fake clocks, links and ranks. TRAINBENCH_HISTORIES sets how many there are.
 #include <SQLiteCpp/Database.h>
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@
 
 #include "common/base/text.h"
 #include "coordinator/server/dispatcher.h"
-#include "tests/unit/simulation/simulated_agent.h"
+#include "tests/unit/simulation/simulated_node.h"
 
 namespace trainbench::simulation {
 namespace {
@@ -18,7 +18,10 @@ namespace fs = std::filesystem;
 
 constexpr int kShards = 4;
 constexpr int kEventsPerHistory = 150;
-// The last two share their cores.
+constexpr double kHeartbeatSeconds = 2;
+// Within this time an agent sends something, if only the hello of a new link.
+constexpr double kLongestSilenceSeconds = 30;
+// The last two nodes share their cores.
 constexpr std::array<std::pair<const char*, const char*>, 4> kNodes = {
     {{"a", "host1"}, {"b", "host2"}, {"c", "host3"}, {"d", "host3"}}};
 
@@ -59,7 +62,10 @@ class History {
   }
 
   void Play() {
-    for (int i = 0; i < kEventsPerHistory && !testing::Test::HasFailure(); ++i) Happen();
+    for (int i = 0; i < kEventsPerHistory && !testing::Test::HasFailure(); ++i) {
+      Happen();
+      RemoveAgentsThatLeft();
+    }
     Heal();
     CheckEnd();
   }
@@ -78,15 +84,15 @@ class History {
     if (die < 32) return PassSeconds(Below(4) == 0 ? 40 : 4);
     if (die < 33) return Pause();
     if (!agents_[node]) return Start(node);
-    Agent& agent = *agents_[node];
+    Node& agent = *agents_[node];
     if (die < 35) return Crash(node);
-    if (die < 36) return Leave(node);
-    if (die < 37) return agent.Fail("diverged");
+    if (die < 36) return Leave(agent);
+    if (die < 37) return agent.Diverge();
     if (die < 39) return Disconnect(agent);
-    if (die < 42) return agent.outbox.Rewind();  // It sends everything again.
+    if (die < 42) return Repeat(agent);
     if (die < 44) return Reorder(agent);
     if (die < 72) return Work(agent);
-    if (die < 84) return Send(agent);
+    if (die < 84) return agent.AwaitRequest(kHeartbeatSeconds);
     Exchange(agent);
   }
 
@@ -115,60 +121,80 @@ class History {
   }
 
   void Start(size_t node) {
-    agents_[node] = std::make_unique<Agent>(truth_, home_, Concat("i", ++incarnations_),
-                                            kNodes[node].first, kNodes[node].second);
-    Connect(*agents_[node]);
+    agents_[node] = std::make_unique<Node>(truth_, home_, Concat("i", ++incarnations_),
+                                           kNodes[node].first, kNodes[node].second);
+    Deliver(*agents_[node]);
   }
 
   void Crash(size_t node) {
-    agents_[node]->Crash();
     if (Below(2) == 0) Disconnect(*agents_[node]);  // A power cut closes no connection.
     agents_[node].reset();
   }
 
-  void Leave(size_t node) {
-    Agent& agent = *agents_[node];
-    agent.Leave();
-    if (agent.connected) Exchange(agent);
-    Disconnect(agent);
-    agents_[node].reset();
+  void Leave(Node& agent) {
+    if (Below(4) == 0) return agent.daemon->Drain();
+    agent.daemon->Leave("a signal", /*interrupted=*/true);
+    agent.world.Advance(0);
+    if (Below(4) == 0) return;  // Its rank is slow to end.
+    Work(agent);
+    Exchange(agent);
   }
 
-  void Connect(Agent& agent) {
-    agent.connected = dispatcher_->Join(agent.hello, now_);
-    agent.outbox.Rewind();
+  void RemoveAgentsThatLeft() {
+    for (auto& agent : agents_) {
+      if (!agent || !agent->world.exit_error) continue;
+      EXPECT_EQ(*agent->world.exit_error, "");
+      Disconnect(*agent);
+      agent.reset();
+    }
   }
 
-  void Disconnect(Agent& agent) {
-    agent.connected = false;
-    agent.wire.clear();
+  // The coordinator learns only here of a link that the agent has ended.
+  bool Connected(Node& agent) {
+    if (agent.session && *agent.session != agent.world.ended_links) {
+      agent.session.reset();
+      dispatcher_->Disconnect(agent.Id());
+    }
+    return agent.session.has_value();
+  }
+
+  void Disconnect(Node& agent) {
+    agent.world.EndLink();
+    agent.session.reset();
     dispatcher_->Disconnect(agent.Id());
   }
 
-  void Work(Agent& agent) {
+  void Work(Node& agent) {
     const auto finished = agent.Work();
     if (!finished) return;
     const auto run = dispatcher_->State().runs.find(*finished);
     if (run != dispatcher_->State().runs.end() && !run->second.final) in_time_.insert(*finished);
   }
 
-  void Send(Agent& agent) {
-    agent.connected ? agent.outbox.Fill(agent.wire.emplace_back()) : Connect(agent);
-  }
-
-  void Deliver(Agent& agent) {
-    for (const v1::SessionRequest& request : std::exchange(agent.wire, {})) {
+  // Handles the requests as the hub does.
+  void Deliver(Node& agent) {
+    for (const v1::SessionRequest& request : agent.TakeRequests()) {
+      if (!Connected(agent)) {
+        ASSERT_EQ(request.hello().incarnation(), agent.Id())
+            << "acknowledged events were forgotten";
+        if (!dispatcher_->Join(request.hello(), now_)) return Disconnect(agent);
+        agent.session = agent.world.ended_links;
+      }
       if (!dispatcher_->Hear(agent.Id(), request, now_)) return Disconnect(agent);
     }
   }
 
-  void Exchange(Agent& agent) {
-    Send(agent);
+  void Exchange(Node& agent, double longest_wait_s = kHeartbeatSeconds) {
+    if (Connected(agent) || agent.world.wire.empty()) agent.AwaitRequest(longest_wait_s);
     Deliver(agent);
   }
 
-  void Reorder(Agent& agent) {
-    std::ranges::shuffle(agent.wire, random_);
+  void Repeat(Node& agent) {
+    if (Connected(agent)) agent.RepeatRequests();
+  }
+
+  void Reorder(Node& agent) {
+    std::ranges::shuffle(agent.world.wire, random_);
     Deliver(agent);
     Disconnect(agent);
   }
@@ -179,12 +205,16 @@ class History {
     for (int passed = 0; passed < seconds; passed += seconds / 4) {
       for (size_t node = 0; node < kNodes.size(); ++node) {
         if (!agents_[node]) continue;
-        (silent >> node & 1) != 0 ? Disconnect(*agents_[node]) : Exchange(*agents_[node]);
+        if ((silent >> node & 1) != 0) {
+          Disconnect(*agents_[node]);
+        } else {
+          Exchange(*agents_[node], seconds > 4 ? kLongestSilenceSeconds : kHeartbeatSeconds);
+        }
       }
       const int64_t whole_seconds = seconds / 4;
       now_ += whole_seconds;
       const size_t node = Below(kNodes.size());
-      if (agents_[node] && !agents_[node]->connected && Below(4) == 0) Connect(*agents_[node]);
+      if (agents_[node] && !Connected(*agents_[node]) && Below(4) == 0) Exchange(*agents_[node]);
       if (Below(2) == 0) dispatcher_->PickUpSpools(now_);
       dispatcher_->Tick(now_);
     }
@@ -222,14 +252,19 @@ class History {
 
   // One reply in ten is lost.
   void Commit() {
-    const server::Dispatcher::Changes changes = dispatcher_->Settle(now_);
+    const server::Changes changes = dispatcher_->Commit(now_);
     stored_.merge(std::exchange(submitted_, {}));
     cancelled_.merge(std::exchange(cancelling_, {}));
     CheckCommitted();
     for (const auto& agent : agents_) {
-      if (!agent || !agent->connected || !changes.agents.contains(agent->Id())) continue;
+      if (!agent || !Connected(*agent) || !changes.agents.contains(agent->Id())) continue;
       const auto orders = dispatcher_->Orders(agent->Id());
-      orders&& Below(10) > 0 ? agent->Obey(*orders) : Disconnect(*agent);
+      const bool arrives = Below(10) > 0;
+      // An agent that was removed is told what was stored, before its link is closed.
+      v1::SessionResponse last;
+      if (!orders) last.set_acknowledged(changes.removed.at(agent->Id()));
+      if (arrives) agent->Answer(orders.value_or(last));
+      if (!arrives || !orders) Disconnect(*agent);
     }
   }
 
@@ -256,6 +291,7 @@ class History {
   // Without new faults, all work must end within a bounded time.
   void Heal() {
     for (int turn = 0; turn < 1000; ++turn) {
+      RemoveAgentsThatLeft();
       for (size_t node = 0; node < kNodes.size(); ++node) {
         if (!agents_[node]) Start(node);
         for (int step = 0; step < 3; ++step) Work(*agents_[node]);
@@ -278,12 +314,12 @@ class History {
               stored_.size());
     SQLite::Statement windows(*reader_,
                               "SELECT count(*) FROM windows WHERE run_id = ? AND rank = ?");
-    for (const auto& [of, count] : truth_.acknowledged) {
+    for (const auto& [rank, count] : truth_.acknowledged) {
       windows.reset();
-      windows.bind(1, of.first);
-      windows.bind(2, of.second);
+      windows.bind(1, rank.first);
+      windows.bind(2, rank.second);
       windows.executeStep();
-      EXPECT_GE(windows.getColumn(0).getUInt(), count) << of.first << " lost a window";
+      EXPECT_GE(windows.getColumn(0).getUInt(), count) << rank.first << " lost a window";
     }
     for (const auto& [id, outcome] : outcomes_) {
       ++seen_[outcome];
@@ -306,7 +342,7 @@ class History {
   std::optional<SQLite::Statement> states_;
 
   Truth truth_;
-  std::array<std::unique_ptr<Agent>, kNodes.size()> agents_;
+  std::array<std::unique_ptr<Node>, kNodes.size()> agents_;
   int incarnations_ = 0;
   std::vector<v1::CampaignRequest> requests_;
   // Campaigns, before and after the commit.

@@ -23,7 +23,7 @@
 #include <sstream>
 #include <string>
 
-#include "agent/telemetry/nvml_abi.h"
+#include "agent/telemetry/nvml/abi.h"
 
 namespace {
 

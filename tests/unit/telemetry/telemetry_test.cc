@@ -124,9 +124,9 @@ class MeterTest : public FakeMachine {
     Write("nvml", "gpus=2 util.0=1 energy_mj.0=1 " + nvml);
   }
 
-  Meter Measuring(const Company& company = {.agent = 7}) {
+  Meter Measuring(const NodeRole& role = {.agent = 7}) {
     After(0, 0, 0, "energy_mj=5000");
-    Meter meter(Open(), 7, {.cpus = {0, 1}, .gpu_uuid = Uuid(1), .siblings = {2}}, company);
+    Meter meter(Open(), 7, {.cpus = {0, 1}, .gpu_uuid = Uuid(1), .siblings = {2}}, role);
     meter.SetPhase("measure");
     return meter;
   }

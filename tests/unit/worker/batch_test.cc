@@ -3,7 +3,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "agent/worker/batch_search.h"
 #include "common/catalog/catalog.h"
 
 namespace trainbench::worker {
@@ -45,14 +44,14 @@ TEST(IndexLimitTest, KeepsTensorsWithin32BitsAndAttentionWithinTheGrid) {
 class BatchSearchTest : public ::testing::Test {
  protected:
   // The GPU fails with `reason` beyond `limit` samples in all.
-  int64_t Search(const std::string& workload, int64_t limit, const char* reason = "out_of_memory") {
+  int64_t Search(const std::string& workload, int64_t limit, Reason reason = Reason::kOutOfMemory) {
     const auto trial = [&](int64_t batch) {
       return batch <= limit ? std::nullopt : std::optional(Failure(reason, "it broke", ""));
     };
     return FindLargestGlobalBatch({spec, Bundled(workload), events, trial, least});
   }
 
-  Spec spec{.device = "cuda", .task = "train"};
+  Spec spec{.device = run::Device::kCuda};
   std::string sent;
   Events events{[this](const std::string& line) { sent += line; }};
   std::function<int64_t(int64_t)> least = [](int64_t own) { return own; };
@@ -66,7 +65,7 @@ TEST_F(BatchSearchTest, SaysNothingWhenMemoryIsTheLimit) {
 TEST_F(BatchSearchTest, NamesEveryOtherLimit) {
   EXPECT_EQ(Search("transformer-small", INT64_MAX), 65'535);
   EXPECT_THAT(sent, HasSubstr("kernels can index"));
-  EXPECT_EQ(Search("resnet18", 10, "engine_error"), 10);
+  EXPECT_EQ(Search("resnet18", 10, Reason::kEngineError), 10);
   EXPECT_THAT(sent, HasSubstr("a batch of 11 fails: it broke"));
   spec.memory_limit_bytes = 1 << 30;
   EXPECT_LT(Search("fnn", INT64_MAX), (1 << 30) / 4000);
@@ -74,7 +73,7 @@ TEST_F(BatchSearchTest, NamesEveryOtherLimit) {
 }
 
 TEST_F(BatchSearchTest, AFaultAtEveryBatchIsNoLackOfMemory) {
-  EXPECT_THAT([&] { Search("fnn", 0, "engine_error"); }, ThrowsMessage<Failure>("it broke"));
+  EXPECT_THAT([&] { Search("fnn", 0, Reason::kEngineError); }, ThrowsMessage<Failure>("it broke"));
   EXPECT_THAT([&] { Search("fnn", 0); }, ThrowsMessage<Failure>(HasSubstr("even a batch of 1")));
 }
 

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "agent/worker/failure.h"
+#include "agent/worker/input/dataset.h"
 #include "agent/worker/input/prefetcher.h"
-#include "agent/worker/input/synthetic.h"
 #include "common/base/files.h"
 #include "common/base/random.h"
 
@@ -87,14 +87,14 @@ TEST(SyntheticTest, ASampleDependsOnSeedSplitAndNumberAlone) {
                                     {DataKind::kNormalValues, {21}},
                                     {DataKind::kCountingTokens, {9}}}) {
     const model::Model model{.data = {.kind = kind, .shape = shape, .classes = 7}};
-    const auto draw = [&](uint64_t seed, Part part, int64_t count, int threads) {
-      const Samples samples = DrawSamples(model, seed, part, count, threads);
+    const auto draw = [&](uint64_t seed, DataSplit split, int64_t count, int threads) {
+      const Samples samples = DrawSamples(model, seed, split, count, threads);
       return BytesOf(samples.inputs, 10) + BytesOf(samples.labels, 10);
     };
-    const std::string first = draw(1, Part::kTrain, 10, 1);
-    EXPECT_EQ(first, draw(1, Part::kTrain, 17, 3));
-    EXPECT_NE(first, draw(2, Part::kTrain, 10, 1));
-    EXPECT_NE(first, draw(1, Part::kTest, 10, 1));
+    const std::string first = draw(1, DataSplit::kTrain, 10, 1);
+    EXPECT_EQ(first, draw(1, DataSplit::kTrain, 17, 3));
+    EXPECT_NE(first, draw(2, DataSplit::kTrain, 10, 1));
+    EXPECT_NE(first, draw(1, DataSplit::kTest, 10, 1));
   }
 }
 
@@ -117,7 +117,7 @@ TEST(NpyTest, ReadsWhatItWritesAndRefusesEveryCutAndSurvivesEveryMutation) {
     try {
       EXPECT_LE(MapNpy(path).Bytes(), std::ssize(whole));
     } catch (const Failure& failure) {
-      EXPECT_EQ(failure.reason, "bad_data");
+      EXPECT_EQ(failure.reason, Reason::kBadData);
     }
   }
   std::filesystem::remove(path);

@@ -4,8 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "agent/worker/timing/collective_loop.h"
-#include "agent/worker/timing/model_loop.h"
+#include "agent/worker/timing/loops.h"
 
 namespace trainbench::worker {
 namespace {
@@ -45,8 +44,6 @@ struct FakeEngine : Engine {
   Tally TakeTally() override { return now += 1, std::exchange(tally, {}); }
   Tally Evaluate() override { return now += 7, Tally{20, 10 * accuracies.at(tests++), 10}; }
   WeightsDigest Digest() override { return {}; }
-  std::optional<uint64_t> PeakDeviceBytes() const override { return {}; }
-  void SaveRecords() override {}
 };
 
 // This rank, and if there is a `peer` a second one whose values are a function of this one's.
@@ -89,7 +86,7 @@ class LoopTest : public ::testing::Test {
     } catch (const Failure& failure) {
       return failure;
     }
-    return {"none", "", ""};
+    return {Reason::kWorkerError, "nothing failed", ""};
   }
 
   FakeEngine engine;
@@ -132,6 +129,18 @@ TEST_F(LoopTest, WarmUpIsBoundedAndSaysIfItDidNotSettle) {
   EXPECT_THAT(All("warning").at(0).get<std::string>(), HasSubstr("still getting faster"));
 }
 
+TEST_F(LoopTest, AFewQuickStepsDoNotPlanAnEndlessBlock) {
+  engine.cost_s = [](int64_t ever) { return ever < 4 ? 1e-6 : 0.01; };
+  EXPECT_LT(Measure({.steps = 1}).warmup_s, 5 + 1);  // Restoring takes 5.
+}
+
+TEST_F(LoopTest, AWindowIsAtMostEightTimesAsLongAsTheOneBefore) {
+  engine.cost_s = [&](int64_t) { return All("started").empty() ? 0.01 : 1e-4; };
+  Measure({.steps = 300});
+  EXPECT_EQ(All("window").at(0)["steps"], 20);
+  EXPECT_EQ(All("window").at(1)["steps"], 160);
+}
+
 TEST_F(LoopTest, ASlowModelWarmsUpWithTwoSteps) {
   engine.cost_s = [](int64_t) { return 30; };
   EXPECT_EQ(Measure({.seconds = 3}).steps, 1);
@@ -153,14 +162,14 @@ TEST_F(LoopTest, ReportsEachEpochAndTestsAfterTheLast) {
 
 TEST_F(LoopTest, TimeToAccuracyLeavesOutTheTests) {
   engine.accuracies = {0.5, 0.9};
-  EXPECT_EQ(Measure({.epochs = 5, .until_accuracy = 0.9}).outcome, "");
+  EXPECT_EQ(Measure({.epochs = 5, .until_accuracy = 0.9}).outcome, std::nullopt);
   EXPECT_NEAR(Value("time_to_accuracy"), 0.32, 1e-9);
   EXPECT_THAT(All("phase"), ElementsAre("warmup", "measure", "test", "measure", "test", "report"));
 }
 
 TEST_F(LoopTest, AnAccuracyNotReachedHasNoTime) {
   engine.accuracies = {0.7, 0.6};
-  EXPECT_EQ(Measure({.epochs = 2, .until_accuracy = 0.9}).outcome, "accuracy_not_reached");
+  EXPECT_EQ(Measure({.epochs = 2, .until_accuracy = 0.9}).outcome, Reason::kAccuracyNotReached);
   const json metric = MetricNamed("time_to_accuracy");
   EXPECT_FALSE(metric.contains("value"));
   EXPECT_THAT(metric["missing_reason"].get<std::string>(), HasSubstr("was 0.7"));
@@ -203,7 +212,7 @@ TEST_F(LoopTest, DivergenceEndsItsWindowAndNamesTheRankThatHadItFirst) {
   engine.first_nan = 25;
   group.peer = [](std::vector<double> values) { return values.back() -= 1, values; };
   const Failure failure = FailureOf([&] { Measure({.steps = 100}); });
-  EXPECT_EQ(failure.reason, "diverged");
+  EXPECT_EQ(failure.reason, Reason::kDiverged);
   EXPECT_THAT(failure.what(), AllOf(HasSubstr("steps 21 to 40"), HasSubstr("first on rank 1;")));
   EXPECT_TRUE(failure.echo);
   EXPECT_EQ(All("window").size(), 1);
@@ -235,7 +244,7 @@ TEST_F(LoopTest, CollectivesHaveTheBandwidthsOfNcclTests) {
   const auto wrong = [&] {
     MeasureCollective(bench, make, {"allreduce", {48}}, {.steps = 1}, 4, {});
   };
-  EXPECT_EQ(FailureOf(wrong).reason, "wrong_result");
+  EXPECT_EQ(FailureOf(wrong).reason, Reason::kWrongResult);
 }
 
 }  // namespace

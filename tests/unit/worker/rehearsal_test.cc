@@ -1,12 +1,11 @@
 // The rehearsal device catches the faults that would spoil a CUDA graph.
-#include "agent/worker/engines/libtorch/rehearsal.h"
-
 #include <ATen/ops/arange.h>
 #include <ATen/ops/linspace.h>
 #include <ATen/ops/zeros.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "agent/worker/engines/libtorch/device.h"
 #include "agent/worker/engines/libtorch/optimizer.h"
 
 namespace trainbench::worker::libtorch {
@@ -24,8 +23,8 @@ std::vector<float> Train(Planted fault, bool captured) {
   const Tensor samples = at::linspace(-1, 2, 80, there).cos().view({20, 4});
   const Tensor cursor = at::arange(4, there.dtype(at::kLong));
   const Tensor weight = at::zeros({4}, there).set_requires_grad(true), on_host = at::zeros({});
-  const auto optimizer = MakeFusedOptimizer(
-      {.algorithm = model::Algorithm::kAdam, .learning_rate = 0.1}, {weight}, /*on_cpu=*/false);
+  const auto optimizer = MakeOptimizer({.algorithm = model::Algorithm::kAdam, .learning_rate = 0.1},
+                                       {weight}, /*tuned=*/true, /*on_cpu=*/false);
   int64_t first_row = 0;
   const std::function<void()> step = [&] {
     const Tensor batch = fault == Planted::kHostCounter ? samples.narrow(0, first_row, 4)

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kLabels = 5000, kWidth = 64, kQueries = 40, kBest = 10;
 constexpr size_t kActive = 250;
 
-std::vector<int32_t> BestLabels(const float* query, const native::Floats& weights) {
+std::vector<int32_t> BestLabels(const float* query, const Floats& weights) {
   std::vector<float> products(kLabels);
   for (int64_t label = 0; label < kLabels; ++label) {
     products[label] =
@@ -30,7 +30,7 @@ std::vector<int32_t> BestLabels(const float* query, const native::Floats& weight
 
 // Weights with no structure are the hardest case: the best are barely nearer than the rest.
 TEST(HashTablesTest, RecallOfTheLargestProductsBeatsARandomSampleOfEqualSize) {
-  const native::Floats weights(kLabels * kWidth), queries(kQueries * kWidth);
+  const Floats weights(kLabels * kWidth), queries(kQueries * kWidth);
   Random(1, Stream::kWeights).FillNormal({weights.Data(), kLabels * kWidth});
   Random(2, Stream::kWeights).FillNormal({queries.Data(), kQueries * kWidth});
   std::for_each_n(queries.Data(), kQueries * kWidth, [](float& x) { x = std::max(x, 0.0F); });
@@ -38,7 +38,7 @@ TEST(HashTablesTest, RecallOfTheLargestProductsBeatsARandomSampleOfEqualSize) {
   best.reserve(kQueries);
   for (int64_t i = 0; i < kQueries; ++i)
     best.push_back(BestLabels(queries.Data() + i * kWidth, weights));
-  native::ThreadPool pool(2);
+  ThreadPool pool(2);
 
   const struct {
     const char* name;
@@ -54,7 +54,7 @@ TEST(HashTablesTest, RecallOfTheLargestProductsBeatsARandomSampleOfEqualSize) {
   };
   for (const auto& c : cases) {
     SCOPED_TRACE(c.name);
-    const native::Kernels kernels = native::ChooseKernels(c.bits);
+    const Kernels kernels = ChooseKernels(c.bits);
     HashTables tables(c.settings, kLabels, kWidth, 3, kernels);
     tables.Rebuild({weights.Data(), kLabels, kWidth}, pool);
     HashTables::Searcher searcher(tables);
@@ -83,9 +83,9 @@ TEST(HashTablesTest, RecallOfTheLargestProductsBeatsARandomSampleOfEqualSize) {
 }
 
 TEST(HashTablesTest, ARebuildFollowsTheWeightsAndASearchKeepsWhatItWasGiven) {
-  const native::Kernels kernels = native::ChooseKernels(512);
-  native::ThreadPool pool(1);
-  const native::Floats weights(kLabels * kWidth), query(kWidth);
+  const Kernels kernels = ChooseKernels(512);
+  ThreadPool pool(1);
+  const Floats weights(kLabels * kWidth), query(kWidth);
   Random(1, Stream::kWeights).FillNormal({weights.Data(), kLabels * kWidth});
   Random(2, Stream::kWeights).FillNormal({query.Data(), kWidth});
   for (const model::HashFamily family :
@@ -113,7 +113,7 @@ TEST(SparseSamplesTest, SyntheticLabelsHaveALongTail) {
   const model::Data data{
       .kind = model::DataKind::kSparse, .shape = {32768}, .classes = 100'000, .nonzeros = 32};
   constexpr int64_t kCount = 8192;
-  const Samples samples = DrawSparseSamples(data, 0, Part::kTest, kCount);
+  const Samples samples = DrawSparseSamples(data, 0, DataSplit::kTest, kCount);
   ASSERT_EQ(samples.Count(), kCount);
   std::map<int64_t, int64_t> uses;
   for (int64_t row = 0; row < kCount; ++row) {

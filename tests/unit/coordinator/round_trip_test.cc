@@ -1,0 +1,266 @@
+// Every way of asking for the same work must give the same settings. Requests are drawn from seeds.
+#include <gmock/gmock.h>
+#include <wordexp.h>
+
+#include <fstream>
+#include <random>
+#include <set>
+
+#include "common/base/error.h"
+#include "common/protocol/json.h"
+#include "coordinator/client/request/campaign_file.h"
+#include "coordinator/client/request/command_line.h"
+#include "coordinator/client/request/earlier_campaign.h"
+#include "coordinator/scheduler/planner.h"
+#include "coordinator/scheduler/settings.h"
+#include "coordinator/scheduler/targets.h"
+
+namespace trainbench::cli {
+namespace {
+
+using scheduler::Form;
+using scheduler::RunOption;
+using scheduler::Setting;
+using Texts = std::set<std::string>;
+
+// An option with a list of choices, a flag or a switch needs no entry.
+Words Examples(const RunOption& option) {
+  static const std::map<std::string, Words> kExamples = {
+      {"set", {"layers=2,3", "nodes=32", "max_bytes=1M", "lr=0.1,0.2"}},
+      {"data", {"synthetic", "mnist", "/data/my pets"}},
+      {"layout", {"classes", "table=a b.csv,label=kind"}},
+      {"limit", {"100", "2000"}},
+      {"mirror", {"file:///mirror"}},
+      {"python", {"/opt/env/bin/python"}},
+      {"on", {"each", "tag=fast", "gpu=A100", "gpu=H100", "node=a+b", "partition=p", "tag=none"}},
+      {"threads", {"1", "2", "all"}},
+      {"nodes", {"1", "2"}},
+      {"ranks-per-node", {"1", "2", "all"}},
+      {"batch", {"8", "16", "max"}},
+      {"global-batch", {"32", "33"}},
+      {"seconds", {"0.25", "2m"}},
+      {"steps", {"5", "3000000"}},
+      {"epochs", {"1", "3"}},
+      {"until-accuracy", {"88%", "0.123456789"}},
+      {"seed", {"0", "7"}}};
+  if (option.form == Form::kFlag) return {"true"};
+  if (option.form == Form::kChoice || option.form == Form::kSwitch) return option.choices;
+  return kExamples.at(option.name);
+}
+
+Choices Draw(std::mt19937& random, size_t count) {
+  const auto& table = scheduler::RunOptions();
+  Choices choices;
+  while (choices.size() < count) {
+    const RunOption& option = table[random() % table.size()];
+    if (option.form == Form::kCampaign) continue;
+    const bool single = option.form == Form::kFlag || option.form == Form::kText ||
+                        option.form == Form::kParameters;
+    Words values;
+    std::ranges::sample(Examples(option), std::back_inserter(values), single ? 1 : 1 + random() % 2,
+                        random);
+    choices = Override(choices, {{option.name, values}});
+  }
+  return choices;
+}
+
+v1::CampaignRequest Ask(const Words& targets, const Choices& choices) {
+  v1::CampaignRequest request = BuildRequest(targets, choices);
+  request.set_id("test");
+  return scheduler::Completed(request);
+}
+
+std::string Describe(const v1::RunSpec& spec) {
+  v1::RunSpec rest = spec;
+  rest.clear_settings();  // A map has no fixed order.
+  std::string text = MessageToJson(rest);
+  for (const auto& [key, value] :
+       std::map<std::string, std::string>(spec.settings().begin(), spec.settings().end()))
+    text += Concat(' ', key, '=', value);
+  return text;
+}
+
+// A refusal is a result too, which both ways must share.
+Texts SettingsOf(const std::function<v1::CampaignRequest()>& ask) {
+  Texts texts;
+  try {
+    for (const Setting& setting : scheduler::ExpandSweeps(ask()))
+      texts.insert(Concat(Describe(setting.spec), setting.on, setting.each, setting.per_gpu,
+                          setting.fixed_batch));
+  } catch (const InputError&) {
+    return {"refused"};
+  }
+  return texts;
+}
+
+// Reads a printed command as a shell and the program would.
+std::pair<Words, Choices> Parse(const std::string& command) {
+  wordexp_t parsed;
+  EXPECT_EQ(wordexp(command.c_str(), &parsed, WRDE_NOCMD), 0) << command;
+  const Words words(parsed.we_wordv + 2, parsed.we_wordv + parsed.we_wordc);
+  wordfree(&parsed);
+  Words targets;
+  Choices choices;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (*word == "--") {
+      choices["arguments"].assign(word + 1, words.end());
+      break;
+    }
+    if (!word->starts_with("--")) {
+      targets.push_back(*word);
+      continue;
+    }
+    const std::string name = word->substr(2);
+    choices[name].push_back(scheduler::FindOption(name)->type == nullptr ? "true" : *++word);
+  }
+  return {targets, choices};
+}
+
+scheduler::Agent MakeAgent(const std::string& name, uint32_t cores, int gpus,
+                           const std::string& tag) {
+  scheduler::Agent agent{.connected = true};
+  v1::Hello& hello = agent.hello;
+  hello.set_name(name);
+  hello.add_tags(tag);
+  hello.add_script_directories("/");
+  hello.mutable_allocation()->set_partition("p");
+  hello.mutable_node()->set_cpu_model("X");
+  hello.mutable_node()->set_cores(cores);
+  hello.mutable_node()->set_hardware_threads(gpus > 0 ? 2 * cores : cores);
+  for (int gpu = 0; gpu < gpus; ++gpu) hello.mutable_node()->add_gpus()->set_name("A100");
+  for (const std::string& engine : AllNames<run::Engine>()) {
+    hello.mutable_worker()->add_engines(engine);
+    (*hello.mutable_frameworks())[engine] = "1";
+  }
+  (*hello.mutable_frameworks())["python"] = "3";
+  hello.mutable_worker()->add_devices("cuda");
+  hello.mutable_worker()->add_backends("nccl");
+  agent.kind = scheduler::HardwareKind(hello.node());
+  return agent;
+}
+
+std::vector<scheduler::NewCase> CasesOf(const v1::CampaignRequest& request) {
+  static const scheduler::Agent kA = MakeAgent("a", 4, 0, "fast"),
+                                kB = MakeAgent("b", 4, 0, "slow"),
+                                kG = MakeAgent("g", 8, 2, "fast");
+  scheduler::Campaign campaign{.request = request, .settings = scheduler::ExpandSweeps(request)};
+  campaign.placed.resize(campaign.settings.size());
+  return scheduler::PlanCases(campaign, {&kA, &kB, &kG}).cases;
+}
+
+std::string Describe(const scheduler::NewCase& planned) {
+  const v1::Target& target = planned.target;
+  const bool named = !target.agent_names().empty();  // Names leave no choice to a tag or partition.
+  return Describe(planned.spec) + (named ? Join(target.agent_names(), "+") : MessageToJson(target));
+}
+
+// Returns what --like with further options must equal: the earlier command with those options.
+Texts SettingsWith(const v1::CampaignRequest& request, const Choices& further,
+                   const Words& dropped = {}) {
+  auto [targets, choices] = Parse(CommandsOf(request).at(0));
+  if (further.contains("data")) choices.erase("layout");
+  for (const std::string& name : dropped) choices.erase(name);
+  return SettingsOf([&] { return Ask(targets, Override(choices, further)); });
+}
+
+void CheckCase(const v1::CampaignRequest& request, const scheduler::NewCase& planned,
+               const Choices& further) {
+  SCOPED_TRACE(Describe(planned));
+  const StoredCase stored{planned.spec, planned.target};
+  const v1::CampaignRequest again = RequestLike(request, stored, {});
+  Words cases;
+  std::ranges::transform(CasesOf(again), std::back_inserter(cases),
+                         [](auto& it) { return Describe(it); });
+  EXPECT_THAT(cases, testing::ElementsAre(Describe(planned))) << CommandsOf(again)[0];
+
+  // The case's place and share of the cores do not hold for another device or layout.
+  Choices own = ChoicesOf(again.sweeps(0));
+  const auto changes = [&](const char* name) {
+    return further.contains(name) && further.at(name) != own[name];
+  };
+  Words dropped;
+  if (changes("device")) dropped = {"on", "threads", "smt"};
+  if (changes("ranks-per-node")) dropped.emplace_back("threads");
+  if (changes("nodes") && !planned.target.agent_names().empty()) dropped.emplace_back("on");
+  EXPECT_EQ(SettingsOf([&] { return RequestLike(request, stored, further); }),
+            SettingsWith(again, further, dropped));
+}
+
+TEST(RoundTripTest, EveryWayOfAskingGivesTheSameSettings) {
+  const std::string script = testing::TempDir() + "/round trip.py";
+  std::ofstream(script) << "import trainbench\n";
+  const std::vector<Words> all_targets = {
+      {"fnn"},      {"cnn-mnist"}, {"paradnn-fc"}, {"xmc"},           {"matmul"},
+      {"transfer"}, {"allreduce"}, {script},       {"fnn", "memory"}, {"paradnn-fc", script}};
+  const std::vector<Choices> for_scripts = {
+      {{"arguments", {"--note", "it's $HOME"}}},
+      {{"arguments", {"{batch}", "--seed={seed}"}}, {"batch", {"4"}}},
+      {{"arguments", {"{global_batch}", "{precision}", "{lr}"}},
+       {"global-batch", {"9"}},
+       {"precision", {"bf16"}}}};
+  int accepted = 0, cases = 0;
+  Texts used;
+  for (uint32_t seed = 0; seed < 600 && !HasFailure(); ++seed) {
+    std::mt19937 random(seed);
+    const Words& targets = all_targets[random() % all_targets.size()];
+    Choices choices = Draw(random, random() % 6);
+    if (targets.back() == script)
+      choices = Override(for_scripts[random() % for_scripts.size()], choices);
+    const Texts direct = SettingsOf([&] { return Ask(targets, choices); });
+    if (direct.contains("refused")) continue;
+    ++accepted;
+    for (const auto& [name, values] : choices) used.insert(name);
+    const v1::CampaignRequest request = StoredRequest(MessageToJson(Ask(targets, choices)));
+    SCOPED_TRACE(Concat("seed ", seed, ": ", CommandsOf(request)[0]));
+    EXPECT_EQ(SettingsOf([&] { return v1::CampaignRequest(request); }), direct);
+    EXPECT_EQ(SettingsWith(request, {}), direct);
+    EXPECT_EQ(SettingsOf([&] { return RequestLike(request, std::nullopt, {}); }), direct);
+
+    const Choices further = Draw(random, 1 + random() % 2);
+    if (further.contains("data")) choices.erase("layout");
+    EXPECT_EQ(SettingsOf([&] { return RequestLike(request, std::nullopt, further); }),
+              SettingsOf([&] { return Ask(targets, Override(choices, further)); }));
+    for (const scheduler::NewCase& planned : CasesOf(request)) {
+      CheckCase(request, planned, further);
+      ++cases;
+    }
+  }
+  EXPECT_GT(accepted, 200);
+  EXPECT_GT(cases, 600);
+  for (const RunOption& option : scheduler::RunOptions())
+    EXPECT_TRUE(option.form == Form::kCampaign || used.contains(option.name)) << option.name;
+}
+
+TEST(RoundTripTest, RefusesBeforeQueueingWhatWouldFailLater) {
+  const std::string script = testing::TempDir() + "/precision.py";
+  std::ofstream(script) << "import trainbench\n";
+  const struct {
+    std::string target;
+    Choices choices;
+    const char* want;  // Null if it is accepted.
+  } cases[] = {
+      {"xmc", {{"device", {"cuda"}}, {"ranks-per-node", {"all"}}}, "runs as one rank"},
+      {"xmc", {{"device", {"cpu"}}, {"ranks-per-node", {"all"}}}, nullptr},
+      {"fnn",
+       {{"engine", {"native"}}, {"task", {"infer"}}, {"ranks-per-node", {"all"}}},
+       "runs as one rank"},
+      {"fnn", {{"engine", {"native"}}, {"ranks-per-node", {"all"}}}, nullptr},
+      {"alexnet", {{"engine", {"jax"}}, {"set", {"image=64"}}}, "uneven adaptive_avg_pool"},
+      {"alexnet", {{"engine", {"tensorflow"}}, {"set", {"image=64"}}}, "uneven adaptive_avg_pool"},
+      {"alexnet", {{"engine", {"pytorch"}}, {"set", {"image=64"}}}, nullptr},
+      {"alexnet", {{"engine", {"jax"}}}, nullptr},
+      {"fnn", {{"on", {"hardware=X 4 cores+tag=fast"}}}, "put hardware=KIND last"},
+      {script, {{"precision", {"bf61"}}, {"arguments", {"{precision}"}}}, "unknown precision"},
+  };
+  for (const auto& c : cases) {
+    const auto expand = [&] { scheduler::ExpandSweeps(Ask({c.target}, c.choices)); };
+    if (c.want == nullptr) {
+      EXPECT_NO_THROW(expand()) << c.target;
+    } else {
+      EXPECT_THAT(expand, testing::ThrowsMessage<InputError>(testing::HasSubstr(c.want)));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace trainbench::cli
