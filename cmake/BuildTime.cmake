@@ -25,7 +25,8 @@ function(trainbench_precompile name)
   add_library(${name}_headers OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/${name}_headers.cc)
   target_link_libraries(${name}_headers PRIVATE ${name}_settings)
   target_precompile_headers(${name}_headers PRIVATE ${standard_headers} ${ARG_HEADERS})
-  if(CMAKE_CXX_COMPILER_LAUNCHER)
+  # build-worker compiles a copy of the source, in which no file is executable.
+  if(CMAKE_CXX_COMPILER_LAUNCHER AND NOT PYTORCH_LIBRARIES)
     set_property(TARGET ${name}_headers PROPERTY CXX_COMPILER_LAUNCHER
                  ${PROJECT_SOURCE_DIR}/cmake/sum_headers.sh ${CMAKE_CXX_COMPILER_LAUNCHER})
   endif()
