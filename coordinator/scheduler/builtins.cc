@@ -53,8 +53,7 @@ void RefuseOptionsOfModels(const v1::Sweep& sweep, const std::string& name) {
     const auto takes = [&](const std::string& workload) {
       return !IsBuiltIn(workload) || option->works.Contains(WorkOfBuiltIn(workload));
     };
-    const bool is_list = option->form != Form::kFlag && option->form != Form::kText;
-    if (is_list && FieldSize(sweep, option->sweep_field) > 0 &&
+    if (option->IsList() && FieldSize(sweep, option->sweep_field) > 0 &&
         std::ranges::none_of(sweep.workloads(), takes))
       throw InputError(Concat(name, " has no ", option->name),
                        Concat("leave --", option->name, " out"));

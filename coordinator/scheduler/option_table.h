@@ -62,6 +62,8 @@ struct RunOption {
   // Options that keep cases apart have one.
   SettingColumn column;
   const char* manual = "";  // The page of docs/ that says more.
+
+  bool IsList() const { return form != Form::kFlag && form != Form::kText; }
 };
 
 const std::vector<RunOption>& RunOptions();

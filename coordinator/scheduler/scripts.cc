@@ -42,8 +42,7 @@ void CheckPlaceholders(const std::string& name, const v1::CampaignRequest& reque
       sweep.workloads(), [&](auto& workload) { return request.scripts().contains(workload); });
   for (const RunOption* option : SweepOptions()) {
     const bool given = FieldSize(sweep, option->sweep_field) > 0;
-    const bool is_list = option->form != Form::kFlag && option->form != Form::kText;
-    if (only_scripts && given && is_list && !option->works.Contains(Work::kScript)) {
+    if (only_scripts && given && option->IsList() && !option->works.Contains(Work::kScript)) {
       throw InputError(name + " chooses its own data, task, tuning and engine",
                        "leave those options out; the script's own go after `--`");
     }

@@ -47,7 +47,7 @@ Table SettingsTable(const std::vector<scheduler::Setting>& settings,
            {"set", "data", "limit", "task", "on", "device", "engine", "tuning", "precision",
             "threads", "smt", "nodes", "ranks-per-node", "batch", "seconds", "seed"})) {
     const Form form = option->form;
-    if (form == Form::kFlag || form == Form::kText) continue;  // Only lists make rows differ.
+    if (!option->IsList()) continue;  // Only lists make rows differ.
     const auto is_on = [&](const auto& setting) { return ValueOf(*option, setting) == Cell("on"); };
     const bool unused = form == Form::kSwitch && std::ranges::none_of(settings, is_on);
     const bool resolved =
