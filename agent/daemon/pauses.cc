@@ -10,6 +10,12 @@
 
 namespace trainbench::agent {
 
+void PauseWatch::NoteHeartbeat(double now) {
+  ++heartbeats_;
+  // A quick script can be measuring before the first observation.
+  beats_ = beats_ || now - last_.now <= 2 * kIntervalSeconds;
+}
+
 void PauseWatch::Note(const Observation& seen, std::optional<Lifetime> lifetime) {
   // Shorter stops are those of a throttle or a profiler, which slow all of a run alike.
   constexpr double kShortestStopSeconds = 0.25;

@@ -21,7 +21,7 @@ class PauseWatch {
   explicit PauseWatch(const Observation& start) : started_at_(start.now), last_(start) {}
 
   // The worker sends one a second. Pass on all that wait before the next observation.
-  void NoteHeartbeat() { ++heartbeats_; }
+  void NoteHeartbeat(double now);
   // The worker says that its measured part begins.
   void NoteMeasuring() { measuring_at_ = measuring_at_.value_or(last_.now); }
   // What a worker that has finished says of its time.
@@ -41,7 +41,7 @@ class PauseWatch {
   std::optional<double> held_at_;
   std::optional<double> measuring_at_;  // The measured part began no earlier.
   int heartbeats_ = 0;                  // They came since the last observation.
-  bool beats_ = false;                  // A heartbeat had come before that.
+  bool beats_ = false;                  // A heartbeat had come before any gap since then.
   std::string pause_;
 };
 

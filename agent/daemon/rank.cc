@@ -88,7 +88,7 @@ void Rank::OnEvent(std::string_view line) {
                "'); check that worker and agent are of one release")));
   }
   if (const auto flood = watchdog_.Note(event, std::ssize(line))) return Stop(*flood);
-  if (event.has_alive()) return pauses_.NoteHeartbeat();
+  if (event.has_alive()) return pauses_.NoteHeartbeat(MonotonicSeconds());
   if (Thinner::Takes(event)) return thinner_.Add(std::move(event));
   thinner_.Flush();
   if (event.has_finished() || event.has_failure()) return SetOutcome(event);

@@ -11,8 +11,8 @@ class PauseTest : public testing::Test {
 
   const std::string& After(double seconds, int heartbeats = 0, PauseWatch::Observation look = {},
                            std::optional<PauseWatch::Lifetime> lifetime = std::nullopt) {
-    for (int i = 0; i < heartbeats; ++i) watch_.NoteHeartbeat();
     look.now = now_ += seconds;
+    for (int i = 0; i < heartbeats; ++i) watch_.NoteHeartbeat(now_);
     watch_.Note(look, lifetime);
     return watch_.Pause();
   }
@@ -48,6 +48,15 @@ TEST_F(PauseTest, AlsoIfItsOwnClockMissedASlowStart) {
   for (int look = 0; look < 20; ++look) After(0.25);
   watch_.NoteMeasuring();
   EXPECT_EQ(After(4, 2, {}, {{0.1, 4}}), "paused for 4 s");
+}
+
+TEST(EarlyPauseTest, IsOneOnlyIfTheWorkerHadShownThatItRuns) {
+  for (const double first_heartbeat : {100.05, 104.0}) {
+    PauseWatch watch({.now = 100});
+    watch.NoteHeartbeat(first_heartbeat);
+    watch.Note({.now = 104});
+    EXPECT_EQ(watch.Pause(), first_heartbeat < 101 ? "paused for 4 s" : "");
+  }
 }
 
 TEST_F(PauseTest, AGapOfTheAgentAloneIsNone) {
