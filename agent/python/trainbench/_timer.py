@@ -75,6 +75,7 @@ class WarmUp:
 class Window:
     steps: int = 0
     samples: int = 0
+    tokens: int = 0
     seconds: float = 0
     input_wait_s: float | None = None
     # A note has a name, a value that is still on its device, a factor for it, and its targets.
@@ -90,10 +91,14 @@ class Timer:
         self.wanted_s = float(length.get("seconds", 0))
         self.wanted_steps = int(length.get("steps", 0))
         self.wanted_epochs = int(length.get("epochs", 0))
+        self._adapts = bool(length.get("adapts"))
         self.wait: Callable[[], object] = _frameworks.wait
         # The process of this rank does our work.
         self.computer = group.rank
         self.least_warm_up_steps = 0
+        self.draining = False
+        self.tokens = 0
+        self._peaks: Message | None = None
         self.measuring = False
         self.steps = self.samples = self.epochs = 0
         # These are the slowest rank's times, so that all ranks decide alike.
@@ -123,6 +128,20 @@ class Timer:
             return self.epochs >= self.wanted_epochs
         return self.steps >= self.wanted_steps and self.elapsed_s >= self.wanted_s
 
+    @property
+    def suffices(self) -> bool:
+        """Whether what is measured so far makes a sound result, should the script end now."""
+        return self._adapts and self.elapsed_s >= 1
+
+    def expect(
+        self, cycle: int = 1, store: int = 0, epoch_steps: int = 0, restart_s: float = 0.0
+    ) -> None:
+        self.least_warm_up_steps = store
+
+    def set_apart(self, seconds: float) -> None:
+        """That much of the running clock was no training."""
+        self._window.seconds -= seconds
+
     def start_warm_up(self) -> None:
         if self._warm_up_since is None:
             self._warm_up_since = perf_counter()
@@ -146,11 +165,12 @@ class Timer:
     def waited(self, seconds: float) -> None:
         self._window.input_wait_s = (self._window.input_wait_s or 0) + seconds
 
-    def count(self, samples: int, steps: int = 1) -> None:
+    def count(self, samples: int, steps: int = 1, tokens: int = 0) -> None:
         """Ends a step, and perhaps a window, which stops the clock."""
         window = self._window
         window.steps += steps
         window.samples += samples
+        window.tokens += tokens
         if window.steps >= self._window_steps:
             self.end_window()
 
@@ -202,6 +222,7 @@ class Timer:
         self._windows += 1
         self.steps += window.steps
         self.samples += window.samples
+        self.tokens += window.tokens
         self._train_s += window.seconds
         self.elapsed_s += slowest_s
 
@@ -254,18 +275,25 @@ class Timer:
                 del scores[name]
         return scores
 
-    def finish(self, **more: Any) -> None:
+    def stop(self) -> None:
+        """Ends the measured part. Extra steps may follow before `finish`."""
+        if self._peaks is not None:
+            return
         self._events.send("phase", "report")
-        totals = {"steps": self.steps, "samples": self.samples, "train_s": self._train_s}
-        totals |= self._times | self._all_scores(self._train if self.epochs else self._scores)
         with open("/proc/self/status", "rb") as status:
             peak_kib = [int(line.split()[1]) for line in status if line.startswith(b"VmHWM:")]
         device_bytes, missing = self._peak.read() if self._peak else (None, "")
         if missing:
             self._events.metric("peak_device_bytes", None, "B", missing)
-        peaks = {
+        self._peaks = {
             "peak_ram_bytes": 1024 * peak_kib[0] if peak_kib else None,
             "peak_device_bytes": device_bytes,
         }
+
+    def finish(self, **more: Any) -> None:
+        self.stop()
+        totals: Message = {"steps": self.steps, "samples": self.samples, "train_s": self._train_s}
+        totals |= self._times | self._all_scores(self._train if self.epochs else self._scores)
+        totals["tokens"] = self.tokens or None
         self._events.flush_output()
-        self._events.send("finished", totals | peaks | more)
+        self._events.send("finished", totals | (self._peaks or {}) | more)
