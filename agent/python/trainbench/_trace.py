@@ -1,0 +1,47 @@
+"""Saves a profile as a trace for Perfetto."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import json
+import os
+import tempfile
+import uuid
+from typing import Any
+
+from trainbench._events import Message
+from trainbench._profile import MARK, Profile
+
+
+def _with_phases(events: list[Message]) -> list[Message]:
+    """Turns the marks into a track of their own, on which each phase lasts until the next."""
+    marks = [event for event in events if event.get("name", "").startswith(MARK)]
+    marks = sorted((it for it in marks if it["cat"] == "user_annotation"), key=lambda it: it["ts"])
+    track = {"pid": os.getpid(), "tid": 1 << 30}
+    phases = [
+        {"ph": "X", "cat": "phase", "name": mark["name"][len(MARK) :], **track}
+        | {"ts": mark["ts"], "dur": max(0, following["ts"] - mark["ts"] - 0.002)}
+        for mark, following in zip(marks, marks[1:])
+    ]
+    title = {"ph": "M", "name": "thread_name", "args": {"name": "phases"}, **track}
+    return [title, *phases, *(it for it in events if not it.get("name", "").startswith(MARK))]
+
+
+def save_trace(profile: Profile, path: str) -> None:
+    """Replaces the file at once, or raises OSError and leaves it as it was."""
+    with tempfile.TemporaryDirectory() as folder:
+        exported = os.path.join(folder, "trace.json")
+        profile.recording.export_chrome_trace(exported)
+        with open(exported, encoding="utf-8", errors="replace") as file:
+            trace = json.load(file, strict=False)
+    trace |= {"traceEvents": _with_phases(trace["traceEvents"]), "traceName": path}
+    draft = f"{path}.{uuid.uuid4().hex[:8]}.part"
+    opener: Any = gzip.open if path.endswith(".gz") else open
+    try:
+        with opener(draft, "wt") as file:
+            file.write(json.dumps(trace))
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(draft)
