@@ -83,16 +83,21 @@ MOVES_NOTHING = re.compile(
     r"aten::(relu6?|leaky_relu|gelu|silu|elu|mish|tanh|sigmoid|hard(tanh|swish|sigmoid)"
     r"|to|contiguous|reshape|flatten|log_softmax|\w+_loss(_nd)?|binary_cross_entropy\w*)$"
 )
+# These keep so many times their output for the backward pass, as the catalog has it.
+KEEPS = {"lstm": 18, "gru": 10, "rnn_tanh": 3, "rnn_relu": 3, "max_pool2d": 3, "dropout": 2}
 
 
 class Uncountable(Exception):
     """Says why the count would be wrong."""
 
 
-def _kept_bytes(call: Call) -> int:
-    if MOVES_NOTHING.match(call.name):
-        return 0
-    return call.allocated + sum(map(_kept_bytes, call.children))
+def _output_bytes(call: Call) -> int:
+    def kept(part: Call) -> int:
+        if MOVES_NOTHING.match(part.name):
+            return 0
+        return part.allocated + sum(map(kept, part.children))
+
+    return max(0, kept(call)) // KEEPS.get(call.name.removeprefix("aten::"), 1)
 
 
 def _has_compiled_products() -> bool:
@@ -130,7 +135,7 @@ class Work:
             self._count(call, 6 if trained else 2, in_cudnn=False)
             # An output is written and read. Training reads it again, and writes and reads its
             # gradient.
-            self.moved_bytes += max(0, _kept_bytes(call)) * (5 if trained else 2)
+            self.moved_bytes += _output_bytes(call) * (5 if trained else 2)
 
     def _count(self, call: Call, flops_per_mac: int, *, in_cudnn: bool) -> None:
         in_cudnn = in_cudnn or bool(IN_CUDNN.match(call.name))
