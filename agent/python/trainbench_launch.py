@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 
-from trainbench._announce import OwnGpuForTensorFlow, announce
-from trainbench._events import Events, Message, connect, explain
+from trainbench._announce import announce, give_tensorflow_own_gpu
+from trainbench._events import Events, Failure, Message, connect, explain
 from trainbench._ranks import Group
 
 
@@ -20,34 +21,62 @@ def prepare_environment(run: Message) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
 
-def run_rank(spec: Message, events: Events, group: Group) -> None:
+def run_script(spec: Message, events: Events, group: Group, is_trial: bool) -> None:
+    from trainbench import _max_batch, _on_demand, _own_ranks, _trial
+    from trainbench._last_lines import LastLines
+    from trainbench._script import Script
+
+    if spec["run"]["script"].get("max_batch"):
+        _max_batch.settle_batch(spec, events, group)
+    variables = announce(group)
+    if group.size == 1:
+        _on_demand.offer(variables)
+    else:
+        os.environ.update(variables)
+    if spec["run"]["device"] == "cuda" and group.per_node > 1:
+        give_tensorflow_own_gpu(group.local_rank)
+    _own_ranks.guard(events, group)
+    last_lines = LastLines()
+    script = Script(spec, events, group)
+    if is_trial:
+        _trial.end_after_a_few_updates(script, events, group)
+    try:
+        script.execute()
+    except Failure as failure:
+        if failure.message["reason"] == "script_exited" and (lines := last_lines.text()):
+            failure.message["detail"] += f"\nits output ends:\n{lines}"
+        raise
+
+
+def run_rank(spec: Message, events: Events, group: Group, is_trial: bool) -> None:
     run = spec["run"]
     prepare_environment(run)
     if group.size > 1:
         events.send("phase", "rendezvous")
         group.join()
         events.send("phase", "setup")
-    # A single rank gets the variables too, since a distributed script needs them to start.
-    announce(group, worker_per_node=run.get("engine") == "tensorflow")
     if "script" in run:
-        from trainbench._script import Script
-
-        if run["device"] == "cuda" and group.per_node > 1:
-            sys.meta_path.insert(0, OwnGpuForTensorFlow(group.local_rank))
-        Script(spec, events, group).execute()
+        run_script(spec, events, group, is_trial)
     else:
         from trainbench_engines import run_workload
 
+        os.environ.update(announce(group, worker_per_node=run.get("engine") == "tensorflow"))
         run_workload(spec, events, group)
         os._exit(0)  # Freeing a large model takes long, and serves nobody.
 
 
 def main() -> None:
-    spec, events = connect()
+    # A rank starts the trials of `--batch max` with the descriptor for their events. Each has a
+    # session of its own, which no agent would end.
+    is_trial = sys.argv[1:2] == ["--trial"]
+    if is_trial:
+        spec, events = connect(int(sys.argv[2]), leave=lambda: os.killpg(0, signal.SIGKILL))
+    else:
+        spec, events = connect()
     group = Group(spec)
     process = os.getpid()
     try:
-        run_rank(spec, events, group)
+        run_rank(spec, events, group, is_trial)
     except BaseException as error:
         if os.getpid() != process:  # The script forked.
             raise

@@ -21,6 +21,7 @@ class MemoryGauge {
   void Read(const std::vector<std::filesystem::path>& processes, bool at_once);
   // Takes the peak of resident memory that the kernel counted for the rank's own process.
   void NoteOwnPeak(uint64_t resident_bytes);
+  void Reset() { *this = MemoryGauge(system_, ranks_on_node_); }
 
   std::optional<uint64_t> Bytes() const { return bytes_; }
   std::optional<uint64_t> PeakBytes() const { return peak_bytes_; }

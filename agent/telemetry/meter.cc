@@ -154,6 +154,7 @@ void Meter::SetPhase(const std::string& phase) {
     if (Measuring() && !std::exchange(read_memory_at_work_, true)) memory_.Read(folders_, true);
   } else {
     NoteProcesses(processes_.Read());
+    if (phase == "setup") memory_.Reset();  // A rank sets up anew after the trials of --batch max.
     memory_.Read(folders_, false);
   }
   phase_ = phase;

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib.machinery
 import json
 import os
 import socket
 import sys
-from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from trainbench._imports import after_import
 from trainbench._ranks import Group
 
 
@@ -21,7 +20,7 @@ def _join(host: str, port: int) -> str:
 def _describe_as_slurm_tasks(group: Group, nodes: list[str], coordinator: str) -> None:
     """Slurm's and MPI's variables describe the agents, and frameworks take them for the ranks'."""
     for name in list(os.environ):
-        if name.startswith(("PMI_", "PMIX_", "OMPI_COMM_WORLD_")):
+        if name.startswith(("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MV2_COMM_WORLD_")):
             del os.environ[name]
     if "SLURM_PROCID" not in os.environ:
         return
@@ -44,8 +43,9 @@ def _describe_as_slurm_tasks(group: Group, nodes: list[str], coordinator: str) -
     os.environ["JAX_COORDINATOR_ADDRESS"] = coordinator
 
 
-def announce(group: Group, *, worker_per_node: bool = False) -> None:
-    """Sets torchrun's variables, TF_CONFIG, and in a job Slurm's."""
+def announce(group: Group, *, worker_per_node: bool = False) -> dict[str, str]:
+    """Sets TF_CONFIG, and in a job Slurm's variables. It removes torchrun's, and returns those
+    that describe this rank."""
     holders = [group.reserve_port() for _ in range(3)]
     name = os.environ.get("SLURMD_NODENAME", socket.gethostname())
     places = group.gather([group.address, *(holder.getsockname()[1] for holder in holders), name])
@@ -65,61 +65,41 @@ def announce(group: Group, *, worker_per_node: bool = False) -> None:
         "MASTER_ADDR": places[0][0],
         "MASTER_PORT": places[0][1],
         "TORCHELASTIC_RUN_ID": f"trainbench-{places[0][1]}",
-        "TF_CONFIG": json.dumps({"cluster": cluster, "task": task}),
     }
-    os.environ.update({name: str(value) for name, value in variables.items()})
-    os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)
-    if len(cluster["worker"]) == 1:
-        del os.environ["TF_CONFIG"]
+    for name in list(os.environ):
+        if name in (*variables, "NODE_RANK", "TF_CONFIG") or name.startswith("TORCHELASTIC_"):
+            del os.environ[name]
+    if len(cluster["worker"]) > 1:
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
     nodes = [place[4] for place in places[:: group.per_node]]
     _describe_as_slurm_tasks(group, nodes, _join(places[0][0], places[0][3]))
     if group.rank == 0:
-        sys.meta_path.insert(0, KeepTorchStoreTo(holders[0]))
+        after_import("torch.distributed.rendezvous", lambda m: _keep_store_to(holders[0], m))
+    return {name: str(value) for name, value in variables.items()}
 
 
-class OwnGpuForTensorFlow:
-    """An import hook. PyTorch's ranks pick a GPU by LOCAL_RANK, but a TensorFlow worker takes all
-    that it sees."""
+def give_tensorflow_own_gpu(local_rank: int) -> None:
+    """PyTorch's ranks pick a GPU by LOCAL_RANK, but a TensorFlow worker takes all that it sees."""
+    gpu = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[local_rank]
 
-    def __init__(self, local_rank: int) -> None:
-        self._gpu = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[local_rank]
+    def hide_others(_: ModuleType) -> None:
+        if "torch" not in sys.modules:
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpu
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        # Other libraries look for the package itself, only to learn whether it is there.
-        if name.startswith("tensorflow.") and "torch" not in sys.modules:
-            os.environ["CUDA_VISIBLE_DEVICES"] = self._gpu
+    # TensorFlow imports this first, before any of its code can start CUDA.
+    after_import("tensorflow.python", hide_others)
 
 
-class KeepTorchStoreTo:
-    """An import hook that keeps the store of `init_process_group` to the run's own address.
-    Whatever MASTER_ADDR says, it listens on every interface unless it is handed a socket."""
+def _keep_store_to(holder: socket.socket, rendezvous: ModuleType) -> None:
+    """Keeps the store of `init_process_group` to the run's own address. Whatever MASTER_ADDR
+    says, it listens on every interface unless it is handed a socket."""
+    store = rendezvous.TCPStore
 
-    def __init__(self, holder: socket.socket) -> None:
-        self._holder = holder
+    def open_store(*arguments: Any, **options: Any) -> Any:
+        given = dict(zip(("host_name", "port", "world_size", "is_master"), arguments)) | options
+        if given.get("is_master") and given["port"] == holder.getsockname()[1]:
+            holder.listen(socket.SOMAXCONN)
+            options["master_listen_fd"] = os.dup(holder.fileno())
+        return store(*arguments, **options)
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: object = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name != "torch.distributed.rendezvous":
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_wrap(module: ModuleType) -> None:
-            execute(module)
-            vars(module)["TCPStore"] = self._wrap(module.TCPStore)
-
-        vars(spec.loader)["exec_module"] = execute_and_wrap
-        return spec
-
-    def _wrap(self, store: Any) -> Any:
-        def open_store(*arguments: Any, **options: Any) -> Any:
-            given = dict(zip(("host_name", "port", "world_size", "is_master"), arguments)) | options
-            if given.get("is_master") and given["port"] == self._holder.getsockname()[1]:
-                self._holder.listen(socket.SOMAXCONN)
-                options["master_listen_fd"] = os.dup(self._holder.fileno())
-            return store(*arguments, **options)
-
-        return open_store
+    vars(rendezvous)["TCPStore"] = open_store

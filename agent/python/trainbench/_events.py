@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 Message = dict[str, Any]
@@ -24,7 +25,19 @@ class Failure(BaseException):
 
     def __init__(self, reason: str, detail: str, *, echo: bool = False) -> None:
         super().__init__(detail)
-        self.message = {"reason": reason, "detail": detail, "echo": echo}
+        self.message: Message = {"reason": reason, "detail": detail, "echo": echo}
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    gist = "".join(traceback.format_exception_only(type(error), error)).lower()
+    return isinstance(error, MemoryError) or any(words in gist for words in OUT_OF_MEMORY)
+
+
+def _how_to_provide(module: str) -> str:
+    is_here = os.path.isfile(f"{module}.py") or os.path.isfile(f"{module}/__init__.py")
+    if is_here and os.getcwd() not in sys.path:
+        return "Python looks beside the script, not in the working directory; set PYTHONPATH=."
+    return f"it ran in {sys.executable}; install the module there, or give --python"
 
 
 def explain(error: BaseException, reason: str, ranks: int) -> Failure:
@@ -35,7 +48,7 @@ def explain(error: BaseException, reason: str, ranks: int) -> Failure:
     ours = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
     while len(trace.stack) > 1 and (
         os.path.realpath(trace.stack[0].filename).startswith(ours)
-        or trace.stack[0].filename.endswith(("<frozen runpy>", "/runpy.py"))
+        or trace.stack[0].filename.startswith("<frozen importlib")
     ):
         del trace.stack[0]
     print("".join(trace.format()), file=sys.stderr, flush=True)
@@ -44,8 +57,8 @@ def explain(error: BaseException, reason: str, ranks: int) -> Failure:
     frames = "".join(trace.stack.format()).rstrip()
     detail = f"{gist}\n{frames}\n`trainbench logs` has the whole traceback"
     if isinstance(error, ModuleNotFoundError):
-        detail += f"\nit ran in {sys.executable}; install the module there, or give --python"
-    if isinstance(error, MemoryError) or any(words in gist.lower() for words in OUT_OF_MEMORY):
+        detail += f"\n{_how_to_provide(error.name or '')}"
+    if is_out_of_memory(error):
         failure = Failure("out_of_memory", f"out of memory; use a smaller batch or model: {detail}")
         failure.message["on_device"] = any(word in gist.lower() for word in ON_DEVICE)
         return failure
@@ -63,7 +76,7 @@ class Events:
     def __init__(self, descriptor: int) -> None:
         self.ended = False
         self.progress = 0
-        self._descriptor = descriptor
+        self.descriptor = descriptor
         self._lock = threading.Lock()
         self._warned: set[str] = set()
 
@@ -74,7 +87,7 @@ class Events:
         line = text.encode(errors="replace") + b"\n"
         with self._lock:
             while line and not self.ended:
-                line = line[os.write(self._descriptor, line) :]
+                line = line[os.write(self.descriptor, line) :]
             self.ended = self.ended or kind in ("finished", "failure")
 
     def warn(self, warning: str) -> None:
@@ -94,13 +107,16 @@ class Events:
                 stream.flush()
 
 
-def connect() -> tuple[Message, Events]:
-    """Reads the spec, and from then on tells the agent that this process lives."""
+def connect(
+    descriptor: int = EVENT_DESCRIPTOR, leave: Callable[[], object] = lambda: os._exit(1)
+) -> tuple[Message, Events]:
+    """Reads the spec, and from then on tells the agent that this process lives. It calls `leave`
+    when the agent is gone."""
     try:
-        events = Events(os.dup(EVENT_DESCRIPTOR))  # The copy is not inherited.
+        events = Events(os.dup(descriptor))  # The copy is not inherited.
     except OSError:
         sys.exit("descriptor 3 is closed: an agent starts this, and a --launcher must pass it on")
-    os.close(EVENT_DESCRIPTOR)
+    os.close(descriptor)
     spec = json.loads(sys.stdin.buffer.readline())
     from_agent = os.dup(0)
     with open(os.devnull) as nothing:
@@ -109,7 +125,7 @@ def connect() -> tuple[Message, Events]:
     def exit_with_agent() -> None:
         while os.read(from_agent, 4096):
             pass
-        os._exit(1)
+        leave()
 
     def beat() -> None:
         while True:

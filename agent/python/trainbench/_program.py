@@ -12,7 +12,7 @@ from importlib.util import spec_from_file_location
 from types import ModuleType
 
 from trainbench import _packages
-from trainbench._events import Failure, Message
+from trainbench._events import Failure, Message, is_out_of_memory
 from trainbench._ranks import Group
 
 # Hydra and shells own `${name}`.
@@ -37,7 +37,7 @@ class Program:
         self.search_s: float = spec.get("search_s", 0.0)
 
     def run(self) -> None:
-        """Lets all that the script raises through, SystemExit too."""
+        """Lets what the script raises through, SystemExit too."""
         self._enter_directory()
         sys.argv = [self.path, *map(self._fill, self._work.get("arguments", []))]
         # It stays `__main__` to the end, for exit handlers and for threads that pickle its classes.
@@ -51,7 +51,13 @@ class Program:
             main.__spec__, main.__package__ = spec, spec.parent
             if spec.parent:
                 importlib.import_module(spec.parent)
-        exec(code, vars(main))
+        try:
+            exec(code, vars(main))
+        except SystemExit as ended:
+            # Hydra prints any error and exits, but a lack of memory is a reason of its own.
+            if ended.code and ended.__context__ and is_out_of_memory(ended.__context__):
+                raise ended.__context__ from None
+            raise
 
     def _enter_directory(self) -> None:
         entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
