@@ -1,68 +1,161 @@
-"""Times `model.fit`."""
+"""Finds the calls of `model.fit` in a script, in Keras 3 and in Keras 2."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import importlib
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable
+from time import perf_counter
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-import keras
+from trainbench._imports import after_import
+from trainbench._interruptions import CHECKPOINT, VALIDATION
+from trainbench._keras_batches import Batches, GraphBatches
+from trainbench._keras_fit import Fit
 
-from trainbench._script import Script
+if TYPE_CHECKING:
+    from trainbench._script import Script
+
+APART = {
+    "evaluate": VALIDATION,
+    "predict": VALIDATION,
+    "save": CHECKPOINT,
+    "save_weights": CHECKPOINT,
+}
 
 
-class TimeFit(keras.callbacks.Callback):
-    """An epoch's last batch may be short, and Keras does not say so: it is not timed."""
+def _around(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    """The wrapper gets the method, and then its arguments."""
+    method = getattr(owner, name)
 
-    def __init__(self, script: Script, batch_size: int) -> None:
-        super().__init__()
+    @functools.wraps(method)
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        return wrapper(method, *arguments, **options)
+
+    setattr(owner, name, wrapped)
+
+
+class _Watch:
+    def __init__(self, script: Script) -> None:
         self._script = script
-        self._batch_size = batch_size
-        self._epoch_steps: int | None = None
-        self._done = 0
-        self._timing = False
-        self._means: dict[str, float] = {}
+        self._process = os.getpid()
+        self._fit: Fit | None = None
+        # These belong to that fit. A callback may use another model, with callbacks of its own.
+        self._callbacks: object = None
+        self._thread: int | None = None
+        self._is_apart = False
+        self._graph_batches: GraphBatches | None = None
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._epoch_steps = self.params.get("steps") or self._epoch_steps
-        self._done = 0
-        self._means = {}
-        self._timing = True
-        self._script.begin_pass()
-        self._script.timer.resume()
+    def attach(self, keras: ModuleType) -> None:
+        _around(keras.Model, "fit", functools.partial(self._run_fit, keras))
+        for name, kind in APART.items():
+            _around(keras.Model, name, functools.partial(self._run_apart, kind))
+        callbacks = keras.callbacks.CallbackList
+        _around(callbacks, "on_train_begin", self._on_train_begin)
+        _around(callbacks, "on_epoch_begin", self._on_epoch_begin)
+        _around(callbacks, "on_train_batch_begin", self._on_train_batch_begin)
+        _around(callbacks, "on_train_batch_end", self._on_train_batch_end)
+        _around(callbacks, "on_epoch_end", self._on_epoch_end)
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        together = int(getattr(self.model, "steps_per_execution", None) or 1)
-        if self._epoch_steps and together >= self._epoch_steps:
-            self._script.warn(
-                "an epoch is a single step, which counts as a full batch even if the data is "
-                "smaller; use more data or a smaller batch"
+    def _batches_for(self, keras: ModuleType) -> Batches:
+        option = self._script.count_option
+        dim = int(option[3:]) if option.startswith("dim") else 0
+        if keras.backend.backend() != "tensorflow":
+            return Batches(dim)
+        self._graph_batches = self._graph_batches or GraphBatches(dim)
+        return self._graph_batches
+
+    def _run_fit(self, keras: ModuleType, fit: Any, /, *arguments: Any, **options: Any) -> Any:
+        model = arguments[0]
+        if self._fit or os.getpid() != self._process or not getattr(model, "optimizer", None):
+            return fit(*arguments, **options)
+        given = dict(zip(inspect.signature(fit).parameters, arguments)) | options
+        batches = self._batches_for(keras)
+        self._fit = timed = Fit(self._script, model, given, batches, self._script.count_option)
+        try:
+            return fit(*arguments, **options)
+        finally:
+            self._fit = self._callbacks = None
+            timed.close()
+
+    def _run_apart(self, kind: str, method: Any, /, *arguments: Any, **options: Any) -> Any:
+        if self._is_apart or threading.get_ident() != self._thread or os.getpid() != self._process:
+            return method(*arguments, **options)
+        fit, timer = self._fit, self._script.timer
+        if fit and self._callbacks and options.get("callbacks") is self._callbacks:
+            fit.end_epoch()
+        in_epoch = fit is not None and fit.in_epoch
+        if in_epoch:
+            timer.pause()
+        self._is_apart, start = True, perf_counter()
+        try:
+            return method(*arguments, **options)
+        finally:
+            self._is_apart = False
+            self._script.interruptions.add(kind, perf_counter() - start)
+            if in_epoch:
+                timer.resume()
+
+    def _on_train_begin(self, method: Any, callbacks: Any, /, *more: Any, **named: Any) -> None:
+        if self._fit and self._callbacks is None:
+            stated = max(
+                (getattr(it, "trainbench_batch", 0) for it in callbacks.callbacks), default=0
             )
-        if self._epoch_steps and batch > 0 and batch + together >= self._epoch_steps:
-            self._stop_timing()
+            # A script that marks what is to be timed may fit other models too.
+            if stated or not self._script.is_marked:
+                self._callbacks, self._thread = callbacks, threading.get_ident()
+                self._fit.stated_batch = stated
+                self._fit.begin((getattr(callbacks, "params", None) or {}).get("steps"))
+        method(callbacks, *more, **named)
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        before, self._done = self._done, batch + 1
-        if not self._timing:
-            return
-        steps = self._done - before
-        self._script.begin_step(self._batch_size)
-        for name in {"loss", "accuracy"} & set(logs or ()):
-            # Keras gives the mean since the epoch began.
-            mean = float(logs[name])
-            total = mean * self._done - self._means.get(name, 0) * before
-            self._means[name] = mean
-            self._script.timer.note(name, total, self._batch_size, steps * self._batch_size)
-        self._script.end_step(steps=steps)
+    def _on_epoch_begin(self, method: Any, callbacks: Any, /, *more: Any, **named: Any) -> None:
+        method(callbacks, *more, **named)
+        if self._fit and callbacks is self._callbacks:
+            self._fit.on_epoch_begin()
 
-    def on_test_begin(self, logs: Any = None) -> None:
-        self._stop_timing()
+    def _on_train_batch_begin(
+        self, method: Any, callbacks: Any, /, *more: Any, **named: Any
+    ) -> None:
+        if self._fit and callbacks is self._callbacks:
+            self._fit.on_train_batch_begin()
+        method(callbacks, *more, **named)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._stop_timing()
-        self._epoch_steps = self._done
-        logs = logs or {}
-        self._script.log(None, None, logs.get("val_loss"), logs.get("val_accuracy"))
+    def _on_train_batch_end(
+        self, method: Any, callbacks: Any, batch: int, logs: Any = None
+    ) -> None:
+        method(callbacks, batch, logs)
+        if self._fit and callbacks is self._callbacks:
+            self._fit.on_train_batch_end(logs)
 
-    def _stop_timing(self) -> None:
-        if self._timing:
-            self._timing = False
-            self._script.end_pass()
+    def _on_epoch_end(self, method: Any, callbacks: Any, epoch: int, logs: Any = None) -> None:
+        if self._fit and callbacks is self._callbacks:
+            self._fit.on_epoch_end(logs)
+        method(callbacks, epoch, logs)
+
+
+def watch(script: Script) -> None:
+    watcher = _Watch(script)
+    for name in ("keras", "tf_keras"):
+        after_import(name, watcher.attach)
+
+
+def callback(script: Script | None, batch_size: int) -> Any:
+    """It only marks a fit, and has no hooks. Both Keras 3 and Keras 2 accept it."""
+    only_legacy = "tf_keras" in sys.modules and "keras" not in sys.modules
+    base: Any = importlib.import_module("tf_keras" if only_legacy else "keras").callbacks.Callback
+
+    class TimedFit(base):
+        trainbench_batch = batch_size if script else 0
+
+        def _implements_train_batch_hooks(self) -> bool:
+            return False
+
+        _implements_test_batch_hooks = _implements_train_batch_hooks
+        _implements_predict_batch_hooks = _implements_train_batch_hooks
+
+    return TimedFit()
