@@ -26,7 +26,8 @@ from trainbench._waits import Waits
 from trainbench._weights import Weights
 
 PHASES_S = 0.5
-MOST_UPDATES = 25
+# Before the timed steps there is only what the warm-up leaves of the first epoch.
+MOST_UPDATES, MOST_EARLY_UPDATES = 16, 3
 MOST_INTERRUPTED = 2
 # A profile takes memory for each operator, so of a longer update it has the last micro-batches.
 PROFILE_S = 2.0
@@ -60,8 +61,9 @@ class Anatomy:
         self._operators: dict[str, float] = {}
         self._lines: dict[str, tuple[int, str]] = {}
         self._exposed: list[float] = []
-        self._seen = {"input", "other"}
+        self._seen = {"other"}
         self._timing = True
+        self._most_updates = MOST_UPDATES if profile else MOST_EARLY_UPDATES
         self._spent_s = 0.0
         self._interrupted = self._backward_passes = self._unprofiled_passes = 0
         self._elements = self._profiled_elements = 0
@@ -142,7 +144,7 @@ class Anatomy:
             self._exposed.append(1 - compute_s / whole_s)
             self._spent_s += whole_s
         passes, self._backward_passes = self._backward_passes, 0
-        if self._spent_s >= PHASES_S or len(self._exposed) >= MOST_UPDATES:
+        if self._spent_s >= PHASES_S or len(self._exposed) >= self._most_updates:
             with self._guard():
                 self._begin_profiled_update(passes)
         self._phases.resume()
@@ -181,6 +183,9 @@ class Anatomy:
         scale = self._elements / self._profiled_elements if self._unprofiled_passes else 1
         if self._trace:
             self._save_trace(profile)
+        if profile.compiled:
+            self._found |= dict.fromkeys(counted, "the script was compiling in the profiled update")
+            return
         if self._kernels or not self._on_gpu:
             self._operators = self._costliest(profile, scale)
         try:
@@ -216,6 +221,8 @@ class Anatomy:
         for phase in PHASES:
             unseen = f"the {phase} phase could not be told from the others"
             found[f"phase_{phase}_s"] = phases.seconds(phase) if phase in self._seen else unseen
+        if "input" not in self._seen:
+            found["phase_input_s"] = "the script has no loader, so the other phases hold its input"
         if self._exchange and self._exchange.seen and not self._exchange.hidden:
             found["exposed_communication"] = median(self._exposed)
             found["compute_step_s"] = median(update.compute_s for update in phases.updates)

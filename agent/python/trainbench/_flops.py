@@ -7,9 +7,10 @@ import re
 import sys
 from collections.abc import Callable
 from math import prod
+from pathlib import Path
 from typing import Any
 
-from trainbench._profile import BACKWARD, COMPILED, Call, Profile
+from trainbench._profile import BACKWARD, Call, Profile
 
 Shapes = list[list[int]]
 
@@ -103,8 +104,8 @@ def _output_bytes(call: Call) -> int:
 def _has_compiled_products() -> bool:
     """With max-autotune Inductor may write its own for a CPU, which leave no mark in a profile."""
     cache = getattr(sys.modules.get("torch._inductor.codecache"), "PyCodeCache", None)
-    names = (name for module in getattr(cache, "modules", ()) for name in vars(module))
-    return any(re.match(r"cpp_(Cpp|fused_.*(_b?mm|_flex_attention))", name) for name in names)
+    sources = (Path(module.__file__) for module in getattr(cache, "modules", ()))
+    return any(b"micro_gemm" in source.read_bytes() for source in sources if source.exists())
 
 
 class Work:
@@ -114,6 +115,8 @@ class Work:
         self.flops = self.cudnn_flops = self.moved_bytes = 0
         if profile.replayed_graph:
             raise Uncountable("the step replays a CUDA graph, which hides its operators")
+        if _has_compiled_products():
+            raise Uncountable("the compiler wrote its own matrix products, which hide their sizes")
         for call in profile.calls:
             self._add(call)
         if self.flops == 0:
@@ -126,8 +129,6 @@ class Work:
             for child in call.children:
                 self._add(child)
             return
-        if COMPILED.match(call.name) and _has_compiled_products():
-            raise Uncountable("the compiler wrote its own matrix products, which hide their sizes")
         # Autograd numbers the operators that it records. The others have no backward pass, and
         # outside the forward pass they are no part of training.
         trained = call.event.sequence_nr() >= 0

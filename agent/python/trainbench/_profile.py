@@ -56,12 +56,17 @@ def _script_is_profiling() -> bool:
     )
 
 
+def _compilations() -> int:
+    return torch._dynamo.utils.counters["frames"]["total"]
+
+
 class Profile:
     """Starts at once. After `stop`, either `problem` says what went wrong or `calls` is filled."""
 
     def __init__(self, phase: str, *, kernels: bool) -> None:
         self.problem = ""
-        self.replayed_graph = False
+        self.replayed_graph = self.compiled = False
+        self._compilations = _compilations()
         self.calls: list[Call] = []
         # Each phase first began at this time, as did the profile under the name "start".
         self.began_ns: dict[str, int] = {}
@@ -103,6 +108,8 @@ class Profile:
     def stop(self) -> None:
         self.mark("end")
         self.close()
+        # The compiler runs operators of its own, which look like the script's.
+        self.compiled = _compilations() > self._compilations
         if self.problem:
             return
         phase = "other"
