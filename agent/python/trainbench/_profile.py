@@ -19,6 +19,8 @@ MARK = "trainbench: "
 BACKWARD = "autograd::engine::evaluate_function"
 OWN_PROFILER = "the script runs a profiler of its own, and only one can run at a time"
 COMPILED = re.compile(r"CompiledFunction|## Call CompiledFxGraph|Torch-Compiled Region")
+# CUDA's own calls are numbered apart from the operators, and are none.
+CUDA = re.compile(r"cu(da)?[A-Z]")
 # Their time is mostly spent waiting for other ranks, and is reported as communication.
 COLLECTIVE = re.compile(r"c10d::|_c10d_functional::|gloo:|nccl|record_param_comms")
 
@@ -123,7 +125,7 @@ class Profile:
                     self.began_ns.setdefault(name, call.start_ns)
             elif event.device_type() == DeviceType.CUDA and call.name != "[memory]":
                 self._kernels += [] if call.is_label else [call]
-            elif not event.is_async() and not event.linked_correlation_id():
+            elif not (event.is_async() or event.linked_correlation_id() or CUDA.match(call.name)):
                 self._nest(call, stacks[event.start_thread_id()])
 
     def _nest(self, call: Call, stack: list[Call]) -> None:

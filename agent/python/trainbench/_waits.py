@@ -12,7 +12,7 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -143,6 +143,11 @@ class Waits:
             self._note("an operator")
 
     def _note(self, call: str) -> None:
+        # An odd frame, such as one without a line, must not raise into the script.
+        with suppress(Exception):
+            self._attribute(call)
+
+    def _attribute(self, call: str) -> None:
         wrappers = (__file__, OURS + "_patches.py")
         frames = [it for it in _frames() if it.f_code.co_filename not in wrappers]
         callers = [it for it in frames if not it.f_code.co_filename.startswith(TORCH)]
