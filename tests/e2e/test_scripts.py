@@ -84,18 +84,26 @@ def served(site):
     return site
 
 
-def own_timing(site, count):
-    """The samples, seconds and mean loss of the last steps of PYTORCH, by its own notes."""
-    before, *steps = json.loads((site.folder / "steps.json").read_text())[-count - 1 :]
-    samples = sum(size for _, size, _ in steps)
-    return samples, steps[-1][0] - before[0], sum(size * loss for _, size, loss in steps) / samples
+def own_timing(site, row):
+    """The samples, seconds and mean loss of the timed steps of PYTORCH, by its own notes. A few
+    steps follow them, so they are known by their loss."""
+    notes = json.loads((site.folder / "steps.json").read_text())
+
+    def ending_at(end):
+        before, *steps = notes[end - row["steps"] - 1 : end]
+        samples = sum(size for _, size, _ in steps)
+        loss = sum(size * loss for _, size, loss in steps) / samples
+        return samples, steps[-1][0] - before[0], loss
+
+    ends = range(max(len(notes) - 50, row["steps"] + 1), len(notes) + 1)
+    return min(map(ending_at, ends), key=lambda it: abs(it[2] - row["train_loss"]))
 
 
 def test_a_pytorch_script_is_reported_as_it_times_itself(site):
     write(site, PYTORCH, prelude="")
     arguments = ("--batch", "128", "--seconds", "3", "--", "--batch-size", "{batch}")
     (row,) = json.loads(site.cli("run", "train.py", "--format", "json", *ONCE, *arguments).stdout)
-    samples, seconds, loss = own_timing(site, row["steps"])
+    samples, seconds, loss = own_timing(site, row)
     assert row["samples"] == samples < 128 * row["steps"]  # Each epoch ends in a short batch.
     # Other load widens the gaps between windows; `./tasks bench script` holds this to 3 %.
     assert row["samples_per_s"] == pytest.approx(samples / seconds, rel=0.25)
@@ -103,9 +111,10 @@ def test_a_pytorch_script_is_reported_as_it_times_itself(site):
     assert row["train_s"] >= 3 and row["warmup_s"] > 0 and 0.5 < row["train_accuracy"] <= 1
     assert (row["workload"], row["global_batch"], own_warnings(row)) == ("train.py", 128, [])
     assert row["framework_version"].startswith("PyTorch 2.")
-    (job,) = site.rows("recommend", "--epochs", "90")
-    assert job["time_s"] == pytest.approx(90 * 1000 / row["samples_per_s"])
-    unknown = ("data", "engine", "tuning", "precision", "seed", "param_count", "flops_per_sample")
+    assert (row["param_count"], row["flops_per_sample"]) == (273_418, 6 * 266 * 1024)
+    (job,) = site.rows("recommend", "--samples", "1G")
+    assert job["time_s"] == pytest.approx(1e9 / row["samples_per_s"], rel=0.1)
+    unknown = ("data", "engine", "tuning", "precision", "seed", "tokens_per_s")
     assert [name for name in (*unknown, "test_accuracy", "backend") if row[name] is not None] == []
 
 

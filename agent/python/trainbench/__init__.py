@@ -1,4 +1,5 @@
-"""Marks a training loop for trainbench to time. Outside trainbench it does nothing.
+"""Marks a training loop for trainbench to time, which PyTorch and Keras scripts need only to choose
+among several. Outside trainbench it does nothing.
 
 import trainbench
 for batch in trainbench.steps(loader):
@@ -23,15 +24,17 @@ _running: Script | None = None
 
 
 def steps(
-    loader: Iterable[Batch], samples: int | Callable[[Batch], int] | None = None
+    loader: Iterable[Batch],
+    samples: int | Callable[[Batch], int] | None = None,
+    tokens: int | Callable[[Batch], int] | None = None,
 ) -> Iterable[Batch]:
-    """Yields the loader's batches, one for each training step, and raises SystemExit once enough
-    of them are timed. Only the time inside such loops counts.
+    """Yields the loader's batches, and raises SystemExit once enough steps are timed. Only such
+    loops are timed. A step is an update of a PyTorch optimizer, or without one, a batch.
 
     A batch has as many samples as the first array in it has rows, unless `samples` gives the
-    number, or a function of the batch that finds it.
+    number, or a function of the batch that finds it. Likewise `tokens` counts its tokens.
     """
-    return loader if _running is None else _running.wrap(loader, samples)
+    return loader if _running is None else _running.wrap(loader, samples, tokens)
 
 
 def log(
@@ -48,12 +51,8 @@ def log(
 
 
 def keras_callback(batch_size: int) -> Any:
-    """A callback that times `model.fit`. Keras does not show it the batches, so `batch_size` says
-    how many samples this process takes in a step."""
-    import keras
+    """A callback that marks the `model.fit` to time. `batch_size` says how many samples this
+    process takes in a step."""
+    from trainbench import _keras
 
-    if _running is None:
-        return keras.callbacks.Callback()
-    from trainbench._keras import TimeFit
-
-    return TimeFit(_running, batch_size)
+    return _keras.callback(_running, batch_size)

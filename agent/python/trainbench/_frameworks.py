@@ -6,6 +6,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+# TensorFlow takes a little of a GPU's memory without any model, as when we wait for it.
+TENSORFLOWS_OWN_BYTES = 16 << 10
+
 
 def _tensorflow() -> Any:
     context = sys.modules.get("tensorflow.python.eager.context")
@@ -60,19 +63,24 @@ def wait() -> None:
 
 def busy(latest_result: Any) -> bool:
     """Whether the device is known to have work still."""
-    if cuda := _cuda():
+    if _used_gpus and (cuda := _cuda()):
         return not all(cuda.current_stream(gpu).query() for gpu in _used_gpus)
     return hasattr(latest_result, "is_ready") and not latest_result.is_ready()
 
 
-def devices() -> set[str] | None:
-    """Returns the kinds of device in use, or None with a framework that we do not know."""
+def devices(of_loss: str = "") -> set[str] | None:
+    """Returns the kinds of device in use, or None with a framework that we do not know. `of_loss`
+    is the type of device on which PyTorch has the loss, if that is known."""
     tf, jax = _tensorflow(), _jax()
     if not (tf or jax or "torch" in sys.modules):
         return None
     kinds = {"cpu"}
-    if _cuda() or (tf and _own_gpus(tf)):
-        kinds.add("cuda")
+    # A loader that pins its memory starts CUDA, and TensorFlow starts every GPU that it sees.
+    if (cuda := _cuda()) and of_loss != "cpu":
+        kinds.update("cuda" for gpu in range(cuda.device_count()) if cuda.max_memory_allocated(gpu))
+    for name in _own_gpus(tf) if tf else ():
+        if tf.config.experimental.get_memory_info(name)["peak"] > TENSORFLOWS_OWN_BYTES:
+            kinds.add("cuda")
     if jax:
         kinds.add(jax.default_backend().replace("gpu", "cuda"))
     if "torch_xla" in sys.modules or (tf and tf.config.list_logical_devices("TPU")):
