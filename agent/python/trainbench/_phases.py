@@ -15,6 +15,15 @@ PHASES = ("input", "forward", "backward", "update", "other")
 FULL_QUEUE_S = 0.005
 
 
+def name_phases(marks: list[str]) -> list[str]:
+    """Returns what each of an update's marks began. An optimizer that is given a closure, as in
+    Lightning, begins with the script's own code, which leads to a forward pass."""
+    first = marks.index("update") if "update" in marks else len(marks)
+    if marks[first + 1 : first + 2] == ["forward"]:
+        return [*marks[:first], "other", *marks[first + 1 :]]
+    return marks
+
+
 @dataclass
 class Update:
     # The phases leave out the time that went to the exchange.
@@ -38,6 +47,7 @@ class Phases:
         self._exchange = exchange
         self._phase = "other"
         self._update = Update()
+        self._spans: list[tuple[str, float]] = []
         _frameworks.wait()
         self.resume()
 
@@ -52,7 +62,7 @@ class Phases:
         done = perf_counter()
         update, seconds = self._update, done - self._since
         exchange_s = min(seconds, self._exchange.take_seconds()) if self._exchange else 0
-        update.phases[self._phase] += seconds - exchange_s
+        self._spans.append((self._phase, seconds - exchange_s))
         update.exchange_s += exchange_s
         if self._phase != "input":
             update.host_s += queued - self._since
@@ -65,6 +75,9 @@ class Phases:
         """The caller adds it to `updates` if it was an ordinary one."""
         self.mark("other")
         update, self._update = self._update, Update()
+        spans, self._spans = self._spans, []
+        for name, (_, seconds) in zip(name_phases([mark for mark, _ in spans]), spans):
+            update.phases[name] += seconds
         return update
 
     def seconds(self, phase: str) -> float:

@@ -14,8 +14,9 @@ import torch
 from torch.autograd import DeviceType, profiler
 
 from trainbench._patches import patch
+from trainbench._phases import name_phases
 
-MARK = "trainbench: "
+MARK = "trainbench: next phase"
 BACKWARD = "autograd::engine::evaluate_function"
 OWN_PROFILER = "the script runs a profiler of its own, and only one can run at a time"
 COMPILED = re.compile(r"CompiledFunction|## Call CompiledFxGraph|Torch-Compiled Region")
@@ -72,6 +73,7 @@ class Profile:
         self.calls: list[Call] = []
         # Each phase first began at this time, as did the profile under the name "start".
         self.began_ns: dict[str, int] = {}
+        self._marks: list[str] = []
         self._kernels: list[Any] = []
         self._undo = ExitStack()
         if _script_is_profiling():
@@ -101,8 +103,12 @@ class Profile:
     def mark(self, phase: str) -> None:
         """A phase may begin inside one of the script's ranges, so it is no range itself."""
         if not self.problem:
-            with profiler.record_function(MARK + phase):
-                pass
+            with profiler.record_function(MARK):
+                self._marks.append(phase)
+
+    @property
+    def phases(self) -> list[str]:
+        return name_phases(self._marks)
 
     def close(self) -> None:
         self._undo.close()
@@ -117,10 +123,12 @@ class Profile:
         phase = "other"
         stacks: dict[int, list[Call]] = defaultdict(list)
         events = self.recording.kineto_results.events()
-        for event in sorted(events, key=lambda it: (it.start_ns(), -it.duration_ns())):
+        events.sort(key=lambda it: (it.start_ns(), -it.duration_ns()))
+        phases = iter(self.phases)
+        for event in events:
             call = Call(event, phase)
-            if call.name.startswith(MARK):
-                phase = call.name[len(MARK) :]
+            if call.name == MARK and event.device_type() == DeviceType.CPU:
+                phase = next(phases)
                 for name in ("start", phase):
                     self.began_ns.setdefault(name, call.start_ns)
             elif event.device_type() == DeviceType.CUDA and call.name != "[memory]":

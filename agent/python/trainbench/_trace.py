@@ -14,18 +14,18 @@ from trainbench._events import Message
 from trainbench._profile import MARK, Profile
 
 
-def _with_phases(events: list[Message]) -> list[Message]:
+def _with_phases(events: list[Message], names: list[str]) -> list[Message]:
     """Turns the marks into a track of their own, on which each phase lasts until the next."""
-    marks = [event for event in events if event.get("name", "").startswith(MARK)]
+    marks = [event for event in events if event.get("name") == MARK]
     marks = sorted((it for it in marks if it["cat"] == "user_annotation"), key=lambda it: it["ts"])
     track = {"pid": os.getpid(), "tid": 1 << 30}
     phases = [
-        {"ph": "X", "cat": "phase", "name": mark["name"][len(MARK) :], **track}
+        {"ph": "X", "cat": "phase", "name": name, **track}
         | {"ts": mark["ts"], "dur": max(0, following["ts"] - mark["ts"] - 0.002)}
-        for mark, following in zip(marks, marks[1:])
+        for name, mark, following in zip(names, marks, marks[1:])
     ]
     title = {"ph": "M", "name": "thread_name", "args": {"name": "phases"}, **track}
-    return [title, *phases, *(it for it in events if not it.get("name", "").startswith(MARK))]
+    return [title, *phases, *(it for it in events if it.get("name") != MARK)]
 
 
 def save_trace(profile: Profile, path: str) -> None:
@@ -35,7 +35,7 @@ def save_trace(profile: Profile, path: str) -> None:
         profile.recording.export_chrome_trace(exported)
         with open(exported, encoding="utf-8", errors="replace") as file:
             trace = json.load(file, strict=False)
-    trace |= {"traceEvents": _with_phases(trace["traceEvents"]), "traceName": path}
+    trace |= {"traceEvents": _with_phases(trace["traceEvents"], profile.phases), "traceName": path}
     draft = f"{path}.{uuid.uuid4().hex[:8]}.part"
     opener: Any = gzip.open if path.endswith(".gz") else open
     try:
