@@ -13,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from trainbench import _timer
+from trainbench import _steady, _timer
 from trainbench._events import Events
 from trainbench._ranks import Group
 from trainbench_engines.inputs import Inputs
 from trainbench_engines.job import Job
 from trainbench_engines.loop import Loop
 
-_timer.WARM_UP_BOUND_S = 0
+_steady.BOUND_S, _steady.BOUND_CYCLES = 1e-9, 1
 
 for path in sorted(Path(sys.argv[1]).glob("*.json")):
     print(path.stem, f"after {time.process_time():.1f} s", flush=True)

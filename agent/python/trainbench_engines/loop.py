@@ -11,9 +11,11 @@ from time import perf_counter
 import numpy as np
 
 from trainbench import _frameworks
+from trainbench._course import steps_for
 from trainbench._events import Events, Failure, Message
 from trainbench._ranks import Group
-from trainbench._timer import Scores, Timer, steps_for
+from trainbench._timer import Timer
+from trainbench._window import Scores
 from trainbench_engines.engine import Engine
 from trainbench_engines.inputs import Batch, Split
 
@@ -34,7 +36,11 @@ class Loop:
         self._group = group
         self._names = ("loss", "accuracy") if job.has_accuracy else ("loss",)
         self._result: Message = {}
+        self._next_step = 0
         timer.wait = engine.wait
+        timer.course.seeks_cycles = False
+        if timer.wanted_steps:  # They are exactly so many from the seed.
+            timer.before_retake = self._restore
 
     def run(self) -> None:
         job, engine, timer = self._job, self._engine, self._timer
@@ -52,9 +58,9 @@ class Loop:
         if timer.wanted_epochs:
             self._measure_epochs()
         else:
-            steps = itertools.count()
             while not timer.enough:
-                self._timed_step(next(steps))
+                self._next_step += 1
+                self._timed_step(self._next_step - 1)
             self._test()
         if not job.trains and engine.ranks:
             self._measure_latency()
@@ -99,6 +105,7 @@ class Loop:
 
     def _restore(self) -> None:
         self._engine.reset()
+        self._next_step = 0
         self._seek(0)
         self._engine.wait()
 
