@@ -83,7 +83,7 @@ class Course:
         held = stored or (not by_passes and (draining or suspicion > 0.5))
         # The default length sees for itself whether the cycles are still getting faster.
         again = new_cycle and not by_passes and not self.adapts
-        self.warm_up.add(block, held or again)
+        self.warm_up.add(block, (held or again) and not self.wanted_epochs)
         if again:
             self.warm_up.forget()
         self.step_s = self.warm_up.step_s

@@ -193,9 +193,9 @@ class Measurement:
         if self._stopped:
             return
         self._stopped, self._away = True, False
+        self.timer.stop()
         if self.timer.samples <= 0:
             raise Failure("no_steps", "the loader yielded no samples; make it anew for each epoch")
-        self.timer.stop()
         if all(by_rank := self._group.gather(self.epoch_samples)):
             self.events.metric("epoch_samples", sum(by_rank), "samples")
         self.events.metric("accumulation", self.accumulation, "batches")

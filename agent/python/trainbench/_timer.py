@@ -149,7 +149,7 @@ class Timer:
         window.steps += steps
         window.samples += samples
         window.tokens += tokens
-        if self.course.seeks_cycles and self._running_since is not None:
+        if steps == 1 and self.course.seeks_cycles and self._running_since is not None:
             if not self.measuring:
                 self._wait_for_step(self._running_since)
             window.ends.append(window.seconds + perf_counter() - self._running_since)
