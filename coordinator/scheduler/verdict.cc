@@ -28,8 +28,12 @@ std::optional<Verdict> Judge(const ActiveRun& run, bool echoes_decide) {
   const uint32_t ranks = RankCount(run.spec);
   if (!echo) {
     if (run.ended.size() < ranks) return std::nullopt;
-    const v1::Finished& first = run.ended.at(0).finished();
-    return Verdict{run::State::kSucceeded, first.outcome(), first.outcome_detail()};
+    for (const auto& [rank, ended] : run.ended) {
+      const v1::Finished& finished = ended.finished();
+      if (!finished.outcome().empty())
+        return Verdict{run::State::kSucceeded, finished.outcome(), finished.outcome_detail()};
+    }
+    return Verdict{run::State::kSucceeded};
   }
   if (!echoes_decide && run.ended.size() < ranks) return std::nullopt;
   Verdict verdict = FailureOf(run, *echo);

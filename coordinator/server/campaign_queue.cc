@@ -17,6 +17,9 @@ using scheduler::Campaign;
 using scheduler::Case;
 using scheduler::Verdict;
 
+// --repeat auto gives up on a case whose first runs were all unsteady, since it has no interval.
+constexpr uint32_t kMostUnsteadyRuns = 3;
+
 std::string Describe(const v1::Target& target) {
   if (!target.job_id().empty()) return "Slurm job " + target.job_id();
   return target.agent_names().empty() ? target.hardware_kind() : Join(target.agent_names(), "+");
@@ -267,6 +270,10 @@ void CampaignQueue::Wait(const ReadyLane& ready, Reason reason, double now) {
   }
 }
 
+const Case& CampaignQueue::CaseOf(const ActiveRun& run) const {
+  return campaigns_.at(run.campaign_id).cases[run.run.case_index];
+}
+
 const Case& CampaignQueue::PinWork(const ActiveRun& run, const std::string& hash,
                                    const std::string& origin) {
   Case& run_case = campaigns_.at(run.campaign_id).cases[run.run.case_index];
@@ -283,8 +290,10 @@ void CampaignQueue::Finish(const ActiveRun& run, const Verdict& verdict, double 
   Case& run_case = campaign.cases[run.run.case_index];
   scheduler::Lane& lane = campaign.lanes.at(MessageKey(run_case.target));
   if (verdict.state == run::State::kSucceeded) {
-    run_case.rates[lane.rounds] = context_.store.SaveResult(run, run_case.id);
-    if (run.spec.model().max_batch()) run_case.found_batch = run.started_batch;
+    if (const auto rate = context_.store.SaveResult(run, run_case.id, verdict))
+      run_case.rates[lane.rounds] = *rate;
+    if (run.spec.model().max_batch() || run.spec.script().max_batch())
+      run_case.found_batch = run.started_batch;
     if (run.started_at) run_case.last_duration_s = now - *run.started_at;
   }
   EndRun(campaign, run.run, verdict);
@@ -296,6 +305,10 @@ void CampaignQueue::EndRun(Campaign& campaign, const scheduler::Run& run, const 
   Case& run_case = campaign.cases[run.case_index];
   const std::string failure = verdict.state == run::State::kSucceeded ? "" : verdict.reason;
   run_case = scheduler::AfterRun(std::move(run_case), failure, campaign.request.repeat());
+  if (campaign.request.auto_repeat() && run_case.rates.empty() &&
+      run_case.succeeded >= kMostUnsteadyRuns) {
+    run_case.closed = true;
+  }
   context_.store.EndRun(run.row, verdict);
   context_.store.SaveCaseProgress(run_case);
   needs_rounds_.insert(campaign.request.id());

@@ -26,6 +26,7 @@ class CampaignQueue {
   // Notices runs that have waited too long for an agent. Waits stood still for `paused_s`.
   void Tick(double now, double paused_s);
 
+  const scheduler::Case& CaseOf(const scheduler::ActiveRun& run) const;
   // Returns the run's case, which keeps the first work hash that it is given, and its origin.
   const scheduler::Case& PinWork(const scheduler::ActiveRun& run, const std::string& hash,
                                  const std::string& origin);

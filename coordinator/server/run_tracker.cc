@@ -30,9 +30,11 @@ void TrackProgress(ActiveRun& run, const v1::RunEvent& event) {
   const v1::WorkerEvent& worker = event.worker();
   if (event.has_progress()) run.activity = event.progress();
   if (worker.has_phase()) run.activity = worker.phase();
+  if (worker.phase() == "warmup") run.measured.Clear();
   if (worker.has_started()) {
     run.planned_steps = worker.started().planned_steps();
-    run.started_batch = worker.started().global_batch();
+    const uint32_t found = worker.started().found_batch();
+    run.started_batch = found != 0 ? found : worker.started().global_batch();
   }
   if (worker.has_window()) {
     run.measured.set_steps(run.measured.steps() + worker.window().steps());
@@ -69,6 +71,8 @@ void RunTracker::Apply(const std::string& incarnation, const v1::RunEvent& event
 void RunTracker::Interpret(ActiveRun& run, size_t index, const v1::RunEvent& event, double now) {
   if (event.rank() == 0) TrackProgress(run, event);
   if (event.has_prepared()) CheckPrepared(run, index, event.prepared(), now);
+  if (event.worker().has_started())
+    CheckModules(run, event.rank(), event.worker().started().modules_hash(), now);
   if (event.has_rank_ended()) {
     v1::RankEnded& ended = run.ended.emplace(event.rank(), event.rank_ended()).first->second;
     // A case would take an empty reason for success.
@@ -106,6 +110,23 @@ void RunTracker::CheckPrepared(ActiveRun& run, size_t index, const v1::Prepared&
     run.store_port = prepared.store_port();
   }
   if (std::ranges::all_of(run.participants, &Participant::prepared)) NotifyAgents(run);
+}
+
+void RunTracker::CheckModules(ActiveRun& run, uint32_t rank, const std::string& modules_hash,
+                              double now) {
+  const auto who = [&](uint32_t it) { return Concat("rank ", it, " on ", run.OwnerOf(it).node); };
+  std::string detail;
+  if (const auto other = context_.store.RankWithOtherModules(run.run.row, modules_hash)) {
+    detail = Concat("the modules that ", run.spec.workload(), " imports differ between ",
+                    who(*other), " and ", who(rank),
+                    "; give all nodes the same files, and import them on every rank");
+  } else if (!context_.store.PinModules(queue_.CaseOf(run), modules_hash)) {
+    detail =
+        Concat("the modules that ", run.spec.workload(), " imports on ", run.OwnerOf(rank).node,
+               " are not those of the case's first run; leave them unchanged until the "
+               "campaign has ended, and run it again");
+  }
+  if (!detail.empty()) Conclude(run, Verdict::Failed(Reason::kMismatch, detail), now);
 }
 
 void RunTracker::Judge(ActiveRun& run, double now) {

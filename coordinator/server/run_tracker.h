@@ -31,6 +31,8 @@ class RunTracker {
   void Interpret(scheduler::ActiveRun& run, size_t index, const v1::RunEvent& event, double now);
   void CheckPrepared(scheduler::ActiveRun& run, size_t index, const v1::Prepared& prepared,
                      double now);
+  void CheckModules(scheduler::ActiveRun& run, uint32_t rank, const std::string& modules_hash,
+                    double now);
   void Judge(scheduler::ActiveRun& run, double now);
   void Conclude(scheduler::ActiveRun& run, const scheduler::Verdict& verdict, double now);
   // Destroys the run if this was its last participant.

@@ -59,7 +59,8 @@ RowQuery<MetricRow> CaseMetrics(const Ids& campaigns) {
   return {{"SELECT case_id, name, avg(value) AS value, count(*) > count(value) AS is_partial" +
                OfCampaigns(campaigns, "client_cases") +
                "CROSS JOIN client_runs USING (case_id) CROSS JOIN client_metrics USING (run) "
-               "WHERE state = 'succeeded' AND rank = 0 AND (name IN ('exposed_communication', "
+               "WHERE state = 'succeeded' AND reason IS NOT 'unsteady' AND rank = 0 "
+               "AND (name IN ('exposed_communication', "
                "'latency_p50', 'latency_p99', 'time_to_accuracy', 'epoch_samples') "
                "OR name GLOB '*/[0-9]*') GROUP BY case_id, name",
            campaigns}};

@@ -1,4 +1,5 @@
-// What analysis asks about the runs that succeeded. An empty list of campaigns stands for all.
+// What analysis asks about good runs, which succeeded and were steady. An empty list of campaigns
+// stands for all.
 #pragma once
 
 #include "coordinator/store/queries.h"

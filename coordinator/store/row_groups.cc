@@ -42,7 +42,9 @@ std::vector<CaseList> AlikeBut(const CaseList& cases, Axes free) {
     return SettingsExcept(
         row, free,
         {free.Contains(Axis::kPrecision) ? Text() : row.precision, row.site, row.cluster,
-         row.partition, row.hardware, row.driver_version, row.framework_version});
+         row.partition, row.hardware, row.driver_version, row.framework_version,
+         // A script's settings do not say which code it ran.
+         row.work == Work::kScript ? row.work_hash : Text()});
   };
   const auto settings = [](const CaseRow& row) { return std::tie(row.settings, row.precision); };
   std::vector<CaseList> groups;

@@ -59,19 +59,25 @@ struct CaseRow {
   std::optional<run::Tuning> tuning;
   std::optional<run::Precision> requested_precision;
   bool smt = false, shared = false;
-  bool takes_batch = false;  // A script without a placeholder for it does not.
-  int64_t node_count = 1, ranks = 1, threads_per_core = 1, runs = 0;
+  // It is --batch, or "max". A script may have none, and may count another batch than it was given.
+  Text asked_batch;
+  Text script_arguments;  // A JSON list, with the placeholders.
+  Text modules_hash;
+  Text unsteady_detail;  // That of the last of its unsteady runs, which `runs` leaves out.
+  int64_t node_count = 1, ranks = 1, threads_per_core = 1, runs = 0, unsteady_runs = 0;
   std::optional<int64_t> threads, batch_per_rank, global_batch, param_count, flops_per_sample;
   std::optional<double> samples_per_s, samples_per_s_low, samples_per_s_high, log_deviation;
-  std::optional<double> train_s, test_accuracy;
+  std::optional<double> train_s, test_accuracy, tokens_per_s, peak_ram_bytes, peak_device_bytes;
   Row settings;  // In the order of scheduler::SettingColumns().
   TRAINBENCH_COLUMNS(case_id, campaign_id, workload, work_hash, reason, detail, precision, site,
                      cluster, partition, node_constraint, gpu_type, excluded_nodes, node, hardware,
                      network, device_name, driver_version, framework_version, state, work, ends_by,
-                     device, engine, task, tuning, requested_precision, smt, shared, takes_batch,
-                     node_count, ranks, threads_per_core, runs, threads, batch_per_rank,
-                     global_batch, param_count, flops_per_sample, samples_per_s, samples_per_s_low,
-                     samples_per_s_high, log_deviation, train_s, test_accuracy)
+                     device, engine, task, tuning, requested_precision, smt, shared, asked_batch,
+                     script_arguments, modules_hash, unsteady_detail, unsteady_runs, tokens_per_s,
+                     peak_ram_bytes, peak_device_bytes, node_count, ranks, threads_per_core, runs,
+                     threads, batch_per_rank, global_batch, param_count, flops_per_sample,
+                     samples_per_s, samples_per_s_low, samples_per_s_high, log_deviation, train_s,
+                     test_accuracy)
 };
 
 // A run in any state.
@@ -88,7 +94,7 @@ struct ResultRow {
                      device, tuning, smt, ranks, threads, samples_per_s)
 };
 
-// A run that succeeded, at the place of its first rank.
+// A run that succeeded and was steady, at the place of its first rank.
 struct RunRow {
   Text run_id, case_id, workload, node, hardware, cpu_model, device_name, device_uuid;
   Text reason;   // Why it fell short of its aim, if it did.

@@ -100,7 +100,9 @@ void Store::AddCase(const scheduler::Campaign& campaign, size_t index) {
       is_model || spec.has_script() || spec.ceiling().kind() == "matmul" ? spec.precision() : "",
       seeded ? std::optional(spec.seed()) : std::nullopt, LengthText(spec.length()), spec.device(),
       UnlessZero(spec.threads()), spec.nodes(), RankCount(spec), spec.backend(),
-      UnlessZero(work.max_batch() ? 0 : work.global_batch() + spec.script().global_batch()),
+      UnlessZero(work.max_batch() || spec.script().max_batch()
+                     ? 0
+                     : work.global_batch() + spec.script().global_batch()),
       spec.no_graph());
 }
 

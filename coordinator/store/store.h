@@ -65,14 +65,21 @@ class Store {
   void Record(int64_t run, const v1::RunEvent& event);
   void EndRun(int64_t run, const scheduler::Verdict& verdict);
   // Sums up the ranks of a run that succeeded, and renews its case's interval. Returns its samples
-  // per second, or for a collective its steps per second.
-  double SaveResult(const scheduler::ActiveRun& run, const std::string& case_id);
+  // per second, or for a collective its steps per second, or nothing if it was unsteady.
+  std::optional<double> SaveResult(const scheduler::ActiveRun& run, const std::string& case_id,
+                                   const scheduler::Verdict& verdict);
+
+  // The modules with which a case first starts become its own. Returns whether these are they.
+  bool PinModules(const scheduler::Case& run_case, const std::string& modules_hash);
+  std::optional<uint32_t> RankWithOtherModules(int64_t run, const std::string& modules_hash);
 
   // Adds the next part of the runs that are being imported.
   void Merge(Merger& merger);
 
  private:
   void RecordWorker(int64_t run, uint32_t rank, const v1::WorkerEvent& event);
+  void RecordPhase(int64_t run, uint32_t rank, const std::string& phase);
+  void RecordModules(int64_t run, const std::string& modules_hash);
   void RecordPrepared(int64_t run, uint32_t rank, const v1::Prepared& prepared);
   void RecordMetric(int64_t run, uint32_t rank, const std::string& name,
                     std::optional<double> value, const std::string& unit,

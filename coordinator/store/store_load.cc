@@ -58,14 +58,15 @@ void LoadCampaign(Database& db, const std::string& id, scheduler::Campaign& camp
     lane.rounds = std::max<uint32_t>(lane.rounds, Number(row, "round"));
     const auto state = FromName<run::State>(Text(row, "state"));
     if (state == run::State::kRunning) lane.running = true;
-    if (state == run::State::kSucceeded) {
+    if (state == run::State::kSucceeded && Text(row, "reason") != Name(run::Reason::kUnsteady)) {
       campaign.cases[index].rates[Number(row, "round")] = row.getColumn("rate").getDouble();
     } else if (state == run::State::kQueued) {
       lane.queue.push_back({Number(row, "id"), Text(row, "run_id"), index, Text(row, "detail")});
     }
   };
   db.Read(
-      "SELECT id, run_id, number, round, state, detail, coalesce(samples, steps) / train_s AS rate "
+      "SELECT id, run_id, number, round, state, reason, detail, "
+      "coalesce(samples, steps) / train_s AS rate "
       "FROM stored_runs JOIN stored_cases USING (case_id) WHERE campaign_id = ? ORDER BY id",
       add_run, id);
 }
@@ -78,7 +79,7 @@ void LoadActiveRun(Database& db, State& state, Row& row) {
   run.final = Text(row, "state") != Name(run::State::kRunning);
   run.store_host = Text(row, "store_host");
   run.store_port = Number(row, "store_port");
-  run.started_batch = Number(row, "global_batch");
+  run.started_batch = Number(row, "batch");
   if (run.final) {
     run.spec = Parsed<v1::RunSpec>(row, "spec");
   } else {
@@ -120,7 +121,10 @@ State Store::Load() {
     LoadCampaign(*db_, id, campaign);
   });
   db_->Read(
-      "SELECT id, run_id, campaign_id, number, state, spec, store_host, store_port, r.global_batch "
+      "SELECT id, run_id, campaign_id, number, state, spec, store_host, store_port, "
+      "coalesce((SELECT started ->> '$.found_batch' FROM stored_ranks WHERE run = id AND rank = "
+      "0), "
+      "r.global_batch) AS batch "
       "FROM stored_runs AS r JOIN stored_cases USING (case_id) "
       "WHERE id IN (SELECT run FROM stored_seats WHERE released = 0)",
       [&](Row& row) { LoadActiveRun(*db_, state, row); });

@@ -92,8 +92,7 @@ void Store::RecordWorker(int64_t run, uint32_t rank, const v1::WorkerEvent& even
                w.index(), w.steps(), w.samples(), w.seconds(), OPTIONAL(w, loss),
                OPTIONAL(w, input_wait_s));
   } else if (event.has_phase()) {
-    db_->Write("UPDATE stored_ranks SET phase = ?3 WHERE run = ?1 AND rank = ?2", run, rank,
-               event.phase());
+    RecordPhase(run, rank, event.phase());
   } else if (event.has_epoch()) {
     const v1::Epoch& e = event.epoch();
     db_->Write("INSERT OR REPLACE INTO stored_epochs VALUES (?, ?, ?, ?, ?, ?, ?)", run, e.epoch(),
@@ -112,7 +111,24 @@ void Store::RecordWorker(int64_t run, uint32_t rank, const v1::WorkerEvent& even
     db_->Write(
         "UPDATE stored_runs SET precision = ?2, global_batch = nullif(?3, 0) WHERE id = ?1 AND ?4",
         run, event.started().precision(), event.started().global_batch(), rank == 0);
+    if (rank == 0) RecordModules(run, event.started().modules_hash());
   }
+}
+
+void Store::RecordPhase(int64_t run, uint32_t rank, const std::string& phase) {
+  // What a rank measured before it went back to warming up was not steady yet.
+  if (phase == "warmup" &&
+      db_->Exists(
+          "SELECT 1 FROM stored_ranks WHERE run = ? AND rank = ? AND phase IN ('measure', 'test')",
+          run, rank)) {
+    db_->Write("DELETE FROM stored_windows WHERE run = ? AND rank = ?", run, rank);
+    db_->Write("DELETE FROM stored_epochs WHERE run = ? AND ? = 0", run, rank);
+    db_->Write(
+        "UPDATE stored_telemetry SET phase = 'warmup' "
+        "WHERE run = ? AND rank = ? AND phase IN ('measure', 'test')",
+        run, rank);
+  }
+  db_->Write("UPDATE stored_ranks SET phase = ?3 WHERE run = ?1 AND rank = ?2", run, rank, phase);
 }
 
 void Store::RecordPrepared(int64_t run, uint32_t rank, const v1::Prepared& prepared) {
@@ -148,7 +164,8 @@ void Store::AddWarning(int64_t run, const std::string& warning) {
       run, warning);
 }
 
-double Store::SaveResult(const scheduler::ActiveRun& run, const std::string& case_id) {
+Value Store::SaveResult(const scheduler::ActiveRun& run, const std::string& case_id,
+                        const scheduler::Verdict& verdict) {
 #define EACH(part, field) RankValues(run, [](const auto& r) { return OPTIONAL(r.part(), field); })
 #define LONGEST(field) RankValues(run, [](const auto& r) { return r.finished().field(); }).Max()
   const int64_t row = run.run.row;
@@ -164,20 +181,24 @@ double Store::SaveResult(const scheduler::ActiveRun& run, const std::string& cas
       "warmup_s = ?6, test_s = ?7, train_loss = ?8, train_accuracy = ?9, test_loss = ?10, "
       "test_accuracy = ?11, weights_checksum = ?12, cpu_util = ?13, gpu_util = ?14, "
       "peak_ram_bytes = CAST(?15 AS INTEGER), peak_device_bytes = CAST(?16 AS INTEGER), "
-      "gpu_energy_j = ?17, cpu_energy_j = ?18 "
+      "gpu_energy_j = ?17, cpu_energy_j = ?18, tokens = nullif(CAST(?19 AS INTEGER), 0), "
+      "param_count = coalesce(?20, param_count), "
+      "flops_per_sample = coalesce(?21, flops_per_sample), reason = ?22 "
       "WHERE id = ?1",
       row, first.steps(), samples.Sum(), LONGEST(train_s), LONGEST(setup_s), LONGEST(warmup_s),
       EACH(finished, test_s).Max(), OPTIONAL(first, train_loss), OPTIONAL(first, train_accuracy),
       OPTIONAL(first, test_loss), OPTIONAL(first, test_accuracy), OPTIONAL(first, weights_checksum),
       EACH(usage, cpu_util).Mean(), EACH(usage, gpu_util).Mean(), RankValues(run, PeakRam).Max(),
-      EACH(finished, peak_device_bytes).Max(), EACH(usage, gpu_energy_j).Sum(), cpu_energy.Sum());
+      EACH(finished, peak_device_bytes).Max(), EACH(usage, gpu_energy_j).Sum(), cpu_energy.Sum(),
+      EACH(finished, tokens).Sum(), OPTIONAL(first, param_count), OPTIONAL(first, flops_per_sample),
+      verdict.reason);
   const double rate = (samples.Sum() > 0 ? *samples.Sum() : first.steps()) / *LONGEST(train_s);
 #undef LONGEST
 #undef EACH
 
   WarnOfStraggler(run);
   RenewInterval(case_id);
-  return rate;
+  return verdict.reason == Name(run::Reason::kUnsteady) ? std::nullopt : Value(rate);
 }
 
 // These wait for the end, since they need all of a case's runs, and some need other cases too.
@@ -219,9 +240,16 @@ void Store::WarnOfStraggler(const scheduler::ActiveRun& run) {
 }
 
 void Store::RenewInterval(const std::string& case_id) {
+  db_->Write(
+      "UPDATE stored_cases SET (unsteady_runs, sequence_length) = (SELECT "
+      "count(*) FILTER (WHERE reason = 'unsteady'), "
+      "avg(1.0 * tokens / samples) FILTER (WHERE reason IS NOT 'unsteady') "
+      "FROM stored_runs WHERE case_id = ?1) WHERE case_id = ?1",
+      case_id);
   std::vector<double> rates;
   db_->Read(
-      "SELECT samples / train_s FROM stored_runs WHERE case_id = ? AND samples / train_s > 0",
+      "SELECT samples / train_s FROM stored_runs WHERE case_id = ? AND samples / train_s > 0 "
+      "AND reason IS NOT 'unsteady'",
       [&](SQLite::Statement& row) { rates.push_back(row.getColumn(0)); }, case_id);
   if (rates.empty()) return;
   const analysis::LogSample sample = analysis::SummariseLogs(rates);

@@ -8,6 +8,8 @@ Its settings are the JSON in the file that PACED names, read anew by each run:
   started, window, finished, failure   further fields of those events
   metrics       further metrics, by name
   accuracies    the test accuracy after each epoch
+  restarts      measures a slow window, and then goes back to warming up
+  by_run, by_rank   further settings, by the number of the run (from 0) or of the rank
   says          lines to print; it also prints each variable of `shows`
 """
 
@@ -38,6 +40,7 @@ run, rank = spec["run"], spec.get("rank", 0)
 with PLAN.with_suffix(f".count{rank}").open("ab") as count:
     number = count.tell()
     count.write(b".")
+plan |= plan.get("by_run", {}).get(str(number), {}) | plan.get("by_rank", {}).get(str(rank), {})
 speed = plan.get("speed", 1) * (1 - plan.get("drift", 0)) ** number
 speed *= random.Random(f"{PLAN.name} {rank} {number}").lognormvariate(0, plan.get("noise", 0.01))
 speed *= {"tuned": 2}.get(run["tuning"], 1) * {"cuda": 10}.get(run["device"], 1)
@@ -56,6 +59,11 @@ send(phase="measure")
 while json.loads(PLAN.read_text()).get("hold"):
     send(alive={"progress": time.monotonic_ns()})
     time.sleep(0.1)
+if plan.get("restarts"):
+    for index in range(6):
+        send(window={"index": index, "steps": 1, "samples": 1, "seconds": 9})
+    send(phase="warmup")
+    send(phase="measure")
 # A step has a fixed cost, so larger batches are faster.
 steps, share = 100, batch // ranks
 seconds = steps * (16 + share) / (1e4 * speed)

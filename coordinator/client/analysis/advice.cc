@@ -56,7 +56,7 @@ std::string Advisor::Next(const Explanation& step) {
   const auto tuned_or = [&](const std::string& options) {
     return again(row.tuning == run::Tuning::kStock ? "--tuning stock,tuned" : options);
   };
-  const int64_t batch = row.takes_batch ? row.batch_per_rank.value_or(0) : 0;
+  const int64_t batch = row.asked_batch ? row.batch_per_rank.value_or(0) : 0;
   const std::string larger_batch =
       batch > 0 ? Concat("--batch ", batch, ',', 2 * batch, ',', 4 * batch) : "--repeat 3";
   const auto check = [&] { return "trainbench check --nodelist " + ShellWord(*step.nodes); };
@@ -120,7 +120,7 @@ std::set<std::string> Advisor::Next(const Ranking& ranking, bool one_size) {
       ranking[0].verdict == Rating::kMissesDeadline ||
       (next.empty() && ranking[0].verdict == Rating::kBest && one_size && row.global_batch);
   // Each rank needs a sample, and each rank of a script an equal share.
-  const int64_t batch = row.takes_batch ? row.global_batch.value_or(0) : 0, ranks = 2 * row.ranks;
+  const int64_t batch = row.asked_batch ? row.global_batch.value_or(0) : 0, ranks = 2 * row.ranks;
   const bool divides = batch % ranks == 0 || (batch > ranks && row.work == Work::kModel);
   if (wants_nodes && divides && Allows(row, [&](Configuration& it) { it.ranks = ranks; })) {
     next.insert(Again(row.case_id, Concat("--nodes ", row.node_count, ',', 2 * row.node_count,

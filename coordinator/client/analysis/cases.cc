@@ -5,7 +5,9 @@
 namespace trainbench::analysis {
 
 CaseList Unfinished(const CaseList& cases) {
-  return Where(cases, [](const CaseRow& row) { return row.state != run::State::kSucceeded; });
+  return Where(cases, [](const CaseRow& row) {
+    return row.state != run::State::kSucceeded || IsUnsteady(row);
+  });
 }
 
 std::optional<Estimate> Throughput(const CaseRow& row) {

@@ -10,7 +10,9 @@ using run::Device, run::Reason, scheduler::Axis;
 using store::CaseList, store::CaseRow, store::RunList, store::RunRow, store::Text, store::Work;
 using store::CellOf, store::GroupBy, store::IndexBy, store::Refs, store::RefsTo, store::Where;
 
-// Returns the cases that have not succeeded, though some of their runs may have.
+inline bool IsUnsteady(const CaseRow& row) { return row.runs == 0 && row.unsteady_runs > 0; }
+// Returns the cases that have not succeeded, though some of their runs may have, and those that had
+// only unsteady runs.
 CaseList Unfinished(const CaseList& cases);
 
 std::optional<Estimate> Throughput(const CaseRow& row);

@@ -33,7 +33,7 @@ bool IsMishap(const CaseRow& row) {
   using enum Reason;
   const std::optional<Reason> reason = FromName<Reason>(*row.reason);
   constexpr EnumSet<Reason> kMishaps = {kAgentLost, kInterrupted, kNoAgent, kJobEnded,
-                                        kTimeLimit, kCancelled,   kGpuBusy};
+                                        kTimeLimit, kCancelled,   kGpuBusy, kUnsteady};
   return reason && kMishaps.Contains(*reason);
 }
 

@@ -1,5 +1,7 @@
 #include "coordinator/client/analysis/findings.h"
 
+#include <ranges>
+
 #include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/sweeps.h"
 #include "coordinator/client/analysis/wording.h"
@@ -148,6 +150,36 @@ Words Findings(const ComparedCases& compared, const ExplanationsByCase& explaine
                               unfinished == 1 ? "is" : "are", " not fully measured."));
   }
   return findings;
+}
+
+Words UnrankedNotes(const CaseList& cases) {
+  const CaseIds ids(cases);
+  Words notes;
+  const CaseList unsteady = Where(cases, &CaseRow::unsteady_runs);
+  for (const CaseRow* row : unsteady | std::views::take(kMostOfOneSort)) {
+    notes.push_back(Concat(
+        ids.Of(row),
+        row->runs == 0 ? " is unsteady, and not ranked"
+                       : Concat(" was unsteady in ", row->unsteady_runs, " of ",
+                                row->runs + row->unsteady_runs, " runs, which its rate leaves out"),
+        ": ", row->unsteady_detail));
+  }
+  if (unsteady.size() > kMostOfOneSort)
+    notes.back() += Concat(" (and likewise ", unsteady.size() - kMostOfOneSort, " more)");
+  for (const CaseList& script : GroupBy(Measured(cases), &CaseRow::workload)) {
+    Words versions;
+    for (const CaseList& alike : GroupBy(script, &CaseRow::modules_hash)) {
+      const std::string more = alike.size() > 1 ? Concat(" and ", alike.size() - 1, " more") : "";
+      const Text& hash = alike[0]->modules_hash;
+      versions.push_back(Concat(hash ? ShortHash(hash) : "none", " in ", ids.Of(alike[0]), more));
+    }
+    if (versions.size() < 2) continue;
+    notes.push_back(
+        Concat("the cases of ", script[0]->workload,
+               " are ranked apart, since the modules of your own that it imported differ: ",
+               Join(versions, "; ")));
+  }
+  return notes;
 }
 
 std::map<const CaseRow*, std::string> GpusWithoutGain(const CaseList& cases) {

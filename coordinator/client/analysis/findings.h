@@ -12,4 +12,8 @@ Words Findings(const ComparedCases& compared, const ExplanationsByCase& explaine
 // Returns a sentence for each GPU case that is not clearly faster than its rival on a CPU.
 std::map<const CaseRow*, std::string> GpusWithoutGain(const CaseList& cases);
 
+// Says which runs and cases are kept out of a ranking, and why: unsteady runs, and scripts that
+// imported different modules.
+Words UnrankedNotes(const CaseList& cases);
+
 }  // namespace trainbench::analysis

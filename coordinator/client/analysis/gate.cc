@@ -30,7 +30,14 @@ struct Pool {
   }
   const CaseRow* First() const { return cases.empty() ? nullptr : cases[0]; }
   bool HasFailed() const { return !Where(cases, &CaseRow::state, run::State::kFailed).empty(); }
-  Text WorkHash() const { return std::ranges::max(cases, {}, &CaseRow::work_hash)->work_hash; }
+  bool IsUnsteady() const {
+    return rates_by_device.empty() && !Where(cases, &CaseRow::unsteady_runs).empty();
+  }
+  std::set<Text> WorkHashes() const {
+    std::set<Text> hashes;
+    for (const CaseRow* row : Where(cases, &CaseRow::runs)) hashes.insert(row->work_hash);
+    return hashes;
+  }
 };
 
 std::map<Row, Pool> PoolsOf(const GateSide& side) {
@@ -71,10 +78,12 @@ GateVerdict JudgePool(const Pool& before, const Pool& after, double tolerance, G
   // A case that found no agent has no hardware, and so no counterpart.
   if (before.cases.empty() && !Where(after.cases, &CaseRow::reason, Reason::kNoAgent).empty())
     return kFail;
+  const bool broke = after.HasFailed() && !before.HasFailed();
+  if (before.IsUnsteady() && !after.cases.empty()) return broke ? kFail : kInconclusive;
   if (before.rates_by_device.empty()) return after.rates_by_device.empty() ? kNeither : kOnlyAfter;
-  if (after.HasFailed() && !before.HasFailed()) return kFail;
+  if (broke) return kFail;
   if (after.rates_by_device.empty()) return after.cases.empty() ? kOnlyBefore : kInconclusive;
-  if (before.WorkHash() != after.WorkHash()) return kOtherWork;
+  if (before.WorkHashes() != after.WorkHashes() || after.WorkHashes().size() > 1) return kOtherWork;
   std::tie(row.ratio, row.paired_devices) = Change(before, after);
   const std::optional<Interval>& interval = row.ratio->interval;
   if (interval && interval->low >= 1 - tolerance) return kPass;

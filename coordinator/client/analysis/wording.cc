@@ -20,6 +20,7 @@ struct Attribute {
 
 const SettingColumn kUsedPrecision = {"precision", Axis::kPrecision, "precision"};
 const SettingColumn kRankBatch = {"batch_per_rank", Axis::kBatch, "batch", "batch {}"};
+const SettingColumn kModules = {"modules_hash", Axis::kOther, "modules", "modules {}"};
 
 const std::vector<Attribute>& Attributes() {
   static const std::vector<Attribute> kAttributes = [] {
@@ -39,6 +40,8 @@ const std::vector<Attribute>& Attributes() {
                          Text CaseRow::* field) -> Attribute& {
       return all.emplace_back(Attribute{{name, Axis::kOther, heading, phrase}, field});
     };
+    all.push_back(
+        {kModules, [](const CaseRow& row) { return TextOrNull(ShortHash(row.modules_hash)); }});
     add("site", "site", "site {}", &CaseRow::site).starts_line = true;
     add("cluster", "cluster", "cluster {}", &CaseRow::cluster);
     add("partition", "partition", "partition {}", &CaseRow::partition).locates = true;

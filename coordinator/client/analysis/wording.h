@@ -37,6 +37,8 @@ std::string ParametersText(const std::map<std::string, std::string>& parameters)
 // Returns "c2" for "0123abcd-c2".
 std::string ShortCaseId(const Text& case_id);
 
+inline std::string ShortHash(const Text& hash) { return (*hash).substr(0, 8); }
+
 // Shortens the ids of cases, unless they are of several campaigns, each of which has its "c2".
 class CaseIds {
  public:

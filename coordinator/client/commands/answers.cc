@@ -3,6 +3,7 @@
 #include <iostream>
 #include <set>
 
+#include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/presentation.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/slurm/slurm.h"
@@ -25,7 +26,8 @@ void PrintProblemsOf(Client& client, const Words& campaigns, const CaseList& cas
   for (const CaseList& alike : GroupBy(cases, outcome)) {
     const CaseRow& row = *alike[0];
     if (row.state == run::State::kFailed) Say("trainbench: " + *row.detail);
-    if (row.state == run::State::kSucceeded && row.detail) Say("note: " + *row.detail);
+    if (row.state == run::State::kSucceeded && row.detail && row.reason != Reason::kUnsteady)
+      Say("note: " + *row.detail);
   }
   for (const std::string& id : campaigns) slurm::Slurm(client).PrintUnmeasured(id);
 }
@@ -54,6 +56,7 @@ Words AllWarnings(Client& client, const Words& campaigns, const CaseList& cases,
     }
   }
   warnings.insert(warnings.end(), with_cases.begin(), with_cases.end());
+  std::ranges::move(UnrankedNotes(cases), std::back_inserter(warnings));
   return warnings;
 }
 

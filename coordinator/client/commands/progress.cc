@@ -68,7 +68,10 @@ std::string EndedLine(const store::ResultRow& run, CaseLabels& labels) {
     if (run.tuning) line += Concat(", ", Name(*run.tuning));
     line += ")";
   }
-  if (run.samples_per_s) return line + ": " + labels.Rate(run.case_id, *run.samples_per_s);
+  if (run.samples_per_s) {
+    return Concat(line, ": ", labels.Rate(run.case_id, *run.samples_per_s),
+                  run.reason == run::Reason::kUnsteady ? " on average, but unsteady" : "");
+  }
   line += Concat(": ", Name(run.state));
   return run.state == State::kFailed ? Concat(line, " (", run.reason, ")") : line;
 }

@@ -1,10 +1,23 @@
 -- Made anew after every migration. They must work in SQLite 3.40 without custom functions.
 
+-- The work of each case. One that never started counts as the work of its campaign's other cases.
+CREATE VIEW client_works AS
+SELECT
+  c.case_id, coalesce(started.started_work_hash, c.work_hash) AS work_hash, started.modules_hash
+FROM stored_cases AS c
+LEFT JOIN stored_cases AS started ON started.rowid = iif(
+  c.started_work_hash NOTNULL OR c.succeeded > 0, c.rowid,
+  (SELECT min(rowid) FROM stored_cases
+   WHERE campaign_id = c.campaign_id AND work_hash = c.work_hash AND modules_hash IS NOT NULL));
+
 CREATE VIEW results AS
 SELECT
   r.run_id, c.campaign_id, p.name AS campaign_name, c.case_id, r.repeat, r.state, r.reason,
   r.detail, r.warnings, r.started_at,
-  c.workload, r.work_hash, c.data, c.task, c.engine, c.tuning,
+  c.workload,
+  iif(k.started ISNULL AND r.work_hash = c.work_hash,
+      (SELECT work_hash FROM client_works WHERE case_id = c.case_id), r.work_hash) AS work_hash,
+  c.data, c.task, c.engine, c.tuning,
   coalesce(r.precision, c.precision) AS precision, c.seed, c.settings, r.param_count,
   r.flops_per_sample,
   p.site, a.node,
@@ -27,7 +40,9 @@ SELECT
     nullif(a.hello ->> '$.allocation.exclusive' = 0, 0),
     (SELECT max(value) > 0 FROM stored_metrics WHERE run = r.id AND name = 'node_shared'),
     NOT a.hello ->> '$.allocation.exclusive') AS shared,
-  k.started ->> '$.environment.network' AS network
+  k.started ->> '$.environment.network' AS network,
+  r.tokens / r.train_s AS tokens_per_s, 1.0 * r.tokens / r.samples AS sequence_length,
+  r.modules_hash
 FROM stored_runs AS r
 JOIN stored_cases AS c USING (case_id)
 JOIN stored_campaigns AS p ON p.campaign_id = c.campaign_id
@@ -35,13 +50,14 @@ LEFT JOIN stored_ranks AS k ON k.run = r.id AND k.rank = 0
 LEFT JOIN stored_agents AS a ON a.incarnation = k.incarnation;
 
 -- Its state is that of its last attempt; its settings are those of its last good run, if any.
+-- Unsteady runs have no part in its speed.
 CREATE VIEW cases AS
 SELECT
   c.case_id, c.campaign_id, shown.campaign_name, c.number,
   CASE WHEN c.closed OR last.state <> 'succeeded' THEN last.state
        WHEN p.state = 'cancelled' THEN 'cancelled' ELSE 'running' END AS state,
   last.reason, last.detail,
-  c.workload, c.work_hash, c.data, c.data_limit, c.task, c.engine, c.tuning, shown.precision,
+  c.workload, w.work_hash, c.data, c.data_limit, c.task, c.engine, c.tuning, shown.precision,
   c.precision AS requested_precision, c.seed, c.settings, c.length, c.no_graph, shown.site,
   coalesce(
     (SELECT group_concat(DISTINCT a.node)
@@ -51,9 +67,10 @@ SELECT
     shown.node) AS node,
   shown.partition, shown.hardware, c.device, shown.device_name, shown.driver_version,
   shown.framework_version, c.threads, c.node_count, c.ranks, c.backend, shown.batch_per_rank,
-  shown.global_batch, c.succeeded AS runs, c.samples_per_s, c.samples_per_s_low,
+  shown.global_batch, c.succeeded - c.unsteady_runs AS runs, c.samples_per_s, c.samples_per_s_low,
   c.samples_per_s_high, c.log_deviation,
-  (SELECT avg(train_s) FROM stored_runs WHERE case_id = c.case_id) AS train_s,
+  (SELECT avg(train_s) FROM stored_runs WHERE case_id = c.case_id AND reason IS NOT 'unsteady')
+    AS train_s,
   (SELECT avg(test_s) FROM stored_runs WHERE case_id = c.case_id) AS test_s,
   (SELECT avg(test_loss) FROM stored_runs WHERE case_id = c.case_id) AS test_loss,
   (SELECT avg(test_accuracy) FROM stored_runs WHERE case_id = c.case_id) AS test_accuracy,
@@ -61,8 +78,13 @@ SELECT
   (SELECT min(exclusive) FROM results WHERE case_id = c.case_id AND state = 'succeeded')
     AS exclusive,
   (SELECT max(shared) FROM results WHERE case_id = c.case_id AND state = 'succeeded') AS shared,
-  shown.network
+  shown.network, c.unsteady_runs, c.samples_per_s * c.sequence_length AS tokens_per_s,
+  c.sequence_length,
+  (SELECT max(peak_ram_bytes) FROM stored_runs WHERE case_id = c.case_id) AS peak_ram_bytes,
+  (SELECT max(peak_device_bytes) FROM stored_runs WHERE case_id = c.case_id) AS peak_device_bytes,
+  w.modules_hash
 FROM stored_cases AS c
+JOIN client_works AS w ON w.case_id = c.case_id
 JOIN stored_campaigns AS p ON p.campaign_id = c.campaign_id
 JOIN stored_runs AS last ON last.id = (SELECT max(id) FROM stored_runs WHERE case_id = c.case_id)
 JOIN results AS shown ON shown.run_id = coalesce(
@@ -76,7 +98,7 @@ SELECT
   spec ->> '$.script.directory' AS directory,
   coalesce(spec ->> '$.script.arguments', '[]') AS arguments, spec ->> '$.python' AS python,
   spec ->> '$.script.content_hash' AS content_hash, spec ->> '$.script.git_commit' AS git_commit,
-  spec ->> '$.script.git_dirty' AS git_dirty
+  spec ->> '$.script.git_dirty' AS git_dirty, spec ->> '$.script.module' AS module, modules_hash
 FROM stored_cases WHERE spec -> '$.script' IS NOT NULL;
 
 CREATE VIEW campaigns AS
@@ -195,7 +217,8 @@ SELECT
   workload, settings, data, data_limit, task, tuning, engine, precision AS requested_precision,
   no_graph, device, threads, coalesce(spec ->> '$.smt', 0) AS smt, node_count, ranks, global_batch,
   length, seed,
-  iif(spec ->> '$.model.max_batch', 'max', (global_batch + ranks - 1) / ranks) AS asked_batch,
+  iif(spec ->> '$.model.max_batch' OR spec ->> '$.script.max_batch', 'max',
+      (global_batch + ranks - 1) / ranks) AS asked_batch,
   CASE WHEN json_type(spec, '$.model') = 'object' THEN 'model'
        WHEN json_type(spec, '$.script') = 'object' THEN 'script'
        ELSE coalesce(spec ->> '$.ceiling.kind', 'collective') END AS work,
@@ -213,14 +236,18 @@ SELECT
      FROM stored_runs AS r CROSS JOIN stored_ranks ON run = r.id
      CROSS JOIN stored_agents USING (incarnation)
      WHERE r.case_id = c.case_id ORDER BY r.id DESC LIMIT 1),
-    1) AS threads_per_core
+    1) AS threads_per_core,
+  spec ->> '$.script.arguments' AS script_arguments,
+  iif(unsteady_runs, (SELECT detail FROM stored_runs WHERE case_id = c.case_id
+                      AND reason = 'unsteady' ORDER BY id DESC LIMIT 1), NULL) AS unsteady_detail
 FROM stored_cases AS c;
 
-CREATE VIEW client_runs AS SELECT id AS run, run_id, case_id, state, end_order FROM stored_runs;
+CREATE VIEW client_runs AS
+SELECT id AS run, run_id, case_id, state, end_order, reason FROM stored_runs;
 
-CREATE VIEW client_metrics AS SELECT run, rank, name, value FROM stored_metrics;
+CREATE VIEW client_metrics AS SELECT run, rank, name, value, unit FROM stored_metrics;
 
--- The ranks of the runs that succeeded.
+-- The ranks of the good runs, which are those that succeeded and were steady.
 CREATE VIEW client_good_ranks AS
 SELECT
   c.campaign_id, c.number, c.case_id, c.workload, c.engine, c.precision AS requested_precision,
@@ -231,11 +258,12 @@ SELECT
     AS input_wait
 FROM stored_cases AS c
 CROSS JOIN stored_runs AS r ON r.case_id = c.case_id AND r.state = 'succeeded'
+  AND r.reason IS NOT 'unsteady'
 CROSS JOIN stored_ranks AS k ON k.run = r.id
 CROSS JOIN stored_agents AS a ON a.incarnation = k.incarnation;
 
--- The runs that succeeded, at the place of their first rank. `throttling` is of the rank that was
--- slowed most often. 0xE8 is NVML's bits for heat and the hardware, and leaves out the power cap.
+-- The good runs, at the place of their first rank. `throttling` is of the rank that was slowed
+-- most often. 0xE8 is NVML's bits for heat and the hardware, and leaves out the power cap.
 CREATE VIEW client_good_runs AS
 SELECT
   c.campaign_id, c.number, c.case_id, c.workload, c.device, r.id AS run, r.run_id, r.reason,
@@ -255,5 +283,6 @@ SELECT
    GROUP BY rank ORDER BY avg(gpu_throttle_reasons & 0xE8 <> 0) DESC LIMIT 1) AS throttling
 FROM stored_cases AS c
 CROSS JOIN stored_runs AS r ON r.case_id = c.case_id AND r.state = 'succeeded'
+  AND r.reason IS NOT 'unsteady'
 LEFT JOIN stored_ranks AS k ON k.run = r.id AND k.rank = 0
 LEFT JOIN stored_agents AS a ON a.incarnation = k.incarnation;

@@ -100,7 +100,7 @@ TEST(AdviceTest, SuggestsOnlyWhatTheEngineCanDoWithTheModel) {
 }
 
 TEST(AdviceTest, GivesNoBatchToAScriptThatChoosesItsOwnAndNoCeilingsToATpu) {
-  const CaseRow script = OneRow<CaseRow>({{"work", "script"}, {"takes_batch", 0}})[0];
+  const CaseRow script = OneRow<CaseRow>({{"work", "script"}, {"asked_batch", Cell()}})[0];
   Advisor advisor = AdvisorOn("fnn");
   EXPECT_EQ(advisor.Next({.row = &script}), "trainbench run --like x-c1 --repeat 3");
   EXPECT_THAT(advisor.Next(Ranking(1, {.row = &script, .verdict = Rating::kBest}), true),
