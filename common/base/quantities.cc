@@ -34,9 +34,10 @@ uint32_t ParseCount(const std::string& what, const std::string& text, uint32_t l
 }
 
 double ParseAmount(const std::string& what, const std::string& text) {
-  const double amount = Scaled(text, {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"t", 1e12}});
+  const double amount =
+      Scaled(text, {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"b", 1e9}, {"t", 1e12}});
   if (amount <= 0 || amount > 1e18)
-    throw Refusal(what, text, "a number above 0, such as 90, 1.5M or 2.6T");
+    throw Refusal(what, text, "a number above 0, such as 90, 1.5M, 15B or 2.6T");
   return amount;
 }
 

@@ -34,6 +34,13 @@ std::string PointsOf(Quantity quantity) {
   return points.at(quantity);
 }
 
+RowQuery<RunMetricRow> RunMetrics(const Ids& campaigns, CaseRange range, const char* condition) {
+  return {{Concat("SELECT run_id, name, unit, value", OfCampaigns(campaigns, "client_good_ranks"),
+                  "CROSS JOIN client_metrics USING (run, rank) ", Within(range),
+                  " AND rank = 0 AND value NOTNULL AND (", condition, ")"),
+           campaigns}};
+}
+
 }  // namespace
 
 RowQuery<RunRow> GoodRuns(const Ids& campaigns, CaseRange range) {
@@ -46,13 +53,23 @@ RowQuery<RunRow> GoodRuns(const Ids& campaigns, CaseRange range) {
 
 RowQuery<RankRow> RankFigures(const Ids& campaigns, CaseRange range) {
   // The fields after these are metrics of the same name.
-  std::string columns = "run_id, node, rank, input_wait";
+  std::string columns = "run_id, node, rank, node_cores, input_wait";
   for (const std::string& name : Split(RankRow::kColumns + columns.size() + 1, ',')) {
     columns += Concat(", (SELECT value FROM client_metrics WHERE run = k.run AND rank = k.rank ",
                       "AND name = '", Trim(name), "') AS ", name);
   }
   return {{"SELECT " + columns + OfCampaigns(campaigns, "client_good_ranks AS k") + Within(range),
            campaigns}};
+}
+
+RowQuery<RunMetricRow> StepDetails(const Ids& campaigns, CaseRange range) {
+  return RunMetrics(campaigns, range, "name GLOB 'operator:*' OR name GLOB 'wait:*'");
+}
+
+RowQuery<RunMetricRow> Overheads(const Ids& campaigns) {
+  return RunMetrics(campaigns, {},
+                    "name IN ('startup_s', 'validation_s', 'checkpoint_s', 'between_epochs_s') "
+                    "OR name GLOB '*_period_steps'");
 }
 
 RowQuery<MetricRow> CaseMetrics(const Ids& campaigns) {

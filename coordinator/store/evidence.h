@@ -15,6 +15,9 @@ struct CaseRange {
 // The oldest run comes first.
 RowQuery<RunRow> GoodRuns(const Ids& campaigns, CaseRange range = {});
 RowQuery<RankRow> RankFigures(const Ids& campaigns, CaseRange range);
+// These have a script's operators and waiting lines, and what it does outside its steps.
+RowQuery<RunMetricRow> StepDetails(const Ids& campaigns, CaseRange range);
+RowQuery<RunMetricRow> Overheads(const Ids& campaigns);
 // Has only the metrics that comparing and recommending read.
 RowQuery<MetricRow> CaseMetrics(const Ids& campaigns);
 RowQuery<EnvironmentRow> Environments(const Ids& campaigns);

@@ -75,7 +75,8 @@ RowQuery<CaseRow> Cases(const Ids& campaigns) {
   return {
       {"SELECT cases.*, param_count, flops_per_sample, "
        "nullif(job ->> '$.gpu_type', 'any') AS gpu_type, job ->> '$.exclude' AS "
-       "excluded_nodes, threads_per_core, work, ends_by, asked_batch, script_arguments, "
+       "excluded_nodes, threads_per_core, work, ends_by, asked_batch, given_global_batch, "
+       "script_arguments, "
        "unsteady_detail" +
            OfCampaigns(campaigns, "cases") +
            "CROSS JOIN client_cases USING (case_id) ORDER BY chosen.position, number",

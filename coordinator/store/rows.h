@@ -66,6 +66,8 @@ struct CaseRow {
   Text unsteady_detail;  // That of the last of its unsteady runs, which `runs` leaves out.
   int64_t node_count = 1, ranks = 1, threads_per_core = 1, runs = 0, unsteady_runs = 0;
   std::optional<int64_t> threads, batch_per_rank, global_batch, param_count, flops_per_sample;
+  std::optional<int64_t> given_global_batch;  // It is what was asked for, or what "max" found.
+  std::optional<double> sequence_length;
   std::optional<double> samples_per_s, samples_per_s_low, samples_per_s_high, log_deviation;
   std::optional<double> train_s, test_accuracy, tokens_per_s, peak_ram_bytes, peak_device_bytes;
   Row settings;  // In the order of scheduler::SettingColumns().
@@ -73,11 +75,11 @@ struct CaseRow {
                      cluster, partition, node_constraint, gpu_type, excluded_nodes, node, hardware,
                      network, device_name, driver_version, framework_version, state, work, ends_by,
                      device, engine, task, tuning, requested_precision, smt, shared, asked_batch,
-                     script_arguments, modules_hash, unsteady_detail, unsteady_runs, tokens_per_s,
-                     peak_ram_bytes, peak_device_bytes, node_count, ranks, threads_per_core, runs,
-                     threads, batch_per_rank, global_batch, param_count, flops_per_sample,
-                     samples_per_s, samples_per_s_low, samples_per_s_high, log_deviation, train_s,
-                     test_accuracy)
+                     given_global_batch, sequence_length, script_arguments, modules_hash,
+                     unsteady_detail, unsteady_runs, tokens_per_s, peak_ram_bytes,
+                     peak_device_bytes, node_count, ranks, threads_per_core, runs, threads,
+                     batch_per_rank, global_batch, param_count, flops_per_sample, samples_per_s,
+                     samples_per_s_low, samples_per_s_high, log_deviation, train_s, test_accuracy)
 };
 
 // A run in any state.
@@ -122,9 +124,11 @@ struct RankRow {
   std::optional<double> input_wait, exposed_communication, cudnn_share;  // These are shares.
   std::optional<double> traffic_per_step, compute_step_s, host_step_s;
   std::optional<double> phase_input_s, phase_forward_s, phase_backward_s, phase_update_s;
-  TRAINBENCH_COLUMNS(run_id, node, rank, input_wait, exposed_communication, cudnn_share,
+  std::optional<double> phase_other_s, loader_workers;
+  std::optional<int64_t> node_cores;
+  TRAINBENCH_COLUMNS(run_id, node, rank, node_cores, input_wait, exposed_communication, cudnn_share,
                      traffic_per_step, compute_step_s, host_step_s, phase_input_s, phase_forward_s,
-                     phase_backward_s, phase_update_s)
+                     phase_backward_s, phase_update_s, phase_other_s, loader_workers)
 };
 
 // The mean of a metric of the first rank, over those of a case's good runs that have a value.
@@ -133,6 +137,13 @@ struct MetricRow {
   std::optional<double> value;
   bool is_partial = false;  // Some run has none.
   TRAINBENCH_COLUMNS(case_id, name, value, is_partial)
+};
+
+// A metric of the first rank of a good run.
+struct RunMetricRow {
+  Text run_id, name, unit;
+  double value = 0;
+  TRAINBENCH_COLUMNS(run_id, name, unit, value)
 };
 
 // What one device reached in one case of a ceiling.

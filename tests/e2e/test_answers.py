@@ -140,9 +140,10 @@ def test_every_suggested_command_is_accepted(site):
     for options in ("fnn --engine native", "fnn --engine native --task infer", "xmc", "fnn"):
         site.cli("run", *options.split(), "--threads", "1", "--repeat", "1")
     with contextlib.closing(sqlite3.connect(site.home / "results.db")) as db:
-        # With low ceilings and hardly any traffic, the limit of every case is compute.
+        # At its ceiling and with hardly any traffic, the limit of every case is compute.
         db.executescript("""
-            UPDATE stored_metrics SET value = 1e6 WHERE name = 'ceiling';
+            UPDATE stored_metrics SET value = 1e12 WHERE name = 'ceiling';
+            UPDATE stored_runs SET flops_per_sample = CAST(1e12 * train_s / samples AS INTEGER);
             INSERT OR REPLACE INTO stored_metrics
             SELECT id, 0, 'traffic_per_step', 1, '', NULL FROM stored_runs""")
     steps = site.rows("explain", "--all")
@@ -235,7 +236,8 @@ def test_recommend_ranks_for_each_goal_and_writes_sbatch_lines(site):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (("recommend", "fnn"), "either --epochs or --samples"),
+        (("recommend", "fnn"), "one of --epochs, --samples and --tokens"),
+        (("recommend", "fnn", "--epochs", "1", "--tokens", "15B"), "a job of one size"),
         (("recommend", "fnn", "--epochs", "0"), "--epochs cannot be '0'"),
         (("recommend", "fnn", "--epochs", "1", "--minimize", "costs"), "did you mean 'cost'"),
         (("recommend", "fnn", "--epochs", "1", "--deadline", "soon"), "12h"),

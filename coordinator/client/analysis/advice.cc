@@ -1,5 +1,7 @@
 #include "coordinator/client/analysis/advice.h"
 
+#include <cmath>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "common/catalog/catalog.h"
@@ -16,14 +18,53 @@ std::string Again(const Text& id, const std::string& options) {
 }
 
 std::string MeasureCeilings(const CaseRow& row) {
-  const bool mixed = !OnCpu(row) && row.requested_precision == Precision::kFp32;
+  const bool mixed = !OnCpu(row) && CeilingPrecision(row) == Precision::kFp32;
   return Concat("trainbench run matmul memory --device ", Name(row.device.value()), " --threads ",
                 row.threads.value_or(1), row.smt ? " --smt on" : "", " --precision ",
-                Name(row.requested_precision.value_or(Precision::kFp32)), mixed ? ",tf32" : "",
+                Name(CeilingPrecision(row)), mixed ? ",tf32" : "",
                 row.partition ? " --slurm " + ShellWord(*row.partition) : "");
 }
 
+// Returns the key of --set that gives a script its loader's workers: it has their number, and it or
+// the argument that it fills speaks of workers.
+std::optional<std::string> KeyOfWorkers(const CaseRow& row, int64_t workers) {
+  const auto arguments = nlohmann::json::parse(*row.script_arguments, nullptr, false);
+  for (const auto& [key, value] : ParametersOf(row)) {
+    if (ParseNumber<int64_t>(value) != workers) continue;
+    std::string names = key;
+    for (size_t i = 0; arguments.is_array() && i < arguments.size(); ++i) {
+      const std::string word = arguments[i].get<std::string>();
+      const size_t place = word.find('{' + key + '}');
+      if (place == std::string::npos) continue;
+      names += place == 0 && i > 0 ? arguments[i - 1].get<std::string>() : word;
+    }
+    if (Lowercase(names).find("worker") != std::string::npos) return key;
+  }
+  return std::nullopt;
+}
+
+// Without such a key, the user changes the script before repeating it.
+std::string MoreWorkers(const CaseRow& row, const std::optional<Loader>& loader) {
+  if (!loader || loader->needed <= loader->workers) return "--repeat 3";
+  Words options;
+  if (const auto key = KeyOfWorkers(row, loader->workers))
+    options.push_back("--set " +
+                      ShellWord(Concat(*key, '=', loader->workers, ',', loader->needed)));
+  const int64_t cores = std::min(loader->NeededCores(), loader->available_cores.value_or(0));
+  if (row.threads && cores > *row.threads) options.push_back(Concat("--threads ", cores));
+  return options.empty() ? "--repeat 3" : Join(options, " ");
+}
+
 }  // namespace
+
+Advisor::Advisor(std::vector<store::DescriptionRow> descriptions,
+                 const std::vector<store::AgentRow>& agents)
+    : descriptions_(std::move(descriptions)) {
+  for (const store::AgentRow& agent : agents) {
+    if (agent.gpu_count > 0 && !agent.site && !agent.problem)
+      gpu_partitions_.insert(agent.partition);
+  }
+}
 
 bool Advisor::Allows(const CaseRow& row, const std::function<void(Configuration&)>& change) {
   if (row.work != Work::kModel) return true;
@@ -56,7 +97,8 @@ std::string Advisor::Next(const Explanation& step) {
   const auto tuned_or = [&](const std::string& options) {
     return again(row.tuning == run::Tuning::kStock ? "--tuning stock,tuned" : options);
   };
-  const int64_t batch = row.asked_batch ? row.batch_per_rank.value_or(0) : 0;
+  // Nothing larger than "max" fits.
+  const int64_t batch = *row.asked_batch == "max" ? 0 : GivenBatch(row).value_or(0);
   const std::string larger_batch =
       batch > 0 ? Concat("--batch ", batch, ',', 2 * batch, ',', 4 * batch) : "--repeat 3";
   const auto check = [&] { return "trainbench check --nodelist " + ShellWord(*step.nodes); };
@@ -66,14 +108,18 @@ std::string Advisor::Next(const Explanation& step) {
     case Limit::kStraggler:
       return check();
     case Limit::kInputWait:
-      return again(row.work == Work::kScript ? "--repeat 3" : "--data synthetic");
+      return again(row.work == Work::kScript ? MoreWorkers(row, step.loader) : "--data synthetic");
     case Limit::kBatching:
       return tuned_or("--threads 1,all");
+    case Limit::kOwnCode:
+      return again("--repeat 1 --trace trace.json");
+    case Limit::kCeilingExceeded:
     case Limit::kNoCeilings:  // They are measured by the default engine.
       return run::Refusal({.device = row.device}) ? again(larger_batch) : MeasureCeilings(row);
     case Limit::kCommunication:
     case Limit::kNotCounted:
       return again(larger_batch);
+    case Limit::kOptimizer:
     case Limit::kKernelLaunches:
     case Limit::kFixedCosts:
       return tuned_or(larger_batch);
@@ -81,17 +127,32 @@ std::string Advisor::Next(const Explanation& step) {
     case Limit::kCompute:
       break;
   }
+  return tuned_or(AfterCeiling(step, larger_batch));
+}
+
+// Returns the options for a step that is bound by memory or by compute.
+std::string Advisor::AfterCeiling(const Explanation& step, const std::string& larger_batch) {
+  const CaseRow& row = *step.row;
   const std::optional<Precision> used = FromName<Precision>(*row.precision);
-  if (!OnCpu(row) && used && !IsHalf(*used) &&
+  // A script takes a precision only through its placeholder.
+  if (!OnCpu(row) && used && !IsHalf(*used) && row.requested_precision &&
       Allows(row, [](Configuration& it) { it.precision = Precision::kBf16; })) {
-    return tuned_or(Concat("--precision ", Name(*used), ',', Name(Precision::kBf16)));
+    return Concat("--precision ", Name(*used), ',', Name(Precision::kBf16));
   }
-  if (step.limit == Limit::kMemory) return tuned_or(larger_batch);
-  if (OnCpu(row) && Allows(row, [](Configuration& it) { it.device = Device::kCuda; }))
-    return tuned_or(Concat("--device ", Name(Device::kCuda)));
-  if (!OnCpu(row) && Allows(row, [](Configuration& it) { it.ranks *= 2; }))
-    return tuned_or("--ranks-per-node 1,all");
-  return tuned_or(larger_batch);
+  if (step.limit == Limit::kMemory) return larger_batch;
+  if (OnCpu(row) && !gpu_partitions_.empty() &&
+      Allows(row, [](Configuration& it) { it.device = Device::kCuda; })) {
+    const std::string device = Concat("--device ", Name(Device::kCuda));
+    if (gpu_partitions_.contains(row.partition)) return device;
+    const Text& partition = *gpu_partitions_.rbegin();
+    if (partition) return device + " --slurm " + ShellWord(*partition);
+  }
+  // A script that ran alone may not know how to share its work.
+  if (!OnCpu(row) && (row.work != Work::kScript || row.ranks > 1) &&
+      Allows(row, [](Configuration& it) { it.ranks *= 2; })) {
+    return "--ranks-per-node 1,all";
+  }
+  return larger_batch;
 }
 
 std::string CommandToDecide(const Candidate& candidate) {
@@ -111,6 +172,18 @@ std::string CommandToDecide(const Candidate& candidate) {
   }
 }
 
+std::string CommandToMeasureOverheads(const Candidate& candidate) {
+  const CaseRow& row = *candidate.row;
+  const JobTime& time = candidate.job_time;
+  const bool ended_an_epoch =
+      time.SecondsOfOne(Overhead::kBetweenEpochs) ||
+      TextOf(SettingOf(row, Axis::kLength)).find("epoch") != std::string::npos;
+  if (time.KnowsEpochs() && !ended_an_epoch) return Again(row.campaign_id, "--epochs 1");
+  constexpr double kLeastSeconds = 600;
+  const double seconds = std::max(kLeastSeconds, std::ceil(4 * row.train_s.value_or(0)));
+  return Again(row.campaign_id, "--seconds " + FormatFixed(seconds, 0));
+}
+
 std::set<std::string> Advisor::Next(const Ranking& ranking, bool one_size) {
   std::set<std::string> next;
   for (const Candidate& candidate : ranking) next.insert(CommandToDecide(candidate));
@@ -120,7 +193,8 @@ std::set<std::string> Advisor::Next(const Ranking& ranking, bool one_size) {
       ranking[0].verdict == Rating::kMissesDeadline ||
       (next.empty() && ranking[0].verdict == Rating::kBest && one_size && row.global_batch);
   // Each rank needs a sample, and each rank of a script an equal share.
-  const int64_t batch = row.asked_batch ? row.global_batch.value_or(0) : 0, ranks = 2 * row.ranks;
+  const auto given = row.work == Work::kScript ? row.given_global_batch : row.global_batch;
+  const int64_t batch = given.value_or(0), ranks = 2 * row.ranks;
   const bool divides = batch % ranks == 0 || (batch > ranks && row.work == Work::kModel);
   if (wants_nodes && divides && Allows(row, [&](Configuration& it) { it.ranks = ranks; })) {
     next.insert(Again(row.case_id, Concat("--nodes ", row.node_count, ',', 2 * row.node_count,

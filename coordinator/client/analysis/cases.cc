@@ -18,6 +18,12 @@ std::optional<Estimate> Throughput(const CaseRow& row) {
 
 double Units(const CaseRow& row) { return row.ranks * (OnCpu(row) ? row.threads.value_or(1) : 1); }
 
+std::optional<int64_t> GivenBatch(const CaseRow& row) {
+  if (row.work != Work::kScript) return row.batch_per_rank;
+  if (!row.given_global_batch) return std::nullopt;
+  return (*row.given_global_batch + row.ranks - 1) / row.ranks;
+}
+
 std::map<std::string, std::string> ParseParameters(const Cell& json) {
   std::map<std::string, std::string> parameters;
   const auto parsed = nlohmann::json::parse(TextOf(json), nullptr, false);

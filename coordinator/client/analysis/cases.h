@@ -31,6 +31,10 @@ inline bool SkipsWork(const CaseRow& row) {
 // Returns how much hardware a case uses: its GPUs, or on a CPU its cores, which ranks only divide.
 double Units(const CaseRow& row);
 
+// Returns the --batch that gives the case. A script may count another one, of several micro-batches
+// or of tokens, and has none without a placeholder.
+std::optional<int64_t> GivenBatch(const CaseRow& row);
+
 // Returns the --set values.
 std::map<std::string, std::string> ParametersOf(const CaseRow& row);
 std::map<std::string, std::string> ParseParameters(const Cell& json);

@@ -1,23 +1,32 @@
 #include "coordinator/client/analysis/explanation.h"
 
+#include <cmath>
 #include <ranges>
 
 namespace trainbench::analysis {
 namespace {
 
-using store::RankRow;
+using store::RankRow, store::RunMetricRow;
 using RankList = Refs<RankRow>;
 
 // From these shares of a step on, a phase is called its limit.
 constexpr double kWaitingShare = 0.2;
 constexpr double kBatchingShare = 1.0 / 3;
 constexpr double kCommunicationShare = 0.25;
+constexpr double kOptimizerShare = 1.0 / 3;
+constexpr double kOwnCodeShare = 1.0 / 3;
 constexpr double kLaunchingShare = 0.7;
 // Below this share of both ceilings, a short step consists of fixed costs.
 constexpr double kIdleShare = 0.15;
 constexpr double kShortStepSeconds = 0.005;
 // Caches and fused kernels save some of the counted bytes, so memory must lead by this factor.
 constexpr double kMemoryLead = 1.25;
+// From this share of the peak FLOP/s on, compute is the limit whatever the bytes are.
+constexpr double kComputingShare = 0.5;
+// The count of FLOPs flatters some models, but never by this factor.
+constexpr double kMostOfPeak = 2;
+// A loader that is waited for less than this share of the time keeps up.
+constexpr double kKeepingUpShare = 0.05;
 
 // Takes the latest ceiling of the run's own device, or else of the same model, which for a CPU must
 // have as many threads. `ceilings` are oldest first. `cudnn_share` is the share of the arithmetic
@@ -46,8 +55,8 @@ Peaks PeaksFor(const CaseRow& row, const RunRow& run,
     }
     return same_model;
   };
-  Peaks peaks{peak(Work::kMatmul, row.requested_precision), peak(Work::kMemory, std::nullopt)};
-  if (OnGpu(row) && row.requested_precision == kFp32 && cudnn_share > 0) {
+  Peaks peaks{peak(Work::kMatmul, CeilingPrecision(row)), peak(Work::kMemory, std::nullopt)};
+  if (OnGpu(row) && CeilingPrecision(row) == kFp32 && cudnn_share > 0) {
     const std::optional<double> fp32 = peaks.flops_per_s, tf32 = peak(Work::kMatmul, kTf32);
     peaks.flops_per_s.reset();
     if (fp32 && tf32) peaks.flops_per_s = 1 / (cudnn_share / *tf32 + (1 - cudnn_share) / *fp32);
@@ -69,7 +78,8 @@ void SplitUp(const RankList& ranks, Explanation& step) {
   for (const auto& [phase, field] : {std::pair(Phase::kInput, &RankRow::phase_input_s),
                                      {Phase::kForward, &RankRow::phase_forward_s},
                                      {Phase::kBackward, &RankRow::phase_backward_s},
-                                     {Phase::kUpdate, &RankRow::phase_update_s}}) {
+                                     {Phase::kUpdate, &RankRow::phase_update_s},
+                                     {Phase::kOwnCode, &RankRow::phase_other_s}}) {
     const std::optional<double> seconds = Mean(ranks, field);
     if (seconds && !share(phase)) sum += timed[phase] = *seconds;
   }
@@ -90,25 +100,71 @@ bool HasStraggler(const RankList& ranks, Explanation& step) {
   return true;
 }
 
+// Workers make batches side by side, and without any the script makes them between its steps.
+std::optional<Loader> LoaderOf(const RankList& ranks, const Explanation& step) {
+  const std::optional<double> workers = Mean(ranks, &RankRow::loader_workers);
+  if (!workers || !step.input_wait) return std::nullopt;
+  Loader loader{.workers = std::lround(*workers), .needed = std::lround(*workers)};
+  if (const double wait = std::min(*step.input_wait, 0.99); wait >= kKeepingUpShare) {
+    // This keeps rounding errors from adding a worker.
+    constexpr double kSlack = 1e-6;
+    loader.needed = std::ceil((*workers > 0 ? *workers : wait) / (1 - wait) - kSlack);
+  }
+  if (const auto cores = std::ranges::min(ranks, {}, &RankRow::node_cores)->node_cores)
+    loader.available_cores = *cores / (step.row->ranks / step.row->node_count);
+  return loader;
+}
+
+// Returns the means of the metrics whose names start so, over the runs that have each.
+std::vector<StepDetail> DetailsOf(const Refs<RunMetricRow>& metrics, const std::string& prefix) {
+  const auto fits = [&](const RunMetricRow& it) { return (*it.name).starts_with(prefix); };
+  std::vector<StepDetail> details;
+  for (const Refs<RunMetricRow>& alike : GroupBy(Where(metrics, fits), &RunMetricRow::name)) {
+    details.push_back({(*alike[0]->name).substr(prefix.size()), alike[0]->unit});
+    for (const RunMetricRow* metric : alike) details.back().value += metric->value / alike.size();
+  }
+  std::ranges::stable_sort(details, std::greater(), &StepDetail::value);
+  return details;
+}
+
+Limit FindCeiling(const Explanation& step) {
+  if (step.excess) return Limit::kCeilingExceeded;
+  if (!step.flops_per_s) return Limit::kNotCounted;
+  const std::optional<double> compute = step.ComputeUse(), memory = step.MemoryUse();
+  if (!step.bytes_per_s) {
+    if (!compute) return Limit::kNoCeilings;
+    return compute >= kComputingShare ? Limit::kCompute : Limit::kNotCounted;
+  }
+  if (!compute || !memory) return Limit::kNoCeilings;
+  if (std::max(*compute, *memory) < kIdleShare && step.step_s < kShortStepSeconds)
+    return Limit::kFixedCosts;
+  return *memory > kMemoryLead * *compute ? Limit::kMemory : Limit::kCompute;
+}
+
 // Returns the first limit that applies, and notes its evidence in the step.
 Limit FindLimit(const RunList& runs, const RankList& ranks, Explanation& step) {
   if (const std::optional<store::Throttling> throttling = FindThrottling(runs)) {
     step.throttling = *throttling;
     return Limit::kThrottling;
   }
-  const std::optional<double> input = step.Share(Phase::kInput);
-  if (step.input_wait && input > kWaitingShare) return Limit::kInputWait;
-  if (!step.input_wait && !runs.back()->replays_graph && input > kBatchingShare)
-    return Limit::kBatching;
+  const std::optional<double> input = step.Share(Phase::kInput),
+                              update = step.Share(Phase::kUpdate),
+                              own_code = step.Share(Phase::kOwnCode);
+  const bool is_script = step.row->work == Work::kScript;
+  const bool slow_optimizer = update > kOptimizerShare && update >= std::max(input, own_code);
+  const bool slow_code = own_code > kOwnCodeShare && own_code > std::max(input, update);
+  if (!slow_optimizer && !slow_code) {
+    if ((step.input_wait || is_script) && input > kWaitingShare) return Limit::kInputWait;
+    if (!step.input_wait && !runs.back()->replays_graph && input > kBatchingShare)
+      return Limit::kBatching;
+  }
   if (HasStraggler(ranks, step)) return Limit::kStraggler;
   if (step.Share(Phase::kCommunication) > kCommunicationShare) return Limit::kCommunication;
+  if (slow_code) return Limit::kOwnCode;
+  // A script's optimizer may keep the host busy by itself, which then is no matter of launches.
+  if (slow_optimizer && is_script) return Limit::kOptimizer;
   if (step.host_step_s >= kLaunchingShare * step.step_s) return Limit::kKernelLaunches;
-  if (!step.flops_per_s || !step.bytes_per_s) return Limit::kNotCounted;
-  const std::optional<double> compute = step.ComputeUse(), memory = step.MemoryUse();
-  if (!compute || !memory) return Limit::kNoCeilings;
-  if (std::max(*compute, *memory) < kIdleShare && step.step_s < kShortStepSeconds)
-    return Limit::kFixedCosts;
-  return *memory > kMemoryLead * *compute ? Limit::kMemory : Limit::kCompute;
+  return slow_optimizer ? Limit::kOptimizer : FindCeiling(step);
 }
 
 Explanation ExplainCase(const CaseRow& row, const RunList& runs, const RankList& ranks,
@@ -126,16 +182,28 @@ Explanation ExplainCase(const CaseRow& row, const RunList& runs, const RankList&
   Words nodes;
   for (const RankList& node : GroupBy(ranks, &RankRow::node)) nodes.push_back(*node[0]->node);
   step.nodes = Join(nodes, ",");
+  if (step.ComputeUse() > kMostOfPeak) {
+    step.excess = step.ComputeUse();
+    step.peaks.flops_per_s.reset();
+  }
   SplitUp(ranks, step);
+  step.loader = LoaderOf(ranks, step);
   step.limit = FindLimit(runs, ranks, step);
   return step;
 }
 
 }  // namespace
 
+run::Precision CeilingPrecision(const CaseRow& row) {
+  return row.requested_precision.value_or(
+      FromName<run::Precision>(*row.precision).value_or(run::Precision::kFp32));
+}
+
 std::vector<Explanation> Explain(const std::map<Text, CaseList>& cases_by_id, const RunList& runs,
                                  const std::vector<RankRow>& ranks,
-                                 const std::vector<store::CeilingRow>& ceilings) {
+                                 const std::vector<store::CeilingRow>& ceilings,
+                                 const std::vector<RunMetricRow>& details) {
+  auto details_by_run = IndexBy(RefsTo(details), &RunMetricRow::run_id);
   auto by_run = IndexBy(RefsTo(ranks), &RankRow::run_id);
   const auto has_steps = [](const RunRow& run) {
     return run.samples > 0 && run.steps > 0 && run.train_s;
@@ -145,9 +213,15 @@ std::vector<Explanation> Explain(const std::map<Text, CaseList>& cases_by_id, co
     const auto found = cases_by_id.find(own_runs[0]->case_id);
     if (found == cases_by_id.end() || !RunsModel(*found->second[0])) continue;
     RankList own_ranks;
-    for (const RunRow* run : own_runs)
+    Refs<RunMetricRow> own_details;
+    for (const RunRow* run : own_runs) {
       std::ranges::copy(by_run[run->run_id], std::back_inserter(own_ranks));
-    explained.push_back(ExplainCase(*found->second[0], own_runs, own_ranks, ceilings));
+      std::ranges::copy(details_by_run[run->run_id], std::back_inserter(own_details));
+    }
+    Explanation& step =
+        explained.emplace_back(ExplainCase(*found->second[0], own_runs, own_ranks, ceilings));
+    step.operators = DetailsOf(own_details, "operator:");
+    step.waits = DetailsOf(own_details, "wait:");
   }
   return explained;
 }

@@ -6,9 +6,9 @@
 
 namespace trainbench::analysis {
 
-enum class Phase : uint8_t { kInput, kForward, kBackward, kUpdate, kCommunication };
-inline constexpr std::array kPhaseNames = {"input", "forward", "backward", "update",
-                                           "communication"};
+enum class Phase : uint8_t { kInput, kForward, kBackward, kUpdate, kOwnCode, kCommunication };
+inline constexpr std::array kPhaseNames = {"input",  "forward",  "backward",
+                                           "update", "own_code", "communication"};
 constexpr NameList Names(Phase /*any*/) { return kPhaseNames; }
 
 enum class Limit : uint8_t {
@@ -17,12 +17,15 @@ enum class Limit : uint8_t {
   kBatching,
   kStraggler,
   kCommunication,
+  kOptimizer,
+  kOwnCode,
   kKernelLaunches,
   kFixedCosts,
   kMemory,
   kCompute,
-  // These two say why the limit is unknown.
+  // These three say why the limit is unknown.
   kNotCounted,
+  kCeilingExceeded,
   kNoCeilings
 };
 
@@ -36,6 +39,22 @@ struct Peaks {
   std::optional<double> bytes_per_s;
 };
 
+// An operator with its seconds in a step, or a line that waits for the GPU with its count.
+struct StepDetail {
+  Text name, unit;
+  double value = 0;
+};
+
+// A script's DataLoader. All counts are of one rank.
+struct Loader {
+  int64_t workers = 0;
+  int64_t needed = 0;  // So many would keep up with the rest of a step.
+  std::optional<int64_t> available_cores;
+
+  // The script itself takes one.
+  int64_t NeededCores() const { return needed + 1; }
+};
+
 // The step of one case. Its rates are those of one rank.
 struct Explanation {
   const CaseRow* row = nullptr;
@@ -44,6 +63,10 @@ struct Explanation {
   std::array<std::optional<double>, kPhaseNames.size()> shares;
   std::optional<double> input_wait, host_step_s, flops_per_s, bytes_per_s;
   Peaks peaks;
+  // How many times it exceeds the peak FLOP/s that was measured, if that is too far to trust it.
+  std::optional<double> excess;
+  std::optional<Loader> loader;
+  std::vector<StepDetail> operators, waits;  // The largest comes first.
   Limit limit = Limit::kNotCounted;
   // Only that limit has these.
   store::Throttling throttling;
@@ -55,13 +78,18 @@ struct Explanation {
   std::optional<double> ComputeUse() const { return Over(flops_per_s, peaks.flops_per_s); }
   std::optional<double> MemoryUse() const { return Over(bytes_per_s, peaks.bytes_per_s); }
   std::optional<double> FlopsPerByte() const { return Over(flops_per_s, bytes_per_s); }
-  bool IsLimitKnown() const { return limit != Limit::kNotCounted && limit != Limit::kNoCeilings; }
+  bool IsLimitKnown() const { return limit < Limit::kNotCounted; }
 };
+
+// Returns the precision of the ceiling that a case is held to. A script need not have asked for
+// one.
+run::Precision CeilingPrecision(const CaseRow& row);
 
 // Explains each case of a model or a script that has some of the `runs`.
 std::vector<Explanation> Explain(const std::map<Text, CaseList>& cases_by_id, const RunList& runs,
                                  const std::vector<store::RankRow>& ranks,
-                                 const std::vector<store::CeilingRow>& ceilings);
+                                 const std::vector<store::CeilingRow>& ceilings,
+                                 const std::vector<store::RunMetricRow>& details = {});
 
 using ExplanationsByCase = std::map<const CaseRow*, const Explanation*>;
 ExplanationsByCase ByCase(const std::vector<Explanation>& explained);

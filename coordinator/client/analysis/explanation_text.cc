@@ -1,32 +1,57 @@
 #include "coordinator/client/analysis/explanation_text.h"
 
+#include "coordinator/client/analysis/step_details.h"
 #include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::analysis {
 
+namespace {
+
+std::string LoaderText(const Loader& loader, const CaseRow& row) {
+  std::string text = Concat("about ", Counted(loader.needed, "loader worker"),
+                            " would keep up, and it has ", loader.workers);
+  if (!row.threads || *row.threads >= loader.NeededCores()) return text;
+  return Concat(text, ". Unless they mostly wait for storage, they and the script need ",
+                loader.NeededCores(), " cores, and it has too few, with ", *row.threads);
+}
+
+std::string InputAdvice(const Explanation& step) {
+  if (step.row->work != Work::kScript)
+    return "keep the cache on a local disk. Synthetic data shows the gain";
+  return step.loader && step.loader->needed > step.loader->workers
+             ? LoaderText(*step.loader, *step.row)
+             : "load batches ahead in other processes, as a DataLoader's workers do, and repeat";
+}
+
+std::string UseText(const Explanation& step) {
+  // Nothing says which precision a script without that placeholder computes in.
+  const std::string text = Concat(
+      "it reaches ", PercentText(*step.ComputeUse()), " of the peak FLOP/s",
+      step.row->requested_precision ? "" : Concat(" in ", Name(CeilingPrecision(*step.row))));
+  if (!step.MemoryUse()) return text;
+  return Concat(text, ", and its tensors would take ", PercentText(*step.MemoryUse()),
+                " of the memory bandwidth if no cache held them");
+}
+
+}  // namespace
+
 const char* LimitText(Limit limit) {
-  constexpr std::array kTexts = {"throttling",    "input",           "input",           "straggler",
-                                 "communication", "launch overhead", "launch overhead", "memory",
-                                 "compute",       "unknown",         "unknown"};
+  constexpr std::array kTexts = {"throttling",      "input",     "input",    "straggler",
+                                 "communication",   "optimizer", "own code", "launch overhead",
+                                 "launch overhead", "memory",    "compute",  "unknown",
+                                 "unknown",         "unknown"};
   static_assert(kTexts.size() == static_cast<size_t>(Limit::kNoCeilings) + 1);
   return kTexts[static_cast<size_t>(limit)];
 }
 
 std::string Evidence(const Explanation& step) {
   const auto share = [&](Phase phase) { return PercentText(*step.Share(phase)) + " of a step"; };
-  const auto use = [&] {
-    return Concat("it reaches ", PercentText(*step.ComputeUse()),
-                  " of the peak FLOP/s, and its tensors would take ",
-                  PercentText(*step.MemoryUse()), " of the memory bandwidth if no cache held them");
-  };
+  const CaseRow& row = *step.row;
   switch (step.limit) {
     case Limit::kThrottling:
       return Describe(step.throttling);
     case Limit::kInputWait:
-      return Concat("it waits for input during ", share(Phase::kInput),
-                    step.row->work == Work::kScript
-                        ? "; give the loader more workers or decode ahead, and repeat"
-                        : "; keep the cache on a local disk. Synthetic data shows the gain");
+      return Concat("it waits for input during ", share(Phase::kInput), "; ", InputAdvice(step));
     case Limit::kBatching:
       return "putting a batch together takes " + share(Phase::kInput);
     case Limit::kStraggler:
@@ -34,22 +59,37 @@ std::string Evidence(const Explanation& step) {
                     " computes a step in ", FormatFixed(step.straggler.slowdown, 2),
                     " times the others' time, and they wait for it");
     case Limit::kCommunication:
-      return Concat("exchanging ", FormatBytes(4 * step.row->param_count.value_or(0)),
-                    " of gradients adds ", share(Phase::kCommunication),
+      return Concat("exchanging ",
+                    row.param_count ? FormatBytes(4 * *row.param_count) + " of " : "",
+                    "gradients adds ", share(Phase::kCommunication),
                     " that the backward pass does not hide; a larger batch exchanges less often");
+    case Limit::kOptimizer:
+      return Concat(
+          "updating the weights takes ", share(Phase::kUpdate),
+          "; a larger batch updates less often",
+          row.work == Work::kScript ? ", and an optimizer with fused=True is faster" : "");
+    case Limit::kOwnCode:
+      return Concat("the script spends ", share(Phase::kOwnCode),
+                    " outside its loader, model and optimizer, as on logging or preparing data");
     case Limit::kKernelLaunches:
       return Concat("the host takes ", DurationText(*step.host_step_s),
                     " to launch the kernels of a ", DurationText(step.step_s),
                     " step, so the GPU waits for them, and a faster one would not help");
     case Limit::kFixedCosts:
-      return Concat(use(), "; the fixed costs of operators fill its ", DurationText(step.step_s),
-                    " step");
+      return Concat(UseText(step), "; the fixed costs of operators fill its ",
+                    DurationText(step.step_s), " step");
     case Limit::kMemory:
     case Limit::kCompute:
-      return use();
+      return UseText(step);
     case Limit::kNotCounted:
       return Concat(step.input_wait ? "it hardly waits for input, and " : "",
-                    "its operations and bytes are not counted");
+                    step.ComputeUse() ? UseText(step) + ", but its bytes are not counted"
+                                      : "its operations and bytes are not counted");
+    case Limit::kCeilingExceeded:
+      return Concat(
+          "it reaches ", FormatFixed(*step.excess, 1), " times the peak FLOP/s measured in ",
+          Name(CeilingPrecision(row)), ", so that ceiling was measured on a busy device",
+          row.work == Work::kScript ? ", or the script computes in a lower precision" : "");
     case Limit::kNoCeilings:
       break;
   }
@@ -57,20 +97,36 @@ std::string Evidence(const Explanation& step) {
          "are not measured yet";
 }
 
+std::string Remark(const Explanation& step) {
+  if (!step.loader || step.loader->needed == step.loader->workers ||
+      step.limit == Limit::kInputWait)
+    return "";
+  return Concat("It also waits for input during ", PercentText(*step.input_wait), " of a step; ",
+                LoaderText(*step.loader, *step.row), ".");
+}
+
 Table Tabulate(const std::vector<Explanation>& explained, Advisor& advisor) {
   return TableOf(explained, [&](const Explanation& step) {
     NamedCells cells = {
         {"case_id", step.row->case_id}, {"runs", step.runs}, {"step_s", step.step_s}};
     for (const Phase phase : AllValues<Phase>()) cells.emplace_back(Name(phase), step.Share(phase));
-    cells.insert(cells.end(), {{"flops_per_s", step.flops_per_s},
-                               {"peak_flops_per_s", step.peaks.flops_per_s},
-                               {"flops_utilisation", step.ComputeUse()},
-                               {"flops_per_byte", step.FlopsPerByte()},
-                               {"peak_bytes_per_s", step.peaks.bytes_per_s},
-                               {"memory_utilisation", step.MemoryUse()},
-                               {"limit", LimitText(step.limit)},
-                               {"evidence", Evidence(step)},
-                               {"next", advisor.Next(step)}});
+    cells.insert(cells.end(),
+                 {{"flops_per_s", step.flops_per_s},
+                  {"peak_flops_per_s", step.peaks.flops_per_s},
+                  {"flops_utilisation", step.ComputeUse()},
+                  {"flops_per_byte", step.FlopsPerByte()},
+                  {"peak_bytes_per_s", step.peaks.bytes_per_s},
+                  {"memory_utilisation", step.MemoryUse()},
+                  {"limit", LimitText(step.limit)},
+                  {"evidence", Evidence(step)},
+                  {"next", advisor.Next(step)},
+                  {"tokens_per_s", step.row->tokens_per_s},
+                  {"peak_ram_bytes", step.row->peak_ram_bytes},
+                  {"peak_device_bytes", step.row->peak_device_bytes},
+                  {"loader_workers", step.loader ? Cell(step.loader->workers) : Cell()},
+                  {"loader_workers_needed", step.loader ? Cell(step.loader->needed) : Cell()},
+                  {"operators", OperatorsAsJson(step)},
+                  {"waits", WaitsAsJson(step)}});
     return cells;
   });
 }
@@ -80,9 +136,11 @@ std::vector<Section> Present(const ExplanationsByCase& explained, const CaseList
     const Explanation& step = *explained.at(row);
     NamedCells cells = {{"step", DurationText(step.step_s)}};
     for (const Phase phase : AllValues<Phase>())
-      cells.emplace_back(Name(phase), Shown(step.Share(phase), PercentText));
+      cells.emplace_back(Heading(Name(phase)), Shown(step.Share(phase), PercentText));
     cells.insert(cells.end(), {{"GFLOP/s", Over(step.flops_per_s, 1e9)},
                                {"of peak", Shown(step.ComputeUse(), PercentText)},
+                               {"tokens/s", row->tokens_per_s},
+                               {"peak memory", PeakMemory(*row)},
                                {"limit", LimitText(step.limit)}});
     return cells;
   };

@@ -9,6 +9,8 @@ namespace trainbench::analysis {
 const char* LimitText(Limit limit);
 // Returns a sentence without its full stop.
 std::string Evidence(const Explanation& step);
+// Returns a sentence about a loader that falls behind but is not the limit, or nothing.
+std::string Remark(const Explanation& step);
 
 // Returns the table for JSON and CSV.
 Table Tabulate(const std::vector<Explanation>& explained, Advisor& advisor);

@@ -34,6 +34,8 @@ Section Throughputs(const CaseList& cases, const ComparedCases& compared, bool r
   const RateUnit unit = UnitOf(cases[0]->work);
   const auto rate_text = [&](double rate) { return FormatNumber(rate * unit.scale); };
   const bool paired = std::ranges::any_of(cases, [&](auto* row) { return compared[row].paired; });
+  // Their column takes the room of the time saved, which follows from the speed-up.
+  const bool has_tokens = !Where(cases, &CaseRow::tokens_per_s).empty();
   const std::string speedup =
       Concat("speed-up", cases[0]->ends_by == Ending::kAccuracy ? " to accuracy" : "",
              paired ? " (paired)" : "");
@@ -46,9 +48,12 @@ Section Throughputs(const CaseList& cases, const ComparedCases& compared, bool r
     return NamedCells{
         {"runs", row->runs},
         {unit.name + " (95 %)", WithInterval(Throughput(*row), rate_text)},
+        {"tokens/s", row->tokens_per_s},
         {speedup, ranked ? WithInterval(it.speedup, Times) : Cell()},
-        {"time saved", ranked ? WithInterval(TimeSaved(it), WholePercent, " %") : Cell()},
+        {"time saved",
+         ranked && !has_tokens ? WithInterval(TimeSaved(it), WholePercent, " %") : Cell()},
         {"verdict", ranked ? VerdictText(it) : Cell()},
+        {"peak memory", PeakMemory(*row)},
         {"node shared", row->shared ? "yes" : Cell()},
         {"scaling", Shown(it.scaling_efficiency, Percent)},
         {"communication", Shown(it.exposed_communication, Percent)},

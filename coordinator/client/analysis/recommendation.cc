@@ -26,28 +26,32 @@ std::optional<LogSample> JoulesPerSample(const Candidate& candidate, bool with_c
 }
 
 // Gives the candidate its value. Returns why it cannot be ranked, or else kWorse.
-Rating Assess(Candidate& candidate, const TrainingJob& job) {
+Rating Assess(Candidate& candidate, const TrainingJob& job, const std::vector<Overhead>& shared) {
   const CaseRow& row = *candidate.row;
+  const auto value_time = [&](double per_second) {
+    candidate.value = Scaled(candidate.time_s, per_second);
+    candidate.ranked_value = Scaled(candidate.job_time.With(shared), per_second);
+  };
   if (SkipsWork(row)) return Rating::kSkipsWork;
   switch (job.goal) {
     case Goal::kTime:
-      candidate.value = candidate.time_s;
+      value_time(1);
       break;
     case Goal::kGpuHours:
       if (!OnGpu(row)) return Rating::kNoGpu;
-      candidate.value = Scaled(candidate.time_s, row.ranks / 3600.0);
+      value_time(row.ranks / 3600.0);
       break;
     case Goal::kCost: {
       const std::optional<double> price = job.price_per_hour(row);
       if (price <= 0) return Rating::kNoPrice;
-      candidate.value = Scaled(candidate.time_s, *price / 3600);
+      value_time(*price / 3600);
       break;
     }
     case Goal::kEnergy: {
       const auto joules = JoulesPerSample(candidate, candidate.with_cpu_energy);
       const bool needs_cpu = candidate.with_cpu_energy || !OnGpu(row);
       if (!joules) return row.shared && needs_cpu ? Rating::kSharedNode : Rating::kUnknownEnergy;
-      candidate.value = Scaled(*joules, candidate.samples / 3.6e6);
+      candidate.value = candidate.ranked_value = Scaled(*joules, candidate.samples / 3.6e6);
     }
   }
   if (!job.deadline_s) return Rating::kWorse;
@@ -59,16 +63,17 @@ Rating Assess(Candidate& candidate, const TrainingJob& job) {
 void Rank(Ranking& ranking, const TrainingJob& job) {
   const bool with_cpu = std::ranges::any_of(
       ranking, [](const Candidate& it) { return JoulesPerSample(it, true).has_value(); });
+  const std::vector<Overhead> shared = SharedOverheads(ranking);
   for (Candidate& candidate : ranking) {
     candidate.with_cpu_energy = with_cpu;
-    candidate.verdict = Assess(candidate, job);
+    candidate.verdict = Assess(candidate, job, shared);
   }
   std::ranges::stable_sort(ranking, {}, [](const Candidate& it) {
-    return std::tuple(!it.IsRanked(), !it.value, it.value.value_or(it.time_s).mean);
+    return std::tuple(!it.IsRanked(), !it.value, it.ranked_value.value_or(it.time_s).mean);
   });
   if (ranking[0].IsRanked()) ranking[0].verdict = Rating::kBest;
   for (size_t i = 1; i < ranking.size() && ranking[i].IsRanked(); ++i) {
-    const auto interval = Ratio(*ranking[i].value, *ranking[0].value).interval;
+    const auto interval = Ratio(*ranking[i].ranked_value, *ranking[0].ranked_value).interval;
     if (!interval) ranking[i].verdict = Rating::kNoInterval;
     if (interval && interval->low <= 1) ranking[i].verdict = Rating::kNoClearDifference;
   }
@@ -80,13 +85,30 @@ Row LineOf(const CaseRow& row, std::optional<int64_t> CaseRow::* batch) {
   return key;
 }
 
+double SamplesOf(const TrainingJob& job, const CaseRow& row, std::optional<double> epoch_samples) {
+  if (job.samples > 0) return job.samples;
+  if (job.tokens > 0 && row.sequence_length > 0) return job.tokens / *row.sequence_length;
+  if (job.epochs > 0 && epoch_samples > 0) return job.epochs * *epoch_samples;
+  throw InputError(job.tokens > 0 ? "no tokens were counted in " + *row.case_id
+                                  : "the size of an epoch of " + *row.case_id + " is unknown",
+                   "give --samples instead");
+}
+
 }  // namespace
 
+std::vector<Overhead> SharedOverheads(const Ranking& ranking) {
+  std::vector<Overhead> shared = AllValues<Overhead>();
+  for (const Candidate& it : ranking)
+    std::erase_if(shared, [&](Overhead overhead) { return !it.job_time.Seconds(overhead); });
+  return shared;
+}
+
 std::vector<Ranking> Recommend(const CaseList& measured, const RunList& runs,
-                               const std::vector<store::MetricRow>& metrics,
-                               const TrainingJob& job) {
+                               const std::vector<store::MetricRow>& metrics, const TrainingJob& job,
+                               const std::vector<store::RunMetricRow>& overheads) {
+  const RunMetrics by_run = IndexBy(RefsTo(overheads), &store::RunMetricRow::run_id);
   auto runs_by_case = IndexBy(runs, &RunRow::case_id);
-  std::map<Text, double> epoch_samples;
+  std::map<Text, std::optional<double>> epoch_samples;
   for (const store::MetricRow& metric : metrics) {
     if (*metric.name == "epoch_samples" && metric.value)
       epoch_samples[metric.case_id] = *metric.value;
@@ -95,15 +117,10 @@ std::vector<Ranking> Recommend(const CaseList& measured, const RunList& runs,
   for (const CaseList& rivals : GroupBy(measured, TrainingKey)) {
     Ranking& ranking = rankings.emplace_back();
     for (const CaseRow* row : rivals) {
-      const double samples =
-          job.samples > 0 ? job.samples : job.epochs * epoch_samples[row->case_id];
-      if (samples <= 0) {
-        throw InputError("the size of an epoch of " + *row->case_id + " is unknown",
-                         "give --samples instead");
-      }
-      LogSample time_s = SampleOf(*row);
-      time_s.mean = std::log(samples) - time_s.mean;
-      ranking.push_back({row, std::move(runs_by_case[row->case_id]), samples, time_s});
+      const double samples = SamplesOf(job, *row, epoch_samples[row->case_id]);
+      RunList& own = runs_by_case[row->case_id];
+      const JobTime time(*row, own, by_run, samples, epoch_samples[row->case_id]);
+      ranking.push_back({row, std::move(own), samples, time, time.Whole()});
     }
     Rank(ranking, job);
   }

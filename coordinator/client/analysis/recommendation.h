@@ -1,7 +1,7 @@
 // Decides which of the measured settings to use for a training job.
 #pragma once
 
-#include "coordinator/client/analysis/cases.h"
+#include "coordinator/client/analysis/job_time.h"
 
 namespace trainbench::analysis {
 
@@ -11,13 +11,14 @@ constexpr NameList Names(Goal /*any*/) { return kGoalNames; }
 
 struct TrainingJob {
   Goal goal = Goal::kTime;
-  // One of these two is above 0.
+  // One of `samples`, `epochs` and `tokens` is above 0.
   double samples = 0;
   double epochs = 0;
   std::optional<double> deadline_s;
   // Returns the price of an hour on all that a case uses, if the site gives one.
   std::function<std::optional<double>(const CaseRow&)> price_per_hour;
   std::string currency;
+  double tokens = 0;
 };
 
 enum class Rating : uint8_t {
@@ -40,9 +41,12 @@ struct Candidate {
   const CaseRow* row = nullptr;
   RunList runs;
   double samples = 0;
-  LogSample time_s;
+  JobTime job_time;
+  LogSample time_s;                // It has all overheads that are known.
   std::optional<LogSample> value;  // It is in the unit of the goal.
-  bool with_cpu_energy = false;    // It is the same for all candidates of a ranking.
+  // Its place follows from this value, which has only the overheads that all its rivals met too.
+  std::optional<LogSample> ranked_value;
+  bool with_cpu_energy = false;  // It is the same for all candidates of a ranking.
   Rating verdict = Rating::kWorse;
 
   bool IsRanked() const { return verdict < Rating::kSkipsWork; }
@@ -51,10 +55,13 @@ struct Candidate {
 // The cases of one TrainingKey, best first. Those that are not ranked come last.
 using Ranking = std::vector<Candidate>;
 
-// Throws InputError if the job is in epochs and their size is unknown.
+// Returns the overheads that all candidates know.
+std::vector<Overhead> SharedOverheads(const Ranking& ranking);
+
+// Throws InputError if the job is in epochs or tokens, and a case does not know their size.
 std::vector<Ranking> Recommend(const CaseList& measured, const RunList& runs,
-                               const std::vector<store::MetricRow>& metrics,
-                               const TrainingJob& job);
+                               const std::vector<store::MetricRow>& metrics, const TrainingJob& job,
+                               const std::vector<store::RunMetricRow>& overheads = {});
 
 // Finds the candidates that scale a case weakly or strongly.
 class ScalingIndex {

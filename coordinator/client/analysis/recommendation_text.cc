@@ -9,7 +9,7 @@
 namespace trainbench::analysis {
 namespace {
 
-// These leave room for what a short benchmark does not see, such as checkpoints and validation.
+// These leave room for what a short benchmark does not see, such as a busier file system.
 constexpr double kTimeMargin = 1.2;
 constexpr double kMemoryMargin = 1.25;
 
@@ -27,7 +27,77 @@ Cell PlaceOf(const Candidate& candidate, const Ranking& ranking) {
   return candidate.IsRanked() ? Cell(&candidate - ranking.data() + 1) : Cell();
 }
 
+const char* OverheadText(Overhead overhead) {
+  constexpr std::array kTexts = {"start-up", "validation", "checkpoints", "time between epochs"};
+  return kTexts.at(static_cast<size_t>(overhead));
+}
+
+std::string Listed(Words words) {
+  if (words.size() < 2) return Join(words, "");
+  const std::string last = words.back();
+  words.pop_back();
+  return Join(words, ", ") + " and " + last;
+}
+
+std::string PartsText(const JobTime& time) {
+  Words parts = {DurationText(Level(time.Training()).value) + " of training"};
+  for (const Overhead overhead : AllValues<Overhead>()) {
+    const std::optional<double> seconds = time.Seconds(overhead);
+    if (seconds > 0) parts.push_back(DurationText(*seconds) + " of " + OverheadText(overhead));
+  }
+  return Listed(parts);
+}
+
+// Returns what the time leaves out, such as "validation and checkpoints".
+std::string LeftOut(const Candidate& candidate) {
+  const JobTime& time = candidate.job_time;
+  Words parts;
+  for (const Overhead overhead : {Overhead::kValidation, Overhead::kCheckpoint}) {
+    if (time.Seconds(overhead)) continue;
+    const std::optional<double> one = time.SecondsOfOne(overhead);
+    parts.push_back(
+        Concat(OverheadText(overhead),
+               one ? " (" + DurationText(*one) + " each time, but how often is unknown)" : ""));
+  }
+  const std::optional<double> one = time.SecondsOfOne(Overhead::kBetweenEpochs);
+  if (candidate.row->work == Work::kScript && !time.Seconds(Overhead::kBetweenEpochs) &&
+      (one || time.KnowsEpochs()))
+    parts.emplace_back(OverheadText(Overhead::kBetweenEpochs));
+  return Listed(parts);
+}
+
 }  // namespace
+
+std::string AboutTime(const Ranking& ranking, const TrainingJob& job) {
+  const Candidate& first = ranking[0];
+  CaseList cases;
+  for (const Candidate& candidate : ranking) cases.push_back(candidate.row);
+  Words lines = {
+      Concat("The time of ", CaseIds(cases).Of(first.row), " is ", PartsText(first.job_time), ".")};
+  if (const std::string left_out = LeftOut(first); first.row->work != Work::kScript) {
+    lines.push_back("It leaves out " + left_out +
+                    ", which only a run of your own script measures.");
+  } else if (!left_out.empty()) {
+    lines.push_back("It leaves out " + left_out + ". If the script has any, measure that with");
+    lines.push_back("  " + CommandToMeasureOverheads(first));
+  }
+  const std::vector<Overhead> shared = SharedOverheads(ranking);
+  Words unshared;
+  for (const Overhead overhead : AllValues<Overhead>()) {
+    const auto knows = [&](const Candidate& it) {
+      return it.job_time.Seconds(overhead).has_value();
+    };
+    if (std::ranges::count(shared, overhead) == 0 && std::ranges::any_of(ranking, knows))
+      unshared.emplace_back(OverheadText(overhead));
+  }
+  if (job.goal == Goal::kEnergy) {
+    lines.emplace_back("The energy is that of the training alone.");
+  } else if (!unshared.empty()) {
+    lines.push_back("The places leave out " + Listed(unshared) +
+                    ", which only some of the times include.");
+  }
+  return Join(lines, "\n");
+}
 
 const char* RatingText(Rating rating) {
   constexpr std::array kTexts = {"best",
@@ -49,10 +119,8 @@ std::string SbatchLines(const Candidate& winner) {
   const CaseRow& row = *winner.row;
   const int64_t per_node = row.ranks / row.node_count;
   const auto [seconds, interval] = Level(winner.time_s);
-  const double start_s = Mean(winner.runs, &RunRow::setup_s).value_or(0) +
-                         Mean(winner.runs, &RunRow::warmup_s).value_or(0);
-  const auto minutes = static_cast<int64_t>(
-      std::ceil(((interval ? interval->high : seconds) * kTimeMargin + start_s) / 60));
+  const auto minutes =
+      static_cast<int64_t>(std::ceil(((interval ? interval->high : seconds) * kTimeMargin) / 60));
   Words lines;
   if (row.partition) lines.push_back("partition=" + *row.partition);
   if (row.node_constraint) lines.push_back("constraint=" + *row.node_constraint);
@@ -96,7 +164,11 @@ Table Tabulate(const std::vector<Ranking>& rankings, const TrainingJob& job,
     cells.insert(cells.end(), {{"unit", UnitText(it, job)},
                                {"verdict", it.IsRanked() ? RatingText(it.verdict) : Cell()},
                                {"sbatch", it.verdict == Rating::kBest ? SbatchLines(it) : Cell()},
-                               {"next", TextOrNull(CommandToDecide(it))}});
+                               {"next", TextOrNull(CommandToDecide(it))},
+                               {"training_s", Level(it.job_time.Training()).value}});
+    for (const Overhead overhead : AllValues<Overhead>())
+      cells.emplace_back(Concat(Name(overhead), "_s"), it.job_time.Seconds(overhead));
+    cells.emplace_back("left_out", TextOrNull(LeftOut(it)));
     return cells;
   };
   return TableOf(entries, describe, std::move(settings));
@@ -106,7 +178,8 @@ Section Present(const Ranking& ranking, const TrainingJob& job) {
   CaseList cases;
   for (const Candidate& candidate : ranking) cases.push_back(candidate.row);
   auto [heading, table] = SettingsOf(cases);
-  heading += "\nfor " + FormatNumber(ranking[0].samples) + " samples";
+  heading += job.tokens > 0 ? "\nfor " + FormatNumber(job.tokens) + " tokens"
+                            : "\nfor " + FormatNumber(ranking[0].samples) + " samples";
   if (job.epochs > 0 && SettingOf(*cases[0], Axis::kData) == "synthetic")
     heading += ", in epochs of the synthetic data; give --samples for your own";
   table.columns.insert(table.columns.begin(), "place");
@@ -123,19 +196,20 @@ Section Present(const Ranking& ranking, const TrainingJob& job) {
 }
 
 std::optional<Section> PresentScaling(const CaseRow& winner, const Refs<Candidate>& family) {
-  const double least_units = Units(*family[0]->row), base_s = Level(family[0]->time_s).value;
+  const double least_units = Units(*family[0]->row),
+               base_s = Level(family[0]->job_time.Training()).value;
   if (least_units == Units(*family.back()->row)) return std::nullopt;
   const std::string noun = OnGpu(winner)    ? "GPU"
                            : !OnCpu(winner) ? "device"
                            : winner.smt     ? "hardware thread"
                                             : "core";
   const auto describe = [&](const Candidate* it) {
-    const double units = Units(*it->row), time_s = Level(it->time_s).value;
+    const double units = Units(*it->row), time_s = Level(it->job_time.Training()).value;
     return NamedCells{{"nodes", it->row->node_count},
                       {"ranks", it->row->ranks},
                       {noun + "s", units},
                       {"global batch", it->row->global_batch},
-                      {"time", DurationText(time_s)},
+                      {"training", DurationText(time_s)},
                       {"speed-up", FormatFixed(base_s / time_s, 2)},
                       {"scaling", PercentText(base_s / time_s * least_units / units)},
                       {noun + " hours", units * time_s / 3600}};

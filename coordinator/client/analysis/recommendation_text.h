@@ -14,6 +14,8 @@ Table Tabulate(const std::vector<Ranking>& rankings, const TrainingJob& job,
                const std::vector<CaseRow>& cases, Table answer);
 
 Section Present(const Ranking& ranking, const TrainingJob& job);
+// Says in a few lines what the first candidate's time consists of, and what it leaves out.
+std::string AboutTime(const Ranking& ranking, const TrainingJob& job);
 // Shows how the winner's setting scales. Returns nothing if only one size was measured.
 std::optional<Section> PresentScaling(const CaseRow& winner, const Refs<Candidate>& family);
 

@@ -108,12 +108,16 @@ void AddLargest(const CaseList& cases, Words& findings) {
     const CaseRow* largest = std::ranges::max(fitted, {}, [](const CaseRow* row) {
       return std::pair(row->param_count, row->batch_per_rank);
     });
+    const std::string model =
+        largest->param_count
+            ? Concat("model that fitted has ", FormatNumber(*largest->param_count), " parameters,")
+            : "case that fitted is";
+    const Cell batch =
+        CellOf(GivenBatch(*largest) ? GivenBatch(*largest) : largest->batch_per_rank);
     findings.push_back(Concat(largest->workload, " on ", TextOf(CellOf(largest->device)), " (",
-                              largest->hardware, "): the largest model that fitted has ",
-                              FormatNumber(largest->param_count.value_or(0)),
-                              " parameters, at batch ", TextOf(CellOf(largest->batch_per_rank)),
-                              " (", CaseIds(cases).Of(largest), "); ", too_large, " of ",
-                              place.size(), " cases ran out of memory."));
+                              largest->hardware, "): the largest ", model, " at batch ",
+                              TextOf(batch), " (", CaseIds(cases).Of(largest), "); ", too_large,
+                              " of ", place.size(), " cases ran out of memory."));
   }
 }
 
@@ -121,7 +125,7 @@ void AddLargest(const CaseList& cases, Words& findings) {
 
 std::optional<double> Dimension::ValueIn(const CaseRow& row) const {
   if (axis == kParameters) return ParseNumber<double>(ParametersOf(row)[name]);
-  return axis == kBatch ? row.batch_per_rank : row.threads;
+  return axis == kBatch ? GivenBatch(row) : row.threads;
 }
 
 std::vector<Dimension> DimensionsOf(const CaseList& cases) {

@@ -20,6 +20,7 @@ struct Attribute {
 
 const SettingColumn kUsedPrecision = {"precision", Axis::kPrecision, "precision"};
 const SettingColumn kRankBatch = {"batch_per_rank", Axis::kBatch, "batch", "batch {}"};
+const SettingColumn kGivenBatch = {"given_batch", Axis::kOther, "--batch", "--batch {}"};
 const SettingColumn kModules = {"modules_hash", Axis::kOther, "modules", "modules {}"};
 
 const std::vector<Attribute>& Attributes() {
@@ -28,8 +29,13 @@ const std::vector<Attribute>& Attributes() {
     for (size_t i = 0; i < SettingColumns().size(); ++i) {
       const Axis axis = SettingColumns()[i].axis;
       if (axis == Axis::kPrecision) all.push_back({kUsedPrecision, &CaseRow::precision});
-      if (axis == Axis::kBatch)
+      if (axis == Axis::kBatch) {
+        all.push_back({kGivenBatch, [](const CaseRow& row) {
+                         return GivenBatch(row) == row.batch_per_rank ? Cell()
+                                                                      : CellOf(GivenBatch(row));
+                       }});
         all.push_back({kRankBatch, [](const CaseRow& row) { return CellOf(row.batch_per_rank); }});
+      }
       all.push_back({.column = SettingColumns()[i],
                      .value = [i](const CaseRow& row) { return row.settings[i]; },
                      .may_repeat = axis == Axis::kPrecision || axis == Axis::kBatch,
@@ -95,6 +101,7 @@ std::string Heading(std::string column) {
       {"macs", "multiply-adds"},      {"macs_per_sample", "multiply-adds"},
       {"param_count", "parameters"},  {"run_id", "run"},
       {"samples_per_s", "samples/s"}, {"train_s", "seconds"},
+      {"tokens_per_s", "tokens/s"},
   };
   for (const Attribute& attribute : Attributes()) {
     if (column == attribute.column.name) return attribute.column.heading;
@@ -227,6 +234,11 @@ void AddEstimate(NamedCells& cells, const std::string& name,
   cells.emplace_back(name, estimate ? Cell(estimate->value) : Cell());
   cells.emplace_back(name + "_low", bounded ? Cell(estimate->interval->low) : Cell());
   cells.emplace_back(name + "_high", bounded ? Cell(estimate->interval->high) : Cell());
+}
+
+Cell PeakMemory(std::optional<Device> device, std::optional<double> ram_bytes,
+                std::optional<double> device_bytes) {
+  return Shown(device == Device::kCpu ? ram_bytes : device_bytes, FormatBytes);
 }
 
 std::string DurationText(double seconds) {

@@ -66,6 +66,14 @@ Cell WithInterval(const std::optional<Estimate>& estimate,
 void AddEstimate(NamedCells& cells, const std::string& name,
                  const std::optional<Estimate>& estimate);
 
+// Returns the peak of the memory that the model lives in, which on a GPU is the device's.
+Cell PeakMemory(std::optional<Device> device, std::optional<double> ram_bytes,
+                std::optional<double> device_bytes);
+inline Cell PeakMemory(const CaseRow& row) {
+  return RunsModel(row) ? PeakMemory(row.device, row.peak_ram_bytes, row.peak_device_bytes)
+                        : Cell();
+}
+
 // Returns "1.2 ms", "3.4 s", "12 min", "2.5 h" or "3.1 days".
 std::string DurationText(double seconds);
 

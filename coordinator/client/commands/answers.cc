@@ -74,10 +74,15 @@ std::vector<Explanation> Explained(Client& client, const Words& campaigns, const
     const store::CaseRange range{first, first + kCasesAtOnce - 1};
     const auto runs = Fetch(client, store::GoodRuns(campaigns, range));
     std::ranges::move(Explain(by_id, Where(RefsTo(runs), is_chosen),
-                              Fetch(client, store::RankFigures(campaigns, range)), ceilings),
+                              Fetch(client, store::RankFigures(campaigns, range)), ceilings,
+                              Fetch(client, store::StepDetails(campaigns, range))),
                       std::back_inserter(explained));
   }
   return explained;
+}
+
+Advisor AdvisorOf(Client& client, const Words& campaigns) {
+  return Advisor(Fetch(client, store::Descriptions(campaigns)), Fetch(client, store::Agents(true)));
 }
 
 std::vector<Section> StudySections(Client& client, const Words& campaigns) {

@@ -1,7 +1,7 @@
 // What several commands gather about campaigns. An empty list of campaigns stands for all.
 #pragma once
 
-#include "coordinator/client/analysis/explanation.h"
+#include "coordinator/client/analysis/advice.h"
 #include "coordinator/client/analysis/tables.h"
 #include "coordinator/client/commands/invocation.h"
 
@@ -25,5 +25,7 @@ void PrintComparison(const Invocation& invocation, Client& client, const Words& 
                      const std::string& baseline = "");
 // Prints warnings and the causes of failures on standard error.
 void PrintProblems(Client& client, const Words& campaigns);
+
+analysis::Advisor AdvisorOf(Client& client, const Words& campaigns);
 
 }  // namespace trainbench::cli

@@ -3,6 +3,7 @@
 #include "common/base/error.h"
 #include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/findings.h"
+#include "coordinator/client/analysis/step_details.h"
 #include "coordinator/client/analysis/sweeps.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/commands/answers.h"
@@ -21,7 +22,7 @@ void PrintLimits(const std::vector<Explanation>& explained, const CaseList& case
   constexpr size_t kMostListed = 12;
   const auto without_gain = GpusWithoutGain(cases);
   const auto groups = GroupBy(RefsTo(explained), [&](const Explanation& step) {
-    return std::tuple(step.limit, Evidence(step), advisor.Next(step));
+    return std::tuple(step.limit, Evidence(step), Remark(step), advisor.Next(step));
   });
   const CaseIds names(cases);
   for (size_t i = 0; i < std::min(groups.size(), kMostListed); ++i) {
@@ -30,6 +31,7 @@ void PrintLimits(const std::vector<Explanation>& explained, const CaseList& case
     for (const Explanation* member : groups[i]) ids.push_back(names.Of(member->row));
     std::string text = Concat('\n', Join(ids, ", "), ": the limit is ", LimitText(step.limit), ": ",
                               Evidence(step), ".");
+    if (const std::string remark = Remark(step); !remark.empty()) text += " " + remark;
     if (without_gain.contains(step.row) && step.IsLimitKnown() && step.limit != Limit::kCompute)
       text += " " + without_gain.at(step.row);
     Say(std::cout, text + "\n  Next: " + advisor.Next(step));
@@ -51,16 +53,25 @@ int PrintExplanation(const Invocation& invocation) {
   const std::vector<Explanation> explained =
       Explained(client, campaigns, cases, std::ssize(cases), found.rows.empty() ? "" : word);
   if (explained.empty()) {
+    const auto is_meant = [&](const CaseRow& row) {
+      return row.unsteady_runs > 0 && RunsModel(row);
+    };
+    if (const CaseList unsteady = Where(cases, is_meant); !unsteady.empty())
+      throw InputError("no steady run is there to explain", *unsteady[0]->unsteady_detail);
     throw InputError("no run of a model or a script has succeeded there",
                      "see `trainbench status` and `trainbench logs`");
   }
-  Advisor advisor(Fetch(client, store::Descriptions(campaigns)));
+  Advisor advisor = AdvisorOf(client, campaigns);
   if (invocation.ForMachines()) {
     invocation.Print(Tabulate(explained, advisor));
     return 0;
   }
   PrintSections(Present(ByCase(explained), cases), invocation.Format());
   PrintLimits(explained, cases, advisor);
+  for (const Section& section : PresentDetails(ByCase(explained), cases)) {
+    std::cout << '\n';
+    PrintSections({section}, invocation.Format());
+  }
   if (!found.rows.empty()) return 0;
   const Words findings = SweepFindings(cases);
   if (!findings.empty()) Say(std::cout, "\n" + Join(findings, "\n"));

@@ -13,16 +13,27 @@ namespace {
 
 using scheduler::Axis;
 
-// People see the columns `brief`, which have the settings `shown`, and the others that vary.
-void PrintRuns(const Invocation& invocation, Client& client, Words brief, store::Axes shown) {
-  const Words campaigns = invocation.Campaigns(client);
-  if (invocation.ForMachines()) return invocation.Print(client.Query(store::Results(campaigns)));
+// Returns the columns `brief`, which have the settings `shown`, and one for the others that vary.
+Table BriefRuns(Client& client, const Words& campaigns, Words brief, store::Axes shown) {
   auto labels = analysis::VaryingSettings(Fetch(client, store::AskedSettings(campaigns)), shown);
   brief.insert(brief.begin() + 2, "case_id");
   Table runs = client.Query(store::Results(campaigns)).Select(brief);
   runs.columns[2] = "varying";
   for (Row& run : runs.rows) run[2] = analysis::TextOrNull(labels[store::Text(run[2])]);
-  invocation.Print(runs);
+  return runs;
+}
+
+// Empties those of the columns that are the same in all rows, and returns what they said.
+Words TakeShared(Table& table, const Words& columns) {
+  Words shared;
+  for (const std::string& column : table.rows.empty() ? Words() : columns) {
+    const size_t i = table.Index(column);
+    const Cell first = table.rows[0][i];
+    if (std::ranges::any_of(table.rows, [&](const Row& row) { return row[i] != first; })) continue;
+    if (first != Cell()) shared.push_back(Concat(analysis::Heading(column), ' ', TextOf(first)));
+    for (Row& row : table.rows) row[i] = Cell();
+  }
+  return shared;
 }
 
 int Status(const Invocation& invocation) {
@@ -30,11 +41,13 @@ int Status(const Invocation& invocation) {
   Client client(invocation.place);
   if (invocation.words.empty()) {
     invocation.Print(client.Query(store::CampaignOverview(invocation.all ? -1 : kLatest)));
+  } else if (invocation.ForMachines()) {
+    invocation.Print(client.Query(store::Results(invocation.Campaigns(client))));
   } else {
-    PrintRuns(
-        invocation, client,
+    invocation.Print(BriefRuns(
+        client, invocation.Campaigns(client),
         {"run_id", "workload", "node", "device", "threads", "repeat", "state", "reason", "detail"},
-        {Axis::kWorkload, Axis::kDevice, Axis::kThreads});
+        {Axis::kWorkload, Axis::kDevice, Axis::kThreads}));
   }
   if (!client.Live() && !client.SawSuspension()) std::cerr << "no coordinator is running\n";
   return 0;
@@ -81,12 +94,29 @@ int Agents(const Invocation& invocation) {
 
 int Results(const Invocation& invocation) {
   Client client(invocation.place);
-  PrintRuns(
-      invocation, client,
-      {"run_id", "workload", "data", "node", "device", "tuning", "precision", "threads", "ranks",
-       "global_batch", "state", "reason", "samples_per_s", "train_s", "test_accuracy"},
-      {Axis::kWorkload, Axis::kData, Axis::kDevice, Axis::kTuning, Axis::kPrecision, Axis::kThreads,
-       Axis::kRanks});
+  const Words campaigns = invocation.Campaigns(client);
+  if (invocation.ForMachines()) {
+    invocation.Print(client.Query(store::Results(campaigns)));
+    return 0;
+  }
+  Table runs =
+      BriefRuns(client, campaigns,
+                {"run_id", "workload", "data", "node", "device", "tuning", "precision", "threads",
+                 "ranks", "global_batch", "state", "reason", "samples_per_s", "tokens_per_s",
+                 "train_s", "test_accuracy", "peak_ram_bytes", "peak_device_bytes"},
+                {Axis::kWorkload, Axis::kData, Axis::kDevice, Axis::kTuning, Axis::kPrecision,
+                 Axis::kThreads, Axis::kRanks});
+  const size_t memory = runs.Index("peak_ram_bytes");
+  for (Row& run : runs.rows) {
+    run[memory] = analysis::PeakMemory(FromName<run::Device>(TextOf(runs.At(run, "device"))),
+                                       NumberOf(run[memory]), NumberOf(run[memory + 1]));
+  }
+  runs = analysis::ColumnsBefore(std::move(runs), "peak_device_bytes");
+  runs.columns[memory] = "peak_memory";
+  // With all of these, the table would not fit a terminal.
+  const Words shared = TakeShared(runs, {"data", "tuning", "precision", "threads", "ranks"});
+  invocation.Print(runs);
+  if (!shared.empty()) Say(invocation.BelowTable(), "All have " + Join(shared, ", ") + ".");
   return 0;
 }
 

@@ -5,7 +5,9 @@
 #include "common/base/error.h"
 #include "common/base/quantities.h"
 #include "coordinator/client/analysis/advice.h"
+#include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/recommendation_text.h"
+#include "coordinator/client/commands/answers.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/slurm/slurm.h"
 #include "coordinator/client/terminal/output.h"
@@ -21,6 +23,7 @@ struct JobArguments {
   std::string goal = "time";
   std::string epochs;
   std::string samples;
+  std::string tokens;
   std::string deadline;
 };
 
@@ -39,13 +42,14 @@ std::optional<double> PricePerHour(const slurm::Prices& site, const CaseRow& row
 TrainingJob JobOf(const JobArguments& arguments, const slurm::Prices& site) {
   const std::optional<Goal> goal = FromName<Goal>(arguments.goal);
   if (!goal) throw UnknownNameError("goal", arguments.goal, AllNames<Goal>());
-  if (arguments.epochs.empty() == arguments.samples.empty()) {
+  if (std::ranges::count(Words{arguments.epochs, arguments.samples, arguments.tokens}, "") != 2) {
     throw InputError("a recommendation is for a job of one size",
-                     "give either --epochs or --samples");
+                     "give one of --epochs, --samples and --tokens");
   }
   TrainingJob job{.goal = *goal, .currency = site.currency};
   if (!arguments.epochs.empty()) job.epochs = ParseAmount("--epochs", arguments.epochs);
   if (!arguments.samples.empty()) job.samples = ParseAmount("--samples", arguments.samples);
+  if (!arguments.tokens.empty()) job.tokens = ParseAmount("--tokens", arguments.tokens);
   if (!arguments.deadline.empty()) job.deadline_s = ParseSeconds("--deadline", arguments.deadline);
   job.price_per_hour = [site](const CaseRow& row) { return PricePerHour(site, row); };
   return job;
@@ -57,6 +61,7 @@ void PrintRankings(const std::vector<Ranking>& rankings, const TrainingJob& job,
   for (const Ranking& ranking : rankings) {
     if (&ranking != rankings.data()) std::cout << '\n';
     PrintSections({Present(ranking, job)}, format);
+    Say(std::cout, "\n" + AboutTime(ranking, job));
     if (const Candidate& first = ranking[0]; first.verdict == Rating::kBest) {
       const std::string lines = "\n" + SbatchLines(first);
       Say(std::cout, format == TableFormat::kMarkdown ? "\n```" + lines + "\n```" : lines);
@@ -88,7 +93,7 @@ int PrintRecommendation(const Invocation& invocation, const JobArguments& argume
   const bool chosen = invocation.all || !invocation.words.empty() || arguments.workload.empty();
   const InputError unmeasured(
       "'" + workload + "' has no measured throughput" + (chosen ? " there" : ""),
-      "start with `trainbench run` of a model or a script");
+      "start with `trainbench run` of a model or a script; unsteady runs do not count");
   if (latest.empty()) throw InputError(unmeasured);
   const Words campaigns = chosen ? invocation.Campaigns(client) : Words{latest[0]};
   const auto runs = Fetch(client, store::GoodRuns(campaigns));
@@ -97,13 +102,17 @@ int PrintRecommendation(const Invocation& invocation, const JobArguments& argume
   if (!invocation.ForMachines()) answer = {};  // That frees its memory.
   const CaseList measured = Measured(Where(RefsTo(cases), &CaseRow::workload, Text(workload)));
   if (measured.empty()) throw InputError(unmeasured);
+  for (const std::string& note :
+       UnrankedNotes(Where(RefsTo(cases), &CaseRow::workload, Text(workload))))
+    Say("warning: " + note);
   const std::vector<Ranking> rankings =
-      Recommend(measured, RefsTo(runs), Fetch(client, store::CaseMetrics(campaigns)), job);
+      Recommend(measured, RefsTo(runs), Fetch(client, store::CaseMetrics(campaigns)), job,
+                Fetch(client, store::Overheads(campaigns)));
   if (invocation.ForMachines()) {
     invocation.Print(Tabulate(rankings, job, cases, std::move(answer)));
   } else {
-    PrintRankings(rankings, job, Advisor(Fetch(client, store::Descriptions(campaigns))),
-                  AllEqual(measured, &CaseRow::ranks), invocation.Format());
+    PrintRankings(rankings, job, AdvisorOf(client, campaigns), AllEqual(measured, &CaseRow::ranks),
+                  invocation.Format());
   }
   std::cout.flush();
   if (!chosen && latest.size() > 1)
@@ -127,6 +136,7 @@ void DeclareRecommend(Options app, Invocation& invocation) {
   recommend.Text("--minimize", "GOAL", job->goal, "time (default), gpu-hours, energy or cost");
   recommend.Text("--epochs", "N", job->epochs, "The job's size, in epochs of the measured data");
   recommend.Text("--samples", "N", job->samples, "Or in samples, such as 115M");
+  recommend.Text("--tokens", "N", job->tokens, "Or in tokens, such as 15B");
   recommend.Text("--deadline", "TIME", job->deadline,
                  "Leave out what may take longer, such as 12h");
   recommend.Examples(

@@ -228,7 +228,7 @@ Charts StepCharts(const CaseList& cases, const ExplanationsByCase& steps) {
     KeepFirst(family, kMostBars, "first", chart);
     const Words names = CaseNames(family);
     for (const Phase phase : AllValues<Phase>()) {
-      Series series{.name = Name(phase), .y = Row(names.begin(), names.end())};
+      Series series{.name = Heading(Name(phase)), .y = Row(names.begin(), names.end())};
       for (const CaseRow* row : family)
         series.x.emplace_back(1e3 * steps.at(row)->step_s *
                               steps.at(row)->Share(phase).value_or(0));

@@ -2,6 +2,7 @@
 
 #include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/findings.h"
+#include "coordinator/client/analysis/step_details.h"
 #include "coordinator/client/analysis/sweeps.h"
 #include "coordinator/client/analysis/wording.h"
 
@@ -13,7 +14,8 @@ using store::EnvironmentRow, store::Quantity;
 
 constexpr size_t kMostSentences = 24;
 
-Charts Both(Charts first, const Charts& second) {
+template <typename Item>
+std::vector<Item> Both(std::vector<Item> first, const std::vector<Item>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
@@ -23,6 +25,18 @@ Words Shortened(Words sentences) {
   const size_t more = sentences.size() - kMostSentences;
   sentences.resize(kMostSentences);
   sentences.push_back(Concat("And ", more, " more."));
+  return sentences;
+}
+
+Words ScriptLimits(const std::vector<Explanation>& explained, const CaseList& cases) {
+  const CaseIds ids(cases);
+  Words sentences;
+  for (const Explanation& step : explained) {
+    if (step.row->work != Work::kScript || !step.IsLimitKnown()) continue;
+    sentences.emplace_back(
+        Trim(Concat("The limit of ", ids.Of(step.row), " is ", LimitText(step.limit), ": ",
+                    Evidence(step), ". ", Remark(step))));
+  }
   return sentences;
 }
 
@@ -117,8 +131,9 @@ Page ComposePage(const Material& material) {
        .tables = Sensitivities(cases)},
       {.title = "Inside a step",
        .introduction = "The parts are timed in extra steps, outside the measured ones.",
+       .sentences = Shortened(ScriptLimits(material.explained, cases)),
        .charts = StepCharts(measured, steps),
-       .tables = Present(steps, cases)},
+       .tables = Both(Present(steps, cases), PresentDetails(steps, cases))},
       {.title = "Roofline",
        .introduction = "Against each device's own measured ceilings. Bytes are counted as if no "
                        "cache held anything.",

@@ -238,6 +238,7 @@ SELECT
      WHERE r.case_id = c.case_id ORDER BY r.id DESC LIMIT 1),
     1) AS threads_per_core,
   spec ->> '$.script.arguments' AS script_arguments,
+  coalesce(global_batch, nullif(found_batch, 0)) AS given_global_batch,
   iif(unsteady_runs, (SELECT detail FROM stored_runs WHERE case_id = c.case_id
                       AND reason = 'unsteady' ORDER BY id DESC LIMIT 1), NULL) AS unsteady_detail
 FROM stored_cases AS c;
@@ -255,7 +256,8 @@ SELECT
   c.spec ->> '$.ceiling.kind' AS ceiling, k.run, r.run_id, k.rank, k.device_name, k.device_uuid,
   k.started, a.site, a.node, a.hardware, a.hello ->> '$.node.cpu_model' AS cpu_model, a.hello,
   (SELECT sum(input_wait_s) / sum(seconds) FROM stored_windows WHERE run = r.id AND rank = k.rank)
-    AS input_wait
+    AS input_wait,
+  a.hello ->> '$.node.cores' AS node_cores
 FROM stored_cases AS c
 CROSS JOIN stored_runs AS r ON r.case_id = c.case_id AND r.state = 'succeeded'
   AND r.reason IS NOT 'unsteady'

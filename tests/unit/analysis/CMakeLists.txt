@@ -1,4 +1,4 @@
-trainbench_test(analysis SOURCES answers_test.cc comparison_test.cc simulation_test.cc
+trainbench_test(analysis SOURCES answers_test.cc comparison_test.cc scripts_test.cc simulation_test.cc
                 LINK trainbench_analysis)
 
 # For tests/e2e/test_statistics.py, which holds its answers against SciPy's.

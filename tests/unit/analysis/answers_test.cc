@@ -24,7 +24,8 @@ Explanation ExplainOne(const CaseRow& row, const std::vector<RunRow>& runs, cons
 }
 
 Advisor AdvisorOn(const std::string& workload) {
-  return Advisor({{std::string("x"), workload, catalog::Bundled(workload).yaml}});
+  return Advisor({{std::string("x"), workload, catalog::Bundled(workload).yaml}},
+                 OneRow<store::AgentRow>({{"state", "up"}, {"gpu_count", 1}}));
 }
 
 TEST(ExplainTest, NamesTheLimit) {
