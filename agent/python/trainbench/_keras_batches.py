@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from trainbench._samples import TOKEN_TYPES, length_of, samples_in_a_pass
+from trainbench._samples import TOKEN_TYPES, samples_in_a_pass
 
 # These keep the number of elements of a tf.data.Dataset.
 SAME_ELEMENTS = ("Prefetch", "Map", "Options", "Cache", "Shuffle")
@@ -149,11 +149,18 @@ class GraphBatches(Batches):
 
         setattr(kind, name, tf.autograph.experimental.do_not_convert(fetch_and_count))
 
+    def _shares(self, batch: Any) -> list[Any]:
+        """A strategy has a part of the batch for each of this process's devices."""
+        nest = self._tf.nest
+        leaves = nest.flatten(batch)
+        if not all(isinstance(it, self._tf.distribute.DistributedValues) for it in leaves):
+            return [batch]
+        return [nest.pack_sequence_as(batch, share) for share in zip(*(it.values for it in leaves))]
+
     def _sizes(self, batch: Any) -> Any:
         tf = self._tf
-        strategy = tf.distribute.get_strategy()
         samples = tokens = tf.constant(0, tf.int64)
-        for share in strategy.experimental_local_results(batch):
+        for share in self._shares(batch):
             first, text = _inputs(share, self._dim)
             if isinstance(first, tf.RaggedTensor):
                 samples += first.nrows(tf.int64)
@@ -176,7 +183,7 @@ def stated_epoch(given: dict[str, Any]) -> int | None:
         count, size = samples_in_a_pass(data), data.batch_size
     else:
         first = next(_arrays(data), None)
-        count = length_of(data) if first is None and isinstance(data, list) else None
+        count = None
         if first is not None and _rank(first):
             count, size = int(first.shape[0]), given.get("batch_size") or 32
         if count and given.get("validation_data") is None:
@@ -184,6 +191,21 @@ def stated_epoch(given: dict[str, Any]) -> int | None:
     if count is None or steps is None:
         return count if count != sys.maxsize else None
     return min(count, steps * size) if size else None
+
+
+def indexed_epoch(given: dict[str, Any], size: int) -> int | None:
+    """Returns the samples of an epoch of a PyDataset whose batches had that size. It reads the
+    last batch, which could change what training draws, so it must come after the measured part."""
+    data: Any = given.get("x")
+    if not {"PyDataset", "Sequence"} & {kind.__name__ for kind in type(data).__mro__}:
+        return None
+    try:
+        count = len(data)
+        last = int(_inputs(data[count - 1], 0)[0].shape[0])
+    except Exception:  # It may be endless, or refuse to be read out of turn.
+        return None
+    steps = given.get("steps_per_epoch") or count
+    return steps * size if steps < count else (count - 1) * size + last
 
 
 def _batched_dataset(data: Any) -> tuple[int | None, int | None]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainbench import _frameworks
 from trainbench._events import Failure
-from trainbench._keras_batches import Batches, Seen, stated_epoch
+from trainbench._keras_batches import Batches, Seen, indexed_epoch, stated_epoch
 
 if TYPE_CHECKING:
     from trainbench._script import Script
@@ -46,6 +46,7 @@ class Fit:
         # The next update has this so far.
         self._pending = self._epoch = Seen()
         self._rows = 0
+        self._sizes: set[float] = set()
         self._is_first = True
         self._trusts_shapes = not self._per_update
         self._has_tokens = self._has_means = False
@@ -57,6 +58,7 @@ class Fit:
     def begin(self, epoch_batches: int | None) -> None:
         self._script.take_control()
         self._script.accumulation = self._accumulation
+        self._script.find_epoch = self._find_epoch
         self._epoch_batches = epoch_batches
         # A step of the user's own may return the loss of its batch instead.
         is_stock = type(self._model).train_step.__module__.startswith(("keras.", "tf_keras."))
@@ -106,7 +108,8 @@ class Fit:
         if (waited_s := self._batches.waited_s) is not None:
             script.timer.waited(0 if _frameworks.busy(self._loss) else waited_s)
         self._note(logs or {}, seen.samples or seen.batches)
-        samples = seen.samples if self._trusts_shapes else seen.batches * self._fixed_batch
+        self._sizes.add(seen.samples / max(seen.batches, 1))
+        samples = seen.samples if self._trusts_shapes else self._by_callback(seen)
         tokens = seen.tokens if self._has_tokens else 0
         self._epoch = self._epoch.plus(seen.batches, samples, tokens)
         self._pending = pending = self._pending.plus(seen.batches, samples, tokens)
@@ -123,9 +126,23 @@ class Fit:
             script.end_step(steps)
         self._ended_at = perf_counter()
 
-    @property
-    def _fixed_batch(self) -> int:
-        return 0 if self._per_update else self.stated_batch
+    def _by_callback(self, seen: Seen) -> int:
+        if self._per_update:
+            return 0
+        is_last = self._epoch.batches + seen.batches >= (self._epoch_batches or math.inf)
+        if is_last and seen.samples:  # It may be short.
+            return round(self.stated_batch * seen.samples / max(self._sizes))
+        return self.stated_batch * seen.batches
+
+    def _find_epoch(self) -> int | None:
+        # Several workers may each take a part of the data that they are given.
+        is_whole = self._script.ranks == 1 or hasattr(self._given.get("x"), "batch_sampler")
+        if not (self._trusts_shapes and is_whole and self._sizes):
+            return None
+        stated = stated_epoch(self._given)
+        if stated is None and len(self._sizes) == 1:
+            return indexed_epoch(self._given, int(max(self._sizes)))
+        return stated
 
     def _count_pending(self) -> None:
         """Counts samples that make no whole step."""
@@ -161,10 +178,6 @@ class Fit:
         # PyTorch and the catalog do not count the statistics of batch norm either.
         weights = (it for it in model.weights if "moving_" not in it.name)
         self._script.param_count = sum(math.prod(weight.shape) for weight in weights)
-        # Several workers may each take a part of the data that they are given.
-        is_whole = self._script.ranks == 1 or hasattr(self._given.get("x"), "batch_sampler")
-        if self._trusts_shapes and is_whole:
-            self._script.epoch_samples = stated_epoch(self._given) or self._script.epoch_samples
 
     def _note(self, logs: Any, rows: int) -> None:
         self._rows += rows

@@ -33,8 +33,6 @@ class Program:
         # The launcher has put what its search found in place of the global batch.
         self.asked_batch: int = self._work.get("global_batch", 0)
         self.found_batch = self.asked_batch if self._work.get("max_batch") else 0
-        # That search is no part of the script's start-up.
-        self.search_s: float = spec.get("search_s", 0.0)
 
     def run(self) -> None:
         """Lets what the script raises through, SystemExit too."""
