@@ -163,9 +163,9 @@ def run_script(site, text, *options):
     return row
 
 
-def test_the_keras_callback_times_whole_batches(site):
+def test_the_keras_callback_times_whole_epochs(site):
     row = run_script(site, KERAS, "--epochs", "3")
-    assert (row["steps"], row["samples"], row["global_batch"]) == (18, 18 * 16, 16)
+    assert (row["steps"], row["samples"], row["global_batch"]) == (21, 300, 16)
     assert (
         row["framework_version"].startswith("TensorFlow") and "JAX" not in row["framework_version"]
     )

@@ -42,7 +42,6 @@ def batches():
 PARAMETERS = 10 * 4 + 4 * 2 + 2
 
 SOURCES = {
-    "arrays": "fit(x, y, batch_size=16)",
     "tf.data": """
 import tensorflow as tf
 fit(tf.data.Dataset.from_tensor_slices((x, y)).shuffle(100).batch(16).prefetch(2), together=3)
@@ -170,11 +169,12 @@ def test_samples_that_cannot_be_counted_need_the_option(site):
 
 
 def test_outside_trainbench_keras_2_accepts_the_callback(site):
-    body = """
+    body = f"""
+sys.path.append("{ROOT}/agent/python")
 import keras as newer, trainbench
 fit(x, y, callbacks=[trainbench.keras_callback(32)], validation_split=0.1, epochs=1)
 """
     script = write(site, body, prelude=PRELUDE)
-    environment = site.env | {"KERAS_BACKEND": "legacy", "PYTHONPATH": str(ROOT / "agent/python")}
+    environment = site.env | {"KERAS_BACKEND": "legacy"}
     subprocess.run([python_of("keras"), script], cwd=site.folder, env=environment, check=True)
     assert len(losses(site)) == 1

@@ -246,7 +246,6 @@ train(loader())
     own = ("code/model.py", "code/kernels.py", "code/plugin.py", "lib/shared/layers.py")
     for name in (*own, "code/unused.py", "env/site-packages/installed.py"):
         plain(site, name, "")
-    site.coordinator()
     path = f"{site.folder}/lib:{site.folder}/env/site-packages"
 
     def work(script="code/train.py", **variables):

@@ -38,8 +38,8 @@ train(loader(batch))
     [
         ("while True: train(loader(min(batch, 50), batches=1))", 50, "the data and not the memory"),
         (
-            "while True: train(loader(batch, batches=64 // batch))",
-            64,
+            "while True: train(loader(batch, batches=56 // batch))",
+            56,
             "the data and not the memory",
         ),
         ("assert batch <= 20, 'too wide'\ntrain(loader(batch))", 20, "21 fails: AssertionError"),

@@ -36,6 +36,7 @@ class _Search:
         self._good, self._bad = 0, MOST_GLOBAL_BATCH // group.size + 1
         # It is the most samples that the script can put into a step.
         self._by_data = self._bad
+        self._epoch = 0
         self._patience_s = math.inf
         self._left_room = False
         # Each batch that fails is smaller than those before it, so the last is the limit.
@@ -77,7 +78,8 @@ class _Search:
             if result["samples"] < batch:
                 self._by_data = max(1, result["samples"])
             elif result.get("epoch_samples"):
-                self._by_data = max(batch, result["epoch_samples"])
+                # With drop_last, the epoch of a smaller batch is nearer to the whole data.
+                self._by_data = self._epoch = max(self._epoch, batch, result["epoch_samples"])
             verdict = "fits"
         if self._group.rank == 0:
             print(f"--batch max: a batch of {batch} {verdict}", file=sys.stderr, flush=True)

@@ -32,6 +32,8 @@ class Measurement:
         self.counts_samples = self.counts_tokens = False
         self.accumulation = 1
         self.epoch_samples: int | None = None
+        # It is asked after the measured part, if no epoch's size is known by then.
+        self.find_epoch: Callable[[], int | None] = lambda: None
         self.loader_workers: int | None = None
         self.param_count: int | None = None
         self.loss_device = ""
@@ -196,7 +198,7 @@ class Measurement:
         self.timer.stop()
         if self.timer.samples <= 0:
             raise Failure("no_steps", "the loader yielded no samples; make it anew for each epoch")
-        if all(by_rank := self._group.gather(self.epoch_samples)):
+        if all(by_rank := self._group.gather(self.epoch_samples or self.find_epoch())):
             self.events.metric("epoch_samples", sum(by_rank), "samples")
         self.events.metric("accumulation", self.accumulation, "batches")
         if self.loader_workers is not None:

@@ -38,7 +38,7 @@ class Timer:
         self._events = events
         self._group = group
         self._created = perf_counter()
-        self._born = self._created - _process.age_s()
+        self._born = self._created - _process.age_s() + spec.get("search_s", 0)
         self._warm_up_since: float | None = None
         self._running_since: float | None = None
         self._paused_since: float | None = None
