@@ -18,6 +18,7 @@ using run::Reason;
 
 struct PythonSettings {
   std::vector<std::string> script_directories;  // These paths are canonical.
+  std::vector<std::string> trace_directories;   // And so are these.
   std::vector<std::string> interpreters;
   std::vector<std::string> allowed_interpreters;
   std::string launcher;

@@ -1,11 +1,13 @@
 #include "agent/daemon/python.h"
 
+#include <unistd.h>
 #include <wordexp.h>
 
 #include "common/base/digest.h"
 #include "common/base/error.h"
 #include "common/protocol/json.h"
 #include "common/protocol/run_spec.h"
+#include "common/protocol/traces.h"
 
 namespace trainbench::agent {
 namespace {
@@ -67,6 +69,22 @@ bool MayUse(const PythonSettings& python, const std::string& interpreter) {
   return !error && interpreter.starts_with('/') && LiesUnder(folder, python.script_directories);
 }
 
+// It goes on sys.path, so that any code in it may run. The launcher then makes sure that the
+// module's name leads to the file that was admitted.
+void AdmitDirectory(const PythonSettings& python, v1::ScriptWork& script) {
+  std::error_code error;
+  const fs::path real = fs::canonical(script.directory(), error);
+  if (error) {
+    throw Error("cannot find " + script.directory() + ": " + error.message(),
+                "submit from a folder that every node has");
+  }
+  if (!LiesUnder(real, python.script_directories)) {
+    throw Error("this agent may not run modules from " + real.string(),
+                "start it with --allow-scripts and that folder, or submit from one that it allows");
+  }
+  script.set_directory(ValidUtf8(real.string()));
+}
+
 void AdmitScript(const PythonSettings& python, v1::ScriptWork& script) {
   std::error_code error;
   const fs::path real = fs::canonical(script.path(), error);
@@ -88,6 +106,17 @@ void AdmitScript(const PythonSettings& python, v1::ScriptWork& script) {
     throw Error(script.path() + " has changed since it was submitted", "submit it again");
   }
   script.set_path(ValidUtf8(real.string()));
+  if (!script.module().empty()) AdmitDirectory(python, script);
+}
+
+void MakeCanonical(const std::string& option, Words& folders) {
+  for (std::string& folder : folders) {
+    std::error_code ignored;
+    if (!fs::is_directory(folder, ignored)) {
+      throw InputError(Concat(option, " cannot be '", folder, "'"), "give a folder that exists");
+    }
+    folder = fs::canonical(folder);
+  }
 }
 
 }  // namespace
@@ -95,6 +124,8 @@ void AdmitScript(const PythonSettings& python, v1::ScriptWork& script) {
 void DeclarePythonOptions(Options options, PythonSettings& python) {
   options.List("--allow-scripts", "DIR", python.script_directories,
                "Let submitters run the scripts under this folder; may be repeated");
+  options.List("--allow-traces", "DIR", python.trace_directories,
+               "Let submitters save traces under this folder; may be repeated");
   options.List("--python", "PATH", python.interpreters,
                "For scripts and frameworks; may be repeated, and the first that has a framework "
                "runs it (default: TRAINBENCH_PYTHONS, or python3)");
@@ -107,14 +138,10 @@ void DeclarePythonOptions(Options options, PythonSettings& python) {
 v1::Hello FindPython(PythonSettings& python) {
   v1::Hello found;
   ShellWords(python.launcher);
-  for (std::string& folder : python.script_directories) {
-    std::error_code ignored;
-    if (!fs::is_directory(folder, ignored)) {
-      throw InputError("--allow-scripts cannot be '" + folder + "'", "give a folder that exists");
-    }
-    folder = fs::canonical(folder);
+  MakeCanonical("--allow-scripts", python.script_directories);
+  MakeCanonical("--allow-traces", python.trace_directories);
+  for (const std::string& folder : python.script_directories)
     found.add_script_directories(ValidUtf8(folder));
-  }
   Words& interpreters = python.interpreters;
   if (interpreters.empty())
     interpreters = Split(Environment("TRAINBENCH_PYTHONS").value_or(""), ':');
@@ -148,6 +175,23 @@ void AdmitPython(const PythonSettings& python, v1::RunSpec& run) {
     throw Error("this agent may not run the interpreter " + run.python(),
                 "start it with --allow-python and that path");
   }
+}
+
+void AdmitTrace(const PythonSettings& python, v1::ScriptWork& script) {
+  const fs::path asked = script.trace();
+  std::error_code error;
+  const fs::path folder = fs::weakly_canonical(asked.parent_path(), error);
+  if (error || !asked.is_absolute() || script.trace().find('\0') != std::string::npos ||
+      !LiesUnder(folder, python.trace_directories)) {
+    throw Error("this agent may not save a trace at " + script.trace(),
+                "start it with --allow-traces and a folder that really holds that path");
+  }
+  const fs::path file = folder / asked.filename();
+  CheckTraceFile(file);
+  // An earlier trace must not pass for this run's.
+  if (access(folder.c_str(), W_OK) != 0 || (unlink(file.c_str()) != 0 && errno != ENOENT))
+    throw SystemError("write " + file.string(), "give --trace another path");
+  script.set_trace(ValidUtf8(file.string()));
 }
 
 void UsePython(const Context& context, const v1::RunSpec& run, const Words& gpus,

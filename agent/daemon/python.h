@@ -18,6 +18,10 @@ v1::Hello FindPython(PythonSettings& python);
 // the interpreter, or if the script is not the one that was submitted.
 void AdmitPython(const PythonSettings& python, v1::RunSpec& run);
 
+// Puts the trace's real path into the script, and removes an earlier trace there. Only the agent of
+// rank 0 needs it. Throws Error if this agent may not write there.
+void AdmitTrace(const PythonSettings& python, v1::ScriptWork& script);
+
 // Turns the command for a worker into that for a rank in Python. `gpus` are those of the node's
 // ranks.
 void UsePython(const Context& context, const v1::RunSpec& run, const Words& gpus, Command& command);

@@ -39,6 +39,8 @@ std::string ScriptHash(const v1::ScriptWork& script) {
   for (const std::string& argument : script.arguments()) {
     hash.Add(Concat('\n', argument.size(), ':', argument));
   }
+  if (!script.module().empty()) hash.Add("\nmodule " + script.module());
+  if (!script.count_samples().empty()) hash.Add("\ncount " + script.count_samples());
   return hash.Hex();
 }
 

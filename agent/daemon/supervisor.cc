@@ -58,8 +58,12 @@ Supervisor::Supervisor(const Context& context, v1::Assignment assignment, RunAcc
         emit(std::move(event));
       }) {
   if (RunsInPython(assignment_.spec())) {
-    Attempt(Reason::kRefused,
-            [this] { AdmitPython(context_.config.python, *assignment_.mutable_spec()); });
+    Attempt(Reason::kRefused, [this] {
+      v1::RunSpec& run = *assignment_.mutable_spec();
+      AdmitPython(context_.config.python, run);
+      if (!run.script().trace().empty() && assignment_.first_rank() == 0)
+        AdmitTrace(context_.config.python, *run.mutable_script());
+    });
   }
   if (!failure_) Attempt(Reason::kBadData, [this] { PrepareData(); });
 }

@@ -48,9 +48,12 @@ std::string AdviceOn(std::string option, const Words& names, const Words& words)
                                                                            : Nearest(option, names);
   const std::string guess = meant ? "did you mean '" + *meant + "'?" : "";
   if (!has("--set")) return meant ? guess : "see --help";
-  const auto script = std::ranges::find_if(words, [](auto& word) { return word.ends_with(".py"); });
+  const auto script = std::ranges::find_if(words, [](auto& word) {
+    return word.ends_with(".py") || word == "-m" || word == "--module";
+  });
   if (script != words.end()) {
-    return "a script's own options go after `--`, as in `" + *script + " -- " + option + " ...`" +
+    const std::string target = script->ends_with(".py") ? *script : "-m MODULE";
+    return "a script's own options go after `--`, as in `" + target + " -- " + option + " ...`" +
            (meant ? "; or " + guess : "");
   }
   if (option == "--lr" || option == "--learning-rate") {
@@ -94,11 +97,10 @@ Words Completions(const CLI::App* command, Words words, const std::string& curre
     if (option->get_group().empty()) continue;  // It is hidden.
     if (option->get_positional())
       std::ranges::copy(Suggestions()[option], std::back_inserter(arguments));
-    for (const std::string& name : option->get_lnames()) {
-      names.push_back("--" + name);
-      if (!words.empty() && words.back() == names.back() && option->get_expected_min() > 0)
-        return Suggestions()[option];
-    }
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+    if (!words.empty() && words.back().starts_with('-') && option->check_name(words.back()) &&
+        option->get_expected_min() > 0)
+      return Suggestions()[option];
   }
   std::ranges::sort(names);
   return current.starts_with('-') ? names : arguments;

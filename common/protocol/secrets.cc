@@ -62,12 +62,12 @@ void ChangePasswords(std::string& text, const Change& change) {
   }
 }
 
-// Returns the --set keys whose values become part of a secret.
+// Returns the --set keys whose values are secrets or become part of one, in lower case.
 std::set<std::string> ChangeArguments(v1::ScriptWork& script, const Change& change) {
   std::set<std::string> keys;
   const Change unless_placeholder = [&](const std::string& name, const std::string& value) {
     const Words placeholders = PlaceholdersIn(value);
-    keys.insert(placeholders.begin(), placeholders.end());
+    for (const std::string& key : placeholders) keys.insert(Lowercase(key));
     return placeholders.empty() && !value.empty() ? change(name, value) : value;
   };
   const auto bare = [](const std::string& name) {
@@ -75,6 +75,9 @@ std::set<std::string> ChangeArguments(v1::ScriptWork& script, const Change& chan
   };
   std::string option;  // The word before, if this one is its value.
   for (std::string& word : *script.mutable_arguments()) {
+    for (const std::string& key : PlaceholdersIn(word)) {
+      if (IsSecretName(key)) keys.insert(Lowercase(key));  // Only here it still has its capitals.
+    }
     if (const std::string name = std::exchange(option, "");
         !name.empty() && !word.starts_with("--")) {
       word = unless_placeholder(name, word);
@@ -111,7 +114,8 @@ void ChangeNeeded(v1::RunSpec& spec, const Change& change) {
   if (!spec.has_script()) return;
   const std::set<std::string> keys = ChangeArguments(*spec.mutable_script(), change);
   for (auto& [key, value] : *spec.mutable_settings()) {
-    ChangeSetting(key, value, keys.contains(key) || IsSecretName(key), change);
+    const std::string name = Lowercase(key);  // As the request has it.
+    ChangeSetting(name, value, keys.contains(name) || IsSecretName(name), change);
   }
 }
 
@@ -190,11 +194,16 @@ size_t Match(const std::string& text, size_t at, const std::string& form) {
 
 Words PlaceholdersIn(const std::string& text) {
   Words names;
+  const auto begins = [](char c) { return absl::ascii_isalpha(c) || c == '_'; };
+  const auto goes_on = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '.' || c == '-';
+  };
   const Words parts = Split(text, '{');
   for (size_t i = 1; i < parts.size(); ++i) {
-    const size_t end = parts[i].find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_");
-    if (end > 0 && end != std::string::npos && parts[i][end] == '}')
-      names.push_back(parts[i].substr(0, end));
+    const std::string& part = parts[i];
+    const auto end = std::ranges::find_if_not(part, goes_on);
+    if (!parts[i - 1].ends_with('$') && end != part.end() && *end == '}' && begins(part[0]))
+      names.emplace_back(part.begin(), end);
   }
   return names;
 }

@@ -46,6 +46,7 @@ class Secrets {
 void ConcealSecrets(v1::CampaignRequest& request);
 
 // Returns the names that stand in braces in a script's argument, as in "--lr={lr}".
+// "${name}" belongs to Hydra or a shell.
 std::vector<std::string> PlaceholdersIn(const std::string& text);
 
 // Recognises a URL with a password, and NAME=VALUE with a secret's name.

@@ -17,6 +17,11 @@ std::string PythonObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
                   std::filesystem::path(spec.script().path()).parent_path().string(),
                   " (start it with --allow-scripts)");
   }
+  if (!spec.script().module().empty() &&
+      !LiesUnder(spec.script().directory(), hello.script_directories())) {
+    return Concat("may not run modules from ", spec.script().directory(),
+                  " (start it with --allow-scripts)");
+  }
   // What another interpreter has shows only when it runs.
   if (spec.python().empty() && !hello.frameworks().contains("python")) {
     return "has no Python 3.9 or later (name one with --python)";
@@ -71,8 +76,10 @@ std::string Obstacle(const Agent& agent, const v1::RunSpec& spec) {
 }
 
 std::string ObstacleKey(const v1::RunSpec& spec) {
-  return Concat(spec.script().path(), "\n", spec.python(), "\n", spec.device(), " ", spec.engine(),
-                " ", spec.nodes(), " ", spec.ranks_per_node(), IsTransfer(spec) ? " transfer" : "");
+  const v1::ScriptWork& script = spec.script();
+  return Concat(script.path(), "\n", script.module().empty() ? "" : script.directory(), "\n",
+                spec.python(), "\n", spec.device(), " ", spec.engine(), " ", spec.nodes(), " ",
+                spec.ranks_per_node(), IsTransfer(spec) ? " transfer" : "");
 }
 
 }  // namespace trainbench::scheduler

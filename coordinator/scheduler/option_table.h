@@ -59,10 +59,13 @@ struct RunOption {
   Words replaces;
   // It holds for the whole campaign, so an entry of `cases:` cannot set it.
   bool campaign_wide = false;
+  // It asks for a by-product, so --like and the printed command leave it out.
+  bool once = false;
   // Options that keep cases apart have one.
   SettingColumn column;
   const char* manual = "";  // The page of docs/ that says more.
 
+  bool OnlyForScripts() const { return !works.Contains(Work::kModel); }
   bool IsList() const { return form != Form::kFlag && form != Form::kText; }
 };
 

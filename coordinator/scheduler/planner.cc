@@ -7,6 +7,7 @@
 #include "common/protocol/json.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/obstacle.h"
+#include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/scheduler/targets.h"
 #include "coordinator/statistics/rounds.h"
@@ -19,7 +20,10 @@ constexpr uint32_t kMostReplacements = 2;
 // This allows for starting the worker, warming up and testing.
 constexpr double kOverheadSeconds = 20;
 
-std::string CaseKey(const v1::RunSpec& spec, const v1::Target& target) {
+// Neither a trace nor a length's adapting makes cases unlike.
+std::string CaseKey(v1::RunSpec spec, const v1::Target& target) {
+  if (spec.has_script()) spec.mutable_script()->clear_trace();
+  spec.mutable_length()->clear_adapts();
   const std::string key = MessageKey(spec);
   return std::to_string(key.size()) + ':' + key + MessageKey(target);
 }
@@ -109,6 +113,26 @@ std::optional<Verdict> Shortfall(const Job& job, const Setting& setting, AgentLi
                                 "; run `trainbench doctor` in such a job"));
 }
 
+// Only a campaign's sole case keeps the name as it was given.
+void NumberTraces(const Campaign& campaign, std::vector<NewCase>& cases) {
+  size_t number = campaign.cases.size();
+  if (number + cases.size() == 1 && campaign.settings.size() == 1 && campaign.jobs.size() <= 1)
+    return;
+  for (NewCase& added : cases) {
+    ++number;
+    const std::string& trace = added.spec.script().trace();
+    if (!trace.empty()) added.spec.mutable_script()->set_trace(TraceOfCase(trace, number));
+  }
+}
+
+// The case's first run has searched for it.
+template <typename Work>
+void UseFoundBatch(const Case& the_case, Work& work) {
+  if (!work.max_batch() || the_case.found_batch == 0) return;
+  work.set_max_batch(false);
+  work.set_global_batch(the_case.found_batch);
+}
+
 }  // namespace
 
 CasePlan PlanCases(const Campaign& campaign, const AgentList& all_agents) {
@@ -178,6 +202,7 @@ CasePlan PlanCases(const Campaign& campaign, const AgentList& all_agents) {
                        : "; see `trainbench agents`, or pass --wait to wait for one");
     add({setting.spec, target, Verdict::Failed(run::Reason::kNoAgent, detail)});
   }
+  NumberTraces(campaign, plan.cases);
   return plan;
 }
 
@@ -225,12 +250,12 @@ bool IsComplete(const Campaign& campaign) {
 
 v1::RunSpec CompleteSpec(const Campaign& campaign, const Case& the_case) {
   v1::RunSpec spec = the_case.spec;
-  if (!spec.has_model()) return spec;
-  v1::ModelWork& work = *spec.mutable_model();
-  work.set_description(campaign.request.descriptions().at(spec.workload()));
-  if (work.max_batch() && the_case.found_batch != 0) {
-    work.set_max_batch(false);
-    work.set_global_batch(the_case.found_batch);
+  if (spec.has_model()) {
+    spec.mutable_model()->set_description(campaign.request.descriptions().at(spec.workload()));
+    UseFoundBatch(the_case, *spec.mutable_model());
+  } else if (spec.has_script()) {
+    UseFoundBatch(the_case, *spec.mutable_script());
+    if (the_case.succeeded > 0) spec.mutable_script()->clear_trace();
   }
   return spec;
 }

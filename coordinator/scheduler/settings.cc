@@ -53,6 +53,7 @@ uint32_t Within(const char* option, uint64_t value, uint64_t least, uint64_t mos
 }
 
 v1::Length CheckedLength(v1::Length length) {
+  length.clear_adapts();
   if (length.until_accuracy() != 0) {
     if (!(length.until_accuracy() > 0 && length.until_accuracy() <= 1)) {
       throw InputError(Concat("--until-accuracy cannot be ", length.until_accuracy()),
@@ -85,7 +86,7 @@ catalog::Settings ParametersOf(const v1::CampaignRequest& request, const std::st
 void CheckKeys(const v1::CampaignRequest& request, const v1::Sweep& sweep) {
   std::set<std::string> known;
   for (const std::string& workload : sweep.workloads()) {
-    for (const auto& [key, unused] : ParametersOf(request, workload)) known.insert(key);
+    for (const auto& [key, unused] : ParametersOf(request, workload)) known.insert(Lowercase(key));
   }
   for (const auto& [key, unused] : sweep.settings()) {
     OneOf("--set parameter", key, {known.begin(), known.end()});
@@ -183,6 +184,7 @@ class Grid {
     } else if (IsBuiltIn(workload)) {
       work_ = WorkOfBuiltIn(workload);
     }
+    spec.mutable_length()->set_adapts(work_ == Work::kModel || work_ == Work::kScript);
     // Batches and selectors depend on the number of ranks, and this order numbers the cases.
     static const auto kNesting =
         SweepOptions({"set", "nodes", "ranks-per-node", "on", "device", "threads", "smt", "engine",
@@ -237,11 +239,12 @@ class Grid {
   void Add(const RunOption& option) {
     if (option.form == Form::kParameters) {
       for (const auto& [key, unused] : ParametersOf(request_, base_.spec.workload())) {
-        if (!sweep_.settings().contains(key)) continue;
-        Cross(sweep_.settings().at(key).values(),
-              [key](Setting& setting, const std::string& value) {
-                (*setting.spec.mutable_settings())[key] = value;
-              });
+        // A sweep's keys are in lower case, and a spec's are spelt as the placeholders are.
+        const auto list = sweep_.settings().find(Lowercase(key));
+        if (list == sweep_.settings().end()) continue;
+        Cross(list->second.values(), [key](Setting& setting, const std::string& value) {
+          (*setting.spec.mutable_settings())[key] = value;
+        });
       }
     } else if (option.form == Form::kSelector) {
       Words selectors = FieldValues(sweep_, option.sweep_field);
@@ -328,6 +331,7 @@ std::vector<Setting> ExpandSweeps(const v1::CampaignRequest& request) {
   double count = 0;
   for (const v1::Sweep& sweep : request.sweeps()) {
     CheckKeys(request, sweep);
+    CheckScriptOptions(request, sweep);
     for (const std::string& workload : sweep.workloads()) {
       count += grids.emplace_back(request, sweep, workload).Size();
       if (count > kMostCases) {

@@ -4,6 +4,7 @@
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/protocol/json.h"
+#include "common/protocol/secrets.h"
 #include "coordinator/store/database.h"
 
 namespace trainbench::store {
@@ -85,8 +86,9 @@ void Store::AddCase(const scheduler::Campaign& campaign, size_t index) {
   const v1::ModelWork& work = spec.model();
   const bool is_model = spec.has_model();
   // Of a script we know only what its placeholders tell it.
-  const bool seeded = !spec.has_script() ||
-                      Join(spec.script().arguments(), " ").find("{seed}") != std::string::npos;
+  const bool seeded =
+      !spec.has_script() ||
+      std::ranges::count(PlaceholdersIn(Join(spec.script().arguments(), " ")), "seed") > 0;
   db_->Write(
       "INSERT INTO stored_cases (case_id, campaign_id, number, spec, target, workload, data, "
       "data_limit, task, engine, tuning, precision, seed, length, device, threads, node_count, "

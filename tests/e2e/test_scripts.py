@@ -348,7 +348,7 @@ def test_a_campaign_file_gives_each_case_its_arguments(served):
         ("absent.py", "cannot read the script absent.py"),
         ("train.py --batch 8 -- {bacth}", "--batch would not reach train.py"),
         ("train.py -- {batch}", "give --batch"),
-        ("train.py --batch max -- {batch}", "not for scripts"),
+        ("train.py --batch max", "--batch would not reach train.py"),
         ("train.py --global-batch 5 --nodes 2 -- {batch}", "does not divide"),
         ("train.py --precision bf16", "--precision would not reach"),
         ("train.py --tuning stock", "chooses its own"),

@@ -156,3 +156,12 @@ train(loader())
     site.cli("run", write(site, body), *BRIEF, *options)
     said = site.sql("SELECT line FROM logs WHERE line LIKE 'process %' ORDER BY rank")
     assert [row["line"] for row in said] == ["process 0 of 2", "process 1 of 2"]
+
+
+def test_a_jobs_agent_allows_a_module_and_its_trace(site):
+    write(site, "train(loader())", "project/train.py")
+    (site.folder / "out").mkdir()
+    (row,) = site.rows(
+        "run", "-m", "project.train", *BRIEF, "--slurm", "debug", "--trace", "out/trace.json"
+    )
+    assert (row["workload"], row["state"]) == ("project.train", "succeeded")

@@ -8,6 +8,7 @@
 #include "common/base/files.h"
 #include "common/protocol/secrets.h"
 #include "coordinator/client/commands/commands.h"
+#include "coordinator/client/request/pasted_command.h"
 #include "coordinator/client/slurm/slurm.h"
 
 namespace trainbench::cli {
@@ -82,6 +83,7 @@ int main(int argc, char** argv) {
     return ExecuteDataProgram(argv);
   }
   Invocation invocation;
+  const trainbench::Words typed(argv + 1, argv + argc);
   // The parser must not see a script's arguments. They follow the targets, from "--" on.
   trainbench::Words for_script;
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
@@ -92,7 +94,10 @@ int main(int argc, char** argv) {
   }
   trainbench::ExitAtOnce(trainbench::RunProgram(
       "trainbench", "Benchmarks neural-network training across machines.", argc, argv,
-      [&](auto app) { Declare(app, invocation); },
+      [&](auto app) {
+        RefusePastedCommand(typed);
+        Declare(app, invocation);
+      },
       [&] {
         invocation.words.insert(invocation.words.end(), for_script.begin(), for_script.end());
         return Execute(invocation);

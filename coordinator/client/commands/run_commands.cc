@@ -15,9 +15,11 @@
 #include "coordinator/client/commands/answers.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/commands/progress.h"
+#include "coordinator/client/commands/traces.h"
 #include "coordinator/client/connection/interruption.h"
 #include "coordinator/client/request/campaign_file.h"
 #include "coordinator/client/request/earlier_campaign.h"
+#include "coordinator/client/request/modules.h"
 #include "coordinator/client/request/settings_table.h"
 #include "coordinator/client/slurm/slurm.h"
 #include "coordinator/client/terminal/output.h"
@@ -35,6 +37,7 @@ struct RunArguments {
   std::map<std::string, bool> flags;
   bool dry_run = false;
   std::string like;
+  Words modules;
   slurm::SlurmOptions slurm;
 
   Choices Given() const {
@@ -100,12 +103,15 @@ int PrintOutcome(const Invocation& invocation, Client& client, const std::string
   } else {
     PrintComparison(invocation, client, {campaign_id});
   }
+  ListTraces(client, campaign_id);
   return ExitStatus(client, campaign_id);
 }
 
 v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& arguments) {
   const auto dashes = std::ranges::find(invocation.words, "--");
-  const Words targets(invocation.words.begin(), dashes);
+  Words targets;
+  std::ranges::transform(arguments.modules, std::back_inserter(targets), ModuleTarget);
+  targets.insert(targets.end(), invocation.words.begin(), dashes);
   if (arguments.like.empty() == targets.empty()) {
     throw InputError("name either what to run or --like CAMPAIGN",
                      "see `trainbench list` for the workloads");
@@ -153,6 +159,7 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
     throw Error("campaign " + request.id() + " was cancelled", "");
   }
   if (!follow) {
+    AnnounceTraces(request);
     if (Slurm::IsInsideJob() && !on_slurm) {
       Say("note: the campaign ends with this Slurm job; keep that alive with `trainbench watch`");
     }
@@ -191,6 +198,8 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
   });
   command.List("target", "TARGET", invocation.words,
                "Workloads, descriptions of models, Python scripts, or campaign files");
+  command.List("-m,--module", "NAME", arguments->modules,
+               "A script to run by its module's name, as with python -m");
   command.Text("--like", "CAMPAIGN|CASE", arguments->like,
                "Instead, repeat a campaign or a case; other options change it");
   command.Suggest("target", catalog::BundledNames());
@@ -213,13 +222,15 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
                "Print the cases, or with --slurm the batch scripts, and submit nothing");
   invocation.TakeCache(command);
   const std::string start = "trainbench " + name;
-  command.Examples({"Lists such as --threads 1,2 are crossed.",
-                    start + " cnn-mnist --data fashion-mnist --epochs 1 --threads 1,2",
-                    start + " fnn gan --tuning stock,tuned --on each",
-                    start + " resnet50 --device cuda --nodes 1,2 --ranks-per-node 4",
-                    start + " cnn-mnist --slurm cpu,gpu",
-                    start + " train.py --batch 64,128 -- --batch-size {batch}",
-                    start + " my-campaign.yaml --dry-run"});
+  command.Examples(
+      {"Lists such as --threads 1,2 are crossed.",
+       start + " cnn-mnist --data fashion-mnist --epochs 1 --threads 1,2",
+       start + " fnn gan --tuning stock,tuned --on each",
+       start + " resnet50 --device cuda --nodes 1,2 --ranks-per-node 4",
+       start + " cnn-mnist --slurm cpu,gpu",
+       start + " train.py --batch 64,128 -- --batch-size {batch}",
+       start + " -m project.train --set data.workers=2,4 -- data.workers={data.workers}",
+       start + " my-campaign.yaml --dry-run"});
 }
 
 }  // namespace

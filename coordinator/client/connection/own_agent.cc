@@ -33,9 +33,12 @@ std::vector<std::string> AgentPermissions(const v1::CampaignRequest& request) {
   std::set<std::string> arguments;
   for (const auto& [name, script] : request.scripts()) {
     arguments.insert("--allow-scripts=" + fs::path(script.path()).parent_path().string());
+    if (!script.module().empty()) arguments.insert("--allow-scripts=" + script.directory());
   }
   for (const v1::Sweep& sweep : request.sweeps()) {
     if (!sweep.python().empty()) arguments.insert("--allow-python=" + sweep.python());
+    if (!sweep.trace().empty())
+      arguments.insert("--allow-traces=" + fs::path(sweep.trace()).parent_path().string());
   }
   return {arguments.begin(), arguments.end()};
 }

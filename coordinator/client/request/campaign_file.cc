@@ -1,14 +1,17 @@
 #include "coordinator/client/request/campaign_file.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/catalog/datasets/names.h"
 #include "common/catalog/yaml.h"
+#include "coordinator/client/request/modules.h"
 #include "coordinator/client/request/scripts.h"
 #include "coordinator/client/studies/studies.h"
 #include "coordinator/scheduler/builtins.h"
+#include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/settings.h"
 
 namespace trainbench::cli {
@@ -75,14 +78,6 @@ void RefuseSlips(const Words& targets) {
   const auto script = std::ranges::find_if(targets, IsScript);
   for (auto word = targets.begin(); word != targets.end(); ++word) {
     if (IsScript(*word) || IsBundled(Split(*word, ',').front())) continue;
-    const std::string program = fs::path(*word).filename();
-    if (word < script && script != targets.end() &&
-        (program.starts_with("python") || program == "torchrun")) {
-      throw InputError("'" + *word + "' is no workload",
-                       "name the script alone, as in `run " + *script + "`; " +
-                           (program == "torchrun" ? "--ranks-per-node starts its ranks"
-                                                  : "--python chooses the interpreter"));
-    }
     if (Lowercase(*word).ends_with(".yaml") || Lowercase(*word).ends_with(".yml")) continue;
     if (ParseNumber<double>(*word) && !IsFile(*word, "")) {
       throw InputError(
@@ -119,8 +114,9 @@ class RequestBuilder {
     }
     if (options_.contains("arguments") && request_.scripts().empty()) {
       throw InputError("the words after `--` are for a script, and none is named",
-                       "name a .py file, or leave them out");
+                       "name a .py file or a module with -m, or leave them out");
     }
+    if (dropped_ != nullptr && request_.scripts().empty()) throw scheduler::NeedsScript(*dropped_);
     SetCampaignOptions(Override(whole_, options_), request_);
     return request_;
   }
@@ -131,8 +127,11 @@ class RequestBuilder {
     Choices choices = Override(base, options_);
     // Some workloads of a study read no images.
     if (!request_.study().empty() && !base.contains("data")) choices.erase("data");
+    if (std::ranges::none_of(choices["workload"], IsScript)) {
+      if (const scheduler::RunOption* option = DropScriptOptions(choices)) dropped_ = option;
+    }
     for (std::string& workload : choices["workload"]) {
-      if (IsScript(workload)) workload = AddScript(workload, choices["arguments"], request_);
+      if (IsScript(workload)) workload = AddScript(workload, choices, request_);
     }
     const std::vector<v1::Sweep> sweeps = Sampled(SweepOf(choices), choices);
     request_.mutable_sweeps()->Add(sweeps.begin(), sweeps.end());
@@ -141,7 +140,7 @@ class RequestBuilder {
 
   // Returns the name under which results show it.
   std::string AddWorkload(const std::string& target, const fs::path& folder) {
-    if (IsScript(target)) return folder / target;
+    if (IsScript(target)) return ModuleOf(target) ? target : (folder / target).string();
     if (!IsFile(target, folder)) {
       const auto study = Nearest(target, studies::Names());
       if (study && !IsBundled(target) && !Nearest(target, catalog::BundledNames()))
@@ -215,8 +214,9 @@ class RequestBuilder {
         std::string key = entry.Key() == "workloads" ? "workload" : entry.Key();
         std::ranges::replace(key, '_', '-');
         Choices others = choices;
-        const bool is_cause = key == "workload"
-                                  ? problem.starts_with("unknown workload")
+        const bool is_cause = key == "workload" ? problem.starts_with("unknown workload")
+                              : key == "module"
+                                  ? problem.find("python -m") != std::string::npos
                                   : others.erase(key) > 0 && TrySweep(others) != problem;
         if (is_cause) throw entry.Problem(problem);
       }
@@ -225,10 +225,11 @@ class RequestBuilder {
   }
 
   Choices Read(const Yaml& map, const fs::path& folder, bool is_case) {
-    Words keys = {"workload", "workloads", "arguments"};
+    Words keys = {"workload", "workloads", "module", "arguments"};
     if (!is_case) keys.emplace_back("cases");
     for (const scheduler::RunOption& option : scheduler::RunOptions())
       keys.emplace_back(option.name);
+    const auto trace = [&](const std::string& text) { return ResolveTrace(text, folder); };
     Choices choices;
     for (const Yaml& value : map.Entries()) {
       std::string key = value.Key();
@@ -246,6 +247,8 @@ class RequestBuilder {
                             "move it to the top of the file");
       }
       choices[key] = key == "workload"               ? ReadWorkloads(value, folder)
+                     : key == "module"               ? Blaming(value, ModuleTarget)
+                     : key == "trace"                ? Blaming(value, trace)
                      : key == "arguments"            ? ReadArguments(value)
                      : key == "python"               ? Words{ResolvePython(value.Text(), folder)}
                      : key == "data"                 ? ResolveData(Scalars(value), folder)
@@ -253,7 +256,22 @@ class RequestBuilder {
                      : value.IsMap() && key == "set" ? ReadSettings(value)
                                                      : Scalars(value);
     }
+    // A module is a workload, and so replaces those of the lines above.
+    if (const auto modules = choices.extract("module"))
+      std::ranges::copy(modules.mapped(), std::back_inserter(choices["workload"]));
     return choices;
+  }
+
+  // Resolves each of the values, and names their line if that fails.
+  static Words Blaming(const Yaml& value,
+                       const std::function<std::string(const std::string&)>& resolve) {
+    Words words = Scalars(value);
+    try {
+      std::ranges::transform(words, words.begin(), resolve);
+    } catch (const InputError& error) {
+      throw value.Problem(error.what());
+    }
+    return words;
   }
 
   Words ReadWorkloads(const Yaml& value, const fs::path& folder) {
@@ -283,6 +301,8 @@ class RequestBuilder {
 
   Choices options_;
   Choices whole_;
+  // It was given to a sweep without scripts, which is right only if another has some.
+  const scheduler::RunOption* dropped_ = nullptr;
   v1::CampaignRequest request_;
 };
 
@@ -292,6 +312,9 @@ Choices WithAbsolutePaths(Choices options) {
   if (options.contains("data")) options["data"] = ResolveData(options["data"], "");
   if (options.contains("python")) {
     for (std::string& text : options["python"]) text = ResolvePython(text, "");
+  }
+  if (options.contains("trace")) {
+    for (std::string& text : options["trace"]) text = ResolveTrace(text, "");
   }
   return options;
 }

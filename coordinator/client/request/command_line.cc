@@ -9,16 +9,25 @@ namespace {
 
 std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep) {
   Words words = {"trainbench", "run"}, arguments;
+  std::string change_directory;
   for (const std::string& workload : sweep.workloads()) {
-    const auto script = request.scripts().find(workload);
-    words.push_back(script == request.scripts().end() ? workload : script->second.path());
-    if (script != request.scripts().end())
-      arguments.assign(script->second.arguments().begin(), script->second.arguments().end());
+    if (!request.scripts().contains(workload)) {
+      words.push_back(workload);
+      continue;
+    }
+    const v1::ScriptWork& script = request.scripts().at(workload);
+    arguments.assign(script.arguments().begin(), script.arguments().end());
+    if (script.module().empty()) {
+      words.push_back(script.path());
+    } else {
+      words.insert(words.end(), {"-m", script.module()});
+      change_directory = "cd " + ShellWord(script.directory()) + " && ";
+    }
   }
   Choices choices = ChoicesOf(sweep);
   choices["repeat"] = {request.auto_repeat() ? "auto" : Concat(request.repeat())};
   for (const scheduler::RunOption& option : scheduler::RunOptions()) {
-    if (!choices.contains(option.name)) continue;
+    if (option.once || !choices.contains(option.name)) continue;
     const Words& values = choices.at(option.name);
     // A value that has a comma of its own cannot stand in a list.
     const bool apart = option.form == scheduler::Form::kParameters ||
@@ -39,7 +48,7 @@ std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep
   if (!arguments.empty()) words.emplace_back("--");
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::ranges::transform(words, words.begin(), ShellWord);
-  return Join(words, " ");
+  return change_directory + Join(words, " ");
 }
 
 }  // namespace

@@ -7,7 +7,9 @@
 #include "common/protocol/json.h"
 #include "common/protocol/secrets.h"
 #include "coordinator/client/request/campaign_file.h"
+#include "coordinator/client/request/scripts.h"
 #include "coordinator/scheduler/builtins.h"
+#include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/targets.h"
 #include "coordinator/store/queries.h"
 
@@ -36,8 +38,8 @@ v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored) {
   v1::Sweep sweep;
   sweep.add_workloads(spec.workload());
   for (const auto& [key, value] : spec.settings())
-    (*sweep.mutable_settings())[key].add_values(value);
-  *sweep.add_lengths() = spec.length();
+    (*sweep.mutable_settings())[Lowercase(key)].add_values(value);
+  if (!spec.length().adapts() && !stored.lengths().empty()) *sweep.add_lengths() = spec.length();
   sweep.set_python(stored.python());  // A further --engine may need it.
   for (const RunOption* option : scheduler::SweepOptions()) {
     if (*option->spec_field == '\0' || !option->works.Contains(work)) continue;
@@ -55,7 +57,7 @@ v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored) {
       sweep.set_ranks_per_node(0, 0);
   }
   const uint32_t global = spec.model().global_batch() + spec.script().global_batch();
-  if (spec.model().max_batch()) {
+  if (spec.model().max_batch() || spec.script().max_batch()) {
     sweep.add_batches()->set_max(true);
   } else if (global > 0 && std::ranges::count(stored.batches(), global, &v1::Batch::global) > 0) {
     sweep.add_batches()->set_global(global);
@@ -116,8 +118,11 @@ v1::Sweep Changed(v1::Sweep sweep, const Choices& options) {
       const RunOption* other = scheduler::FindOption(given.first);
       return other != nullptr && std::string_view(other->sweep_field) == option.sweep_field;
     };
-    if (option.form == Form::kCampaign || std::ranges::none_of(options, shares_field)) continue;
-    kept.insert(earlier.extract(option.name));
+    if (option.form == Form::kCampaign) continue;
+    if (!option.once) {
+      if (std::ranges::none_of(options, shares_field)) continue;
+      kept.insert(earlier.extract(option.name));
+    }
     sweep.GetReflection()->ClearField(&sweep,
                                       v1::Sweep::descriptor()->FindFieldByName(option.sweep_field));
   }
@@ -170,6 +175,8 @@ v1::CampaignRequest StoredRequest(const std::string& json) {
   return Parsed<v1::CampaignRequest>(json);
 }
 
+v1::RunSpec StoredSpec(const std::string& json) { return Parsed<v1::RunSpec>(json); }
+
 Words PartitionsOf(const v1::CampaignRequest& request) {
   Words partitions;
   for (const v1::SlurmJob& job : request.jobs()) {
@@ -187,11 +194,23 @@ v1::CampaignRequest RequestLike(v1::CampaignRequest request,
   options = WithAbsolutePaths(options);
   if (one_case) KeepCase(request, *one_case, options);
   std::vector<v1::Sweep> sweeps;
+  const RunOption* dropped = nullptr;
+  std::set<std::string> scripts;
   for (const v1::Sweep& sweep : request.sweeps()) {
     Choices changes = options;
+    Words own;
+    std::ranges::copy_if(sweep.workloads(), std::back_inserter(own),
+                         [&](auto& name) { return request.scripts().contains(name); });
+    if (own.empty()) dropped = DropScriptOptions(changes);
+    scripts.insert(own.begin(), own.end());
     // Some workloads of a study read no images.
     if (!request.study().empty() && sweep.data().empty()) changes.erase("data");
     std::ranges::move(Sampled(Changed(sweep, changes), options), std::back_inserter(sweeps));
+  }
+  if (dropped != nullptr && scripts.empty()) throw scheduler::NeedsScript(*dropped);
+  if (options.contains("python")) {
+    for (const std::string& name : scripts)
+      FindModuleAgain(options["python"].back(), request.mutable_scripts()->at(name));
   }
   request.mutable_sweeps()->Assign(sweeps.begin(), sweeps.end());
   SetCampaignOptions(options, request);
@@ -208,7 +227,7 @@ v1::CampaignRequest RequestLike(Client& client, const std::string& word, const C
   // Otherwise the command's own agent runs it, whatever this machine is.
   const bool chooses_agents = client.HasService() || request.wait() ||
                               std::ranges::any_of(request.sweeps(), &v1::Sweep::on_size);
-  const StoredCase stored{Parsed<v1::RunSpec>(*found[0].spec), Parsed<v1::Target>(*found[0].target),
+  const StoredCase stored{StoredSpec(*found[0].spec), Parsed<v1::Target>(*found[0].target),
                           chooses_agents && !elsewhere};
   return RequestLike(request, stored, options);
 }

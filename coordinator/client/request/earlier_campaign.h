@@ -29,5 +29,7 @@ std::vector<std::string> PartitionsOf(const v1::CampaignRequest& request);
 
 // Parses the column `request` of store::Requests. Throws Error if it is damaged.
 v1::CampaignRequest StoredRequest(const std::string& json);
+// Does the same for the column `spec` of store::FindCase.
+v1::RunSpec StoredSpec(const std::string& json);
 
 }  // namespace trainbench::cli

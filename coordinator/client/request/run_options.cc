@@ -123,6 +123,7 @@ Words ParseValues(const RunOption& option, const Choices& choices) {
   const std::string name = option.name, flag = "--" + name;
   if (option.form == Form::kData) return Raw(choices, name);  // Paths may contain commas.
   if (name == "layout") return {Join(Raw(choices, name), ",")};
+  if (name == "count-samples") return {Lowercase(Single(choices, name))};
   if (option.form == Form::kText) return {Single(choices, name)};
   if (option.form == Form::kFlag) return {Single(choices, name) == "true" ? "true" : "false"};
   Words values = List(choices, name);

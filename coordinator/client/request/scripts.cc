@@ -1,12 +1,15 @@
 #include "coordinator/client/request/scripts.h"
 
-#include <iostream>
+#include <unistd.h>
 
 #include "common/base/digest.h"
 #include "common/base/error.h"
 #include "common/base/process.h"
-#include "common/base/table.h"
 #include "common/base/text.h"
+#include "common/catalog/catalog.h"
+#include "common/protocol/traces.h"
+#include "coordinator/client/request/modules.h"
+#include "coordinator/scheduler/builtins.h"
 
 namespace trainbench::cli {
 namespace {
@@ -44,54 +47,98 @@ void RecordCommit(const fs::path& file, v1::ScriptWork& script) {
   if (changes && tracked) script.set_git_dirty(!changes->empty() || tracked->empty());
 }
 
+fs::path RealFile(const fs::path& file) {
+  std::error_code ignored;
+  fs::path real = fs::canonical(file, ignored);
+  if (!fs::is_regular_file(real, ignored) || access(real.c_str(), R_OK) != 0)
+    throw InputError("cannot read the script " + file.string(), "check the path");
+  return real;
+}
+
+void RecordFile(const fs::path& real, v1::ScriptWork& script) {
+  script.set_path(PlainPath(real));
+  script.set_content_hash(Sha256().Add(ReadFile(real).value_or("")).Hex());
+  script.clear_git_commit();
+  script.clear_git_dirty();
+  RecordCommit(real, script);
+}
+
+fs::path UnderHomeOr(const fs::path& folder, const std::string& text) {
+  if (text.starts_with("~/")) return Environment("HOME").value_or("~") + text.substr(1);
+  return folder / text;
+}
+
 }  // namespace
 
 bool IsScript(const std::string& target) {
-  return Lowercase(fs::path(target).extension().string()) == ".py";
+  return ModuleOf(target) || Lowercase(fs::path(target).extension().string()) == ".py";
 }
 
-std::string AddScript(const fs::path& file, const std::vector<std::string>& arguments,
+std::string AddScript(const std::string& target, const Choices& choices,
                       v1::CampaignRequest& request) {
-  std::error_code ignored;
-  const fs::path real = fs::canonical(file, ignored);
-  const auto text = fs::is_regular_file(real, ignored) ? ReadFile(real) : std::nullopt;
-  if (!text) throw InputError("cannot read the script " + file.string(), "check the path");
   v1::ScriptWork script;
-  script.set_path(PlainPath(real));
   script.set_directory(PlainPath(fs::current_path()));
-  script.set_content_hash(Sha256().Add(*text).Hex());
-  for (const std::string& argument : arguments) {
-    if (argument != ValidUtf8(argument)) {
-      throw InputError("the argument " + ValidUtf8(argument) + " is not UTF-8", "retype it");
+  script.set_module(ModuleOf(target).value_or(""));
+  for (const std::string& word :
+       choices.contains("arguments") ? choices.at("arguments") : Words()) {
+    if (word != ValidUtf8(word)) {
+      throw InputError("the argument " + ValidUtf8(word) + " is not UTF-8", "retype it");
     }
-    script.add_arguments(argument);
+    script.add_arguments(word);
   }
+  const std::string& module = script.module();
+  const std::string python = choices.contains("python") ? choices.at("python").back() : "";
+  const fs::path real =
+      RealFile(module.empty() ? fs::path(target) : FindModule(module, python, script.directory()));
 
   auto& known = *request.mutable_scripts();
-  const std::string plain = PlainPath(file.filename()), words = " " + Join(arguments, " ");
+  // A module may be called gan, as a bundled workload is.
+  const bool is_taken =
+      scheduler::IsBuiltIn(module) || std::ranges::count(catalog::BundledNames(), module) > 0;
+  const std::string plain = module.empty() ? PlainPath(fs::path(target).filename())
+                            : is_taken     ? target
+                                           : module;
+  const std::string words = " " + Join(script.arguments(), " ");
+  const std::string whole = PlainPath(real) + (module.empty() ? "" : " " + target) + words;
   std::string name;
-  for (const std::string& choice : {plain, plain + words, script.path() + words}) {
+  for (const std::string& choice : {plain, plain + words, whole}) {
     name = std::string(Trim(choice));
     if (!known.contains(name)) break;
     const v1::ScriptWork& other = known.at(name);
-    if (other.path() == script.path() && std::ranges::equal(other.arguments(), arguments)) {
+    if (other.path() == real && other.module() == module &&
+        std::ranges::equal(other.arguments(), script.arguments())) {
       return name;
     }
   }
-  if (text->find("trainbench") == std::string::npos) {
-    std::cerr
-        << "warning: " << EscapeForTerminal(plain)
-        << " does not mention trainbench; only a loop over trainbench.steps(loader) is timed\n";
-  }
-  RecordCommit(real, script);
+  RecordFile(real, script);
   known[name] = script;
   return name;
 }
 
+void FindModuleAgain(const std::string& python, v1::ScriptWork& script) {
+  if (script.module().empty()) return;
+  const fs::path real = RealFile(FindModule(script.module(), python, script.directory()));
+  if (real != script.path()) RecordFile(real, script);
+}
+
+const scheduler::RunOption* DropScriptOptions(Choices& choices) {
+  const scheduler::RunOption* dropped = nullptr;
+  for (const scheduler::RunOption& option : scheduler::RunOptions()) {
+    if (option.OnlyForScripts() && choices.erase(option.name) > 0) dropped = &option;
+  }
+  return dropped;
+}
+
+std::string ResolveTrace(const std::string& text, const fs::path& folder) {
+  if (text.empty()) throw InputError("--trace cannot be empty", "give a file such as trace.json");
+  const fs::path file = fs::absolute(UnderHomeOr(folder, text));
+  CheckTraceFile(file);
+  return PlainPath(fs::canonical(file.parent_path()) / file.filename());
+}
+
 std::string ResolvePython(const std::string& text, const fs::path& folder) {
   if (text.empty()) throw InputError("--python cannot be empty", "give an interpreter's path");
-  fs::path path = folder / text;
-  if (text.starts_with("~/")) path = Environment("HOME").value_or("~") + text.substr(1);
+  fs::path path = UnderHomeOr(folder, text);
   std::error_code ignored;
   if (fs::is_directory(path / "bin", ignored)) {
     path /= "bin/python";

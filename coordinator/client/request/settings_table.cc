@@ -23,7 +23,8 @@ Cell ValueOf(const scheduler::RunOption& option, const scheduler::Setting& setti
   if (option.form == Form::kLength) return store::LengthText(spec.length());
   if (option.form == Form::kBatch) {
     const uint32_t batch = spec.model().global_batch() + spec.script().global_batch();
-    return spec.model().max_batch() ? "max" : batch == 0 ? Cell() : Cell(batch);
+    if (spec.model().max_batch() || spec.script().max_batch()) return "max";
+    return batch == 0 ? Cell() : Cell(batch);
   }
   if (option.column.axis == Axis::kRanks)
     return setting.per_gpu ? Cell("all") : Cell(RankCount(spec));

@@ -30,6 +30,9 @@ constexpr double kWarmUpSteps = 10;
 constexpr double kSecondsAroundRun = 20;
 constexpr double kSecondsAroundJob = 300;
 constexpr double kUnknownRunSeconds = 120;
+// A default length adapts: a workload's takes about so long, and a script's at most.
+constexpr double kDefaultRunSeconds = 6;
+constexpr double kLongestAdaptingSeconds = 120;
 // The search takes up to 15 trials, in each of which cuDNN times its kernels on a full GPU.
 constexpr double kBatchSearchSeconds = 15 * 90;
 constexpr uint64_t kUnknownSamples = 60'000;
@@ -81,7 +84,9 @@ struct RunWork {
   double seconds = 0;
   double steps = 0;
   double flops_per_step = 0;
-  bool searches = false;  // The first run searches for the largest batch on a GPU.
+  // The first run's search for the largest batch is slow on a GPU, and for a script anywhere.
+  bool searches_on_gpu = false;
+  bool searches_always = false;
 
   double Seconds(uint32_t job_cores, uint32_t gpus) const {
     const auto at = [&](double flops) {
@@ -97,14 +102,17 @@ RunWork WorkOf(const v1::RunSpec& spec, Models& models) {
   const v1::Length& length = spec.length();
   RunWork run_work{MayUseCpu(spec), MayUseGpu(spec), spec.threads(), spec.ranks_per_node(),
                    length.seconds()};
+  if (length.adapts())
+    run_work.seconds = spec.has_script() ? kLongestAdaptingSeconds : kDefaultRunSeconds;
   if (!spec.has_model()) {
+    run_work.searches_always = spec.script().max_batch();
     if (!spec.has_ceiling()) run_work.seconds += kUnknownRunSeconds;
     return run_work;
   }
   const v1::ModelWork& work = spec.model();
   const double batch = std::max(1U, work.global_batch());
   if (work.max_batch()) run_work.seconds += kUnknownRunSeconds;
-  run_work.searches = work.max_batch() && run_work.on_gpu;
+  run_work.searches_on_gpu = work.max_batch() && run_work.on_gpu;
   run_work.steps =
       kWarmUpSteps + length.steps() + length.epochs() * EpochSamples(work.data()) / batch;
   run_work.flops_per_step = (ConfigurationOf(spec).task == run::Task::kTrain ? 6.0 : 2.0) *
@@ -235,7 +243,8 @@ Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
     double seconds = kSecondsAroundJob;
     for (const RunWork& run_work : works) {
       seconds += rounds * run_work.Seconds(cores, gpus);
-      if (run_work.searches && gpus > 0) seconds += kBatchSearchSeconds;
+      if (run_work.searches_always || (run_work.searches_on_gpu && gpus > 0))
+        seconds += kBatchSearchSeconds;
     }
     return seconds;
   };

@@ -54,6 +54,27 @@ TEST(Secrets, ASettingIsOneIfItsPlaceholderStandsForOne) {
   EXPECT_EQ(secrets.Revealed(spec).settings().at("p"), "b");
 }
 
+TEST(Secrets, ASettingWithCapitalsHasTheSameMaskInRequestAndRun) {
+  v1::CampaignRequest request;
+  v1::ScriptWork& script = (*request.mutable_scripts())["a.py"];
+  script.add_arguments("{myToken}");
+  v1::Sweep& sweep = *request.add_sweeps();
+  sweep.add_workloads("a.py");
+  (*sweep.mutable_settings())["mytoken"].add_values("hush");
+  ConcealSecrets(request);
+  EXPECT_EQ(sweep.settings().at("mytoken").values(0), "***");
+  v1::RunSpec spec;
+  spec.mutable_script()->add_arguments("{myToken}");
+  (*spec.mutable_settings())["myToken"] = "***";
+  EXPECT_EQ(Secrets(request.secrets()).Revealed(spec).settings().at("myToken"), "hush");
+}
+
+TEST(Placeholders, AreNamesInBracesWithoutADollar) {
+  EXPECT_EQ(
+      Join(PlaceholdersIn("{a.b_c}{numWorkers},{{_x-1}} ${seed} {0} {} {a b} $ {z} {open"), " "),
+      "a.b_c numWorkers _x-1 z");
+}
+
 TEST(Secrets, OutputLosesThemAlsoWhenEscapedOrAlikeAtFirst) {
   Secrets secrets;
   v1::RunSpec spec =

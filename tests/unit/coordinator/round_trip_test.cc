@@ -7,10 +7,14 @@
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/files.h"
 #include "common/protocol/json.h"
 #include "coordinator/client/request/campaign_file.h"
 #include "coordinator/client/request/command_line.h"
 #include "coordinator/client/request/earlier_campaign.h"
+#include "coordinator/client/request/modules.h"
+#include "coordinator/client/request/pasted_command.h"
+#include "coordinator/client/request/scripts.h"
 #include "coordinator/scheduler/planner.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/scheduler/targets.h"
@@ -26,7 +30,9 @@ using Texts = std::set<std::string>;
 // An option with a list of choices, a flag or a switch needs no entry.
 Words Examples(const RunOption& option) {
   static const std::map<std::string, Words> kExamples = {
-      {"set", {"layers=2,3", "nodes=32", "max_bytes=1M", "lr=0.1,0.2"}},
+      {"set", {"layers=2,3", "nodes=32", "max_bytes=1M", "lr=0.1,0.2", "data.numWorkers=1,2"}},
+      {"count-samples", {"dim1", "loader", "12"}},
+      {"trace", {testing::TempDir() + "/a trace.json"}},
       {"data", {"synthetic", "mnist", "/data/my pets"}},
       {"layout", {"classes", "table=a b.csv,label=kind"}},
       {"limit", {"100", "2000"}},
@@ -72,7 +78,8 @@ v1::CampaignRequest Ask(const Words& targets, const Choices& choices) {
 
 std::string Describe(const v1::RunSpec& spec) {
   v1::RunSpec rest = spec;
-  rest.clear_settings();  // A map has no fixed order.
+  rest.clear_settings();                                        // A map has no fixed order.
+  if (rest.has_script()) rest.mutable_script()->clear_trace();  // It is never repeated.
   std::string text = MessageToJson(rest);
   for (const auto& [key, value] :
        std::map<std::string, std::string>(spec.settings().begin(), spec.settings().end()))
@@ -96,7 +103,10 @@ Texts SettingsOf(const std::function<v1::CampaignRequest()>& ask) {
 // Reads a printed command as a shell and the program would.
 std::pair<Words, Choices> Parse(const std::string& command) {
   wordexp_t parsed;
-  EXPECT_EQ(wordexp(command.c_str(), &parsed, WRDE_NOCMD), 0) << command;
+  const std::string here = "cd " + ShellWord(std::filesystem::current_path()) + " && ";
+  EXPECT_EQ(command.starts_with(here), command.find(" -m ") != std::string::npos) << command;
+  const size_t start = command.starts_with(here) ? here.size() : 0;
+  EXPECT_EQ(wordexp(command.c_str() + start, &parsed, WRDE_NOCMD), 0) << command;
   const Words words(parsed.we_wordv + 2, parsed.we_wordv + parsed.we_wordc);
   wordfree(&parsed);
   Words targets;
@@ -107,7 +117,7 @@ std::pair<Words, Choices> Parse(const std::string& command) {
       break;
     }
     if (!word->starts_with("--")) {
-      targets.push_back(*word);
+      targets.push_back(*word == "-m" ? ModuleTarget(*++word) : *word);
       continue;
     }
     const std::string name = word->substr(2);
@@ -189,22 +199,37 @@ void CheckCase(const v1::CampaignRequest& request, const scheduler::NewCase& pla
 TEST(RoundTripTest, EveryWayOfAskingGivesTheSameSettings) {
   const std::string script = testing::TempDir() + "/round trip.py";
   std::ofstream(script) << "import trainbench\n";
-  const std::vector<Words> all_targets = {
-      {"fnn"},      {"cnn-mnist"}, {"paradnn-fc"}, {"xmc"},           {"matmul"},
-      {"transfer"}, {"allreduce"}, {script},       {"fnn", "memory"}, {"paradnn-fc", script}};
+  // Python takes long to start, so this stands in for its search.
+  const std::string finder = testing::TempDir() + "/finder";
+  WriteFileAtomically(finder, "#!/bin/sh\necho " + ShellWord(script) + "\n", 0755);
+  setenv("TRAINBENCH_PYTHONS", finder.c_str(), 1);
+  const std::vector<Words> all_targets = {{ModuleTarget("project.train")},
+                                          {"fnn"},
+                                          {"cnn-mnist"},
+                                          {"paradnn-fc"},
+                                          {"xmc"},
+                                          {"matmul"},
+                                          {"transfer"},
+                                          {"allreduce"},
+                                          {script},
+                                          {"fnn", "memory"},
+                                          {"paradnn-fc", script}};
   const std::vector<Choices> for_scripts = {
       {{"arguments", {"--note", "it's $HOME"}}},
       {{"arguments", {"{batch}", "--seed={seed}"}}, {"batch", {"4"}}},
+      {{"arguments", {"{batch}", "n={data.numWorkers}", "${seed}"}},
+       {"batch", {"4", "max"}},
+       {"set", {"data.numWorkers=3"}}},
       {{"arguments", {"{global_batch}", "{precision}", "{lr}"}},
        {"global-batch", {"9"}},
        {"precision", {"bf16"}}}};
   int accepted = 0, cases = 0;
   Texts used;
-  for (uint32_t seed = 0; seed < 600 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < 700 && !HasFailure(); ++seed) {
     std::mt19937 random(seed);
     const Words& targets = all_targets[random() % all_targets.size()];
     Choices choices = Draw(random, random() % 6);
-    if (targets.back() == script)
+    if (IsScript(targets.back()))
       choices = Override(for_scripts[random() % for_scripts.size()], choices);
     const Texts direct = SettingsOf([&] { return Ask(targets, choices); });
     if (direct.contains("refused")) continue;
@@ -229,6 +254,51 @@ TEST(RoundTripTest, EveryWayOfAskingGivesTheSameSettings) {
   EXPECT_GT(cases, 600);
   for (const RunOption& option : scheduler::RunOptions())
     EXPECT_TRUE(option.form == Form::kCampaign || used.contains(option.name)) << option.name;
+}
+
+TEST(RoundTripTest, OnlyALengthThatNobodyAskedForAdapts) {
+  const auto adapts = [](const v1::CampaignRequest& request) {
+    return CasesOf(request).at(0).spec.length().adapts();
+  };
+  const v1::CampaignRequest plain = Ask({"fnn"}, {}), three = Ask({"fnn"}, {{"seconds", {"3"}}});
+  EXPECT_TRUE(adapts(plain));
+  EXPECT_FALSE(adapts(three));
+  EXPECT_FALSE(adapts(Ask({"matmul"}, {})));
+
+  // Stored cases of the default length may lack the mark.
+  const scheduler::NewCase planned = CasesOf(three).at(0);
+  EXPECT_TRUE(adapts(RequestLike(plain, StoredCase{planned.spec, planned.target}, {})));
+  scheduler::Campaign open{.request = plain, .settings = scheduler::ExpandSweeps(plain)};
+  open.placed = {true};
+  open.cases.push_back({.spec = planned.spec, .target = planned.target});
+  const scheduler::Agent agent = MakeAgent("a", 4, 0, "fast");
+  EXPECT_THAT(scheduler::PlanCases(open, {&agent}).cases, testing::IsEmpty());
+}
+
+TEST(RoundTripTest, APastedCommandIsAnsweredWithTheRightOne) {
+  const std::map<std::string, std::string> rights = {
+      {"run python train.py", "run train.py"},
+      {"run python -u -m pkg.train lr=3", "run -m pkg.train -- lr=3"},
+      {"run python3 a.py --epochs 9 --lr 1 --slurm gpu",
+       "run a.py --slurm gpu -- --epochs 9 --lr 1"},
+      {"run python a.py --threads 1,2 --dry-run", "run a.py --dry-run --threads 1,2"},
+      {"run python a.py --batch 8 -- -b {batch}", "run a.py --batch 8 -- -b '{batch}'"},
+      {"--home h submit --wait --python python3 -- python a.py --seed 1",
+       "--home h submit --wait --python python3 a.py -- --seed 1"},
+      {"run -- env/bin/python -m a", "run -m a --python env/bin/python"},
+      {"run torchrun --standalone --nproc_per_node=4 a.py -v", "run a.py --ranks-per-node 4 -- -v"},
+      {"run torchrun --nnodes 1:2 --nproc-per-node gpu -m a",
+       "run -m a --nodes 2 --ranks-per-node all"},
+      {"run python -m torch.distributed.run --nproc_per_node 2 a.py",
+       "run a.py --ranks-per-node 2"},
+      {"run accelerate launch --num_processes 2 a.py", "run a.py --ranks-per-node 2"}};
+  for (const auto& [typed, right] : rights) {
+    EXPECT_THAT([&] { RefusePastedCommand(Split(typed, ' ')); },
+                testing::ThrowsMessage<InputError>(testing::EndsWith(": trainbench " + right)));
+    EXPECT_NO_THROW(RefusePastedCommand(Split(right, ' ')));
+  }
+  for (const char* typed : {"run a.py -- python b.py", "run --name python a.py", "logs python"})
+    EXPECT_NO_THROW(RefusePastedCommand(Split(typed, ' '))) << typed;
 }
 
 TEST(RoundTripTest, RefusesBeforeQueueingWhatWouldFailLater) {

@@ -3,8 +3,11 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "common/protocol/json.h"
+#include "coordinator/client/slurm/needs.h"
 #include "coordinator/client/slurm/notation.h"
 #include "coordinator/client/slurm/site_file.h"
+#include "coordinator/scheduler/settings.h"
 
 namespace trainbench::slurm {
 namespace {
@@ -59,6 +62,21 @@ SiteFile Read(const std::string& text) {
   const std::shared_ptr<void> remover(nullptr, [&](void*) { std::filesystem::remove_all(home); });
   WriteFileAtomically(SitePath(home), text);
   return ReadSiteFile(home);
+}
+
+TEST(NeedsTest, AllowsForLengthsThatAdaptAndForAScriptsSearch) {
+  const auto seconds = [](const std::string& workload, const std::string& more) {
+    v1::CampaignRequest request;
+    EXPECT_TRUE(JsonToMessage(
+        Concat(R"({"id": "test", "scripts": {"a.py": {"arguments": ["{batch}"]}}, "sweeps": [{)",
+               more, R"(, "workloads": [")", workload, R"("]}]})"),
+        request));
+    return NeedsOf(scheduler::Completed(request), 1).seconds(4, 0);
+  };
+  const std::string batch = R"("batches": [{"per_rank": 8}])";
+  EXPECT_GE(seconds("fnn", batch), seconds("fnn", batch + R"(, "lengths": [{"seconds": 6}])"));
+  EXPECT_GE(seconds("a.py", batch), seconds("a.py", batch + R"(, "lengths": [{"seconds": 120}])"));
+  EXPECT_GT(seconds("a.py", R"("batches": [{"max": true}])"), seconds("a.py", batch) + 600);
 }
 
 TEST(SiteFileTest, APartitionOverridesTheDefaults) {
