@@ -24,6 +24,8 @@ class PauseWatch {
   void NoteHeartbeat(double now);
   // The worker says that its measured part begins.
   void NoteMeasuring() { measuring_at_ = measuring_at_.value_or(last_.now); }
+  // It warms up again, and what it says of its time will count from its next measured part.
+  void NoteWarmingUp() { measuring_at_.reset(); }
   // What a worker that has finished says of its time.
   struct Lifetime {
     double before_measuring_s = 0;

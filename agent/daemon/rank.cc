@@ -99,6 +99,7 @@ void Rank::Relay(v1::WorkerEvent event) {
   if (event.has_phase()) {
     outcome_.set_phase(event.phase());
     if (event.phase() == "measure") pauses_.NoteMeasuring();
+    if (event.phase() == "warmup") pauses_.NoteWarmingUp();
     context_.loop.Offload([meter = meter_, phase = event.phase()] { (*meter)->SetPhase(phase); });
   }
   if (event.has_started()) AddEnvironment(*event.mutable_started());

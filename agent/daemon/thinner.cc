@@ -24,9 +24,18 @@ void Thinner::Add(v1::WorkerEvent event) {
   // A phase costs a reading of the counters and a commit.
   constexpr int kPhaseCost = 20;
   if (event.has_window()) event.mutable_window()->set_index(event.window().index() - joined_);
+  const bool discards = event.phase() == "warmup";
+  if (discards) {
+    window_ = epoch_ = phase_ = std::nullopt;
+    joined_ = 0;
+  }
   if (allowance_ > 0) {
     allowance_ -= event.has_phase() ? kPhaseCost : 1;
     return pass_(std::move(event));
+  }
+  if (discards) {
+    warm_up_ = std::move(event);
+    return;
   }
   if (event.has_window() && window_) {
     ++joined_;
@@ -42,7 +51,7 @@ void Thinner::Tick() {
 }
 
 void Thinner::Flush() {
-  for (auto* held : {&window_, &epoch_, &phase_}) {
+  for (auto* held : {&warm_up_, &window_, &epoch_, &phase_}) {
     if (auto event = std::exchange(*held, std::nullopt)) pass_(std::move(*event));
   }
 }

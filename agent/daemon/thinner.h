@@ -10,7 +10,8 @@ namespace trainbench::agent {
 
 // Tiny epochs bring windows, epochs and phases faster than they are worth storing, and events wait
 // in memory until they are stored. Beyond a generous burst, this joins windows and keeps only the
-// latest epoch and phase, so that totals and the last values stay right.
+// latest epoch and phase, so that totals and the last values stay right. A return to the
+// phase "warmup" is never left out, since it discards the windows before it.
 class Thinner {
  public:
   explicit Thinner(std::function<void(v1::WorkerEvent)> pass) : pass_(std::move(pass)) {}
@@ -32,6 +33,7 @@ class Thinner {
   std::function<void(v1::WorkerEvent)> pass_;
   int allowance_ = kBurst;
   uint32_t joined_ = 0;  // Later windows are numbered without them.
+  std::optional<v1::WorkerEvent> warm_up_;
   std::optional<v1::WorkerEvent> window_;
   std::optional<v1::WorkerEvent> epoch_;
   std::optional<v1::WorkerEvent> phase_;

@@ -157,6 +157,10 @@ void Meter::SetPhase(const std::string& phase) {
     if (phase == "setup") memory_.Reset();  // A rank sets up anew after the trials of --batch max.
     memory_.Read(folders_, false);
   }
+  if (phase == "warmup") {
+    measured_ = {};
+    gpu_joules_ = {};
+  }
   phase_ = phase;
 }
 

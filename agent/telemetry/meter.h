@@ -31,7 +31,8 @@ class Meter {
   // Create it as soon as the process exists.
   Meter(const System& system, pid_t pid, const Placement& placement, const NodeRole& role);
 
-  // Reads the counters on entering and leaving "measure", which may happen several times.
+  // Reads the counters on entering and leaving "measure", which may happen several times. A return
+  // to "warmup" discards what was measured.
   void SetPhase(const std::string& phase);
 
   // Call it about once a second. Rates are those since the previous sample.

@@ -11,7 +11,7 @@ namespace {
 
 using nlohmann::json;
 
-TRAINBENCH_FIELDS(Length, seconds, steps, epochs, until_accuracy)
+TRAINBENCH_FIELDS(Length, seconds, steps, epochs, until_accuracy, adapts)
 TRAINBENCH_FIELDS(SplitFiles, samples, inputs, labels, values, input_offsets, label_offsets)
 TRAINBENCH_FIELDS(PreparedData, fingerprint, train, test)
 TRAINBENCH_FIELDS(Rendezvous, store_host, store_port, listen_descriptor, own_address, timeout_s,

@@ -19,6 +19,7 @@ struct Length {
   int64_t steps = 0;
   int64_t epochs = 0;
   double until_accuracy = 0;
+  bool adapts = false;
 };
 
 struct SplitFiles {

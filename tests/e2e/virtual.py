@@ -33,17 +33,15 @@ class Run:
     """`steps(run)` yields the seconds of each step. It may read and move `run.now`, and use
     `run.timer`. The device is busy until `run.busy_until`."""
 
-    def __init__(self, steps, length=DEFAULT, gather=None):
+    def __init__(self, steps, length=DEFAULT):
         self.now = self.busy_until = 0.0
         self.events = Recorder()
         spec = {"run": {"length": length}}
-        group = Group(spec)
-        group.gather = gather or group.gather
         with (
             mock.patch.object(_timer, "perf_counter", lambda: self.now),
             mock.patch.object(_timer._process, "age_s", lambda: 0.5),
         ):
-            self.timer = _timer.Timer(spec, self.events, group)
+            self.timer = _timer.Timer(spec, self.events, Group(spec))
             self.timer.wait = self._wait
             self.result = self._train(steps(self))
 

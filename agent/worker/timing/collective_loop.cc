@@ -7,7 +7,8 @@
 namespace trainbench::worker {
 namespace {
 
-constexpr double kWarmUpBoundSeconds = 0.5;
+// A sweep warms up for each of its many sizes.
+constexpr double kShortBlockSeconds = kWarmUpBlockSeconds / 4;
 
 // What turns the algorithm's bandwidth into that of the busiest link, as in nccl-tests.
 double BusFactor(const std::string& operation, int world) {
@@ -41,7 +42,7 @@ class OperationLoop {
       return bench_.now() - first;
     };
     RequireRightValues(bench_, operation, what);
-    double step_s = WarmUp(bench_.group, run, kWarmUpBoundSeconds).step_s;
+    double step_s = RunWarmUp(bench_.group, run, kShortBlockSeconds).step_s;
     result.warmup_s += bench_.now() - start;
 
     if (windows_ == 0) bench_.events.Send(started_);
@@ -81,8 +82,9 @@ Finished MeasureCollective(const Bench& bench, const CollectiveMaker& make,
                            Started started) {
   started.planned_steps = length.steps * work.message_bytes.size();
   OperationLoop loop(bench, std::move(started));
+  // Later sizes warm up in the phase "test", since a return to "warmup" would discard the others.
+  bench.events.Phase("warmup");
   for (const int64_t asked : work.message_bytes) {
-    bench.events.Phase("warmup");
     const int64_t elements = std::max<int64_t>(1, asked / sizeof(float) / world) * world;
     const double latency =
         loop.Measure(*make(elements), Concat(work.operation, " of ", asked, " bytes"), length.steps,

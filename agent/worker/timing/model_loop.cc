@@ -10,7 +10,6 @@ namespace trainbench::worker {
 namespace {
 
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
-constexpr double kWarmUpBoundSeconds = 2;
 constexpr double kCommunicationSeconds = 0.5;
 // Latency takes at least this many steps, so that a 99th percentile exists, unless time runs out.
 constexpr size_t kLatencySteps = 100;
@@ -60,7 +59,7 @@ class ModelLoop {
 
   Finished Run(Started started) {
     events_.Phase("warmup");
-    const double start = bench_.now();
+    warm_up_since_ = bench_.now();
     const bool waits = MeasurePhases(bench_, engine_, plan_.schedule);
     if (plan_.exchanges) {
       MeasureCommunication();
@@ -69,7 +68,7 @@ class ModelLoop {
     }
     if (plan_.queues) MeasureQueueing(bench_, engine_, waits);
     Restore();
-    result_.warmup_s = bench_.now() - start;
+    result_.warmup_s = bench_.now() - warm_up_since_;
 
     const Length& length = plan_.length;
     started.planned_steps = length.steps;
@@ -109,13 +108,9 @@ class ModelLoop {
 
   void WarmUpSteps(Exchange exchange) {
     engine_.Prepare(exchange);
-    const Pace pace =
-        WarmUp(bench_.group, [&](int64_t steps) { return TimeSteps(steps); }, kWarmUpBoundSeconds);
+    const Pace pace = RunWarmUp(bench_.group, [&](int64_t steps) { return TimeSteps(steps); });
     step_s_ = pace.step_s;
     window_steps_ = pace.steps;
-    if (pace.still_improving && (exchange == Exchange::kOn) == plan_.exchanges) {
-      events_.Warn("steps were still getting faster when warm-up ended; use a longer run");
-    }
   }
 
   void Restore() {
@@ -146,12 +141,12 @@ class ModelLoop {
   }
 
   // Runs one window, of about `seconds` and at most `limit` steps.
-  Tally MeasureWindow(double seconds, int64_t limit) {
+  Round MeasureWindow(double seconds, int64_t limit) {
     window_steps_ = std::min(StepsFor(seconds, step_s_), kMostGrowth * window_steps_);
     const int64_t steps = std::min(window_steps_, limit);
     Window window{.index = windows_++,
                   .steps = steps,
-                  .samples = plan_.schedule.SamplesIn(result_.steps, steps),
+                  .samples = plan_.schedule.SamplesIn(skipped_steps_ + result_.steps, steps),
                   .seconds = TimeSteps(steps)};
     if (engine_.StreamsInput()) window.input_wait_s = input_wait_s_;
     const Round round = GatherRound(bench_.group, window.seconds, engine_.TakeTally());
@@ -164,7 +159,7 @@ class ModelLoop {
     elapsed_s_ += round.slowest_s;
     // A few steps at the end of an epoch say little about the next window.
     if (steps < limit || round.slowest_s > seconds / 2) step_s_ = round.slowest_s / steps;
-    return round.sum;
+    return round;
   }
 
   void BeginMeasuring() {
@@ -172,16 +167,45 @@ class ModelLoop {
     events_.Phase("measure");
   }
 
+  // Counts all steps so far as warm-up.
+  void MeasureAgain() {
+    events_.Phase("warmup");
+    if (plan_.length.steps > 0) {
+      Restore();  // They are exactly so many from the seed.
+    } else {
+      skipped_steps_ += result_.steps;
+    }
+    result_ = {.warmup_s = bench_.now() - warm_up_since_};
+    windows_ = 0;
+    elapsed_s_ = 0;
+    BeginMeasuring();
+  }
+
   void MeasureStepsOrSeconds() {
     const Length& length = plan_.length;
+    Judge judge(length.adapts, step_s_);
     BeginMeasuring();
     Tally sum;
-    while (result_.steps < length.steps) {
-      sum.Add(MeasureWindow(kWindowSeconds, length.steps - result_.steps));
+    Verdict verdict = Verdict::kMore;
+    while (verdict == Verdict::kMore || verdict == Verdict::kRetake) {
+      double seconds = kWindowSeconds;
+      if (length.seconds > 0 && !length.adapts) {  // The last window rounds up to a step.
+        seconds = std::min(seconds, length.seconds - elapsed_s_ + step_s_ / 2);
+      }
+      const int64_t before = result_.steps;
+      const Round round =
+          MeasureWindow(seconds, length.steps > 0 ? length.steps - before : kNoLimit);
+      sum.Add(round.sum);
+      verdict = judge.Add({result_.steps - before, round.slowest_s},
+                          result_.steps >= length.steps && elapsed_s_ >= length.seconds);
+      if (verdict != Verdict::kRetake) continue;
+      judge.Retake();
+      sum = {};
+      MeasureAgain();
     }
-    while (elapsed_s_ < length.seconds) {
-      const double left_s = length.seconds - elapsed_s_ + step_s_ / 2;  // Rounds up to a step.
-      sum.Add(MeasureWindow(std::min(kWindowSeconds, left_s), kNoLimit));
+    if (verdict == Verdict::kUnsteady) {
+      result_.outcome = Reason::kUnsteady;
+      result_.outcome_detail = judge.Complaint();
     }
     result_.train = ScoreOf(sum);
     if (plan_.has_test) Test();
@@ -199,7 +223,9 @@ class ModelLoop {
       while (result_.steps < end && !reached()) {
         if (epoch == 1 || seeking) BeginMeasuring();
         const int64_t stop = result_.steps + std::min(interval, end - result_.steps);
-        while (result_.steps < stop) sum.Add(MeasureWindow(kWindowSeconds, stop - result_.steps));
+        while (result_.steps < stop) {
+          sum.Add(MeasureWindow(kWindowSeconds, stop - result_.steps).sum);
+        }
         if (plan_.has_test && (seeking || epoch == length.epochs)) Test();
         best = std::max(best, result_.test.accuracy.value_or(0));
       }
@@ -236,7 +262,7 @@ class ModelLoop {
     events_.Phase("test");
     std::vector<double> latencies;
     const double start = bench_.now();
-    for (int64_t step = result_.steps;; ++step) {
+    for (int64_t step = skipped_steps_ + result_.steps;; ++step) {
       const double seconds = TimeSteps(1);
       if (plan_.schedule.IsFull(step)) latencies.push_back(seconds);
       const bool enough = latencies.size() >= kLatencySteps;
@@ -267,6 +293,8 @@ class ModelLoop {
   Engine& engine_;
   const ModelPlan& plan_;
   Finished result_;
+  double warm_up_since_ = 0;
+  int64_t skipped_steps_ = 0;  // The engine had done so many when the measured part began.
   int64_t windows_ = 0;
   int64_t window_steps_ = 1;
   // These two are the slowest rank's, so that all ranks decide alike.

@@ -6,13 +6,13 @@
 
 #include "agent/worker/events.h"
 #include "agent/worker/group.h"
+#include "agent/worker/timing/steady.h"
 
 namespace trainbench::worker {
 
-inline constexpr double kWindowSeconds = 0.2;
 // Steps can be quick for a while, as when a loader has batches in store. So a stretch of steps is
 // at most this many times as long as the one before.
-inline constexpr int64_t kMostGrowth = 8;
+inline constexpr int64_t kMostGrowth = 8, kMostWarmUpGrowth = 2;
 
 // Where a timing loop runs.
 struct Bench {
@@ -34,11 +34,9 @@ double Percentile(std::vector<double> values, size_t percent);
 struct Pace {
   double step_s = 0;  // The slowest rank's time.
   int64_t steps = 1;  // The last block had so many.
-  bool still_improving = false;
 };
 
-// Runs steps until their time settles, for at most about `bound_s` after the first. Every rank
-// runs equally many.
-Pace WarmUp(Group& group, const TimedSteps& run, double bound_s);
+// Runs blocks of steps until their time settles. Every rank runs equally many.
+Pace RunWarmUp(Group& group, const TimedSteps& run, double block_s = kWarmUpBlockSeconds);
 
 }  // namespace trainbench::worker

@@ -50,6 +50,14 @@ TEST_F(PauseTest, AlsoIfItsOwnClockMissedASlowStart) {
   EXPECT_EQ(After(4, 2, {}, {{0.1, 4}}), "paused for 4 s");
 }
 
+TEST_F(PauseTest, AlsoIfItBeganToMeasureAgain) {
+  watch_.NoteMeasuring();
+  for (int look = 0; look < 20; ++look) After(0.25);
+  watch_.NoteWarmingUp();
+  watch_.NoteMeasuring();
+  EXPECT_EQ(After(4, 2, {}, {{0.1, 4}}), "paused for 4 s");
+}
+
 TEST(EarlyPauseTest, IsOneOnlyIfTheWorkerHadShownThatItRuns) {
   for (const double first_heartbeat : {100.05, 104.0}) {
     PauseWatch watch({.now = 100});

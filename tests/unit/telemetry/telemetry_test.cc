@@ -155,6 +155,19 @@ TEST_F(MeterTest, UsageCoversOnlyTheMeasuredPhases) {
   EXPECT_TRUE(usage.missing().empty());
 }
 
+TEST_F(MeterTest, AReturnToWarmUpDiscardsTheUsageSoFar) {
+  Meter meter = Measuring();
+  After(2, 4, 900, "energy_mj=105000 util=100");
+  meter.SetPhase("warmup");
+  meter.SetPhase("measure");
+  After(2, 5, 930, "energy_mj=125000 util=50");
+  const v1::Usage usage = meter.Finish();
+  EXPECT_EQ(usage.cpu_util(), 0.25);
+  EXPECT_EQ(usage.gpu_util(), 0.5);
+  EXPECT_EQ(usage.gpu_energy_j(), 20);
+  EXPECT_EQ(usage.cpu_energy_j(), 30);
+}
+
 TEST_F(MeterTest, SaysWhyAValueIsMissing) {
   const struct {
     double seconds;

@@ -123,10 +123,51 @@ TEST_F(LoopTest, WaitsOnlyBetweenWindowsOfAFifthOfASecond) {
   for (size_t i = 0; i < 15; ++i) EXPECT_EQ(windows.at(i)["steps"], 2000);
 }
 
-TEST_F(LoopTest, WarmUpIsBoundedAndSaysIfItDidNotSettle) {
-  engine.cost_s = [&](int64_t) { return 0.01 * std::exp(-engine.now - engine.queued_s); };
-  EXPECT_LT(Measure({.steps = 1}).warmup_s, 5 + 2.2);  // Restoring takes 5.
-  EXPECT_THAT(All("warning").at(0).get<std::string>(), HasSubstr("still getting faster"));
+TEST_F(LoopTest, TheDefaultLengthOfSteadyStepsIsLittleOverFiveSeconds) {
+  const Finished finished = Measure({.seconds = 3, .adapts = true});
+  EXPECT_NEAR(finished.train_s, 5.1, 0.11);
+  EXPECT_LT(finished.warmup_s, 5 + 0.2);  // Restoring takes 5.
+  EXPECT_THAT(All("phase"), ElementsAre("warmup", "measure", "test", "report"));
+}
+
+TEST_F(LoopTest, WarmUpOutlastsFiveSlowStepsThatAreAlike) {
+  engine.cost_s = [](int64_t ever) { return ever < 5 ? 3 : 0.2; };
+  EXPECT_NEAR(Measure({.steps = 2}).train_s, 0.4, 1e-9);
+}
+
+TEST_F(LoopTest, AFlatSlowStartIsDiscardedAndTrainingGoesOn) {
+  engine.cost_s = [](int64_t ever) { return ever < 200 ? 0.02 : 0.01; };
+  const Finished finished = Measure({.seconds = 3, .adapts = true});
+  EXPECT_NEAR(finished.train_s / finished.steps, 0.01, 1e-9);
+  EXPECT_EQ(finished.samples,
+            plan.schedule.SamplesIn(engine.step - finished.steps, finished.steps));
+  EXPECT_NEAR(finished.warmup_s + finished.train_s + All("window").back()["index"].get<int>() + 1,
+              engine.now - 7, 1e-6);  // A tally takes 1, and the test 7.
+  EXPECT_THAT(All("phase"),
+              ElementsAre("warmup", "measure", "warmup", "measure", "test", "report"));
+  EXPECT_EQ(All("started").size(), 1);
+  EXPECT_EQ(finished.outcome, std::nullopt);
+}
+
+TEST_F(LoopTest, StepsThatAreTakenAgainStartFromTheSeed) {
+  engine.cost_s = [](int64_t ever) { return ever == 40 ? 6 : 0.01; };
+  const Finished finished = Measure({.steps = 50});
+  EXPECT_EQ(engine.step, 50);
+  EXPECT_EQ(finished.steps, 50);
+  EXPECT_NEAR(finished.train_s, 0.5, 1e-9);
+  EXPECT_DOUBLE_EQ(*finished.train.loss, 24.5);
+}
+
+TEST_F(LoopTest, ARateThatKeepsFallingIsUnsteadyAtTheBound) {
+  double busy_s = 0;
+  engine.cost_s = [&](int64_t ever) {
+    busy_s += 0.01 + 2e-6 * ever;
+    return 0.01 + 2e-6 * ever;
+  };
+  const Finished finished = Measure({.seconds = 3, .adapts = true});
+  EXPECT_EQ(finished.outcome, Reason::kUnsteady);
+  EXPECT_THAT(finished.outcome_detail.value_or(""), HasSubstr("kept falling"));
+  EXPECT_NEAR(busy_s, 40.5, 0.5);
 }
 
 TEST_F(LoopTest, AFewQuickStepsDoNotPlanAnEndlessBlock) {
@@ -141,10 +182,10 @@ TEST_F(LoopTest, AWindowIsAtMostEightTimesAsLongAsTheOneBefore) {
   EXPECT_EQ(All("window").at(1)["steps"], 160);
 }
 
-TEST_F(LoopTest, ASlowModelWarmsUpWithTwoSteps) {
+TEST_F(LoopTest, ASlowModelWarmsUpWithFiveSteps) {
   engine.cost_s = [](int64_t) { return 30; };
   EXPECT_EQ(Measure({.seconds = 3}).steps, 1);
-  EXPECT_EQ(engine.steps_ever, 3);
+  EXPECT_EQ(engine.steps_ever, 6);
   EXPECT_TRUE(All("warning").empty());
 }
 
@@ -237,6 +278,8 @@ TEST_F(LoopTest, CollectivesHaveTheBandwidthsOfNcclTests) {
     // 4,100 bytes round down to 1,024 floats for four ranks.
     EXPECT_EQ(MeasureCollective(bench, make, {operation, {16, 4100}}, {.steps = 7}, 4, {}).steps,
               14);
+    EXPECT_EQ(std::ranges::count(All("phase"), json("warmup")),
+              1);  // A second would discard the first size.
     EXPECT_NEAR(Value("latency/4100"), 1024e-6, 1e-9);
     EXPECT_NEAR(Value("algbw/4100"), 4e6, 1);
     EXPECT_NEAR(Value("busbw/4100"), 4e6 * factor, 1);
