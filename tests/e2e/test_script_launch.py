@@ -221,7 +221,8 @@ main()
     plain(site, "conf/base.yaml", "{seed: 3, tag: none, data: {batch: 1}}")
     options = (*BRIEF, "--python", python_of("hydra"), "--set", "data.batch=4,9")
     words = ("data.batch={data.batch}", "tag=run_${seed}")
-    good, bad = site.rows("run", "-m", "project.train", *options, "--", *words, status=1)
+    site.cli("run", "-m", "project.train", *options, "--", *words, status=1)
+    good, bad = site.rows("results")
     assert good["global_batch"] == 8
     assert bad["reason"] == "script_exited" and "too large for this test" in bad["detail"]
 

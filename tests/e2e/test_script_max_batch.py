@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -11,8 +12,12 @@ from tests.e2e.scripts import BRIEF, write
 from tests.e2e.site import own_warnings
 from tests.e2e.support import ROOT
 
-MAX = (*BRIEF, "--batch", "max")
 MIB = 1 << 20
+
+
+def run_max(site, *options, status=0):
+    words = ("run", *options, "--batch", "max", "--format", "json")
+    return json.loads(site.cli(*words, "--", "{batch}", status=status).stdout)
 
 
 def test_the_batch_fits_on_every_rank_and_trials_leave_no_trace(site):
@@ -25,12 +30,13 @@ if batch > (100 if rank else 1000):
 train(loader(batch))
 """
     write(site, body)
-    (row,) = site.rows("run", "train.py", *MAX, "--ranks-per-node", "2", "--", "{batch}")
+    began = time.monotonic()
+    (row,) = run_max(site, "train.py", *BRIEF, "--ranks-per-node", "2")
     assert 2 * 97 <= row["global_batch"] <= 2 * 100 and own_warnings(row) == []
     assert row["samples"] == row["steps"] * row["global_batch"]
     assert row["peak_ram_bytes"] < 150 * MIB
     (startup,) = site.sql("SELECT max(value) AS s FROM metrics WHERE name = 'startup_s'")
-    assert startup["s"] < row["wall_s"] - 1.5
+    assert startup["s"] < (time.monotonic() - began) / 3
 
 
 @pytest.mark.parametrize(
@@ -38,8 +44,8 @@ train(loader(batch))
     [
         ("while True: train(loader(min(batch, 50), batches=1))", 50, "the data and not the memory"),
         (
-            "while True: train(loader(batch, batches=56 // batch))",
-            56,
+            "while True: train(loader(batch, batches=16 // batch))",
+            16,
             "the data and not the memory",
         ),
         ("assert batch <= 20, 'too wide'\ntrain(loader(batch))", 20, "21 fails: AssertionError"),
@@ -48,14 +54,14 @@ train(loader(batch))
 )
 def test_a_search_that_ends_short_of_the_memory_says_why(site, body, batch, words):
     write(site, f"batch = int(sys.argv[1])\n{body}")
-    (row,) = site.rows("run", "train.py", *MAX, "--", "{batch}")
+    (row,) = run_max(site, "train.py", *BRIEF)
     assert row["global_batch"] == batch and words in row["warnings"]
 
 
 def test_a_script_that_fails_with_every_batch_shows_its_own_fault(site):
     write(site, "raise MemoryError", "large.py")
     write(site, "import not_installed", "broken.py")
-    rows = site.rows("run", "large.py", "broken.py", *MAX, "--", "{batch}", status=1)
+    rows = run_max(site, "large.py", "broken.py", *BRIEF, status=1)
     large, broken = sorted(rows, key=lambda row: row["workload"], reverse=True)
     assert large["reason"] == "out_of_memory" and "even a batch of 1" in large["detail"]
     assert broken["reason"] == "script_error" and "not_installed" in broken["detail"]
@@ -93,6 +99,6 @@ for _ in trainbench.steps(loader(batch)):
     torch.zeros(batch << 20, dtype=torch.uint8, device="cuda")
 """
     write(site, body)
-    options = ("--device", "cuda", "--repeat", "1", "--steps", "5", "--batch", "max")
-    (row,) = site.rows("run", "train.py", *options, "--", "{batch}")
+    options = ("--device", "cuda", "--repeat", "1", "--steps", "5")
+    (row,) = run_max(site, "train.py", *options)
     assert 0.18 < row["global_batch"] * MIB / int((site.folder / "total").read_text()) <= 0.2

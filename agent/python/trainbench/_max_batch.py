@@ -77,8 +77,9 @@ class _Search:
             self._patience_s = 10 + 2 * GROWTH * (monotonic() - began)
             if result["samples"] < batch:
                 self._by_data = max(1, result["samples"])
-            elif result.get("epoch_samples"):
-                # With drop_last, the epoch of a smaller batch is nearer to the whole data.
+            elif result.get("epoch_samples", 0) > result["samples"]:
+                # An epoch of one step tells nothing. With drop_last, that of a smaller batch is
+                # nearer to the whole data.
                 self._by_data = self._epoch = max(self._epoch, batch, result["epoch_samples"])
             verdict = "fits"
         if self._group.rank == 0:
