@@ -282,6 +282,41 @@ for epoch in range(10**6):
     assert (row["steps"], row["train_s"] < 1) == (2, True)
 
 
+def test_a_new_iterator_for_each_batch_counts_each(served):
+    body = """
+batches = trainbench.steps(range(100), samples=8)
+while True:
+    batch = next(iter(batches))
+    time.sleep(0.02)
+"""
+    write(served, body)
+    (row,) = served.rows("run", "train.py", *ONCE, "--steps", "10")
+    assert (row["steps"], row["samples"]) == (10, 80) and row["train_s"] >= 0.2
+
+
+def test_tokens_are_no_batch(served):
+    write(served, "train(loader(int(sys.argv[1])), tokens=4 * 32)", "tokens.py")
+    write(served, "train(range(10**9), samples=int(sys.argv[1]) * 32)", "samples.py")
+    options = (*BRIEF, "--batch", "4", "--", "{batch}")
+    served.cli("run", "tokens.py", "samples.py", *options)
+    tokens, samples = sorted(served.rows("results"), key=lambda row: row["samples"])
+    assert (tokens["global_batch"], tokens["samples"], tokens["sequence_length"]) == (4, 20, 32)
+    assert (samples["global_batch"], samples["samples"]) == (4, 640)
+
+
+def test_a_script_that_ends_soon_after_warming_up_has_a_result_at_the_default_length(served):
+    body = """
+end = time.monotonic() + 4.5
+for batch in trainbench.steps(loader()):
+    time.sleep(0.01)
+    if time.monotonic() > end:
+        break
+"""
+    write(served, body)
+    (row,) = served.rows("run", "train.py", *ONCE)
+    assert row["samples"] == 4 * row["steps"] and 0.01 * row["steps"] <= row["train_s"] < 4.5
+
+
 def test_placeholders_are_filled_and_the_work_is_the_script_with_its_arguments(served):
     body = "print(json.dumps([os.getcwd(), *sys.argv[1:]]))\ntrain(loader(int(sys.argv[1])))"
     script = write(served, body, "code/train.py")

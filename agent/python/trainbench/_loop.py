@@ -50,6 +50,7 @@ class Loop:
         self._timer = measurement.timer
         self._marks_its_loop = marks_its_loop
         self._awaits_mark: bool | None = None
+        self._calls_backward = False
         self._inner_fetch: tuple[Pass | None, int] = None, 0
         self._start_afresh()
 
@@ -113,8 +114,9 @@ class Loop:
         if new.marked and old and not (old.ended or old.left or (old.complete and self._updates)):
             measurement.warn("loops over trainbench.steps overlap, and only the outer one counts")
             return False
-        measurement.refuse_to_go_on()
-        if new.loader not in self._timeline.loaders:
+        if new.loader in self._timeline.loaders:
+            measurement.refuse_to_go_on()
+        else:
             self._timeline.unusual = True
             self._timer.wait()
         start = perf_counter() - took_s
@@ -179,6 +181,7 @@ class Loop:
         waited_s = event.end - start
         if current.fetched == 0:
             waited_s = current.start_s = current.start_s + waited_s
+        self._passes[current.loader] = current
         current.fetched += 1
         current.samples += batch.samples
         if current.loader in self._timeline.loaders:
@@ -241,10 +244,14 @@ class Loop:
         return self._log(ASIDE, perf_counter(), subject, aside)
 
     def backward(self, start: float, device: str) -> None:
+        self._calls_backward = True
+        self._measurement.loss_device = device
+        self._end_micro_batch(start)
+
+    def _end_micro_batch(self, start: float) -> None:
         self._log(BACKWARD, start)
         self.thread = threading.get_ident()
         self._backward_seen = True
-        self._measurement.loss_device = device
         for current in self._passes.values():
             if current.reads_ahead is None:
                 current.reads_ahead = current.fetched > 1 or current.ended
@@ -256,6 +263,8 @@ class Loop:
         if (self._awaits_mark or self.marked) and not (self.marked and self._pattern.main):
             self._timeline.events.clear()
             return
+        if not self._calls_backward:  # It gets its gradients another way, as from torch.func.
+            self._end_micro_batch(start)
         main = self._pattern.main
         if main and main.complete:
             self._timer.wait()  # The time until the next pass is to be told from this step's.

@@ -132,6 +132,12 @@ class Pattern:
         fetches = Counter(it.subject for it in last if it.kind is FETCH)
         self._several_loaders = len(fetches) > 1 and not self._marked
         calls = _counting.counted_calls(last)
+        if measurement.timer.wanted_epochs and self.main is None:
+            raise Failure(
+                "unsupported",
+                "the script has no DataLoader, so it has no epochs; give --seconds or --steps, or "
+                "mark its loop with `for batch in trainbench.steps(batches):`",
+            )
         if not self._marked:
             self._rule = _counting.decide(self._steps, measurement.count_option, measurement.ranks)
         elif calls and (sizes := [it.detail for it in last if it.kind is FETCH]):

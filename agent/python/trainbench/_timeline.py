@@ -42,7 +42,7 @@ class Aside:
     def __init__(self, activity: str, *, in_step: bool | None) -> None:
         self.activity = activity
         # Whether this could be part of every step, as a generator's pass without gradients is.
-        # None means only in the middle of one.
+        # None means only after its batch is fetched, if there is a loader.
         self.in_step = in_step
 
 
@@ -111,7 +111,9 @@ class Timeline:
                 mid_step = mid_step or it_trains
             elif event.kind is ASIDE:
                 in_step = event.detail.in_step
-                it_trains = not other_data and (mid_step if in_step is None else in_step)
+                if in_step is None:
+                    in_step = mid_step or not self.loaders
+                it_trains = in_step and not other_data
                 if it_trains:
                     possibly_routine.add(event.subject)
                     it_trains = self.routine is None or event.subject in self.routine
