@@ -13,4 +13,5 @@ dependencies:
   - python=3.12
   - pytorch=2.10.0=cpu_mkl*
   - tensorflow=2.19.1=cpu*
+  - tf-keras=2.19
   - transformers=5.17
