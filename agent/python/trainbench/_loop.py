@@ -326,6 +326,7 @@ class Loop:
         if self._updates:
             self.on_learnt()
         self._measurement.end_epoch()
+        self._timeline.events[0].end = perf_counter()  # The clock has stood still until now.
         return True
 
     def end_script(self) -> None:

@@ -60,7 +60,7 @@ class Measurement:
     def restart(self) -> None:
         """What was counted as a step so far was none."""
         self._largest_batch = self.interruptions.steps = 0
-        if self.started and not self.timer.measuring:
+        if self.started and not self._stopped:
             self.timer.pause()
             self.timer.restart_warm_up()
             self.timer.resume()

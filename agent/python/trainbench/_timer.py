@@ -98,6 +98,11 @@ class Timer:
         self._hints = Hints(max(1, cycle), store, epoch_steps, restart_s)
 
     def restart_warm_up(self) -> None:
+        """What was measured is discarded, and the caller must `begin` again."""
+        if self.measuring:
+            self.measuring, self.epochs = False, 0
+            self._clear_totals()
+            self._events.send("phase", "warmup")
         self.course.restart_warm_up()
         self._all_steps += self._window.steps
         self._window = Window()
