@@ -5,7 +5,7 @@ import sys
 if sys.version_info < (3, 9):  # noqa: UP036
     sys.exit("trainbench needs Python 3.9 or later")
 
-from trainbench._packages import locate
+from trainbench._launch.packages import locate
 
 # The client tells a missing module from an interpreter that does not work by this status.
 NOT_FOUND = 3

@@ -6,9 +6,9 @@ import os
 import signal
 import sys
 
-from trainbench._announce import announce, give_tensorflow_own_gpu
-from trainbench._events import Events, Failure, Message, connect, explain
-from trainbench._ranks import Group
+from trainbench._rank.announce import announce, give_tensorflow_own_gpu
+from trainbench._rank.events import Events, Failure, Message, connect, explain
+from trainbench._rank.ranks import Group
 
 
 def prepare_environment(run: Message) -> None:
@@ -22,24 +22,24 @@ def prepare_environment(run: Message) -> None:
 
 
 def run_script(spec: Message, events: Events, group: Group, is_trial: bool) -> None:
-    from trainbench import _max_batch, _on_demand, _own_ranks, _trial
-    from trainbench._last_lines import LastLines
-    from trainbench._script import Script
+    from trainbench._launch import max_batch, on_demand, own_ranks, trial
+    from trainbench._launch.last_lines import LastLines
+    from trainbench._watch.script import Script
 
     if spec["run"]["script"].get("max_batch"):
-        _max_batch.settle_batch(spec, events, group)
+        max_batch.settle_batch(spec, events, group)
     variables = announce(group)
     if group.size == 1:
-        _on_demand.offer(variables)
+        on_demand.offer(variables)
     else:
         os.environ.update(variables)
     if spec["run"]["device"] == "cuda" and group.per_node > 1:
         give_tensorflow_own_gpu(group.local_rank)
-    _own_ranks.guard(events, group)
+    own_ranks.guard(events, group)
     last_lines = LastLines()
     script = Script(spec, events, group)
     if is_trial:
-        _trial.end_after_a_few_updates(script, events, group)
+        trial.end_after_a_few_updates(script, events, group)
     try:
         script.execute()
     except Failure as failure:

@@ -6,8 +6,8 @@ import time
 from tests.e2e.virtual import Recorder, Run, Scenario
 
 # isort: split
-from trainbench._ranks import Group
-from trainbench._timer import Timer
+from trainbench._rank.ranks import Group
+from trainbench._timing.timer import Timer
 
 SCRIPTS = 5000
 

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from trainbench import _steady, _timer
-from trainbench._events import Events
-from trainbench._ranks import Group
+from trainbench._rank.events import Events
+from trainbench._rank.ranks import Group
+from trainbench._timing import steady, timer
 from trainbench_engines.inputs import Inputs
 from trainbench_engines.job import Job
 from trainbench_engines.loop import Loop
 
-_steady.BOUND_S, _steady.BOUND_CYCLES = 1e-9, 1
+steady.BOUND_S, steady.BOUND_CYCLES = 1e-9, 1
 
 for path in sorted(Path(sys.argv[1]).glob("*.json")):
     print(path.stem, f"after {time.process_time():.1f} s", flush=True)
@@ -33,7 +33,7 @@ for path in sorted(Path(sys.argv[1]).glob("*.json")):
         job = Job(spec, Inputs(spec, events, ours.detach()), events.warn)
         module = importlib.import_module(f"trainbench_engines.in_{spec['run']['engine']}")
         engine = module.FrameworkEngine(job)
-        Loop(engine, _timer.Timer(spec, events, group), events, group).run()
+        Loop(engine, timer.Timer(spec, events, group), events, group).run()
     program.kill()
     program.wait()
     names = [parameter["name"] for parameter in job.network["parameters"]]

@@ -13,8 +13,8 @@ from tests.e2e.support import BUILD
 from tests.e2e.virtual import DEFAULT, Run, Scenario, loader
 
 # isort: split
-from trainbench._steady import Block, Judge, Verdict, WarmUp
-from trainbench._window import without_waiting
+from trainbench._timing.steady import Block, Judge, Verdict, WarmUp
+from trainbench._timing.window import without_waiting
 
 
 def paced(step_s, first=(), steps=None):

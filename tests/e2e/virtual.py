@@ -10,9 +10,10 @@ from tests.e2e.support import ROOT
 
 sys.path.insert(0, str(ROOT / "agent/python"))
 
-from trainbench import _timer
-from trainbench._events import Events
-from trainbench._ranks import Group
+from trainbench._rank import process
+from trainbench._rank.events import Events
+from trainbench._rank.ranks import Group
+from trainbench._timing.timer import Timer
 
 DEFAULT = {"seconds": 3, "adapts": True}
 
@@ -38,10 +39,10 @@ class Run:
         self.events = Recorder()
         spec = {"run": {"length": length}}
         with (
-            mock.patch.object(_timer, "perf_counter", lambda: self.now),
-            mock.patch.object(_timer._process, "age_s", lambda: 0.5),
+            mock.patch("trainbench._timing.timer.perf_counter", lambda: self.now),
+            mock.patch.object(process, "age_s", lambda: 0.5),
         ):
-            self.timer = _timer.Timer(spec, self.events, Group(spec))
+            self.timer = Timer(spec, self.events, Group(spec))
             self.timer.wait = self._wait
             self.result = self._train(steps(self))
 

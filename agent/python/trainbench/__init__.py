@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
 if TYPE_CHECKING:
-    from trainbench._script import Script
+    from trainbench._watch.script import Script
 
 __all__ = ["keras_callback", "log", "steps"]
 
@@ -53,6 +53,6 @@ def log(
 def keras_callback(batch_size: int) -> Any:
     """A callback that marks the `model.fit` to time. `batch_size` says how many samples this
     process takes in a step."""
-    from trainbench import _keras
+    from trainbench._watch import keras_methods
 
-    return _keras.callback(_running, batch_size)
+    return keras_methods.callback(_running, batch_size)

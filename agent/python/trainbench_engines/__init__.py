@@ -8,9 +8,9 @@ import importlib
 import importlib.util
 import sys
 
-from trainbench._events import Events, Failure, Message
-from trainbench._ranks import Group
-from trainbench._timer import Timer
+from trainbench._rank.events import Events, Failure, Message
+from trainbench._rank.ranks import Group
+from trainbench._timing.timer import Timer
 
 MODULES = {"pytorch": "torch", "tensorflow": "tensorflow", "jax": "jax"}
 

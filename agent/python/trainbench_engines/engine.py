@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from trainbench._events import Failure
+from trainbench._rank.events import Failure
 from trainbench_engines.inputs import Array, Batch
 from trainbench_engines.job import Job
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainbench._events import Message
+from trainbench._rank.events import Message
 from trainbench_engines.inputs import UNSCORED, Array, Batch
 from trainbench_engines.job import Job
 from trainbench_engines.primitives import Carry, Primitives

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainbench._events import Message
+from trainbench._rank.events import Message
 from trainbench_engines.engine import Engine, Tally
 from trainbench_engines.inputs import UNSCORED, Array, Batch
 from trainbench_engines.job import Job

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trainbench import _frameworks
-from trainbench._events import Failure
+from trainbench._rank import frameworks
+from trainbench._rank.events import Failure
 from trainbench_engines.engine import Engine, Tally
 from trainbench_engines.functional import Forward, State, descend, in_model_layout, initial_state
 from trainbench_engines.inputs import Array, Batch
@@ -201,7 +201,7 @@ class FrameworkEngine(Engine):
         self._infer(self._given(batches))
 
     def wait(self) -> None:
-        _frameworks.wait()
+        frameworks.wait()
 
     def weights(self) -> list[Array]:
         return in_model_layout([self._local_copies(w)[0].numpy() for w in self._variables.weights])

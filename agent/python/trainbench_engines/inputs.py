@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainbench._events import Events, Failure, Message
+from trainbench._rank.events import Events, Failure, Message
 
 Array = Any
 

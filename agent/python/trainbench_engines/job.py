@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from trainbench._events import Message
+from trainbench._rank.events import Message
 from trainbench_engines.inputs import Inputs
 
 

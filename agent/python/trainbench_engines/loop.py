@@ -10,12 +10,12 @@ from time import perf_counter
 
 import numpy as np
 
-from trainbench import _frameworks
-from trainbench._course import steps_for
-from trainbench._events import Events, Failure, Message
-from trainbench._ranks import Group
-from trainbench._timer import Timer
-from trainbench._window import Scores
+from trainbench._rank import frameworks
+from trainbench._rank.events import Events, Failure, Message
+from trainbench._rank.ranks import Group
+from trainbench._timing.course import steps_for
+from trainbench._timing.timer import Timer
+from trainbench._timing.window import Scores
 from trainbench_engines.engine import Engine
 from trainbench_engines.inputs import Batch, Split
 
@@ -138,7 +138,7 @@ class Loop:
         times = [perf_counter()]
 
         def mark(phase: str) -> None:
-            _frameworks.wait()
+            frameworks.wait()
             times.append(perf_counter())
             seconds[phase] += times[-1] - times[-2]
 

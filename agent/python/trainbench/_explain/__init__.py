@@ -1,0 +1,1 @@
+"""The extra steps that say why a PyTorch script takes its time."""

@@ -1,0 +1,1 @@
+"""Starts a user's script as the program that it is, and finds its largest batch."""

@@ -1,0 +1,1 @@
+"""What every rank in Python needs: its agent, its peers, and its frameworks."""

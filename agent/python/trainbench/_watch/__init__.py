@@ -1,0 +1,1 @@
+"""Sees what a running script does, and cuts that into steps."""
