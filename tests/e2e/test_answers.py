@@ -100,7 +100,7 @@ def test_like_repeats_one_case_with_changes(site):
 
 
 def test_explain_asks_for_the_ceilings_that_it_lacks(site):
-    Fleet(site).add("a", metrics={"traffic_per_step": 1e6})
+    Fleet(site).add("a", metrics={"traffic_per_step": 1e6}, finished={"flops_per_sample": 1000})
     site.cli("run", "fnn", *ONCE)
     (step,) = site.rows("explain")
     assert step["limit"] == "unknown"

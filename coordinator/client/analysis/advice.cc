@@ -43,23 +43,21 @@ std::optional<std::string> KeyOfWorkers(const CaseRow& row, int64_t workers) {
   return std::nullopt;
 }
 
-// Without such a key, the user changes the script before repeating it.
-std::string MoreWorkers(const CaseRow& row, const std::optional<Loader>& loader) {
-  if (!loader || loader->needed <= loader->workers) return "--repeat 3";
-  Words options;
-  if (const auto key = KeyOfWorkers(row, loader->workers))
-    options.push_back("--set " +
-                      ShellWord(Concat(*key, '=', loader->workers, ',', loader->needed)));
+// Returns nothing if only an edit of the script can give it more.
+std::optional<std::string> MoreWorkers(const CaseRow& row, const std::optional<Loader>& loader) {
+  if (!loader || loader->needed <= loader->workers) return std::nullopt;
+  const std::optional<std::string> key = KeyOfWorkers(row, loader->workers);
+  if (!key) return std::nullopt;
   const int64_t cores = std::min(loader->NeededCores(), loader->available_cores.value_or(0));
-  if (row.threads && cores > *row.threads) options.push_back(Concat("--threads ", cores));
-  return options.empty() ? "--repeat 3" : Join(options, " ");
+  return Concat("--set ", ShellWord(Concat(*key, '=', loader->workers, ',', loader->needed)),
+                row.threads && cores > *row.threads ? Concat(" --threads ", cores) : "");
 }
 
 }  // namespace
 
 Advisor::Advisor(std::vector<store::DescriptionRow> descriptions,
-                 const std::vector<store::AgentRow>& agents)
-    : descriptions_(std::move(descriptions)) {
+                 const std::vector<store::AgentRow>& agents, FindCommand find_command)
+    : descriptions_(std::move(descriptions)), find_command_(std::move(find_command)) {
   for (const store::AgentRow& agent : agents) {
     if (agent.gpu_count > 0 && !agent.site && !agent.problem)
       gpu_partitions_.insert(agent.partition);
@@ -108,7 +106,11 @@ std::string Advisor::Next(const Explanation& step) {
     case Limit::kStraggler:
       return check();
     case Limit::kInputWait:
-      return again(row.work == Work::kScript ? MoreWorkers(row, step.loader) : "--data synthetic");
+      if (row.work != Work::kScript) return again("--data synthetic");
+      if (const auto options = MoreWorkers(row, step.loader)) return again(*options);
+      return AfterEditing(row);
+    case Limit::kOptimizer:
+      return row.work == Work::kScript && batch == 0 ? AfterEditing(row) : tuned_or(larger_batch);
     case Limit::kBatching:
       return tuned_or("--threads 1,all");
     case Limit::kOwnCode:
@@ -119,7 +121,6 @@ std::string Advisor::Next(const Explanation& step) {
     case Limit::kCommunication:
     case Limit::kNotCounted:
       return again(larger_batch);
-    case Limit::kOptimizer:
     case Limit::kKernelLaunches:
     case Limit::kFixedCosts:
       return tuned_or(larger_batch);
@@ -128,6 +129,12 @@ std::string Advisor::Next(const Explanation& step) {
       break;
   }
   return tuned_or(AfterCeiling(step, larger_batch));
+}
+
+// --like would refuse a script that has changed.
+std::string Advisor::AfterEditing(const CaseRow& row) const {
+  const std::string command = find_command_ ? find_command_(row.campaign_id) : "";
+  return command.empty() ? Again(row.case_id, "--repeat 3") : command;
 }
 
 // Returns the options for a step that is bound by memory or by compute.
@@ -178,10 +185,10 @@ std::string CommandToMeasureOverheads(const Candidate& candidate) {
   const bool ended_an_epoch =
       time.SecondsOfOne(Overhead::kBetweenEpochs) ||
       TextOf(SettingOf(row, Axis::kLength)).find("epoch") != std::string::npos;
-  if (time.KnowsEpochs() && !ended_an_epoch) return Again(row.campaign_id, "--epochs 1");
+  if (time.KnowsEpochs() && !ended_an_epoch) return Again(row.case_id, "--repeat 1 --epochs 1");
   constexpr double kLeastSeconds = 600;
   const double seconds = std::max(kLeastSeconds, std::ceil(4 * row.train_s.value_or(0)));
-  return Again(row.campaign_id, "--seconds " + FormatFixed(seconds, 0));
+  return Again(row.case_id, "--repeat 1 --seconds " + FormatFixed(seconds, 0));
 }
 
 std::set<std::string> Advisor::Next(const Ranking& ranking, bool one_size) {

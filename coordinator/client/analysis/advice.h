@@ -19,9 +19,12 @@ std::string CommandToMeasureOverheads(const Candidate& candidate);
 // would be refused.
 class Advisor {
  public:
+  // Returns the command that a campaign was started with, or nothing if it took several.
+  using FindCommand = std::function<std::string(const Text& campaign_id)>;
+
   // For a model that is not among them, it judges by the engine alone.
   Advisor(std::vector<store::DescriptionRow> descriptions,
-          const std::vector<store::AgentRow>& agents);
+          const std::vector<store::AgentRow>& agents, FindCommand find_command = {});
 
   std::string Next(const Explanation& step);
   // `one_size` says that all cases of the workload have the same number of ranks.
@@ -30,9 +33,11 @@ class Advisor {
  private:
   // Returns whether the case could also run with that change.
   bool Allows(const CaseRow& row, const std::function<void(run::Configuration&)>& change);
+  std::string AfterEditing(const CaseRow& row) const;
   std::string AfterCeiling(const Explanation& step, const std::string& larger_batch);
 
   std::vector<store::DescriptionRow> descriptions_;
+  FindCommand find_command_;
   std::set<Text> gpu_partitions_;  // A GPU outside Slurm has the empty one.
   // Lowering is slow, and the cases of one model come together, so the last model is kept.
   Row model_key_;

@@ -86,10 +86,10 @@ std::string Evidence(const Explanation& step) {
                     step.ComputeUse() ? UseText(step) + ", but its bytes are not counted"
                                       : "its operations and bytes are not counted");
     case Limit::kCeilingExceeded:
-      return Concat(
-          "it reaches ", FormatFixed(*step.excess, 1), " times the peak FLOP/s measured in ",
-          Name(CeilingPrecision(row)), ", so that ceiling was measured on a busy device",
-          row.work == Work::kScript ? ", or the script computes in a lower precision" : "");
+      return Concat("it reaches ", FormatFixed(*step.excess, 1),
+                    " times the peak FLOP/s measured in ", Name(CeilingPrecision(row)),
+                    ", so that ceiling may be from a busy device",
+                    row.work == Work::kScript ? ", or the script may use a lower precision" : "");
     case Limit::kNoCeilings:
       break;
   }

@@ -26,6 +26,7 @@ void PrintComparison(const Invocation& invocation, Client& client, const Words& 
 // Prints warnings and the causes of failures on standard error.
 void PrintProblems(Client& client, const Words& campaigns);
 
+// The client must outlive it.
 analysis::Advisor AdvisorOf(Client& client, const Words& campaigns);
 
 }  // namespace trainbench::cli

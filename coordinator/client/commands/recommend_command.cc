@@ -92,8 +92,8 @@ int PrintRecommendation(const Invocation& invocation, const JobArguments& argume
   const Words latest = store::FirstColumn(client.Query(store::LatestWith(workload)));
   const bool chosen = invocation.all || !invocation.words.empty() || arguments.workload.empty();
   const InputError unmeasured(
-      "'" + workload + "' has no measured throughput" + (chosen ? " there" : ""),
-      "start with `trainbench run` of a model or a script; unsteady runs do not count");
+      "'" + workload + "' has no steady, measured throughput" + (chosen ? " there" : ""),
+      "start with `trainbench run` of a model or a script");
   if (latest.empty()) throw InputError(unmeasured);
   const Words campaigns = chosen ? invocation.Campaigns(client) : Words{latest[0]};
   const auto runs = Fetch(client, store::GoodRuns(campaigns));
