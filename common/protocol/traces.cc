@@ -1,6 +1,6 @@
 #include "common/protocol/traces.h"
 
-#include <fstream>
+#include <zlib.h>
 
 #include "common/base/error.h"
 
@@ -12,15 +12,19 @@ namespace fs = std::filesystem;
 // Traces can have gigabytes, and only a short description of the devices precedes their events.
 bool IsTrace(const fs::path& file) {
   std::string start(1 << 16, '\0');
-  std::ifstream(file).read(start.data(), std::ssize(start));
+  gzFile input = gzopen(file.c_str(), "rbe");  // It reads plain files too.
+  if (input == nullptr) return false;
+  gzread(input, start.data(), start.size());
+  gzclose(input);
   return start.find("\"traceEvents\"") != std::string::npos;
 }
 
 }  // namespace
 
 void CheckTraceFile(const fs::path& file) {
-  if (file.extension() != ".json") {
-    throw InputError("--trace cannot be " + file.string(), "give a file whose name ends in .json");
+  if ((file.extension() == ".gz" ? file.stem() : file).extension() != ".json") {
+    throw InputError("--trace cannot be " + file.string(),
+                     "give a file whose name ends in .json or .json.gz");
   }
   std::error_code ignored;
   if (!fs::is_directory(file.parent_path(), ignored)) {

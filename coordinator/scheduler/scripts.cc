@@ -1,7 +1,6 @@
 #include "coordinator/scheduler/scripts.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "common/protocol/secrets.h"
@@ -101,8 +100,8 @@ void CheckScriptOptions(const v1::CampaignRequest& request, const v1::Sweep& swe
 }
 
 std::string TraceOfCase(const std::string& trace, size_t number) {
-  const std::filesystem::path file = trace;
-  return file.parent_path() / Concat(file.stem().string(), "-c", number, file.extension().string());
+  return std::string(trace).insert(std::min(trace.rfind(".json"), trace.size()),
+                                   Concat("-c", number));
 }
 
 void SetScriptBatch(v1::RunSpec& spec, const v1::Batch& batch) {

@@ -1,10 +1,9 @@
 """How a script is asked for: as a module, with placeholders, with --batch max and with --trace."""
 
+import gzip
 import hashlib
 import json
 import venv
-
-import pytest
 
 from tests.e2e.scripts import BRIEF, write
 
@@ -46,8 +45,8 @@ def test_a_module_runs_by_its_name_and_can_be_repeated_from_elsewhere(site):
     assert told(site, again) == [["project.train", "data.numWorkers=5", "run_${seed}"]]
 
 
-def report_of(site):
-    site.cli("report", "--output", "report.html")
+def report_of(site, *campaigns):
+    site.cli("report", *campaigns, "--output", "report.html")
     return (site.folder / "report.html").read_text()
 
 
@@ -106,8 +105,7 @@ train(loader(3 * batch))
     assert [row["global_batch"] for row in site.rows("results")] == [12] * 3
 
 
-def test_each_case_gets_a_trace_of_its_own_which_is_not_repeated(site):
-    pytest.importorskip("torch")
+def test_each_case_gets_a_trace_of_its_own(site):
     body = """
 import torch
 model = torch.nn.Linear(4, 1)
@@ -119,18 +117,26 @@ for _ in trainbench.steps(range(10**9), samples=2):
 """
     write(site, body)
     (site.folder / "out").mkdir()
-    (site.folder / "out/t-c1.json").write_text(TRACE)
-    options = ("--set", "x=1,2", "--trace", "out/t.json")
+    (site.folder / "out/t-c1.json.gz").write_bytes(gzip.compress(TRACE.encode()))
+    options = ("--set", "x=1,2", "--trace", "out/t.json.gz")
     said = site.cli("run", "train.py", *BRIEF, *options, "--", "{x}").stderr
     for case in ("c1", "c2"):
-        file = site.folder / f"out/t-{case}.json"
-        assert json.loads(file.read_text())["traceEvents"]
+        file = site.folder / f"out/t-{case}.json.gz"
+        assert json.loads(gzip.decompress(file.read_bytes()))["traceEvents"]
         assert f"trace of {case}, for ui.perfetto.dev: {file}" in said
-        file.unlink()
-    first = site.rows("results")[0]
-    (again,) = site.rows("run", "--like", first["case_id"])
-    assert again["work_hash"] == first["work_hash"]
-    assert not list((site.folder / "out").iterdir())
+
+
+def test_a_trace_is_no_part_of_the_work_and_is_not_repeated(site):
+    write(site, "train(loader())")
+    said = site.cli("submit", "train.py", *BRIEF, "--trace", "t.json")
+    assert f"the trace goes to {site.folder / 't.json'}" in said.stderr
+    (first,) = site.rows("watch")
+    for earlier in (first["campaign_id"], first["case_id"]):
+        (again,) = site.rows("run", "--like", earlier)
+        assert again["work_hash"] == first["work_hash"]
+    traces = [spec["script"]["trace"] for spec in specs(site) if "trace" in spec["script"]]
+    assert traces == [str(site.folder / "t.json")]
+    assert "--trace" not in report_of(site, first["campaign_id"])
 
 
 def test_a_shared_agent_needs_leave_for_a_modules_directory_and_for_traces(site):

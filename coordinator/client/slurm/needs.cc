@@ -30,9 +30,9 @@ constexpr double kWarmUpSteps = 10;
 constexpr double kSecondsAroundRun = 20;
 constexpr double kSecondsAroundJob = 300;
 constexpr double kUnknownRunSeconds = 120;
-// A default length adapts: a workload's takes about so long, and a script's at most.
+// A default length adapts. These allow for a steady workload, and for a script with cycles of 3 s.
 constexpr double kDefaultRunSeconds = 6;
-constexpr double kLongestAdaptingSeconds = 120;
+constexpr double kDefaultScriptSeconds = 120;
 // The search takes up to 15 trials, in each of which cuDNN times its kernels on a full GPU.
 constexpr double kBatchSearchSeconds = 15 * 90;
 constexpr uint64_t kUnknownSamples = 60'000;
@@ -103,7 +103,7 @@ RunWork WorkOf(const v1::RunSpec& spec, Models& models) {
   RunWork run_work{MayUseCpu(spec), MayUseGpu(spec), spec.threads(), spec.ranks_per_node(),
                    length.seconds()};
   if (length.adapts())
-    run_work.seconds = spec.has_script() ? kLongestAdaptingSeconds : kDefaultRunSeconds;
+    run_work.seconds = spec.has_script() ? kDefaultScriptSeconds : kDefaultRunSeconds;
   if (!spec.has_model()) {
     run_work.searches_always = spec.script().max_batch();
     if (!spec.has_ceiling()) run_work.seconds += kUnknownRunSeconds;
