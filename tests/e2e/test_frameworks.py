@@ -94,7 +94,7 @@ def test_four_engines_learn_alike_and_stand_in_one_table(site):
     assert [row["engine"] for row in rows] == list(engines)
     assert {(row["samples"], row["param_count"]) for row in rows} == {(60000, 206922)}
     times = [
-        job["time_s"] * job["samples_per_s"] for job in site.rows("recommend", "--epochs", "2")
+        job["training_s"] * job["samples_per_s"] for job in site.rows("recommend", "--epochs", "2")
     ]
     assert times == pytest.approx([120000] * 4)
     accuracies = [row["test_accuracy"] for row in rows]
