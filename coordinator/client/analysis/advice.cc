@@ -149,7 +149,7 @@ std::string Advisor::AfterCeiling(const Explanation& step, const std::string& la
   if (step.limit == Limit::kMemory) return larger_batch;
   if (OnCpu(row) && !gpu_partitions_.empty() &&
       Allows(row, [](Configuration& it) { it.device = Device::kCuda; })) {
-    const std::string device = Concat("--device ", Name(Device::kCuda));
+    std::string device = Concat("--device ", Name(Device::kCuda));
     if (gpu_partitions_.contains(row.partition)) return device;
     const Text& partition = *gpu_partitions_.rbegin();
     if (partition) return device + " --slurm " + ShellWord(*partition);

@@ -25,7 +25,7 @@ std::string InputAdvice(const Explanation& step) {
 
 std::string UseText(const Explanation& step) {
   // Nothing says which precision a script without that placeholder computes in.
-  const std::string text = Concat(
+  std::string text = Concat(
       "it reaches ", PercentText(*step.ComputeUse()), " of the peak FLOP/s",
       step.row->requested_precision ? "" : Concat(" in ", Name(CeilingPrecision(*step.row))));
   if (!step.MemoryUse()) return text;

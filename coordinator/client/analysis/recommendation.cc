@@ -111,7 +111,7 @@ std::vector<Ranking> Recommend(const CaseList& measured, const RunList& runs,
   std::map<Text, std::optional<double>> epoch_samples;
   for (const store::MetricRow& metric : metrics) {
     if (*metric.name == "epoch_samples" && metric.value)
-      epoch_samples[metric.case_id] = *metric.value;
+      epoch_samples[metric.case_id] = metric.value;
   }
   std::vector<Ranking> rankings;
   for (const CaseList& rivals : GroupBy(measured, TrainingKey)) {
