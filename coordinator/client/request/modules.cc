@@ -56,7 +56,7 @@ std::filesystem::path FindModule(const std::string& name, const std::string& pyt
       continue;
     }
     // A wrapper may print a banner first.
-    const std::string answer = Split(Trim(search.out), '\n').back();
+    std::string answer = Split(Trim(search.out), '\n').back();
     if (search.exit.Good()) return answer;
     if (search.exit.code == kNotFound) {
       problems.push_back(Concat(interpreter, ' ', answer));
