@@ -11,7 +11,7 @@ from tests.e2e.paced_scripts import BATCH, LENGTH, Paced
     "paced",
     [
         Paced("trainer", accumulate=16, samples=1002),
-        Paced("trainer", accumulate=4, marked=1, ranks=2, samples=1000, step=0.08),
+        Paced("trainer", accumulate=4, marked=1, ranks=2, step=0.08),
         Paced("accelerate", accumulate=2, marked=1, ranks=2, samples=80, step=0.08),
         Paced("lightning", marked=1, ranks=2, samples=80, step=0.08),
         Paced("lightning", accumulate=3, samples=1001),
