@@ -6,7 +6,7 @@
 // clang-format on
 
 #include <array>
-#include <csetjmp>
+#include <vector>
 
 #include "agent/data/files/bytes.h"
 #include "agent/data/images/codecs.h"
@@ -17,25 +17,15 @@ namespace {
 // A progressive file can hold thousands of tiny scans, each of which costs a whole pass.
 constexpr int kMostScans = 500;
 
-// libjpeg reports errors by longjmp, so all state lives here, outside the function that it leaves.
-struct Decoding {
-  jpeg_decompress_struct info{};
-  jpeg_error_mgr errors{};
-  jpeg_progress_mgr monitor{};
-  std::jmp_buf escape{};
-  std::array<char, JMSG_LENGTH_MAX> message{"too many scans"};
-  Image image;
-  std::string ink;
-  int orientation = 1;
+Malformed Unsound(const std::string& why) {
+  return Malformed("is not a sound JPEG image (" + why + ")");
+}
 
-  ~Decoding() { jpeg_destroy_decompress(&info); }
-};
-
-Decoding& DecodingOf(j_common_ptr info) { return *static_cast<Decoding*>(info->client_data); }
-
+// libjpeg asks only that this never returns, and an exception unwinds its frames as longjmp would.
 void Fail(j_common_ptr info) {
-  info->err->format_message(info, DecodingOf(info).message.data());
-  std::longjmp(DecodingOf(info).escape, 1);
+  std::array<char, JMSG_LENGTH_MAX> message{};
+  info->err->format_message(info, message.data());
+  throw Unsound(message.data());
 }
 
 // libjpeg only warns where it makes up pixels. Other warnings are common in sound photographs.
@@ -48,8 +38,8 @@ void Warn(j_common_ptr info, int /*level*/) {
 }
 
 void CountScans(j_common_ptr info) {
-  if (DecodingOf(info).info.input_scan_number > kMostScans)
-    std::longjmp(DecodingOf(info).escape, 1);
+  if (reinterpret_cast<j_decompress_ptr>(info)->input_scan_number > kMostScans)
+    throw Unsound("too many scans");
 }
 
 // Adobe stores ink inverted.
@@ -59,48 +49,40 @@ void InkToRgb(const uint8_t* ink, int64_t pixels, uint8_t* rgb) {
   }
 }
 
-bool Run(Decoding& decoding, std::string_view bytes) {
-  jpeg_decompress_struct& info = decoding.info;
-  info.err = jpeg_std_error(&decoding.errors);
-  decoding.errors.error_exit = Fail;
-  decoding.errors.emit_message = Warn;
-  info.client_data = &decoding;
-  if (setjmp(decoding.escape) != 0) return false;
+}  // namespace
 
+Image DecodeJpeg(std::string_view bytes, int /*bits*/) {
+  jpeg_error_mgr errors{};
+  jpeg_progress_mgr monitor{.progress_monitor = CountScans};
+  jpeg_decompress_struct info{.err = jpeg_std_error(&errors)};
+  errors.error_exit = Fail;
+  errors.emit_message = Warn;
+  const std::unique_ptr<jpeg_decompress_struct, void (*)(j_decompress_ptr)> end(
+      &info, jpeg_destroy_decompress);
   jpeg_create_decompress(&info);
-  decoding.monitor.progress_monitor = CountScans;
-  info.progress = &decoding.monitor;
+  info.progress = &monitor;
   jpeg_mem_src(&info, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
   jpeg_save_markers(&info, JPEG_APP0 + 1, 0xffff);
   jpeg_read_header(&info, TRUE);
+  int orientation = 1;
   for (jpeg_saved_marker_ptr marker = info.marker_list; marker != nullptr; marker = marker->next) {
     const std::string_view block(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (block.starts_with("Exif")) decoding.orientation = ExifOrientation(block);
+    if (block.starts_with("Exif")) orientation = ExifOrientation(block);
   }
   const bool grey = info.num_components == 1;
   const bool cmyk = info.num_components == 4;
   if (!grey) info.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
-  decoding.image = Image::Blank({grey ? 1 : 3, info.image_height, info.image_width});
-  if (cmyk) decoding.ink.resize(4 * info.image_width);
+  Image image = Image::Blank({grey ? 1 : 3, info.image_height, info.image_width});
+  std::vector<uint8_t> ink(cmyk ? 4 * info.image_width : 0);
 
   jpeg_start_decompress(&info);
   while (info.output_scanline < info.output_height) {
-    uint8_t* row = decoding.image.Row(info.output_scanline);
-    uint8_t* target = cmyk ? reinterpret_cast<uint8_t*>(decoding.ink.data()) : row;
+    uint8_t* row = image.Row(info.output_scanline);
+    uint8_t* target = cmyk ? ink.data() : row;
     jpeg_read_scanlines(&info, &target, 1);
     if (cmyk) InkToRgb(target, info.output_width, row);
   }
-  return true;
-}
-
-}  // namespace
-
-Image DecodeJpeg(std::string_view bytes, int /*bits*/) {
-  Decoding decoding;
-  if (!Run(decoding, bytes)) {
-    throw Malformed(std::string("is not a sound JPEG image (") + decoding.message.data() + ")");
-  }
-  return Upright(std::move(decoding.image), decoding.orientation);
+  return Upright(std::move(image), orientation);
 }
 
 }  // namespace trainbench::data
