@@ -25,10 +25,9 @@ function(trainbench_precompile name)
   add_library(${name}_headers OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/${name}_headers.cc)
   target_link_libraries(${name}_headers PRIVATE ${name}_settings)
   target_precompile_headers(${name}_headers PRIVATE ${standard_headers} ${ARG_HEADERS})
-  # build-worker compiles a copy of the source, in which no file is executable.
-  if(CMAKE_CXX_COMPILER_LAUNCHER AND NOT PYTORCH_LIBRARIES)
+  if(CMAKE_CXX_COMPILER_LAUNCHER)
     set_property(TARGET ${name}_headers PROPERTY CXX_COMPILER_LAUNCHER
-                 ${PROJECT_SOURCE_DIR}/cmake/sum_headers.sh ${CMAKE_CXX_COMPILER_LAUNCHER})
+                 bash ${PROJECT_SOURCE_DIR}/cmake/sum_headers.sh ${CMAKE_CXX_COMPILER_LAUNCHER})
   endif()
   foreach(target IN LISTS own_targets)
     get_target_property(folder ${target} SOURCE_DIR)

@@ -8,10 +8,8 @@ install(FILES common/CMakeLists.txt DESTINATION ${kit}/common ${as_kit})
 install(FILES deploy/build_worker.py DESTINATION ${kit}/deploy ${as_kit})
 foreach(folder IN ITEMS cmake agent/worker common/base common/run common/model common/catalog/workloads
                         tests/acceptance tests/bench tests/e2e tests/twins)
-  install(DIRECTORY ${folder}/ DESTINATION ${kit}/${folder} ${as_kit} PATTERN __pycache__ EXCLUDE
-          PATTERN sum_headers.sh EXCLUDE)
+  install(DIRECTORY ${folder}/ DESTINATION ${kit}/${folder} ${as_kit} PATTERN __pycache__ EXCLUDE)
 endforeach()
-install(PROGRAMS cmake/sum_headers.sh DESTINATION ${kit}/cmake ${as_kit})
 install(TARGETS lower_workload DESTINATION tests ${as_kit})
 install(PROGRAMS $<TARGET_FILE:fake_nvml> DESTINATION tests/fake-nvml RENAME libnvidia-ml.so.1 ${as_kit})
 

@@ -1,4 +1,4 @@
-#!/usr/bin/env bash
+# shellcheck shell=bash
 # Compiles a precompiled header, and writes a checksum of its sources beside it. The file itself
 # differs in every checkout, so ccache would otherwise share nothing that uses it.
 set -euo pipefail

@@ -3,7 +3,6 @@ find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(PNG REQUIRED)
 find_package(TIFF REQUIRED)
-find_package(ZLIB REQUIRED)
 find_library(EXIF_LIBRARY exif REQUIRED)
 # glibc's iconv loads plug-ins, which a small system may lack.
 find_library(ICONV_LIBRARY iconv REQUIRED)
