@@ -35,9 +35,10 @@ function(trainbench_bundle output pattern)
   foreach(path IN LISTS paths)
     cmake_path(GET path STEM name)
     file(READ ${path} text)
-    string(APPEND entries "{\"${name}\", R\"yaml(${text})yaml\"},\n")
+    string(APPEND entries "{\"${name}\", R\"file(${text})file\"},\n")
   endforeach()
   file(CONFIGURE OUTPUT ${output} CONTENT "@entries@" @ONLY)
+  include_directories(${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
 # trainbench_test(NAME SOURCES ... LINK ...) makes the GoogleTest program NAME_test, which only

@@ -11,7 +11,6 @@
 #include "agent/data/named.h"
 #include "common/base/table.h"
 #include "common/catalog/catalog.h"
-#include "common/catalog/datasets/names.h"
 
 namespace trainbench::data {
 namespace {

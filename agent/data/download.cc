@@ -41,6 +41,16 @@ class Url {
   std::unique_ptr<CURLU, void (*)(CURLU*)> handle_{curl_url(), curl_url_cleanup};
 };
 
+// Messages must use this, since they end up in logs and in the database.
+std::string WithoutCredentials(const std::string& url) {
+  Url parsed;
+  parsed.Set(CURLUPART_URL, url.c_str());
+  // A token is often given as the user's name.
+  parsed.Set(CURLUPART_USER, nullptr);
+  parsed.Set(CURLUPART_PASSWORD, nullptr);
+  return parsed.Get(CURLUPART_URL);
+}
+
 InputError MirrorError(const std::string& cause) {
   return {"the mirror is no URL of a folder (" + cause + ")",
           "give one that starts with https://, http://, file:// or /, and write the characters "
@@ -78,73 +88,64 @@ std::optional<std::string> Certificates() {
   return std::nullopt;
 }
 
-// One request, which appends to the partial file.
-class Transfer {
- public:
-  Transfer(const File& partial, const datasets::PinnedFile& pin, Progress& progress)
-      : partial_(partial), pin_(pin), progress_(progress), size_(partial.Size()) {}
+// Takes the next bytes of a response, and returns false to end it.
+using Receiver = std::function<bool(std::string_view)>;
 
-  Response Run(const std::string& url) {
-    const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(), curl_easy_cleanup);
-    CURL* curl = handle.get();
-    std::array<char, CURL_ERROR_SIZE> message{};
-    curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, Concat("trainbench/", kVersion).c_str());
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https,file");
-    curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR,
-                     url.starts_with("https:") ? "https" : "http,https");
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 100L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
-    curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(size_));
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, message.data());
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Receive);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);
-    if (const auto bundle = Certificates()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
-    if (const auto folder = Environment("SSL_CERT_DIR"))
-      curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
-    Response response{.code = curl_easy_perform(curl)};
-    if (failure_) std::rethrow_exception(failure_);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.http_status);
-    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &response.retry_after_seconds);
-    response.problem = message.data();
-    // libcurl quotes a proxy's address that it cannot parse, password and all.
-    if (response.problem.empty() || response.problem.find('@') != std::string::npos)
-      response.problem = curl_easy_strerror(response.code);
-    return response;
-  }
+size_t Receive(char* bytes, size_t /*one*/, size_t count, void* receiver) {
+  return (*static_cast<Receiver*>(receiver))({bytes, count}) ? count : CURL_WRITEFUNC_ERROR;
+}
 
- private:
-  static size_t Receive(char* bytes, size_t /*one*/, size_t count, void* self) {
-    auto& transfer = *static_cast<Transfer*>(self);
-    try {
-      return transfer.Append({bytes, count}) ? count : CURL_WRITEFUNC_ERROR;
-    } catch (const Error&) {
-      transfer.failure_ = std::current_exception();
-      return CURL_WRITEFUNC_ERROR;
-    }
-  }
-
-  bool Append(std::string_view bytes) {
+// Makes one request, which appends to the partial file.
+Response Transfer(const File& partial, const datasets::PinnedFile& pin, const std::string& url,
+                  Progress& progress) {
+  uint64_t size = partial.Size();
+  std::exception_ptr failure;  // It must not pass through libcurl.
+  Receiver append = [&](std::string_view bytes) {
     // A copy that was compressed again may be larger, but not without end.
-    if (size_ + bytes.size() > 2 * pin_.bytes) return false;
-    partial_.Write(size_, bytes);
-    size_ += bytes.size();
-    progress_.Report([&] {
-      return Concat("downloading ", pin_.name, ": ", FormatBytes(size_), " of ",
-                    FormatBytes(pin_.bytes));
+    if (size + bytes.size() > 2 * pin.bytes) return false;
+    try {
+      partial.Write(size, bytes);
+    } catch (const Error&) {
+      failure = std::current_exception();
+      return false;
+    }
+    size += bytes.size();
+    progress.Report([&] {
+      return Concat("downloading ", pin.name, ": ", FormatBytes(size), " of ",
+                    FormatBytes(pin.bytes));
     });
     return true;
-  }
-
-  const File& partial_;
-  const datasets::PinnedFile& pin_;
-  Progress& progress_;
-  uint64_t size_;
-  std::exception_ptr failure_;
-};
+  };
+  const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(), curl_easy_cleanup);
+  CURL* curl = handle.get();
+  std::array<char, CURL_ERROR_SIZE> message{};
+  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, Concat("trainbench/", kVersion).c_str());
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https,file");
+  curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR,
+                   url.starts_with("https:") ? "https" : "http,https");
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 100L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+  curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(size));
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, message.data());
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Receive);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &append);
+  if (const auto bundle = Certificates()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
+  if (const auto folder = Environment("SSL_CERT_DIR"))
+    curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
+  Response response{.code = curl_easy_perform(curl)};
+  if (failure) std::rethrow_exception(failure);
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.http_status);
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &response.retry_after_seconds);
+  response.problem = message.data();
+  // libcurl quotes a proxy's address that it cannot parse, password and all.
+  if (response.problem.empty() || response.problem.find('@') != std::string::npos)
+    response.problem = curl_easy_strerror(response.code);
+  return response;
+}
 
 // Returns what went wrong, or nothing once `partial` is the pinned file.
 std::optional<Response> Complete(const File& partial, const datasets::PinnedFile& pin,
@@ -153,7 +154,7 @@ std::optional<Response> Complete(const File& partial, const datasets::PinnedFile
   bool started_over = false;
   for (int attempt = 1;; ++attempt) {
     const uint64_t before = partial.Size();
-    Response response = Transfer(partial, pin, progress).Run(url);
+    Response response = Transfer(partial, pin, url, progress);
     const bool cannot_resume = response.code == CURLE_RANGE_ERROR ||
                                response.code == CURLE_BAD_DOWNLOAD_RESUME ||
                                response.http_status == kRangeNotSatisfiable;
@@ -254,15 +255,6 @@ std::string MirrorUrl(const std::string& text) {
   }
   const std::string whole = url.Get(CURLUPART_URL);
   return whole.ends_with('/') ? whole : whole + '/';
-}
-
-std::string WithoutCredentials(const std::string& url) {
-  Url parsed;
-  parsed.Set(CURLUPART_URL, url.c_str());
-  // A token is often given as the user's name.
-  parsed.Set(CURLUPART_USER, nullptr);
-  parsed.Set(CURLUPART_PASSWORD, nullptr);
-  return parsed.Get(CURLUPART_URL);
 }
 
 }  // namespace trainbench::data

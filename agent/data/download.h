@@ -19,7 +19,4 @@ void Download(const datasets::PinnedFile& pin, const std::vector<std::string>& u
 // Throws InputError, which never repeats the text: it may hold a password.
 std::string MirrorUrl(const std::string& text);
 
-// Messages must use this, since they end up in logs and in the database.
-std::string WithoutCredentials(const std::string& url);
-
 }  // namespace trainbench::data

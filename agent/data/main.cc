@@ -9,7 +9,7 @@
 #include "common/base/program.h"
 #include "common/base/table.h"
 #include "common/catalog/catalog.h"
-#include "common/catalog/datasets/names.h"
+#include "common/catalog/datasets/known.h"
 
 namespace trainbench::data {
 namespace {
@@ -18,10 +18,9 @@ constexpr int kMostSide = 8192;
 
 // Every command takes these options, before or after its name.
 void AddCommonOptions(CLI::App& app, Arguments& arguments) {
-  app.add_option(
-         "--cache", arguments.cache,
-         "Where downloads and decoded data go (default: TRAINBENCH_CACHE, or the XDG cache)")
-      ->type_name("DIR");
+  Options(app).Text(
+      "--cache", "DIR", arguments.cache,
+      "Where downloads and decoded data go (default: TRAINBENCH_CACHE, or the XDG cache)");
   app.add_option("--format", arguments.format, "table (default), json, csv or markdown");
   Options(app).Suggest("--format", {"table", "json", "csv", "markdown"});
   // Every trainbench command takes it, although data does not live there.
@@ -38,26 +37,21 @@ CLI::App& AddCommand(CLI::App& app, Arguments& arguments, const char* name,
 }
 
 void AddMirror(CLI::App& command, Arguments& arguments) {
-  command
-      .add_option("--mirror", arguments.request.mirror,
-                  "Download only from URL/NAME/FILE or URL/FILE (default: TRAINBENCH_MIRROR)")
-      ->type_name("URL");
+  Options(command).Text(
+      "--mirror", "URL", arguments.request.mirror,
+      "Download only from URL/NAME/FILE or URL/FILE (default: TRAINBENCH_MIRROR)");
 }
 
 void AddDecodingOptions(CLI::App& command, Arguments& arguments) {
   Request& request = arguments.request;
   command.add_option("data", request.source, "A data set's name, or a folder, file or archive")
       ->required();
-  auto* workload = command
-                       .add_option("--for", arguments.workload,
-                                   "Convert to the shape that this workload or description takes")
-                       ->type_name("WORKLOAD");
+  Options(command).Text("--for", "WORKLOAD", arguments.workload,
+                        "Convert to the shape that this workload or description takes");
   Options(command).Suggest("data", datasets::Names());
   Options(command).Suggest("--for", catalog::BundledNames());
-  command.add_option("--set", arguments.settings, "A parameter of that workload")
-      ->type_name("KEY=VALUE")
-      ->allow_extra_args(false)
-      ->needs(workload);
+  Options(command).List("--set", "KEY=VALUE", arguments.settings, "A parameter of that workload");
+  command.get_option("--set")->needs("--for");
   const CLI::Range side(1, kMostSide);
   auto* channels =
       command.add_option("--channels", arguments.shape.channels, "1 for grey, 3 for RGB")
@@ -66,7 +60,7 @@ void AddDecodingOptions(CLI::App& command, Arguments& arguments) {
       command.add_option("--height", arguments.shape.height, "Resize to this height")->check(side);
   auto* width =
       command.add_option("--width", arguments.shape.width, "Resize to this width")->check(side);
-  channels->needs(height)->excludes(workload);
+  channels->needs(height)->excludes("--for");
   height->needs(width);
   width->needs(channels);
   command.add_option("--limit", request.recipe.limit, "Keep so many samples of each split")
@@ -74,12 +68,11 @@ void AddDecodingOptions(CLI::App& command, Arguments& arguments) {
   command.add_option("--seed", request.recipe.seed, "Chooses them; give the run's seed");
   command.add_flag("--skip-bad", request.recipe.skip_bad,
                    "Leave out images that cannot be read or have no label");
-  command
-      .add_option("--layout", arguments.layout,
-                  "Say how to read files that are ambiguous, with commas between: classes, parts, "
-                  "prefix, suffix, table=FILE, file=COLUMN, label=COLUMN, split=COLUMN, test=NAME, "
-                  "ignore=NAME, bits=N")
-      ->type_name("SPEC");
+  Options(command).Text(
+      "--layout", "SPEC", arguments.layout,
+      "Say how to read files that are ambiguous, with commas between: classes, parts, "
+      "prefix, suffix, table=FILE, file=COLUMN, label=COLUMN, split=COLUMN, test=NAME, "
+      "ignore=NAME, bits=N");
   command
       .add_option("--threads", request.threads, "Decode on so many threads (default: all allowed)")
       ->check(CLI::Range(1, 1024));

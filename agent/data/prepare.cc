@@ -1,14 +1,12 @@
 #include "agent/data/prepare.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "agent/data/decoding.h"
 #include "agent/data/layouts/recognise.h"
 #include "agent/data/named.h"
 #include "common/base/digest.h"
-#include "common/catalog/datasets/names.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::data {
 namespace {
@@ -20,9 +18,7 @@ constexpr int kDownloadDecoderVersion = 1;
 
 int AllowedThreads() {
   constexpr int kMostUseful = 32;
-  cpu_set_t mask;
-  const int allowed =
-      sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : kMostUseful;
+  const int allowed = AllowedCpus().size();
   const int granted =
       ParseNumber<int>(Environment("SLURM_CPUS_PER_TASK").value_or("")).value_or(allowed);
   return std::clamp(std::min(allowed, granted), 1, kMostUseful);
@@ -214,8 +210,7 @@ Prepared Prepare(const Request& request, const Cache& cache, Progress& progress)
 
   if (origin.download) {
     Fetch(*origin.set, request.mirror, origin.rejected, cache, progress);
-    std::vector<std::string> names;
-    for (const auto& pin : origin.set->files) names.push_back(pin.name);
+    const Words names = Mapped(origin.set->files, &datasets::PinnedFile::name);
     origin.listing.root = ListFiles(origin.path, names).root;
   }
   Scratch scratch(cache.ScratchParent());

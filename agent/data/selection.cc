@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/base/random.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::data {
 namespace {
@@ -14,9 +15,7 @@ std::vector<const LabelledImages*> SplitsInUse(const Dataset& dataset) {
   const auto has = [&](Role role) {
     return dataset.splits.contains(role) && !dataset.splits.at(role).labels.empty();
   };
-  std::vector<const LabelledImages*> splits;
-  for (const Role role : RolesInUse(has)) splits.push_back(&dataset.splits.at(role));
-  return splits;
+  return Mapped(RolesInUse(has), [&](Role role) { return &dataset.splits.at(role); });
 }
 
 // A subset is drawn from the samples in order of class, which most layouts agree on.
@@ -137,8 +136,7 @@ std::string Understanding(const Prepared& prepared, const std::string& labelling
     text +=
         Concat("images in ", prepared.Classes(), " classes (", Abridged(prepared.class_names), ")");
   }
-  Words texts;
-  for (const LeftOut& item : left_out) texts.push_back(item.text);
+  const Words texts = Mapped(left_out, &LeftOut::text);
   return text + (texts.empty() ? "" : "; left out " + Join(texts, ", and ")) + ".";
 }
 

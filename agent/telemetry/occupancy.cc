@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "agent/telemetry/processes.h"
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 
 namespace trainbench::telemetry {
@@ -19,10 +20,8 @@ constexpr double kWorking = 0.03;
 constexpr double kBusy = 0.5;
 
 std::string DescribeAll(const System& system, const Processes& processes) {
-  Words names;
-  for (const GpuProcess& process : processes)
-    names.push_back(DescribeProcess(system.root, process.pid));
-  return Join(names, " and ");
+  const auto describe = [&](const GpuProcess& it) { return DescribeProcess(system.root, it.pid); };
+  return Join(Mapped(processes, describe), " and ");
 }
 
 struct Occupancy {
@@ -36,9 +35,8 @@ Occupancy ReadOccupancy(const System& system, const std::string& uuid) {
   const std::optional<Processes> all = system.gpus->Processes(uuid);
   if (!all) return {};
   const std::optional<double> whole = system.gpus->Utilisation(uuid).value;
-  Processes working = *all;
-  std::erase_if(working, [&](const GpuProcess& process) {
-    return process.utilisation.value_or(whole.value_or(1)) < kWorking;
+  const Processes working = Filtered(*all, [&](const GpuProcess& process) {
+    return process.utilisation.value_or(whole.value_or(1)) >= kWorking;
   });
   if (!working.empty()) return {.working = DescribeAll(system, working)};
   if (whole < kBusy) return {.idle = DescribeAll(system, *all)};

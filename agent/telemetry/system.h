@@ -10,9 +10,6 @@
 
 namespace trainbench::telemetry {
 
-// Returns the calling thread's affinity mask.
-std::vector<uint32_t> AllowedCpus();
-
 // Holds everything that telemetry reads, so that tests can replace it. It is cheap to copy.
 struct System {
   std::filesystem::path root = "/";  // It holds proc/ and sys/.

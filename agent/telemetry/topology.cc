@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 
 namespace trainbench::telemetry {
@@ -74,10 +75,7 @@ std::vector<Core> Topology::CoresOf(const std::vector<uint32_t>& cpus) const {
       (std::ranges::count(cpus, thread) > 0 ? core.cpus : core.forbidden).push_back(thread);
     }
   }
-  std::vector<Core> cores;
-  cores.reserve(found.size());
-  for (auto& [place, core] : found) cores.push_back(std::move(core));
-  return cores;
+  return Mapped(found, [](const auto& entry) { return entry.second; });
 }
 
 bool Topology::IsNear(const Core& core, const std::string& pci_address) const {

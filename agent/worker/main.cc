@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
@@ -24,24 +23,10 @@ constexpr const char* kUsage =
     "The agent starts this program. It reads one line of WorkerSpec JSON from standard input, and\n"
     "writes WorkerEvent JSON lines to descriptor 3 until it is done or its input ends.\n";
 
-// Appends what standard input has. Returns false at its end.
-bool ReadMore(std::string& text) {
-  std::array<char, 1 << 16> buffer{};
-  const ssize_t count = read(STDIN_FILENO, buffer.data(), buffer.size());
-  if (count > 0) text.append(buffer.data(), count);
-  return count > 0 || (count < 0 && errno == EINTR);
-}
-
-std::string ReadLine() {
-  std::string text;
-  while (text.find('\n') == std::string::npos && ReadMore(text)) {
-  }
-  return text.substr(0, text.find('\n'));
-}
-
-// No worker outlives its agent.
+// No worker outlives its agent. std::cin would hold a lock that a library's fflush() waits for.
 void ExitWhenInputEnds() {
-  for (std::string ignored; ReadMore(ignored);) ignored.clear();
+  for (char ignored = 0; TEMP_FAILURE_RETRY(read(STDIN_FILENO, &ignored, 1)) > 0;) {
+  }
   std::_Exit(EXIT_FAILURE);
 }
 
@@ -109,7 +94,8 @@ std::unique_ptr<Framework> Open(const Spec& spec) {
     std::_Exit(EXIT_FAILURE);
   });
 
-  const std::string spec = ReadLine();
+  std::string spec;
+  std::getline(std::cin, spec);
   std::thread(ExitWhenInputEnds).detach();
   std::thread([] {
     for (;; std::this_thread::sleep_for(std::chrono::seconds(1))) events.Alive();

@@ -3,7 +3,7 @@
 #include <openssl/evp.h>
 
 #include <array>
-#include <span>
+#include <boost/algorithm/hex.hpp>
 
 #include "common/base/error.h"
 
@@ -24,12 +24,7 @@ std::string Sha256::Hex() {
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned size = 0;
   EVP_DigestFinal_ex(context_.get(), digest.data(), &size);
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string hex;
-  for (const unsigned char byte : std::span(digest).first(size)) {
-    hex += {kDigits[byte >> 4], kDigits[byte & 15]};
-  }
-  return hex;
+  return boost::algorithm::hex_lower(std::string(digest.begin(), digest.begin() + size));
 }
 
 }  // namespace trainbench

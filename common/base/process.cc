@@ -22,7 +22,8 @@ namespace {
 
 // This lies above all of a child's descriptors, so that placing one never overwrites another.
 constexpr int kSpareDescriptors = 16;
-constexpr size_t kMostCpus = 8192;
+// One cpu_set_t ends at 1,024 CPUs.
+using CpuMask = std::array<cpu_set_t, 16>;
 
 std::vector<char*> Pointers(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -66,7 +67,7 @@ pid_t Spawn(const Command& command) {
   std::vector<std::string> environment = EnvironmentOf(command);
   const std::vector<char*> argv = Pointers(arguments);
   const std::vector<char*> envp = Pointers(environment);
-  std::array<cpu_set_t, kMostCpus / CPU_SETSIZE> cpus{};
+  CpuMask cpus{};
   for (const uint32_t cpu : command.cpus) CPU_SET_S(cpu, sizeof(cpus), cpus.data());
 
   const auto spare = [](int descriptor) {
@@ -162,6 +163,16 @@ Captured Capture(Command command, double timeout_s) {
   }
   captured.exit = Reap(pid);
   return captured;
+}
+
+std::vector<uint32_t> AllowedCpus() {
+  CpuMask mask{};
+  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) throw SystemError("read the CPU mask");
+  std::vector<uint32_t> cpus;
+  for (uint32_t cpu = 0; cpu < 8 * sizeof mask; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);
+  }
+  return cpus;
 }
 
 double MonotonicSeconds() {

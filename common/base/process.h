@@ -61,6 +61,9 @@ struct Captured {
 // Runs the command to its end, or kills it after `timeout_s`.
 Captured Capture(Command command, double timeout_s);
 
+// Returns the calling thread's affinity mask.
+std::vector<uint32_t> AllowedCpus();
+
 // This clock serves durations and deadlines, since it ignores jumps of the wall clock.
 double MonotonicSeconds();
 void SleepSeconds(double seconds);

@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/base/quantities.h"
+#include "common/base/ranges.h"
 #include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
@@ -21,9 +22,7 @@ CLI::App& ChosenCommand(CLI::App& app) {
 }
 
 std::vector<std::string> CommandNames(const CLI::App& app) {
-  std::vector<std::string> names;
-  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
-  return names;
+  return Mapped(app.get_subcommands({}), &CLI::App::get_name);
 }
 
 std::string AdviceOn(std::string option, const Words& names, const Words& words) {

@@ -7,4 +7,3 @@ trainbench_library(catalog
   SOURCES catalog.cc fields.cc layers.cc lower.cc network_builder.cc networks.cc parameters.cc
           plain_text.cc yaml.cc
   LINK trainbench_digest trainbench_model yaml-cpp::yaml-cpp Iconv::Iconv)
-target_include_directories(trainbench_catalog PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -3,8 +3,9 @@
 #include <string_view>
 
 #include "common/base/digest.h"
+#include "common/base/error.h"
+#include "common/base/ranges.h"
 #include "common/base/text.h"
-#include "common/catalog/fields.h"
 
 namespace trainbench::catalog {
 namespace {

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iomanip>
 
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 
 namespace trainbench::catalog {
 namespace {
 
 constexpr size_t kMaxValueBytes = 200;
+constexpr int64_t kMaxInteger = 1 << 24;
 
 const std::string& Lookup(const Yaml& value, std::string_view name, const Variables& variables) {
   const auto found = variables.find(std::string(name));
@@ -37,10 +40,7 @@ std::string Arithmetic(const Yaml& value, std::string_view rest, const Variables
     before = rest[end];
     rest.remove_prefix(end + 1);
   }
-  std::ostringstream text;
-  text.precision(15);
-  text << sum + product;
-  return text.str();
+  return Concat(std::setprecision(15), sum + product);
 }
 
 InputError BadValue(const Yaml& value, const Variables& variables, const std::string& wanted) {
@@ -48,6 +48,13 @@ InputError BadValue(const Yaml& value, const Variables& variables, const std::st
   const bool computed = text != Lowercase(Trim(value.Text()));
   return value.Problem(Concat("'", value.Key(), "' must be ", wanted, ", not '", text, "'",
                               computed ? " (" + value.Text() + ")" : ""));
+}
+
+int64_t WholeNumber(const Yaml& value, const Variables& variables, int64_t least) {
+  const auto number = ParseFinite(Evaluate(value, variables));
+  const std::string wanted = RangeViolation(number, least);
+  if (!wanted.empty()) throw BadValue(value, variables, wanted);
+  return static_cast<int64_t>(*number);
 }
 
 }  // namespace
@@ -68,13 +75,6 @@ std::string Evaluate(const Yaml& value, const Variables& variables) {
     return Lookup(value, text.substr(1), variables);
   }
   return Arithmetic(value, text, variables);
-}
-
-int64_t WholeNumber(const Yaml& value, const Variables& variables, int64_t least) {
-  const auto number = ParseFinite(Evaluate(value, variables));
-  const std::string wanted = RangeViolation(number, least);
-  if (!wanted.empty()) throw BadValue(value, variables, wanted);
-  return static_cast<int64_t>(*number);
 }
 
 std::vector<int64_t> ReadShape(const Yaml& value, const Variables& variables, int64_t least) {

@@ -15,15 +15,11 @@ namespace trainbench::catalog {
 // The names are in lower case and without the "$".
 using Variables = std::map<std::string, std::string>;
 
-inline constexpr int64_t kMaxInteger = 1 << 24;
-
 // Returns a finite number, in any of YAML's usual spellings.
 std::optional<double> ParseFinite(std::string_view text);
 
 // Returns the value in lower case, with variables replaced and + - * / on whole numbers worked out.
 std::string Evaluate(const Yaml& value, const Variables& variables);
-
-int64_t WholeNumber(const Yaml& value, const Variables& variables, int64_t least);
 
 // Reads one to three sizes of at least `least`, from a list or a single number.
 std::vector<int64_t> ReadShape(const Yaml& value, const Variables& variables, int64_t least = 1);
@@ -67,15 +63,7 @@ class Fields {
 
 // Returns an empty text if `number` is within `range`, and else the range in words.
 std::string RangeViolation(std::optional<double> number, Fields::Range range);
-// Does the same for the whole numbers from `least` to kMaxInteger.
+// Does the same for the whole numbers from `least` to 2^24.
 std::string RangeViolation(std::optional<double> number, int64_t least);
-
-template <typename Map>
-std::vector<std::string> KeysOf(const Map& map) {
-  std::vector<std::string> keys;
-  keys.reserve(map.size());
-  for (const auto& entry : map) keys.push_back(entry.first);
-  return keys;
-}
 
 }  // namespace trainbench::catalog

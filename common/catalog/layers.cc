@@ -1,4 +1,3 @@
-#include "common/catalog/layers.h"
 
 #include <algorithm>
 #include <array>
@@ -6,6 +5,7 @@
 #include <utility>
 
 #include "common/base/text.h"
+#include "common/catalog/network_builder.h"
 
 namespace trainbench::catalog {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "common/base/text.h"
 #include "common/catalog/network_builder.h"
-#include "common/catalog/networks.h"
 #include "common/catalog/parameters.h"
 #include "common/model/names.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/ranges.h"
 #include "common/base/text.h"
-#include "common/catalog/layers.h"
 
 namespace trainbench::catalog {
 namespace {
@@ -156,10 +156,8 @@ void NetworkBuilder::AddResidual(const Fields& fields) {
 void NetworkBuilder::AddConcat(const Fields& fields) {
   if (TipIsTokens()) throw fields.Value().Problem("tokens cannot be joined", "embed them first");
   const int start = tip_;
-  std::vector<int> ends;
-  for (const Yaml& branch : fields.Get("branches").Items()) {
-    ends.push_back(Branch(start, branch, fields.Scope()));
-  }
+  const auto end_of = [&](const Yaml& branch) { return Branch(start, branch, fields.Scope()); };
+  const std::vector<int> ends = Mapped(fields.Get("branches").Items(), end_of);
   Begin("concat", fields.Value());
   if (ends.size() < 2) throw Problem("needs two or more branches", "[] passes the input on");
   const Shape first = network_.operators[ends.front()].shape;

@@ -27,7 +27,7 @@ class NetworkBuilder {
   void EndEncoder() { encoder_ = tip_; }
   model::Network Finish(const Yaml& where) &&;
 
-  // The rest serves the kinds of layer (layers.h).
+  // The rest serves the kinds of layer (layers.cc).
 
   // Returns the operator at the end of the path.
   const model::Operator& Tip() const { return network_.operators[tip_]; }
@@ -73,5 +73,20 @@ class NetworkBuilder {
   size_t depth_ = 0;
   size_t effort_ = 0;
 };
+
+struct LayerKind {
+  // The names of its settings. The first may be given alone, as in "dense: 128".
+  std::vector<std::string> keys;
+  // Checks the shape of the builder's tip, and emits the operator with its parameters.
+  void (*add)(NetworkBuilder& network, const Fields& fields);
+};
+
+// Returns the layers that hold no other layers, by name.
+const std::map<std::string, LayerKind>& LayerKinds();
+
+// Returns the networks that `objective` needs, from the top level of a description, each checked to
+// end in what its loss takes. Throws InputError.
+std::vector<model::Network> BuildNetworks(const Fields& top, const model::Data& data,
+                                          model::Objective objective);
 
 }  // namespace trainbench::catalog

@@ -1,4 +1,3 @@
-#include "common/catalog/networks.h"
 
 #include "common/base/text.h"
 #include "common/catalog/network_builder.h"

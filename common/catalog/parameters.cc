@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 
 namespace trainbench::catalog {

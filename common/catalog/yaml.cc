@@ -11,6 +11,7 @@
 #include <set>
 #include <sstream>
 
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 #include "common/catalog/plain_text.h"
 
@@ -232,11 +233,7 @@ const std::vector<Yaml>& Yaml::Entries() const {
   return content_->children;
 }
 
-std::vector<std::string> Yaml::Keys() const {
-  std::vector<std::string> keys;
-  std::ranges::transform(Entries(), std::back_inserter(keys), &Yaml::key_);
-  return keys;
-}
+std::vector<std::string> Yaml::Keys() const { return Mapped(Entries(), &Yaml::key_); }
 
 const Yaml* Yaml::Find(std::string_view key) const {
   const auto found = std::ranges::find(Entries(), key, &Yaml::key_);

@@ -8,7 +8,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/catalog/catalog.h"
-#include "common/catalog/datasets/names.h"
+#include "common/catalog/datasets/known.h"
 #include "common/model/engine_limits.h"
 #include "common/protocol/run_spec.h"
 #include "coordinator/scheduler/builtins.h"

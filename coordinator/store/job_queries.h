@@ -1,44 +1,26 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "common/base/text.h"
 #include "common/run/vocabulary.h"
-#include "coordinator/store/reader.h"
+#include "coordinator/store/row_loader.h"
 
 // What the client asks about Slurm jobs. `results` is anything with the method Query of Client.
 namespace trainbench::store {
 
 struct CampaignJob {
-  std::string campaign_id;
-  std::string id;
-  std::string cluster;
-  std::string partition;
-  std::string gpu_type;
-  std::string constraint;
+  std::string campaign_id, id, cluster, partition, gpu_type, node_constraint;
   bool pending = false;  // Its agents have not all joined.
   std::string problem;   // Only JobsOf fills in what the agents found.
+  TRAINBENCH_COLUMNS(campaign_id, id, cluster, partition, gpu_type, node_constraint, pending,
+                     problem)
 };
 using CampaignJobs = std::vector<CampaignJob>;
 
 struct JobAgent {
   std::string job_id;  // It is empty outside Slurm.
-  std::string cluster;
-  std::string run_id;
+  std::string cluster, run_id;
   bool serves_all = false;  // It does not belong to one command.
+  TRAINBENCH_COLUMNS(job_id, cluster, run_id, serves_all)
 };
-
-inline CampaignJobs LoadCampaignJobs(const Table& table) {
-  CampaignJobs jobs;
-  for (const Row& row : table.rows) {
-    const auto text = [&](const char* column) { return TextOf(table.At(row, column)); };
-    jobs.push_back({text("campaign_id"), text("job_id"), text("cluster"), text("partition"),
-                    text("gpu_type"), text("node_constraint"), text("state") == "pending",
-                    text("problem")});
-  }
-  return jobs;
-}
 
 // Jobs and agents that release 0.1 stored have no cluster, and belong to any.
 inline std::string SameCluster(const std::string& one, const std::string& other) {
@@ -47,17 +29,18 @@ inline std::string SameCluster(const std::string& one, const std::string& other)
 
 // Returns the jobs that open campaigns still count on.
 CampaignJobs OpenJobs(auto&& results) {
-  return LoadCampaignJobs(
-      results.Query({"SELECT jobs.*, NULL AS problem FROM jobs JOIN campaigns USING (campaign_id) "
-                     "WHERE campaigns.state = 'open' AND jobs.state <> 'ended'"}));
+  return LoadRows<CampaignJob>(results.Query(
+      {"SELECT jobs.*, job_id AS id, jobs.state = 'pending' AS pending, NULL AS problem "
+       "FROM jobs JOIN campaigns USING (campaign_id) "
+       "WHERE campaigns.state = 'open' AND jobs.state <> 'ended'"}));
 }
 
 CampaignJobs JobsOf(auto& results, const std::string& campaign) {
   const std::string sql = Concat(
-      "SELECT j.*, max(n.problem) AS problem FROM jobs AS j LEFT JOIN nodes AS n "
-      "ON n.job_id = j.job_id AND",
+      "SELECT j.*, j.job_id AS id, j.state = 'pending' AS pending, max(n.problem) AS problem "
+      "FROM jobs AS j LEFT JOIN nodes AS n ON n.job_id = j.job_id AND",
       SameCluster("n.cluster", "j.cluster"), "WHERE campaign_id = ?1 GROUP BY j.job_id, j.cluster");
-  return LoadCampaignJobs(results.Query({sql, {campaign}}));
+  return LoadRows<CampaignJob>(results.Query({sql, {campaign}}));
 }
 
 // Returns the jobs that had GPUs from Slurm and could use none, if the campaign asks for GPUs.
@@ -66,8 +49,9 @@ CampaignJobs JobsWithUnusableGpus(auto& results, const std::string& campaign) {
   const char* sql =
       "WITH on_gpus AS (SELECT coalesce(target_job_id, '') FROM client_job_cases "
       "WHERE campaign_id = ?1 AND device = ?2 AND runs > 0) "
-      "SELECT DISTINCT c.campaign_id, n.job_id, n.partition, j.cluster, j.gpu_type, "
-      "j.node_constraint, j.state, NULL AS problem FROM client_job_cases AS c "
+      "SELECT DISTINCT c.campaign_id, n.job_id AS id, n.partition, j.cluster, j.gpu_type, "
+      "j.node_constraint, j.state = 'pending' AS pending, NULL AS problem "
+      "FROM client_job_cases AS c "
       "CROSS JOIN nodes AS n USING (incarnation) "
       "CROSS JOIN client_job_agents AS a USING (incarnation) "
       "LEFT JOIN jobs AS j ON j.campaign_id = ?1 AND j.job_id = n.job_id "
@@ -76,7 +60,7 @@ CampaignJobs JobsWithUnusableGpus(auto& results, const std::string& campaign) {
       "AND n.job_id NOT IN on_gpus AND '' NOT IN on_gpus "
       "AND EXISTS (SELECT * FROM campaigns, json_each(request, '$.sweeps') WHERE campaign_id = ?1 "
       "AND instr(coalesce(value ->> '$.devices', ?2), ?2))";
-  return LoadCampaignJobs(results.Query({sql, {campaign, Name(run::Device::kCuda)}}));
+  return LoadRows<CampaignJob>(results.Query({sql, {campaign, Name(run::Device::kCuda)}}));
 }
 
 // Counts the job's nodes whose agents have all gone.
@@ -88,14 +72,9 @@ size_t CountLostNodes(auto& results, const std::string& job_id, const std::strin
 }
 
 std::vector<JobAgent> AgentsUp(auto& results) {
-  const Table table =
-      results.Query({"SELECT job_id, cluster, run_id, command_id FROM nodes "
-                     "JOIN client_job_agents USING (incarnation) WHERE state = 'up'"});
-  std::vector<JobAgent> agents;
-  agents.reserve(table.rows.size());
-  for (const Row& row : table.rows)
-    agents.push_back({TextOf(row[0]), TextOf(row[1]), TextOf(row[2]), row[3] == Cell()});
-  return agents;
+  return LoadRows<JobAgent>(
+      results.Query({"SELECT job_id, cluster, run_id, command_id IS NULL AS serves_all FROM nodes "
+                     "JOIN client_job_agents USING (incarnation) WHERE state = 'up'"}));
 }
 
 }  // namespace trainbench::store

@@ -71,6 +71,9 @@ bool Assign(const Cell& cell, Value& field) {
   if constexpr (std::is_same_v<Value, Text>) {
     field = Text(cell);
     return true;
+  } else if constexpr (std::is_same_v<Value, std::string>) {
+    field = TextOf(cell);
+    return true;
   } else {
     std::optional<Value> value;
     Assign(cell, value);

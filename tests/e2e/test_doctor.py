@@ -43,7 +43,10 @@ def test_a_worker_that_does_not_start_or_is_of_another_release(site):
     ("info", "words"),
     [
         ({"cuda_problem": "this worker was built without CUDA"}, "install the CUDA variant"),
-        ({"cuda_problem": "CUDA reports: version mismatch"}, "restart after a driver's update"),
+        (
+            {"cuda_problem": "CUDA reports: version mismatch", "backends": ["gloo", "nccl"]},
+            "restart after a driver's update",
+        ),
         ({"devices": ["cpu", "cuda"]}, None),
     ],
 )

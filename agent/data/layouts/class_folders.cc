@@ -6,6 +6,7 @@
 
 #include "agent/data/images/decode.h"
 #include "agent/data/layouts/folder_names.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::data {
 namespace {
@@ -42,11 +43,7 @@ Folders ClassesOf(const Folder& split) {
   return deeper.size() > 1 ? deeper : classes;
 }
 
-Words NamesOf(const Folders& folders) {
-  Words names;
-  for (const Folder* folder : folders) names.push_back(folder->Name());
-  return names;
-}
+Words NamesOf(const Folders& folders) { return Mapped(folders, &Folder::Name); }
 
 // Returns no splits if the folders are classes, as some sets have a class "train" or "test_tube".
 Splits SplitsAmong(const Folders& folders, const LayoutSpec& spec) {

@@ -4,6 +4,7 @@
 #include "agent/data/layouts/foreign.h"
 #include "agent/data/layouts/label_tables.h"
 #include "agent/data/layouts/placeholders.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::data {
 namespace {
@@ -63,11 +64,9 @@ class Labeller {
   void RefuseMasks() const {
     if (context_.spec.classes) return;
     // Masks do no harm in a split that stays unlabelled.
-    std::vector<ImageFile> samples = images_;
-    std::erase_if(samples, [](const ImageFile& image) {
-      return IsHeldOut(image.role) && image.class_folder == nullptr;
-    });
-    RequireNoMasks(samples);
+    RequireNoMasks(Filtered(images_, [](const ImageFile& image) {
+      return !IsHeldOut(image.role) || image.class_folder != nullptr;
+    }));
   }
 
   // Competitions fill the test table with one made-up label.
@@ -326,12 +325,8 @@ class Labeller {
     const std::map<std::string, int64_t> numbers = NumberClasses(dataset_.class_names);
     for (const auto& [role, indices] : used) {
       LabelledImages& split = dataset_.splits[role];
-      std::vector<ImageFile> files;
-      files.reserve(indices.size());
-      for (const size_t i : indices) {
-        files.push_back(images_[i]);
-        split.labels.push_back(numbers.at(labels_[i]));
-      }
+      split.labels = Mapped(indices, [&](size_t i) { return numbers.at(labels_[i]); });
+      std::vector<ImageFile> files = Mapped(indices, [&](size_t i) { return images_[i]; });
       split.load = [files = std::move(files), bits = context_.spec.bits](size_t index) {
         return LoadImage(files[index].Path(), bits == 0 ? kAllBits : bits);
       };

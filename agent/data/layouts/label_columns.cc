@@ -9,6 +9,7 @@
 #include "agent/data/layouts/columns.h"
 #include "agent/data/layouts/csv_rows.h"
 #include "agent/data/layouts/placeholders.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::data {
 namespace {
@@ -107,13 +108,10 @@ std::string LabelIn(const std::string& cell) {
 Words LabelsIn(const ImageTable& table, size_t column) {
   // Kaggle's ImageNet puts boxes after the class.
   const bool boxes = ColumnKey(table.header[column]) == "predictionstring";
-  Words labels;
-  labels.reserve(table.rows.size());
-  for (const Words& row : table.rows) {
+  return Mapped(table.rows, [&](const Words& row) {
     const std::string& cell = CellOf(row, column);
-    labels.push_back(LabelIn(boxes ? cell.substr(0, cell.find(' ')) : cell));
-  }
-  return labels;
+    return LabelIn(boxes ? cell.substr(0, cell.find(' ')) : cell);
+  });
 }
 
 std::set<std::string> Distinct(const Words& labels) {

@@ -4,6 +4,7 @@
 
 #include "agent/data/layouts/columns.h"
 #include "agent/data/layouts/label_columns.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::data {
 namespace {
@@ -105,13 +106,11 @@ class Reader {
   }
 
   Words FolderClasses(const ImageTable& table) const {
-    Words classes;
-    for (const Words& row : table.rows) {
+    return Mapped(table.rows, [&](const Words& row) {
       const auto found = index_.Find(CellOf(row, table.file), table.path);
       const Folder* folder = found.empty() ? nullptr : arrangement_.images[found[0]].class_folder;
-      classes.push_back(folder == nullptr ? "" : folder->Name());
-    }
-    return classes;
+      return folder == nullptr ? "" : folder->Name();
+    });
   }
 
   // A list without labels can still tell the unlabelled test images from others.

@@ -47,8 +47,8 @@ class Pickle::Machine {
     return true;
   }
   bool PushInteger(int64_t value) { return Push({.kind = Kind::kInteger, .integer = value}); }
-  bool PushString(Kind kind, size_t length_bytes) {
-    return Push({.kind = kind, .bytes = in_.Take(in_.Little(length_bytes))});
+  bool PushString(size_t length_bytes) {
+    return Push({.bytes = in_.Take(in_.Little(length_bytes))});
   }
 
   Value& Top() {
@@ -83,6 +83,8 @@ class Pickle::Machine {
   bool PushLiteral(uint8_t opcode) {
     switch (opcode) {
       case 'N':
+      case ']':
+      case ')':
         return Push({});
       case 0x88:
         return PushInteger(1);
@@ -104,25 +106,20 @@ class Pickle::Machine {
         return Push({.bytes = in_.Take(8)});
       case 'U':
       case 'C':
-        return PushString(Kind::kBytes, 1);
+      case 0x8c:
+        return PushString(1);
       case 'T':
       case 'B':
-        return PushString(Kind::kBytes, 4);
+      case 'X':
+        return PushString(4);
       case 0x8e:
       case 0x96:
-        return PushString(Kind::kBytes, 8);
-      case 0x8c:
-        return PushString(Kind::kText, 1);
-      case 'X':
-        return PushString(Kind::kText, 4);
-      case ']':
-      case ')':
-        return Push({.kind = Kind::kSequence});
+        return PushString(8);
       case '}':
         return Push({.kind = Kind::kDictionary});
       case 'c':  // GLOBAL: a module, then a name.
         Line();
-        return Push({.kind = Kind::kName, .bytes = Line()});
+        return Push({.bytes = Line()});
       default:
         return false;
     }
@@ -147,7 +144,7 @@ class Pickle::Machine {
       const std::string_view text = call.At(1).At(0).bytes;
       if (text.size() > recodable_) throw Damaged();
       recodable_ -= text.size();
-      call = {.kind = Kind::kBytes, .bytes = pickle_.recoded_.emplace_back(Latin1(text))};
+      call = {.bytes = pickle_.recoded_.emplace_back(Latin1(text))};
     }
     Push(std::move(call));
   }
@@ -164,12 +161,12 @@ class Pickle::Machine {
         marks_.push_back(stack_.size());
         break;
       case 't':
-        Push({.kind = Kind::kSequence, .items = PopToMark()});
+        Push({.items = PopToMark()});
         break;
       case 0x85:
       case 0x86:
       case 0x87:  // TUPLE1 to TUPLE3
-        Push({.kind = Kind::kSequence, .items = Pop(opcode - 0x84)});
+        Push({.items = Pop(opcode - 0x84)});
         break;
       case 'a':  // APPEND
       case 'b':  // BUILD
@@ -183,7 +180,7 @@ class Pickle::Machine {
         Append(PopToMark());
         break;
       case 0x93:  // STACK_GLOBAL
-        Push({.kind = Kind::kName, .bytes = Pop(2)[1]->bytes});
+        Push({.bytes = Pop(2)[1]->bytes});
         break;
       case 'R':
         Call();

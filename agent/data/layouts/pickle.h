@@ -12,23 +12,15 @@ namespace trainbench::data {
 // noted, with its arguments. Every failure throws Malformed.
 class Pickle {
  public:
-  enum class Kind : uint8_t {
-    kOther,
-    kInteger,
-    kBytes,
-    kText,
-    kName,
-    kSequence,
-    kDictionary,
-    kCall
-  };
+  enum class Kind : uint8_t { kOther, kInteger, kDictionary, kCall };
 
   struct Value {
     Kind kind = Kind::kOther;
     int64_t integer = 0;
-    // Only kBytes, kText (in UTF-8) and kName (without the module) have these.
+    // Only bytes, text (in UTF-8) and names (without the module) have these.
     std::string_view bytes;
-    // A dictionary's keys and values in turn; a call's function, arguments and state.
+    // A sequence's items; a dictionary's keys and values in turn; a call's function, arguments and
+    // state.
     std::vector<Value*> items;
 
     const Value& At(size_t index) const;

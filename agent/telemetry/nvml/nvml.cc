@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/uuid/uuid_io.hpp>
 #include <chrono>
 #include <cstdio>
 
@@ -48,13 +49,9 @@ Words GpusInCudasOrder() {
   if (cuda("cuInit", 0U) != kSuccess) return {};
   Words uuids;
   for (int index = 0, device = 0; cuda("cuDeviceGet", &device, index) == kSuccess; ++index) {
-    std::array<unsigned char, 16> bytes{};
-    if (cuda("cuDeviceGetUuid", bytes.data(), device) != kSuccess) return {};
-    std::string& uuid = uuids.emplace_back("GPU");
-    for (size_t i = 0; i < bytes.size(); ++i) {
-      if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) uuid += '-';
-      uuid += {"0123456789abcdef"[bytes[i] >> 4], "0123456789abcdef"[bytes[i] & 15]};
-    }
+    boost::uuids::uuid uuid{};
+    if (cuda("cuDeviceGetUuid", uuid.begin(), device) != kSuccess) return {};
+    uuids.push_back("GPU-" + to_string(uuid));
   }
   return uuids;
 }

@@ -1,19 +1,14 @@
 #include "agent/worker/kernels/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
+
+#include "common/base/process.h"
 
 namespace trainbench::worker {
 namespace {
 
 // An idle thread spins for some microseconds, yields for some milliseconds, and then sleeps.
 constexpr int kSpins = 128, kYields = 8192;
-
-int AllowedCores() {
-  cpu_set_t mask;
-  return sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : 1;
-}
 
 void Relax(int64_t tries) {
   if (tries >= kSpins) return std::this_thread::yield();
@@ -30,7 +25,7 @@ Range PartOf(int64_t count, int64_t part, int64_t parts, int64_t grain) {
           std::min(count, grains * (part + 1) / parts * grain)};
 }
 
-ThreadPool::ThreadPool(int threads) : size_(threads > 0 ? threads : AllowedCores()) {
+ThreadPool::ThreadPool(int threads) : size_(threads > 0 ? threads : AllowedCpus().size()) {
   for (int thread = 1; thread < size_; ++thread) {
     helpers_.emplace_back([this, thread] { Serve(thread); });
   }

@@ -1,6 +1,6 @@
 #include "common/catalog/datasets/known.h"
 
-#include "common/catalog/datasets/names.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::datasets {
 
@@ -149,10 +149,6 @@ const std::vector<KnownSet>& KnownSets() {
   return sets;
 }
 
-std::vector<std::string> Names() {
-  std::vector<std::string> names;
-  for (const KnownSet& set : KnownSets()) names.push_back(set.name);
-  return names;
-}
+std::vector<std::string> Names() { return Mapped(KnownSets(), &KnownSet::name); }
 
 }  // namespace trainbench::datasets

@@ -34,6 +34,8 @@ struct KnownSet {
   std::vector<std::string> class_name_files;
 };
 
+// "synthetic" is not among them.
 const std::vector<KnownSet>& KnownSets();
+std::vector<std::string> Names();
 
 }  // namespace trainbench::datasets

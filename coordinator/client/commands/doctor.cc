@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "common/base/process.h"
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/protocol/json.h"
@@ -108,8 +109,7 @@ class Doctor {
 
   void CheckDevices() {
     const v1::Node& node = hello_.node();
-    Words gpus;
-    for (const v1::Gpu& gpu : node.gpus()) gpus.push_back(gpu.name());
+    const Words gpus = Mapped(node.gpus(), &v1::Gpu::name);
     Add("ok", Concat(node.cpu_model(), ", ", Counted(node.cores(), "core"), " with ",
                      Counted(node.hardware_threads(), "hardware thread"), ", ",
                      FormatBytes(node.memory_bytes()),
@@ -130,7 +130,7 @@ class Doctor {
     const std::string driver = "driver " + node.driver_version();
     if (std::ranges::count(worker.devices(), Name(run::Device::kCuda)) > 0)
       return Add("ok", driver + " runs this build");
-    if (worker.cuda_problem().find("without CUDA") != std::string::npos) {
+    if (std::ranges::count(worker.backends(), "nccl") == 0) {  // Every build with CUDA has it.
       return Add("problem",
                  "there is a GPU with " + driver + ", but the worker was built without CUDA",
                  CanBuildWorker()

@@ -1,6 +1,7 @@
 #include "coordinator/client/commands/expectations.h"
 
 #include "common/base/quantities.h"
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 #include "common/catalog/yaml.h"
 
@@ -53,10 +54,7 @@ analysis::Expectation ReadEntry(const Yaml& entry) {
 
 std::vector<analysis::Expectation> ReadExpectations(const std::filesystem::path& file) {
   const Yaml root = Yaml::Parse(file.string(), catalog::ReadYamlFile(file));
-  std::vector<analysis::Expectation> all;
-  for (const Yaml& entry : root.IsList() ? root.Items() : std::vector{root})
-    all.push_back(ReadEntry(entry));
-  return all;
+  return Mapped(root.IsList() ? root.Items() : std::vector{root}, ReadEntry);
 }
 
 }  // namespace trainbench::cli

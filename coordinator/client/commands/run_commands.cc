@@ -7,7 +7,7 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "common/catalog/datasets/names.h"
+#include "common/catalog/datasets/known.h"
 #include "common/protocol/connection.h"
 #include "common/protocol/run_spec.h"
 #include "common/protocol/secrets.h"

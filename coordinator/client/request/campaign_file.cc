@@ -5,7 +5,7 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "common/catalog/datasets/names.h"
+#include "common/catalog/datasets/known.h"
 #include "common/catalog/yaml.h"
 #include "coordinator/client/request/modules.h"
 #include "coordinator/client/request/scripts.h"

@@ -1,6 +1,7 @@
 // The methods of Slurm that plan and submit new jobs, for a campaign or for the pool.
 #include "common/base/error.h"
 #include "common/base/quantities.h"
+#include "common/base/ranges.h"
 #include "coordinator/client/connection/interruption.h"
 #include "coordinator/client/slurm/cluster.h"
 #include "coordinator/client/slurm/needs.h"
@@ -16,10 +17,8 @@ using cli::Place;
 using cli::Say;
 
 void Withdraw(const std::vector<v1::SlurmJob>& jobs) {
-  Words ids;
-  for (const v1::SlurmJob& job : jobs) ids.push_back(job.id());
   try {
-    Cancel(ids);
+    Cancel(Mapped(jobs, &v1::SlurmJob::id));
   } catch (const Error& error) {
     Say(Concat("warning: ", error.what(), "; end the jobs with `trainbench slurm down`"));
   }
@@ -71,9 +70,8 @@ std::vector<JobShape> PlanPool(const Place& place, const SlurmOptions& options) 
 
 std::string ScriptsOf(const Place& place, const std::vector<JobShape>& shapes, Purpose purpose) {
   const Paths paths = PrepareHome(place);
-  Words scripts;
-  for (const JobShape& shape : shapes) scripts.push_back(BatchScript(shape, paths, purpose));
-  return Join(scripts, "\n");
+  const auto script = [&](const JobShape& shape) { return BatchScript(shape, paths, purpose); };
+  return Join(Mapped(shapes, script), "\n");
 }
 
 // Returns the jobs in the order of `shapes`. A failure leaves none behind.

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <map>
 
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 
 namespace trainbench::slurm {
@@ -42,9 +43,7 @@ bool IsPlace(const std::string& feature, const Node& node) {
 }
 
 std::set<std::string> HardwareFeatures(const Node& node) {
-  std::set<std::string> features = node.features;
-  std::erase_if(features, [&](const std::string& feature) { return IsPlace(feature, node); });
-  return features;
+  return Filtered(node.features, [&](const std::string& one) { return !IsPlace(one, node); });
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/ranges.h"
 #include "coordinator/client/slurm/cluster.h"
 #include "coordinator/server/inbox.h"
 
@@ -39,15 +40,7 @@ void RemoveOldScripts(const fs::path& home, const Queue& queue) {
   }
 }
 
-bool IsRunning(const QueuedJob& job) { return job.state == "RUNNING"; }
-
-Words Ids(const Queue& jobs, const auto& wanted) {
-  Words ids;
-  for (const auto& [id, job] : jobs) {
-    if (wanted(job)) ids.push_back(id);
-  }
-  return ids;
-}
+bool IsRunning(const Queue::value_type& entry) { return entry.second.state == "RUNNING"; }
 
 void AwaitEnd(Queue& jobs, std::initializer_list<double> pauses_s) {
   for (const double pause_s : pauses_s) {
@@ -190,8 +183,8 @@ Queue ReadOwnJobs(const fs::path& home, std::optional<Purpose> only) {
 }
 
 Words SignalOrCancel(const Queue& jobs, const std::string& signal) {
-  Cancel(Ids(jobs, std::not_fn(IsRunning)));
-  Words running = Ids(jobs, IsRunning);
+  Cancel(KeysOf(Filtered(jobs, std::not_fn(IsRunning))));
+  Words running = KeysOf(Filtered(jobs, IsRunning));
   Signal(running, signal);
   return running;
 }
@@ -200,12 +193,11 @@ Words End(const fs::path& home, const Queue& jobs, const std::string& why) {
   Queue left = jobs;
   if (!SignalOrCancel(left, "TERM").empty()) {
     AwaitEnd(left, {0.5, 1, 2});
-    Cancel(Ids(left, IsRunning));
+    Cancel(KeysOf(Filtered(left, IsRunning)));
   }
   AwaitEnd(left, {0.2, 1, 2, 4, 8});
-  Words ids = Ids(jobs, [](const QueuedJob&) { return true; });
-  for (const std::string& id : ids) PostEnd(home, id, why);
-  return ids;
+  for (const auto& [id, job] : jobs) PostEnd(home, id, why);
+  return KeysOf(jobs);
 }
 
 void EndStep(const fs::path& home, const std::string& job_id) {
@@ -234,16 +226,13 @@ bool MayHaveJobs(const cli::Place& place) {
 std::string LabelOf(const store::CampaignJob& job) {
   return JobShape{.partition = job.partition,
                   .gpu_type = job.gpu_type,
-                  .settings = {.constraint = job.constraint}}
+                  .settings = {.constraint = job.node_constraint}}
       .Label();
 }
 
 Words ReachableIds(const store::CampaignJobs& jobs) {
-  Words ids;
-  for (const store::CampaignJob& job : jobs) {
-    if (IsReachable(job.cluster)) ids.push_back(job.id);
-  }
-  return ids;
+  const auto is_reachable = [](const store::CampaignJob& job) { return IsReachable(job.cluster); };
+  return Mapped(Filtered(jobs, is_reachable), &store::CampaignJob::id);
 }
 
 Queue NoteEndedJobs(const fs::path& home, const store::CampaignJobs& open) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 #include "coordinator/client/slurm/kinds.h"
 
@@ -12,16 +13,7 @@ namespace {
 
 constexpr const char* kUnusable = "down, drained or reserved";
 
-Nodes Filtered(Nodes nodes, const auto& keep) {
-  std::erase_if(nodes, [&](const Node& node) { return !std::invoke(keep, node); });
-  return nodes;
-}
-
-Words NamesOf(const Nodes& nodes) {
-  Words names;
-  for (const Node& node : nodes) names.push_back(node.name);
-  return names;
-}
+Words NamesOf(const Nodes& nodes) { return Mapped(nodes, &Node::name); }
 
 Words GpuTypes(const Nodes& nodes) {
   std::set<std::string> types;

@@ -5,22 +5,25 @@
 #include <iomanip>
 
 #include "common/base/error.h"
+#include "common/base/ranges.h"
 #include "common/base/text.h"
 #include "common/protocol/secrets.h"
 #include "coordinator/client/slurm/notation.h"
-#include "script_text.h"
 
 namespace trainbench::slurm {
 namespace {
+
+const std::map<std::string, const char*> kTemplates = {
+#include "templates.inc"
+};
 
 // sbatch has quoting rules of its own, in which a backslash works everywhere.
 std::string ForDirective(const std::string& text) {
   return IsPlainWord(text) ? text : Concat(std::quoted(text));
 }
 
-std::string ShellArray(const std::string& name, Words words) {
-  std::ranges::transform(words, words.begin(), ShellWord);
-  return name + "=(" + Join(words, " ") + ")\n";
+std::string ShellArray(const std::string& name, const Words& words) {
+  return name + "=(" + Join(Mapped(words, ShellWord), " ") + ")\n";
 }
 
 std::string SharedSettings(const JobSettings& settings, JobVariables variables,
@@ -106,13 +109,13 @@ std::string BatchScript(const JobShape& job, const Paths& paths, Purpose purpose
   own += Concat("for_one_campaign=", purpose == Purpose::kCampaign ? "true" : "false", '\n');
   JobVariables variables = VariablesOf(job, job.gpus);
   if (job.memory_is_estimated) variables["TRAINBENCH_JOB_MEMORY_ESTIMATED"] = "1";
-  return Filled(kBatchTemplate, own + SharedSettings(job.settings, variables, paths));
+  return Filled(kTemplates.at("agents"), own + SharedSettings(job.settings, variables, paths));
 }
 
 std::string StepScript(const Words& srun_options, const JobSettings& settings,
                        const JobVariables& variables, const Paths& paths) {
-  return Filled(kStepTemplate, ShellArray("srun_options", srun_options) +
-                                   SharedSettings(settings, variables, paths));
+  return Filled(kTemplates.at("step"), ShellArray("srun_options", srun_options) +
+                                           SharedSettings(settings, variables, paths));
 }
 
 }  // namespace trainbench::slurm

@@ -4,7 +4,6 @@
 #include <functional>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "coordinator/client/slurm/nodes.h"
 #include "coordinator/client/slurm/site_file.h"

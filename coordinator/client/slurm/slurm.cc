@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/ranges.h"
 #include "coordinator/client/slurm/cluster.h"
 #include "coordinator/client/slurm/own_jobs.h"
 #include "coordinator/client/terminal/output.h"
@@ -82,12 +83,10 @@ void Slurm::Release(const std::string& campaign_id) {
 }
 
 Words Slurm::UnmeasuredGpus(const std::string& campaign_id) {
-  Words sentences;
-  for (const store::CampaignJob& job : store::JobsWithUnusableGpus(Results(), campaign_id)) {
-    sentences.push_back(Concat("not measured: the GPUs of ", LabelOf(job), ", since Slurm job ",
-                               job.id, " could use none; run `trainbench doctor` in such a job"));
-  }
-  return sentences;
+  return Mapped(store::JobsWithUnusableGpus(Results(), campaign_id), [](const auto& job) {
+    return Concat("not measured: the GPUs of ", LabelOf(job), ", since Slurm job ", job.id,
+                  " could use none; run `trainbench doctor` in such a job");
+  });
 }
 
 void Slurm::PrintUnmeasured(const std::string& campaign_id) {

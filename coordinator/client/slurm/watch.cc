@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "common/base/error.h"
+#include "common/base/ranges.h"
 #include "common/protocol/connection.h"
 #include "coordinator/client/slurm/cluster.h"
 #include "coordinator/client/slurm/own_jobs.h"
@@ -57,8 +58,7 @@ Words Slurm::Watcher::News() {
 
 Words Slurm::Watcher::Poll() {
   const store::CampaignJobs open = store::OpenJobs(client_);
-  store::CampaignJobs own = open;
-  std::erase_if(own, [&](const auto& job) { return job.campaign_id != campaign_id_; });
+  const auto own = Filtered(open, [&](const auto& job) { return job.campaign_id == campaign_id_; });
   has_jobs_ = all_pending_ = !own.empty();
   if (!has_jobs_) return {};
   Queue queue;
@@ -85,14 +85,12 @@ Words Slurm::Watcher::Poll() {
     if (pending && !job->second.start.empty()) news += ", expected at " + job->second.start;
     changed[{LabelOf(stored), news}].push_back(id);
   }
-  Words lines;
-  lines.reserve(changed.size());
-  for (const auto& [what, ids] : changed) {
+  return Mapped(changed, [](const auto& entry) {
+    const auto& [what, ids] = entry;
     const std::string jobs =
         ids.size() == 1 ? "Slurm job " + ids[0] : Concat(ids.size(), " Slurm jobs");
-    lines.push_back(Concat(jobs, " for ", what.first, ": ", what.second));
-  }
-  return lines;
+    return Concat(jobs, " for ", what.first, ": ", what.second);
+  });
 }
 
 void Slurm::Watcher::SleepWhilePending() const {

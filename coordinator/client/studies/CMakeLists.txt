@@ -1,3 +1,2 @@
 trainbench_bundle(bundled_studies.inc *.yaml)
 trainbench_library(studies SOURCES claims.cc studies.cc LINK trainbench_analysis trainbench_catalog)
-target_include_directories(trainbench_studies PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "common/base/ranges.h"
+
 namespace trainbench::studies {
 namespace {
 
@@ -11,12 +13,7 @@ const std::map<std::string, const char*> kStudies = {
 
 }  // namespace
 
-std::vector<std::string> Names() {
-  std::vector<std::string> names;
-  names.reserve(kStudies.size());
-  for (const auto& [name, text] : kStudies) names.push_back(name);
-  return names;
-}
+std::vector<std::string> Names() { return KeysOf(kStudies); }
 
 bool IsStudy(const std::string& name) { return kStudies.contains(name); }
 

@@ -12,6 +12,7 @@
 #include "agent/worker/batch.h"
 #include "agent/worker/input/prefetcher.h"
 #include "common/base/files.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -194,12 +195,10 @@ class StreamedFeed : public Feed {
   void Await() override { prefetcher_->Await(); }
 
   void Seek(int64_t step) override {
-    std::vector<Prefetcher::Slot> memory;
-    memory.reserve(slots_.size());
-    for (const Tensors& slot : slots_) {
-      memory.push_back({static_cast<std::byte*>(slot[0].data_ptr()),
-                        static_cast<std::byte*>(slot[1].data_ptr())});
-    }
+    const auto memory = Mapped(slots_, [](const Tensors& slot) {
+      return Prefetcher::Slot{static_cast<std::byte*>(slot[0].data_ptr()),
+                              static_cast<std::byte*>(slot[1].data_ptr())};
+    });
     prefetcher_.reset();
     ForgetIfBeyondMemory(job_, samples_);
     prefetcher_.emplace(samples_, schedule_, memory, step);

@@ -13,6 +13,8 @@
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/sgd.h>
 
+#include "common/base/ranges.h"
+
 namespace trainbench::worker::libtorch {
 namespace {
 
@@ -139,12 +141,7 @@ class FusedOptimizer : public Optimizer {
 
 }  // namespace
 
-Tensors GradientsOf(const Tensors& weights) {
-  Tensors gradients;
-  gradients.reserve(weights.size());
-  for (const Tensor& weight : weights) gradients.push_back(weight.grad());
-  return gradients;
-}
+Tensors GradientsOf(const Tensors& weights) { return Mapped(weights, &Tensor::grad); }
 
 std::unique_ptr<Optimizer> MakeOptimizer(const model::Optimizer& settings, const Tensors& weights,
                                          bool tuned, bool on_cpu) {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "common/base/ranges.h"
+
 namespace trainbench::worker::libtorch {
 namespace {
 
@@ -28,11 +30,7 @@ Tensor AsTensor(const Array& array) {
       at::TensorOptions(kScalarTypes[static_cast<size_t>(array.type)]));
 }
 
-Arrays ToArrays(const Tensors& tensors) {
-  Arrays arrays(tensors.size());
-  std::ranges::transform(tensors, arrays.begin(), ToArray);
-  return arrays;
-}
+Arrays ToArrays(const Tensors& tensors) { return Mapped(tensors, ToArray); }
 
 WeightsDigest DigestOf(const Tensors& weights) {
   WeightsDigest digest;

@@ -6,13 +6,6 @@
 
 namespace trainbench::worker::native {
 
-Statistics::Statistics(int64_t channels)
-    : channels(channels),
-      running_mean(channels),
-      running_variance(channels),
-      mean(channels),
-      variance(channels) {}
-
 void Statistics::Reset() {
   running_mean.Zero();
   std::fill_n(running_variance.Data(), channels, 1.0F);

@@ -34,7 +34,7 @@ struct Output {
 
 // What batch norm keeps for evaluation, and what it measured in the last forward pass.
 struct Statistics {
-  explicit Statistics(int64_t channels);
+  explicit Statistics(int64_t count) : channels(count) {}
 
   void Reset();
   // Takes the mean and variance of `count` values of one channel.
@@ -42,7 +42,7 @@ struct Statistics {
                double momentum);
 
   int64_t channels;
-  Floats running_mean, running_variance, mean, variance;
+  Floats running_mean{channels}, running_variance{channels}, mean{channels}, variance{channels};
 };
 
 class Network {

@@ -4,7 +4,7 @@
 
 #include "agent/worker/engines/native/plain/backend.h"
 #include "agent/worker/engines/native/plain/gradients.h"
-#include "agent/worker/events.h"
+#include "agent/worker/failure.h"
 #include "agent/worker/operators.h"
 
 namespace trainbench::worker::native {
@@ -224,12 +224,9 @@ class PlainNetwork : public Network {
     backend_.Map(MaxPoolElement{In(node), WindowOf(node), node.output.values}, Count(node));
   }
 
-  void Compute(const model::AvgPool& /*pool*/, const Node& node) {
+  void Compute(const model::OneOf<model::AvgPool, model::AdaptiveAvgPool> auto& /*pool*/,
+               const Node& node) {
     backend_.Map(AveragePoolElement{In(node), WindowOf(node), node.output.values}, Count(node));
-  }
-
-  void Compute(const model::AdaptiveAvgPool& /*pool*/, const Node& node) {
-    Compute(model::AvgPool{}, node);
   }
 
   void Compute(const model::Add& /*add*/, const Node& node) {

@@ -6,6 +6,7 @@
 #include "agent/worker/engines/native/tuned/layer.h"
 #include "agent/worker/events.h"
 #include "agent/worker/operators.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::worker::native {
 
@@ -225,9 +226,7 @@ class TunedNetwork : public Network {
   // Returns the last operator that the layer covers.
   int AddLayer(int index) {
     const model::Operator& op = operators_[index];
-    std::vector<Tensor*> inputs;
-    inputs.reserve(op.inputs.size());
-    for (const int input : op.inputs) inputs.push_back(tensor_of_[input]);
+    const auto inputs = Mapped(op.inputs, [&](int input) { return tensor_of_[input]; });
     Tensor& in = *inputs[0];
     // A dense layer reads an image where it is, with its weights in that order.
     if (As<model::Reshape>(op) && op.shape.size() == 1 && in.is_image &&
