@@ -187,6 +187,20 @@ def test_a_rate_that_keeps_changing_is_unsteady_at_the_bound(step_s, change, wor
     assert 40 <= run.now <= 48 + length["seconds"]
 
 
+def test_steps_that_get_slower_ever_faster_do_not_outrun_the_bound():
+    run = Run(lambda run: (0.01 * 2 ** (run.now / 4) for _ in itertools.count()))
+    assert run.result["outcome"] == "unsteady" and run.now < 60
+
+
+def test_a_script_that_ends_just_after_a_take_was_discarded_still_has_a_result():
+    def steps(run):
+        while phases(run).count("warmup") < 2:
+            yield 0.01 if run.now < 2 else 0.0106
+        yield from [0.0106] * 30
+
+    assert Run(steps).step_s == pytest.approx(0.0106)
+
+
 def test_time_set_apart_and_the_wait_for_it_are_no_training():
     def steps(run):
         for step in itertools.count(1):
@@ -224,7 +238,7 @@ def test_the_worker_and_python_decide_alike():
     for seed in range(200):
         draw, now, blocks = random.Random(seed), 0, []
         step_s, noise = math.exp(draw.uniform(-7, 1)), draw.uniform(0.001, 0.1)
-        change, start_s = draw.choice([0, 0, 0.01, -0.004]), draw.uniform(0, 6)
+        change, start_s = draw.choice([0, 0, 0.01, -0.004, 0.05]), draw.uniform(0, 6)
         for _ in range(300):
             steps = max(1, round(draw.choice([0.02, 0.2, 0.2, 0.2]) / step_s))
             pace = step_s * math.exp(change * min(now, 400)) * (2 if now < start_s else 1)

@@ -137,6 +137,9 @@ Verdict Judge::Add(Block block, bool reached) {
   } else {
     blocks_.push_back(block);
   }
+  // Steps that keep getting slower would push the bound ahead of them for ever.
+  const bool overdue = (reached || adapts_) && Total(blocks_).seconds >= 2 * kBoundSeconds;
+  if (overdue && Drift(blocks_, /*proven=*/true) >= std::log(2.0)) return Verdict::kUnsteady;
   // One stall is late compilation. If there are more, they belong to the work.
   if (may_stall_ && spent_ < 2 && block.seconds - usual_s > std::max(1.0, 2 * usual_s)) {
     may_stall_ = false;

@@ -176,6 +176,10 @@ class Judge:
             blocks[-1] = total([blocks[-1], block])
         else:
             blocks.append(block)
+        # Steps that keep getting slower would push the bound ahead of them for ever.
+        overdue = (reached or self._adapts) and self.watched_s >= 2 * BOUND_S
+        if overdue and drift(blocks, proven=True) >= math.log(2):
+            return Verdict.UNSTEADY
         # One stall is late compilation. If there are more, they belong to the work.
         if self._may_stall and self.spent < 2 and block.seconds - usual_s > max(1, 2 * usual_s):
             self._may_stall, self._step_s = False, usual_s / block.steps

@@ -13,8 +13,8 @@ from trainbench._rank.events import Events, Failure, Message
 from trainbench._rank.ranks import Group
 from trainbench._timing.course import Course
 from trainbench._timing.cycles import Hints, StepTimes
-from trainbench._timing.steady import Block, Verdict, WarmUp
-from trainbench._timing.window import Scores, Window, without_waiting
+from trainbench._timing.steady import Block, Verdict, WarmUp, shift, total
+from trainbench._timing.window import Scores, Window, latest, without_waiting
 
 
 class Timer:
@@ -55,6 +55,8 @@ class Timer:
         self._peak: frameworks.DevicePeak | None = None
         self._peaks: Message | None = None
         self._window = Window()
+        # These are the latest windows of the take before this one.
+        self._discarded: list[Window] = []
         self._clear_totals()
 
     def _clear_totals(self) -> None:
@@ -64,6 +66,7 @@ class Timer:
         self._scores = Scores()
         # These windows wait for the end of their cycle.
         self._held: list[Window] = []
+        self._reported: list[Window] = []
 
     @property
     def warm_up(self) -> WarmUp:
@@ -85,10 +88,20 @@ class Timer:
         course = self.course
         if self.enough or self.wanted_epochs or not self.measuring:
             return self.enough
+        if self._supplement():
+            return True
         take = course.take if course.take.steps else course.open
         return (
             take.seconds >= 1 if course.adapts else course.reaches(take)
         ) and course.judge.steady
+
+    def _supplement(self) -> list[Window]:
+        """Returns the discarded windows that make a short take sound, if there are such."""
+        blocks = [Block(it.steps, it.slowest_s) for it in self._discarded + self._reported]
+        short = self.course.adapts and not self.enough and self.elapsed_s < 1
+        return (
+            self._discarded if short and total(blocks).seconds >= 1 and shift(blocks) <= 0.1 else []
+        )
 
     def expect(
         self, cycle: int = 1, store: int = 0, epoch_steps: int = 0, restart_s: float = 0.0
@@ -199,6 +212,8 @@ class Timer:
         elif (verdict := course.measure(block, *signs)) is Verdict.RETAKE:
             self._events.send("phase", "warmup")
             self.before_retake()
+            whole = course.span == course.cycle and not new_cycle
+            self._discarded = latest(self._reported, 2) if whole else []
             self._start_take(afresh=new_cycle)
         else:
             self._verdict = verdict
@@ -237,6 +252,7 @@ class Timer:
             self._train_s += window.seconds
             self.elapsed_s += window.slowest_s
             self._scores = Scores.merged([self._scores.totals, window.scores.totals])
+        self._reported += self._held
         self._held = []
 
     def begin(self, started: Message) -> None:
@@ -286,7 +302,9 @@ class Timer:
         """Ends the measured part, without its open window. Extra steps may precede `finish`."""
         if self._peaks is not None:
             return
-        if self.steps == 0:  # The script ended before a whole pass was timed.
+        if supplement := self._supplement():
+            self._held = supplement
+        if supplement or self.steps == 0:  # The script ended before a whole pass was timed.
             self._report()
         self._events.send("phase", "report")
         device_bytes, missing = self._peak.read() if self._peak else (None, "")

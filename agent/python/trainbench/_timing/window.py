@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,3 +67,9 @@ def without_waiting(seconds: list[float], apart_s: list[float]) -> list[float]:
     most_s = max(apart_s)
     theirs = seconds[apart_s.index(most_s)]
     return [max(own - (most_s - apart), min(own, theirs)) for own, apart in zip(seconds, apart_s)]
+
+
+def latest(windows: list[Window], seconds: float) -> list[Window]:
+    """Returns the last windows that together take no longer."""
+    totals = itertools.accumulate(window.slowest_s for window in reversed(windows))
+    return windows[len(windows) - sum(total <= seconds for total in totals) :]
