@@ -52,6 +52,30 @@ COUNTED = {
             optimizer.step()
         """,
     ),
+    "a generator that steps rarely, and a critic that now and then steps twice": (
+        8,
+        0,
+        """
+        maker = nn.Linear(2, 4)
+        for_maker = sgd(maker)
+        for number, x in enumerate(forever(loader)):
+            for _ in range(1 + (number % 4 == 3)):
+                update(optimizer, net(x))
+            if number % 5 == 0:
+                update(for_maker, net(maker(torch.randn(8, 2))))
+        """,
+    ),
+    "a stream": (
+        8,
+        0,
+        """
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return iter(torch.randn(48, 4))
+        for x in forever(DataLoader(Stream(), 8)):
+            update(optimizer, net(x))
+        """,
+    ),
     "a GAN without a loader": (
         8,
         0,
@@ -236,7 +260,27 @@ def test_a_conflict_stops_the_run_and_the_named_option_settles_it(site):
     joined = {"joined": UNCLEAR["views are joined"]}
     for option, samples in [("loader", 8), ("dim0", 24)]:
         row = run(site, joined, "--steps", 5, "--count-samples", option)["joined"]
-        assert row["samples"] == samples * row["steps"]
+        assert (row["samples"], row["epoch_samples"]) == (samples * row["steps"], 5 * samples)
+
+
+def test_an_epoch_and_the_flops_are_of_the_samples_that_the_rate_counts(site):
+    bodies = {
+        "zipped": """
+            longer = DataLoader(torch.randn(80, 4), 8)
+            while True:
+                for x, y in zip(loader, longer):
+                    update(optimizer, net(x) + net(y))
+            """,
+        "of unequal length": """
+            model = nn.Sequential(nn.Embedding(9, 4), net)
+            while True:
+                for length in (10, 30):
+                    update(optimizer, model(torch.zeros(8, length, dtype=torch.long)))
+            """,
+    }
+    rows = run(site, bodies, "--steps", 20)
+    assert (rows["zipped"]["global_batch"], rows["zipped"]["epoch_samples"]) == (16, 80)
+    assert rows["of unequal length"]["flops_per_sample"] == 20 * 6 * 16
 
 
 def test_validation_and_checkpoints_are_timed_apart(site):

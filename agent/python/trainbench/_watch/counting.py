@@ -12,6 +12,8 @@ from trainbench._watch.timeline import BACKWARD, CALL, FETCH, UPDATE, Event
 
 # A model with layers that take time first was compiled, so what they are given cannot be seen.
 UNKNOWN_DIM = -1
+# The samples are the items of a list, as the images of a detector are.
+LIST_DIM = -2
 CHOICES = (
     "--count-samples dim0 or dim1 to count by that dimension of the model's input, "
     "--count-samples loader to count the loader's batches, or --count-samples N for N samples in "
@@ -37,6 +39,7 @@ class Call(NamedTuple):
 
 class Rule(NamedTuple):
     dim: int | None = 0
+    # No more samples count than the loader gave, so a batch that is used twice counts once.
     by_loader: bool = False
     fixed: int = 0
 
@@ -66,6 +69,8 @@ def _elements(shape: tuple[int, ...]) -> int:
 
 
 def rows_in(calls: list[Call], dim: int) -> int:
+    if dim == LIST_DIM:
+        return sum([call.input.listed for call in calls])
     try:
         return sum([call.input.shape[dim] for call in calls])
     except IndexError:
@@ -129,7 +134,7 @@ def _with_loader(
     inputs = [of_step[0].input for of_step in calls]
     shape, by_model = list(inputs[0].shape), calls[0][0].batch_dim
     if all(it.listed in sizes for it in inputs):
-        return Rule(None, by_loader=True)
+        return Rule(LIST_DIM, by_loader=any(loaded))
     dims = [
         dim
         for dim in (0, 1)
@@ -143,7 +148,7 @@ def _with_loader(
         # A batch may be cut into micro-batches, or shared among the ranks.
         cut = given == loaded or (ranks > 1 and shape[dim] * ranks in sizes)
         if dim in dims or (cut and not dims):
-            # A batch that passes through the model twice is still the same samples.
-            return Rule(dim, by_loader=all(0 < it < rows for it, rows in zip(loaded, given)))
+            keeps_up = any(loaded) and all(it <= rows for it, rows in zip(loaded, given))
+            return Rule(dim, by_loader=keeps_up)
     said = f"the loader's batch has {fetches[0].detail.samples}, but the model is given {shape}"
     raise _unclear(f"{said}, and takes dimension {by_model} for the batch" if dims else said)

@@ -27,6 +27,7 @@ from trainbench._watch.timeline import (
     Event,
     Timeline,
 )
+from trainbench._watch.turns import Turns
 
 # A marked loop that has an optimizer is not measured by the batch before so many have shown that it
 # makes no update, without and with backward passes.
@@ -51,6 +52,7 @@ class Loop:
         self._marks_its_loop = marks_its_loop
         self._awaits_mark: bool | None = None
         self._calls_backward = False
+        self._turns = Turns()
         self._inner_fetch: tuple[Pass | None, int] = None, 0
         self._start_afresh()
 
@@ -275,7 +277,7 @@ class Loop:
                 self._pattern.learn_anew()
             # The step ends with the loop's body, which may hold more updates.
             self._updates = self._due = True
-        elif self._pattern.ends_step(optimizer):
+        elif self._turns.ends_step(optimizer, learning=self._timeline.learning):
             self._updates = True
             self._end_step(perf_counter())
 
@@ -295,6 +297,8 @@ class Loop:
                 self.on_learnt()
             if self.marked and steps and not batch.samples and new_epoch:
                 steps, apart = 0, {BETWEEN_EPOCHS: at - began}  # Another loop has trained.
+            elif not (self.marked or timeline.learning or batch.samples):
+                steps = 0
             if pattern.main:
                 self._timer.waited(self._waited_s)
             if apart:

@@ -33,6 +33,8 @@ class Measurement:
         self.counts_samples = self.counts_tokens = False
         self.accumulation = 1
         self.epoch_samples: int | None = None
+        # So many samples are counted for each one of the loader's.
+        self.epoch_factor: float = 1
         # It is asked after the measured part, if no epoch's size is known by then.
         self.find_epoch: Callable[[], int | None] = lambda: None
         self.loader_workers: int | None = None
@@ -45,8 +47,9 @@ class Measurement:
         self._group = group
         self._program = program
         self._explained: Message | None = None
+        self._explained_length = 0.0
         self._stopped = self._away = False
-        self._largest_batch = self._passes = 0
+        self._largest_batch = self._passes = self._step_tokens = 0
         self._latest_interruption_s = math.inf
 
     def start(self) -> bool:
@@ -113,10 +116,14 @@ class Measurement:
         """Ends a step, and raises SystemExit after the last one that is needed. `explain` makes an
         Anatomy. Measuring does not begin before the loop is `ready`."""
         timer = self.timer
+        self._step_tokens += batch.tokens
         if self.anatomy and steps and self.anatomy.end_update(batch.samples):
             self._close_anatomy()
+            self._explained_length = self._step_tokens / max(1, batch.samples)
             if self._stopped:
                 self.finish()
+        if steps:
+            self._step_tokens = 0
         if self._stopped:
             return
         self.announce_training()
@@ -144,7 +151,7 @@ class Measurement:
         self._passes += 1
         # The code after a script's only loop, which may save a final model, is not to run.
         if self._stopped and self._passes == 1:
-            self.finish("the script's loop ended before they were done")
+            self.finish("the first epoch, which may be the last, ended before them")
         self.announce_interruption()
 
     def end_epoch(self) -> None:
@@ -199,7 +206,8 @@ class Measurement:
         self.timer.stop()
         if self.timer.samples <= 0:
             raise Failure("no_steps", "the loader yielded no samples; make it anew for each epoch")
-        if all(by_rank := self._group.gather(self.epoch_samples or self.find_epoch())):
+        epoch = round((self.epoch_samples or self.find_epoch() or 0) * self.epoch_factor)
+        if all(by_rank := self._group.gather(epoch)):
             self.events.metric("epoch_samples", sum(by_rank), "samples")
         self.events.metric("accumulation", self.accumulation, "batches")
         if self.loader_workers is not None:
@@ -219,5 +227,10 @@ class Measurement:
         """Sends the result, and ends the script."""
         self._stop()
         self._close_anatomy(problem)
-        self.timer.finish(**{"param_count": self.param_count, **(self._explained or {})})
+        timer, found = self.timer, {"param_count": self.param_count, **(self._explained or {})}
+        if found.get("flops_per_sample") and self._explained_length and timer.tokens:
+            # One update was profiled, and its sequences may be longer or shorter than the mean.
+            share = timer.tokens / timer.samples / self._explained_length
+            found["flops_per_sample"] = round(share * found["flops_per_sample"])
+        timer.finish(**found)
         raise SystemExit

@@ -12,19 +12,14 @@ from trainbench._watch.counting import Batch, Rule
 from trainbench._watch.measurement import Measurement
 from trainbench._watch.passes import MARKED, Pass
 from trainbench._watch.timeline import BACKWARD, FETCH, Event, Timeline
+from trainbench._watch.turns import MOST_UPDATES, changed_course
 
 STEPS_TO_LEARN = 3
-# An optimizer has stopped if others have stepped so often without it.
-MOST_OTHER_UPDATES = 1000
-CHANGED = (
-    "the script went on to train another model or optimizer; mark the loop to time with "
-    "`for batch in trainbench.steps(loader):`"
-)
 
 
 class Pattern:
     def __init__(self, measurement: Measurement, timeline: Timeline, *, marked: bool) -> None:
-        # This is the latest pass over the training loader, if there is just one.
+        # This is the latest pass over the training loader, or over the longest of several.
         self.main: Pass | None = None
         self._measurement = measurement
         self._timeline = timeline
@@ -36,9 +31,9 @@ class Pattern:
         self._ahead = 0
         self._batches_a_step = 1
         self._several_loaders = False
-        self._optimizers: list[Hashable] = []
-        self._last_optimizer: Hashable = None
-        self._other_updates = 0
+        self._latest_samples = self._updates_without_batch = 0
+        # These are the samples that were counted, and those that the main loader gave meanwhile.
+        self._counted = self._loaded = 0
         self._steps: list[list[Event]] = []
         self._fetched: list[tuple[Pass, int]] = []
 
@@ -48,23 +43,6 @@ class Pattern:
         self._fetched.clear()
         self._timeline.learning, self._timeline.routine = True, None
         self._measurement.restart()
-
-    def ends_step(self, optimizer: Hashable) -> bool:
-        """Of several optimizers, the last of those that step most often ends the step."""
-        if self._last_optimizer is None:
-            self._optimizers.append(optimizer)
-            if self._optimizers.count(optimizer) == 1 and len(self._optimizers) > 1:
-                return False
-            if len(self._optimizers) > 1:
-                turn = self._optimizers[self._optimizers.index(optimizer) : -1]
-                self._last_optimizer = turn[-1]
-            else:
-                return True
-        ends = optimizer == self._last_optimizer
-        self._other_updates = 0 if ends else self._other_updates + 1
-        if self._other_updates > MOST_OTHER_UPDATES:
-            raise Failure("unsupported", CHANGED)
-        return ends
 
     def forget_batches_ahead(self) -> None:
         for _ in range(min(self._ahead, len(self._batches))):
@@ -79,8 +57,9 @@ class Pattern:
             fetches = [it for it in fetches if it.subject is MARKED]
         elif fetches:
             self.main = passes[fetches[0].subject]
-            if not self._timeline.learning and self._several_loaders:
-                self._measurement.epoch_samples = None
+            if self._several_loaders or self._timeline.learning:
+                used = (passes[it.subject] for it in fetches)
+                self.main = max(used, key=lambda it: it.length or 0)
         if main := self.main:
             main.steps += steps
             if not self._timeline.learning and not self._measurement.timer.measuring:
@@ -91,7 +70,25 @@ class Pattern:
                 self._fetched.append((main, main.fetched))
             if not updates or len(self._steps) >= STEPS_TO_LEARN:
                 self.conclude()
-        return self._count(step, self._take_batches(fetches), steps)
+        batch = self._count(step, self._take_batches(fetches), steps)
+        if main and not self._timeline.learning and self._counts_another_unit:
+            self._compare_units(batch, [it for it in fetches if it.subject == main.loader])
+        return batch
+
+    def _compare_units(self, batch: Batch, fetches: list[Event]) -> None:
+        """An epoch's size must be in the samples that the rate counts, such as a clip's frames."""
+        loaded = sum([it.detail.samples for it in fetches])
+        if loaded and self._loaded:
+            # A short batch that is fetched in advance is no other unit.
+            differs = abs(self._counted - self._loaded) > loaded / self._batches_a_step
+            self._measurement.epoch_factor = self._counted / self._loaded if differs else 1
+        if loaded or self._loaded:
+            self._counted += batch.samples
+            self._loaded += loaded
+
+    @property
+    def _counts_another_unit(self) -> bool:
+        return bool(self._fixed or self._several_loaders or not self._rule.by_loader)
 
     def _take_batches(self, fetches: list[Event]) -> Batch:
         batches = self._batches
@@ -111,18 +108,29 @@ class Pattern:
             return Batch(0)
         calls = counting.counted_calls(step)
         given = counting.rows_in(calls, rule.dim) if rule.dim is not None else 0
-        samples = self._fixed * steps or (loaded.samples if rule.by_loader else given)
-        if not samples and steps and not self._marked:
-            if not given:
-                raise Failure("unsupported", CHANGED)
-            # The script replays batches that it has kept.
-            samples = given * self._batches_a_step // len(calls)
         tokens = sum([call.input.tokens for call in calls])
-        if given > (loaded.rows or samples):
+        samples = loaded.samples if rule.by_loader else given
+        if self._fixed:
+            samples = self._fixed * steps
+        elif steps and not self._marked:
+            samples = (
+                self._without_new_batch(given) if not samples else min(given or samples, samples)
+            )
+        if given > (loaded.rows or samples) > 0:
             tokens = tokens * (loaded.rows or samples) // given
         if self._measurement.counts_tokens or not tokens:
             tokens = loaded.tokens
+        if samples:
+            self._latest_samples, self._updates_without_batch = samples, 0
         return Batch(samples, tokens, loaded.rows)
+
+    def _without_new_batch(self, given: int) -> int:
+        """Returns 0 for a further update on the same batch, which belongs to the same step."""
+        self._updates_without_batch += 1
+        if self._updates_without_batch > MOST_UPDATES:
+            raise changed_course()
+        replays = self._rule.by_loader and self.main and self.main.ended
+        return min(given or self._latest_samples, self._latest_samples) if replays else 0
 
     def conclude(self) -> None:
         if not self._timeline.learning or not self._steps:

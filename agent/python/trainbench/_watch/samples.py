@@ -70,7 +70,8 @@ def length_of(sized: Any) -> int | None:
 
 def samples_in_a_pass(loader: Any) -> int | None:
     """Returns None unless the loader states their number, as PyTorch's does."""
-    batches = getattr(loader, "batch_sampler", None) or loader
+    batches = getattr(loader, "batch_sampler", None)
+    batches = loader if batches is None else batches
     size = getattr(batches, "batch_size", None)
     if not isinstance(size, int):
         return None
