@@ -1,5 +1,5 @@
 // When warm-up ends, and when the measured part is steady and long enough. It reads no clock.
-// docs/measuring.md states the rule, and agent/python/trainbench/_timing/steady.py is the same in Python.
+// docs/measuring.md states the rule, and the Python package has the same in _timing/steady.py.
 #pragma once
 
 #include <cstddef>
