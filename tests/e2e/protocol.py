@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
@@ -35,6 +36,8 @@ def generated():
         plugin = f"--plugin=protoc-gen-grpc={shutil.which('grpc_python_plugin')}"
         outputs = (f"--python_out={out}", f"--grpc_out={out}")
         subprocess.run(["protoc", f"-I{ROOT / 'proto'}", plugin, *outputs, *files], check=True)
+        # Without this file, the scripts' package would be found first if it is on the path.
+        Path(out, "trainbench/__init__.py").touch()
         sys.path.insert(0, out)
         for module in [
             *(f"{file.stem}_pb2" for file in files),
