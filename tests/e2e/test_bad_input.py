@@ -35,7 +35,7 @@ def messages(done):
         ("run fnn --batch 32 64", "with commas, as in --batch 32,64"),
         ("run img.py --workers 4", "as in `img.py -- --workers ...`"),
         ("run img.py photos/", "a script's own arguments go after `--`"),
-        ("run python img.py", "name the script alone, as in `run img.py`"),
+        ("run python img.py", "so run: trainbench run img.py"),
         ("run fnn --format xml", "unknown format 'xml'"),
         ("run fnn --on lab1", "--on cannot be 'lab1'"),
         ("run fnn --global-batch 1 --ranks-per-node 2", "--global-batch cannot be 1"),

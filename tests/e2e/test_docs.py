@@ -13,7 +13,7 @@ from tests.e2e.support import BIN, FASHION_MNIST, ROOT
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need a download, a cluster or a framework, so they are only planned.
 NOT_HERE = (
-    r"--slurm|--data (?!fashion)|--engine \S*(pytorch|jax|slide)|\.py\b"
+    r"--slurm|--data (?!fashion)|--engine \S*(pytorch|jax|slide)|\.py\b|run -m "
     r"|run (singh|four-|multi|paradnn$|cpu-)"
 )
 # These reach out from the machine or need an installation, and have tests of their own. Their
@@ -57,7 +57,9 @@ def test_its_commands_work(site, page):
     site.cli("export", "cluster.db")
     for model in blocks(ROOT / "docs" / "your-own-model.md", "yaml")[:1]:
         (site.folder / "my-model.yaml").write_text(model)
-    (site.folder / "train.py").touch()
+    (site.folder / "project").mkdir()
+    for script in ("train.py", "project/train.py"):
+        (site.folder / script).touch()
     for command in commands(page):
         if re.search(OUTWARD, command):
             assert_options_exist(command)

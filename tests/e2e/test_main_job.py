@@ -26,7 +26,7 @@ framework_version threads node_count ranks backend batch_per_rank global_batch
 steps samples train_s samples_per_s setup_s warmup_s test_s
 train_loss train_accuracy test_loss test_accuracy weights_checksum
 cpu_util gpu_util peak_ram_bytes peak_device_bytes gpu_energy_j cpu_energy_j
-smt cluster node_constraint shared network
+smt cluster node_constraint shared network tokens_per_s sequence_length modules_hash
 """
 
 

@@ -35,6 +35,7 @@ class Timer:
         self.measuring = False
         self.epochs = 0
         self.test: dict[str, float | None] = {}
+        self._is_script = "model" not in spec["run"]
         self._events = events
         self._group = group
         self._created = perf_counter()
@@ -319,7 +320,8 @@ class Timer:
         self.stop()
         steps, seconds = self._before_take
         startup_s = seconds - steps * self.elapsed_s / max(1, self.steps)
-        self._events.metric("startup_s", max(0, startup_s), "s")
+        if self._is_script:  # A workload's start-up is its set-up, as in the worker.
+            self._events.metric("startup_s", max(0, startup_s), "s")
         totals: Message = {"steps": self.steps, "samples": self.samples, "train_s": self._train_s}
         totals |= self._times | self._all_scores(self._train if self.epochs else self._scores)
         totals["tokens"] = self.tokens or None
