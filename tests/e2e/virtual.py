@@ -13,7 +13,7 @@ sys.path.insert(0, str(ROOT / "agent/python"))
 from trainbench._rank import process
 from trainbench._rank.events import Events
 from trainbench._rank.ranks import Group
-from trainbench._timing.timer import Timer
+from trainbench._timing import timer as timing
 
 DEFAULT = {"seconds": 3, "adapts": True}
 
@@ -39,10 +39,10 @@ class Run:
         self.events = Recorder()
         spec = {"run": {"length": length}}
         with (
-            mock.patch("trainbench._timing.timer.perf_counter", lambda: self.now),
+            mock.patch.object(timing, "perf_counter", lambda: self.now),
             mock.patch.object(process, "age_s", lambda: 0.5),
         ):
-            self.timer = Timer(spec, self.events, Group(spec))
+            self.timer = timing.Timer(spec, self.events, Group(spec))
             self.timer.wait = self._wait
             self.result = self._train(steps(self))
 
