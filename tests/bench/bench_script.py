@@ -16,7 +16,7 @@ from tests.e2e.test_scripts import ONCE, PYTORCH, own_timing
 RUNS, TURNS = 5, 10
 # It times the same steps wherever it runs. They lie within trainbench's measured part.
 UNCHANGED = """
-import time, torch
+import sys, time, torch
 from torch import nn
 
 images = torch.randn(6400, 1, 28, 28)
@@ -28,7 +28,7 @@ model = nn.Sequential(
 )
 optimizer = torch.optim.Adam(model.parameters())
 loader = torch.utils.data.DataLoader(data, 64, shuffle=True)
-for epoch in range(8):
+for epoch in range(30 if len(sys.argv) > 1 else 7):
     if epoch == 2:
         start = time.perf_counter()
     if epoch == 6:
@@ -60,7 +60,7 @@ def keeps_its_speed(site: Site) -> bool:
         return 1 / float((site.folder / "seconds").read_text())
 
     def watched() -> float:
-        site.cli("run", "unchanged.py", *ONCE, "--steps", 600)
+        site.cli("run", "unchanged.py", *ONCE, "--steps", 600, "--", "long")
         return speed()
 
     def plain() -> float:

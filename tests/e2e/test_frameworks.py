@@ -204,7 +204,12 @@ def test_finding_frameworks_imports_none():
     probe = ROOT / "agent/python/trainbench_probe.py"
     command = [python_of("jax"), "-X", "importtime", probe]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert json.loads(done.stdout)["frameworks"].keys() == {"python", "pytorch", "tensorflow", "jax"}
+    assert json.loads(done.stdout)["frameworks"].keys() == {
+        "python",
+        "pytorch",
+        "tensorflow",
+        "jax",
+    }
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "os" in imported and not imported & {"jax", "tensorflow", "torch", "numpy"}
 

@@ -201,6 +201,23 @@ def test_a_script_that_ends_just_after_a_take_was_discarded_still_has_a_result()
     assert Run(steps).step_s == pytest.approx(0.0106)
 
 
+def test_a_script_that_outlasts_its_length_has_a_result_though_a_take_was_discarded():
+    run = Run(paced(0.01, [0.0115] * 100, steps=700), {"steps": 600})
+    assert phases(run).count("warmup") > 1 and 600 <= run.result["steps"] < 630
+
+
+def test_the_steps_before_a_restart_do_not_hold_up_the_warm_up():
+    def steps(run):
+        run.timer.draining = True  # It keeps the measured part from beginning.
+        yield from [0.04] * 63
+        run.timer.draining = False
+        run.timer.restart_warm_up()
+        run.timer.expect(epoch_steps=400)
+        yield from itertools.repeat(2.56)
+
+    assert Run(steps).now < 45
+
+
 def test_time_set_apart_and_the_wait_for_it_are_no_training():
     def steps(run):
         for step in itertools.count(1):

@@ -44,9 +44,6 @@ class Course:
         self.take = self.open = Block(0, 0)
         self._all_steps = 0
         self._may_skip_restart = True
-        self.restart_warm_up()
-
-    def restart_warm_up(self) -> None:
         self.warm_up = WarmUp()
         self.window_steps = 1
 

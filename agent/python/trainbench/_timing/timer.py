@@ -23,7 +23,8 @@ class Timer:
     If the measured part is taken again meanwhile, `steps` and the other totals return to 0."""
 
     def __init__(self, spec: Message, events: Events, group: Group) -> None:
-        self.course = course = Course(spec["run"]["length"])
+        self._length: Message = spec["run"]["length"]
+        self.course = course = Course(self._length)
         self.wanted_s, self.wanted_steps = course.wanted_s, course.wanted_steps
         self.wanted_epochs = course.wanted_epochs
         self.wait: Callable[[], object] = frameworks.wait
@@ -56,7 +57,7 @@ class Timer:
         self._peak: frameworks.DevicePeak | None = None
         self._peaks: Message | None = None
         self._window = Window()
-        # These are the latest windows of the take before this one.
+        # These are the latest windows of the takes before this one.
         self._discarded: list[Window] = []
         self._clear_totals()
 
@@ -98,11 +99,15 @@ class Timer:
 
     def _supplement(self) -> list[Window]:
         """Returns the discarded windows that make a short take sound, if there are such."""
-        blocks = [Block(it.steps, it.slowest_s) for it in self._discarded + self._reported]
-        short = self.course.adapts and not self.enough and self.elapsed_s < 1
-        return (
-            self._discarded if short and total(blocks).seconds >= 1 and shift(blocks) <= 0.1 else []
-        )
+        course, windows = self.course, self._discarded + self._reported
+        blocks = [Block(it.steps, it.slowest_s) for it in windows]
+        if self.enough or shift(blocks) > 0.1:
+            return []
+        if course.adapts:
+            return self._discarded if self.elapsed_s < 1 <= total(blocks).seconds else []
+        starts = reversed(range(len(self._discarded)))
+        first = next((it for it in starts if course.reaches(total(blocks[it:]))), None)
+        return [] if first is None else self._discarded[first:]
 
     def expect(
         self, cycle: int = 1, store: int = 0, epoch_steps: int = 0, restart_s: float = 0.0
@@ -117,7 +122,10 @@ class Timer:
             self.measuring, self.epochs = False, 0
             self._clear_totals()
             self._events.send("phase", "warmup")
-        self.course.restart_warm_up()
+        # The steps to come are of another kind, so the earlier ones say nothing about cycles.
+        seeks_cycles = self.course.seeks_cycles
+        self.course, self._step_times = Course(self._length), StepTimes()
+        self.course.seeks_cycles = seeks_cycles
         self._all_steps += self._window.steps
         self._window = Window()
 
@@ -214,7 +222,8 @@ class Timer:
             self._events.send("phase", "warmup")
             self.before_retake()
             whole = course.span == course.cycle and not new_cycle
-            self._discarded = latest(self._reported, 2) if whole else []
+            windows = self._discarded + self._reported if whole else []
+            self._discarded = latest(windows, 2) if course.adapts else windows
             self._start_take(afresh=new_cycle)
         else:
             self._verdict = verdict
