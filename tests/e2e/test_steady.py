@@ -212,7 +212,8 @@ def test_the_steps_before_a_restart_do_not_hold_up_the_warm_up():
         yield from [0.04] * 63
         run.timer.draining = False
         run.timer.restart_warm_up()
-        run.timer.expect(epoch_steps=400)
+        yield 0.0004  # It is the rest of the step in which the restart came.
+        run.timer.expect(epoch_steps=400, restart_s=0.007)
         yield from itertools.repeat(2.56)
 
     assert Run(steps).now < 45

@@ -54,7 +54,7 @@ class Course:
             self.judge.spent < 1 or self._all_steps <= 7 * LONGEST_FOUND
         )
 
-    def learn(self, hints: Hints, found: list[int], measuring: bool) -> bool:
+    def learn(self, hints: Hints, found: list[int], latest: Block, measuring: bool) -> bool:
         """Returns whether the cycle has changed, which makes the windows so far useless."""
         self.hints = hints
         if not self.learns:
@@ -63,7 +63,9 @@ class Course:
         span = self.span
         if hints.pass_is_cycle(self.step_s):
             cycle = span = hints.epoch_steps
-            if span * self.step_s > WINDOW_S:  # A script may end within its first pass.
+            # The first steps may have done next to nothing, and a window cannot be cut short.
+            step_s = self.step_s if measuring else max(self.step_s, latest.pace)
+            if span * step_s > WINDOW_S:  # A script may end within its first pass.
                 cycle = min(span, hints.cycle)
         elif by_passes and measuring:
             cycle = self.cycle
@@ -145,7 +147,7 @@ class Course:
         self._plan(seconds, MOST_GROWTH)
         if so_far.steps < self.planned_steps:
             self.window_steps = min(self.window_steps, self.planned_steps - so_far.steps)
-        if self.span > self.cycle:
+        if self.span > self.cycle or self.open.steps % self.span:
             self.window_steps = min(self.window_steps, self.span - self.open.steps % self.span)
 
     def _plan(self, seconds: float, growth: int) -> None:

@@ -214,7 +214,7 @@ class Timer:
             self._scores = Scores.merged([self._scores.totals, window.scores.totals])
             return
         course, block = self.course, Block(window.steps, window.slowest_s)
-        new_cycle = course.learn(Hints(*map(max, zip(*hints))), found, self.measuring)
+        new_cycle = course.learn(Hints(*map(max, zip(*hints))), found, block, self.measuring)
         signs = any(draining), max(suspicion), new_cycle
         if not self.measuring:
             course.warm(block, *signs)
