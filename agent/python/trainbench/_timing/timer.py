@@ -142,11 +142,10 @@ class Timer:
                 self._apart_s += self._running_since - self._paused_since
                 self._paused_since = None
 
-    def pause(self, less_s: float = 0) -> None:
-        """Stops the clock when the device is done. The last `less_s` were no part of a step."""
+    def pause(self) -> None:
+        """Stops the clock when the device is done."""
         if self._running_since is not None:
             self._stop_clock()
-            self._window.seconds -= less_s
             self._paused_since = perf_counter()
 
     def _stop_clock(self) -> None:

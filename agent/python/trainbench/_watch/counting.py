@@ -3,6 +3,7 @@ loader. It refuses to guess where they disagree."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -58,14 +59,10 @@ def counted_calls(step: list[Event]) -> list[Call]:
     if len(parts) < 2:
         return next(iter(parts.values()), [])
     # An embedding of positions is also called, but with no batch.
-    largest = max((calls[0].input.shape for calls in parts.values()), key=_elements)
+    largest = max((calls[0].input.shape for calls in parts.values()), key=math.prod)
     return min(
         (calls for calls in parts.values() if calls[0].input.shape[0] == largest[0]), key=len
     )
-
-
-def _elements(shape: tuple[int, ...]) -> int:
-    return shape[0] * _elements(shape[1:]) if shape else 1
 
 
 def rows_in(calls: list[Call], dim: int) -> int:
