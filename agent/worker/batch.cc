@@ -12,6 +12,7 @@
 #include "agent/worker/operators.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
+#include "common/model/memory.h"
 
 namespace trainbench::worker {
 namespace {
@@ -31,9 +32,8 @@ uint64_t HostMemory(const Spec& spec, const model::Model& model, int64_t global_
     const int64_t values = sparse ? model.data.nonzeros : model::Elements(model.data.shape);
     return data + 2 * sizeof(float) * values * batch;
   }
-  const uint64_t buckets =
-      spec.world > 1 && spec.Trains() ? sizeof(float) * model::ParameterCount(model) : 0;
-  return data + buckets + model::EstimateMemory(model, batch, spec.task, spec.precision);
+  const int64_t micro_batch = (batch + spec.accumulate - 1) / spec.accumulate;
+  return data + model::EstimateMemory(model, micro_batch, spec.Configuration()).Total();
 }
 
 int64_t LargestOnHost(const Spec& spec, const model::Model& model, int64_t bound) {

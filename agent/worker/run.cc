@@ -112,8 +112,7 @@ Finished Run::Execute(const std::string& spec_json, std::optional<int64_t> trial
 Finished Run::ExecuteModel(const std::string& spec_json) {
   model_ = model::FromJson(spec_.model);
   JoinGroup();
-  const auto refusal = model::Refusal(
-      model_, {spec_.engine, spec_.task, spec_.device, spec_.precision, spec_.tuning, spec_.world});
+  const auto refusal = model::Refusal(model_, spec_.Configuration());
   if (refusal) throw Failure(Reason::kUnsupported, refusal->what(), "");
   // The search precedes Connect(), since a GPU in exclusive mode would then shut its trials out.
   const int64_t batch = spec_.max_batch ? SearchBatch(spec_json) : spec_.global_batch;

@@ -12,7 +12,8 @@ namespace {
 using nlohmann::json;
 
 TRAINBENCH_FIELDS(Length, seconds, steps, epochs, until_accuracy, adapts)
-TRAINBENCH_FIELDS(SplitFiles, samples, inputs, labels, values, input_offsets, label_offsets)
+TRAINBENCH_FIELDS(SplitFiles, samples, inputs, labels, values, input_offsets, label_offsets,
+                  token_bytes, token_offset)
 TRAINBENCH_FIELDS(PreparedData, fingerprint, train, test)
 TRAINBENCH_FIELDS(Rendezvous, store_host, store_port, listen_descriptor, own_address, timeout_s,
                   secret)
@@ -78,6 +79,9 @@ void ParseModelWork(const json& message, const json& work, Spec& spec) {
   Read(work, "task", spec.task);
   Read(work, "global_batch", spec.global_batch);
   Read(work, "max_batch", spec.max_batch);
+  Read(work, "accumulate", spec.accumulate);
+  spec.accumulate = std::max<int64_t>(spec.accumulate, 1);
+  Read(work, "recompute", spec.recompute);
   Read(Child(work, "data"), "limit", spec.sample_limit);
   Require(spec.max_batch || spec.global_batch > 0, "the spec has a batch of 0");
   const std::string source = Child(work, "data").value("source", "synthetic");

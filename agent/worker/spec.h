@@ -30,6 +30,9 @@ struct SplitFiles {
   std::string values;
   std::string input_offsets;
   std::string label_offsets;
+  // Only tokens have these.
+  int token_bytes = 0;
+  int64_t token_offset = 0;
 };
 
 struct PreparedData {
@@ -70,6 +73,8 @@ struct Spec {
   run::Task task = run::Task::kTrain;
   int64_t global_batch = 0;
   bool max_batch = false;
+  int64_t accumulate = 1;
+  bool recompute = false;
   std::optional<PreparedData> data;
   int64_t sample_limit = 0;
   uint64_t memory_limit_bytes = 0;
@@ -84,6 +89,9 @@ struct Spec {
   bool Trains() const { return task == run::Task::kTrain; }
   bool Tuned() const { return tuning == run::Tuning::kTuned; }
   bool OnGpu() const { return run::IsGpu(device); }
+  run::Configuration Configuration() const {
+    return {engine, task, device, precision, tuning, world, max_batch, accumulate, recompute};
+  }
 };
 
 // Throws kBadSpec unless `json` is a WorkerSpec that can be run.

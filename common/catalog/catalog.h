@@ -24,6 +24,8 @@ struct DataFacts {
   std::string name;
   model::Shape sample;  // Channels, height, width.
   int64_t classes = 0;
+  // Then `sample` is the length, and `classes` the largest token plus one.
+  bool tokens = false;
 };
 
 // The shape to which images must be converted for a workload.
@@ -47,7 +49,7 @@ Settings Parameters(const Description& description);
 model::Model Lower(const Description& description, const Settings& settings,
                    const std::optional<DataFacts>& data = std::nullopt);
 
-// Throws InputError if the model takes only synthetic data, as one that reads tokens does.
+// Throws InputError unless the model reads images.
 ImageShape WantedImage(const model::Model& model);
 
 // Returns a hash that is equal for runs that do the same work. It covers the model without its

@@ -89,8 +89,12 @@ model::Network BuildDiscriminator(const Fields& top, const Shape& sample) {
 
 std::vector<model::Network> BuildNetworks(const Fields& top, const model::Data& data,
                                           Objective objective) {
-  if (objective != Objective::kAdversarial) return {BuildNetwork(top, data, objective)};
-  return {BuildGenerator(top, data.shape), BuildDiscriminator(top, data.shape)};
+  std::vector<model::Network> networks =
+      objective == Objective::kAdversarial
+          ? std::vector{BuildGenerator(top, data.shape), BuildDiscriminator(top, data.shape)}
+          : std::vector{BuildNetwork(top, data, objective)};
+  std::ranges::for_each(networks, model::MarkBlocks);
+  return networks;
 }
 
 }  // namespace trainbench::catalog

@@ -1,2 +1,3 @@
-trainbench_library(model SOURCES cost.cc engine_limits.cc json.cc layer_rows.cc model.cc
+trainbench_library(model SOURCES blocks.cc cost.cc engine_limits.cc json.cc layer_rows.cc memory.cc
+                                 model.cc
                    LINK trainbench_run nlohmann_json::nlohmann_json)

@@ -1,21 +1,15 @@
-// What a model costs in parameters, arithmetic and memory.
-#include <algorithm>
+#include "common/model/cost.h"
 
-#include "common/model/model.h"
+#include <algorithm>
 
 namespace trainbench::model {
 namespace {
 
-// What one operator costs for one sample.
-struct LayerCost {
-  int64_t macs = 0;
-  // It allocates these values: its output, and what it keeps for the backward pass.
-  double kept = 0;
-  // It works on these values at one time.
-  double at_once = kept;
-  // Views move nothing, and an activation can be fused with the layer before it.
-  bool moves_output = true;
-};
+// Returns how many pairs of a query and a key a causal mask allows.
+int64_t CausalPairs(int64_t steps, int64_t window) {
+  const int64_t widest = window > 0 ? window : steps;
+  return widest * steps - widest * (widest - 1) / 2;
+}
 
 template <typename Layer>
 LayerCost CostOfLayer(const Layer& layer, const Data& data, const Network& network,
@@ -42,8 +36,19 @@ LayerCost CostOfLayer(const Layer& layer, const Data& data, const Network& netwo
     const int64_t queries = op.shape[0], keys = input[0], width = op.shape[1];
     // Only with dropout does a CPU hold the whole matrix of attention weights.
     const double weights = layer.dropout > 0 ? 3.0 * layer.heads * keys : 0;
-    return {2 * (queries + keys) * width * width + 2 * queries * keys * width,
-            4 * output + 2.0 * Elements(input) + weights * queries};
+    return {
+        .macs = 2 * (queries + keys) * width * width + 2 * queries * keys * width,
+        .kept = 4 * output + 2.0 * Elements(input) + weights * queries,
+        .masked_macs = layer.causal ? 2 * (queries * keys - CausalPairs(queries, 0)) * width : 0};
+  } else if constexpr (OneOf<Layer, GroupedAttention>) {
+    const int64_t steps = op.shape[0], queries = layer.heads * layer.head_size;
+    const int64_t keys = layer.key_heads * layer.head_size;
+    const double weights = layer.dropout > 0 ? 3.0 * layer.heads * steps : 0;
+    return {.macs = 2 * steps * (op.shape[1] * (queries + keys) + steps * queries),
+            .kept = output + steps * (2.0 * (queries + keys) + weights),
+            .masked_macs = 2 * (steps * steps - CausalPairs(steps, layer.window)) * queries};
+  } else if constexpr (OneOf<Layer, GatedDense>) {
+    return {2 * Elements(op.shape) * input.back(), 4 * output};
   } else if constexpr (OneOf<Layer, MaxPool>) {
     return {.kept = 3 * output};  // Each value has a 64-bit index.
   } else if constexpr (OneOf<Layer, Dropout>) {
@@ -51,34 +56,36 @@ LayerCost CostOfLayer(const Layer& layer, const Data& data, const Network& netwo
   } else if constexpr (OneOf<Layer, Select, Reshape>) {
     return {.moves_output = false};
   } else {
-    static_assert(OneOf<Layer, Input, AvgPool, AdaptiveAvgPool, BatchNorm, LayerNorm, Activation,
-                        Embedding, Positions, ClassToken, Add, Concatenate, Transpose>,
+    static_assert(OneOf<Layer, Input, AvgPool, AdaptiveAvgPool, BatchNorm, LayerNorm, RmsNorm,
+                        Activation, Embedding, Positions, ClassToken, Add, Concatenate, Transpose>,
                   "say what the new layer costs");
     return {.kept = output, .moves_output = !OneOf<Layer, Activation>};
   }
 }
 
+int64_t MacsOfStep(const Model& model, run::Task task, int64_t (*count)(const LayerCost&)) {
+  const auto pass = [&](const Network& network) {
+    int64_t macs = 0;
+    for (const Operator& op : network.operators) macs += count(CostOf(model.data, network, op));
+    return macs;
+  };
+  const int64_t first = pass(model.networks[0]);
+  if (model.objective != Objective::kAdversarial || task == run::Task::kInfer) return first;
+  return 2 * first + 3 * pass(model.networks[1]);
+}
+
+}  // namespace
+
 LayerCost CostOf(const Data& data, const Network& network, const Operator& op) {
+  if (data.kind == DataKind::kSparse && op.inputs.empty()) return {.moves_output = false};
   return std::visit([&](const auto& layer) { return CostOfLayer(layer, data, network, op); },
                     op.operation);
-}
-
-int64_t NetworkMacs(const Data& data, const Network& network) {
-  int64_t macs = 0;
-  for (const Operator& op : network.operators) macs += Macs(data, network, op);
-  return macs;
-}
-
-bool IsSparseInput(const Model& model, const Operator& op) {
-  return model.data.kind == DataKind::kSparse && op.inputs.empty();
 }
 
 int OptimizerStates(const Optimizer& optimizer) {
   if (optimizer.algorithm == Algorithm::kAdam) return 2;
   return (optimizer.algorithm == Algorithm::kRmsProp ? 1 : 0) + (optimizer.momentum > 0 ? 1 : 0);
 }
-
-}  // namespace
 
 int64_t ParameterCount(const Model& model) {
   int64_t count = 0;
@@ -93,32 +100,12 @@ int64_t Macs(const Data& data, const Network& network, const Operator& op) {
 }
 
 int64_t MacsPerSample(const Model& model, run::Task task) {
-  const int64_t first = NetworkMacs(model.data, model.networks[0]);
-  if (model.objective != Objective::kAdversarial || task == run::Task::kInfer) return first;
-  return 2 * first + 3 * NetworkMacs(model.data, model.networks[1]);
+  return MacsOfStep(model, task, [](const LayerCost& cost) { return cost.macs; });
 }
 
-uint64_t EstimateMemory(const Model& model, int64_t batch, run::Task task,
-                        run::Precision precision) {
-  constexpr double kLibraryBytes = 300 << 20;
-  const bool training = task == run::Task::kTrain;
-  double kept = 0, largest = 0;
-  for (const Network& network : model.networks) {
-    // A discriminator holds a real and a fake batch at once.
-    const int passes = &network == model.networks.data() ? 1 : 2;
-    for (const Operator& op : network.operators) {
-      if (IsSparseInput(model, op)) continue;
-      const LayerCost cost = CostOf(model.data, network, op);
-      kept += passes * cost.kept;
-      largest = std::max(largest, cost.at_once);
-    }
-  }
-  // The largest counts thrice: as an input, as an output and as a copy in the kernel's own layout.
-  const double per_sample = ((training ? kept : 0) + 3 * largest) * (IsHalf(precision) ? 3 : 4);
-  // The copies are weights, gradients, optimizer state, and one for casts and temporaries.
-  const int copies = training ? 3 + OptimizerStates(model.optimizer) : 2;
-  const double bytes = kLibraryBytes + 4.0 * copies * ParameterCount(model) + per_sample * batch;
-  return static_cast<uint64_t>(std::min(bytes, 0x1p63));
+int64_t UnmaskedMacsPerSample(const Model& model, run::Task task) {
+  return MacsOfStep(model, task,
+                    [](const LayerCost& cost) { return cost.macs - cost.masked_macs; });
 }
 
 double EstimateTraffic(const Model& model, int64_t batch, run::Task task,
@@ -127,7 +114,6 @@ double EstimateTraffic(const Model& model, int64_t batch, run::Task task,
   double outputs = 0;
   for (const Network& network : model.networks) {
     for (const Operator& op : network.operators) {
-      if (IsSparseInput(model, op)) continue;
       if (CostOf(model.data, network, op).moves_output) outputs += Elements(op.shape);
     }
   }

@@ -17,10 +17,13 @@ std::string Lacks(Engine engine, const Layer& layer, const Shape& input) {
   constexpr bool kBasic = InNative<Layer> || OneOf<Layer, Input>;
   constexpr bool kInFrameworks =
       OneOf<Layer, LayerNorm, Dropout, Embedding, Concatenate, Transpose>;
-  static_assert(kBasic || kInFrameworks || OneOf<Layer, Positions, ClassToken, Attention>,
-                "say which engines have the new layer");
+  static_assert(
+      kBasic || kInFrameworks ||
+          OneOf<Layer, Positions, ClassToken, Attention, GatedDense, RmsNorm, GroupedAttention>,
+      "say which engines have the new layer");
   switch (engine) {
     case Engine::kLibTorch:
+    case Engine::kPyTorch:
     case Engine::kSlide:  // A description with sparse input has only the layers that it needs.
       return "";
     case Engine::kNative:
@@ -39,8 +42,6 @@ std::string Lacks(Engine engine, const Layer& layer, const Shape& input) {
                         layer.size, 'x', layer.size);
         }
       }
-      [[fallthrough]];
-    case Engine::kPyTorch:
       return kBasic || kInFrameworks ? "" : Name(Operation(layer));
   }
   return "";
@@ -85,6 +86,8 @@ std::string Obstacle(const Model& model, Engine engine) {
     named.push_back(Concat(kind, " (layer ", op.name, ")"));
   }
   if (!named.empty()) return "has no " + Join(named, ", no ");
+  if (!traits.full_recipe && model.optimizer.weight_decay > 0) return "has no AdamW";
+  if (!traits.full_recipe && model.optimizer.clip_norm > 0) return "cannot clip gradients";
   if (traits.in_python && model.data.source_tokens > 0) return "cannot translate";
   if (HasObjective(engine, model.objective)) return "";
   return Concat("lacks the objective ", Name(model.objective));

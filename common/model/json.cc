@@ -15,26 +15,31 @@ using Json = nlohmann::json;
 
 TRAINBENCH_FIELDS(Input, source)
 TRAINBENCH_FIELDS(Dense, units, bias)
+TRAINBENCH_FIELDS(GatedDense, units, bias, function)
 TRAINBENCH_FIELDS(Conv, filters, kernel, stride, pad, bias)
 TRAINBENCH_FIELDS(MaxPool, kernel, stride, pad)
 TRAINBENCH_FIELDS(AvgPool, kernel, stride)
 TRAINBENCH_FIELDS(AdaptiveAvgPool, size)
 TRAINBENCH_FIELDS(BatchNorm, epsilon, momentum)
 TRAINBENCH_FIELDS(LayerNorm, epsilon)
+TRAINBENCH_FIELDS(RmsNorm, epsilon)
 TRAINBENCH_FIELDS(Dropout, rate)
 TRAINBENCH_FIELDS(Activation, function, slope)
-TRAINBENCH_FIELDS(Embedding, vocabulary, width)
+TRAINBENCH_FIELDS(Embedding, vocabulary, width, padding)
 TRAINBENCH_FIELDS(Positions, learned)
 TRAINBENCH_FIELDS(Recurrent, cell, units, layers)
-TRAINBENCH_FIELDS(Attention, heads, causal, dropout)
+TRAINBENCH_FIELDS(Attention, heads, causal, dropout, scale)
+TRAINBENCH_FIELDS(GroupedAttention, heads, key_heads, head_size, window, input_bias, output_bias,
+                  dropout, norm_epsilon, frequencies, rotary_scale)
 TRAINBENCH_FIELDS(Select, step)
-TRAINBENCH_FIELDS(Operator, name, operation, inputs, parameters, shape)
+TRAINBENCH_FIELDS(Operator, name, operation, inputs, parameters, shape, block)
 TRAINBENCH_FIELDS(Parameter, name, shape, distribution, scale, sparsity)
 TRAINBENCH_FIELDS(Network, name, operators, parameters)
 TRAINBENCH_FIELDS(Data, kind, shape, classes, mean, deviation, source_tokens, random_prefix,
                   train_samples, test_samples, nonzeros)
 TRAINBENCH_FIELDS(Sampling, hash, hashes, tables, active, rebuild)
-TRAINBENCH_FIELDS(Optimizer, algorithm, learning_rate, momentum, beta1, beta2, decay, epsilon)
+TRAINBENCH_FIELDS(Optimizer, algorithm, learning_rate, momentum, beta1, beta2, decay, epsilon,
+                  weight_decay, clip_norm)
 TRAINBENCH_FIELDS(Model, summary, batch, data, objective, optimizer, networks, sampling,
                   test_interval)
 
@@ -160,7 +165,10 @@ std::string CanonicalJson(const Model& model) {
   work.test_interval = 0;
   for (Network& network : work.networks) {
     network.name.clear();
-    for (Operator& op : network.operators) op.name.clear();
+    for (Operator& op : network.operators) {
+      op.name.clear();
+      op.block = 0;
+    }
     for (Parameter& parameter : network.parameters) parameter.name.clear();
   }
   return Write(work, Defaults::kOmit).dump();

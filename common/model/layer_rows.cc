@@ -20,6 +20,9 @@ std::string InWords(const Layer& it, const Operator& op) {
     return it.source ? "source input" : type;
   } else if constexpr (OneOf<Layer, Dense>) {
     return Concat("dense, ", it.units, " units", it.bias ? "" : ", no bias");
+  } else if constexpr (OneOf<Layer, GatedDense>) {
+    return Concat("gated dense, ", it.units, " units, ", Name(it.function),
+                  it.bias ? "" : ", no bias");
   } else if constexpr (OneOf<Layer, Conv>) {
     return Concat(type, Window(it.kernel, it.stride, it.pad), ", ", it.filters, " filters",
                   it.bias ? "" : ", no bias");
@@ -41,11 +44,17 @@ std::string InWords(const Layer& it, const Operator& op) {
     return Concat(it.causal ? "causal " : "", op.inputs.size() > 1 ? "cross" : "self",
                   "-attention, ", Counted(it.heads, "head"),
                   it.dropout > 0 ? Concat(", dropout ", it.dropout) : "");
+  } else if constexpr (OneOf<Layer, GroupedAttention>) {
+    return Concat("causal attention, ", Counted(it.heads, "head"), " of ", it.head_size, ", ",
+                  Counted(it.key_heads, "key head"), it.frequencies.empty() ? "" : ", rotary",
+                  it.norm_epsilon > 0 ? ", QK norm" : "",
+                  it.window > 0 ? Concat(", window ", it.window) : "",
+                  it.dropout > 0 ? Concat(", dropout ", it.dropout) : "");
   } else if constexpr (OneOf<Layer, Select>) {
     return Concat("select step ", it.step);
   } else {
-    static_assert(OneOf<Layer, AdaptiveAvgPool, BatchNorm, LayerNorm, ClassToken, Add, Concatenate,
-                        Reshape, Transpose>,
+    static_assert(OneOf<Layer, AdaptiveAvgPool, BatchNorm, LayerNorm, RmsNorm, ClassToken, Add,
+                        Concatenate, Reshape, Transpose>,
                   "describe the new layer");
     return type;
   }

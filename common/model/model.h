@@ -21,6 +21,9 @@ namespace trainbench::model {
 
 using Shape = std::vector<int64_t>;
 
+// kGelu is the exact one, with the error function, and kGeluTanh its approximation.
+enum class Function : uint8_t { kRelu, kLeakyRelu, kGelu, kTanh, kSigmoid, kSilu, kGeluTanh };
+
 // Each operator takes one input, and no parameters, unless its comment lists them in order.
 // A parameter followed by "?" is present only with `bias`.
 
@@ -34,6 +37,14 @@ struct Input {
 struct Dense {
   int64_t units = 0;
   bool bias = true;
+};
+
+// The first half of a gated MLP: function(gate x) * up x, along the last dimension.
+// gate.weight [units, in], gate.bias? [units], up.weight [units, in], up.bias? [units].
+struct GatedDense {
+  int64_t units = 0;
+  bool bias = false;
+  Function function = Function::kSilu;
 };
 
 // It pads with zeros. weight [filters, channels, kernel, kernel], bias? [filters].
@@ -74,12 +85,15 @@ struct LayerNorm {
   double epsilon = 1e-5;
 };
 
+// Divides the last dimension by sqrt(mean of squares + epsilon) in at least fp32, casts back, and
+// then multiplies by weight.
+struct RmsNorm {
+  double epsilon = 1e-6;
+};
+
 struct Dropout {
   double rate = 0.5;
 };
-
-// GELU is the exact one, with the error function.
-enum class Function : uint8_t { kRelu, kLeakyRelu, kGelu, kTanh, kSigmoid };
 
 struct Activation {
   Function function = Function::kRelu;
@@ -90,10 +104,11 @@ struct Activation {
 struct Embedding {
   int64_t vocabulary = 0;
   int64_t width = 0;
+  int64_t padding = -1;  // Looking this token up passes no gradient. -1 is none.
 };
 
-// Adds a table of [steps, width] to a sequence: if `learned`, the parameter weight of that shape,
-// else SinusoidTable().
+// Adds a table of [steps, width] to a sequence: if `learned`, the first rows of the parameter
+// weight [at least steps, width], else SinusoidTable().
 struct Positions {
   bool learned = true;
 };
@@ -120,6 +135,29 @@ struct Attention {
   int64_t heads = 1;
   bool causal = false;
   double dropout = 0;  // It applies to the attention weights.
+  double scale = 0;    // It multiplies the scores. 0 stands for 1 / sqrt(width / heads).
+};
+
+// The causal self-attention of Llama and its kin. Query head j uses key and value head
+// j / (heads / key_heads), and scores are scaled by 1 / sqrt(head_size). The parameters are:
+//   q.weight [heads * head_size, width], k.weight and v.weight [key_heads * head_size, width],
+//   out.weight [width, heads * head_size];
+//   with `input_bias` q.bias, k.bias and v.bias; with `output_bias` out.bias;
+//   with `norm_epsilon` q_norm.weight and k_norm.weight [head_size].
+struct GroupedAttention {
+  int64_t heads = 1;
+  int64_t key_heads = 1;
+  int64_t head_size = 0;
+  int64_t window = 0;  // Query i sees the keys from i - window + 1. It is 0 or below the steps.
+  bool input_bias = false;
+  bool output_bias = false;
+  double dropout = 0;
+  // Unless it is 0, each head of queries and keys passes an RmsNorm before it is turned.
+  double norm_epsilon = 0;
+  // Rotary positions: at step p, elements i and i + head_size / 2 of each query and key turn by
+  // the angle p * frequencies[i]. There are head_size / 2 of them, each exact in fp32, or none.
+  std::vector<double> frequencies;
+  double rotary_scale = 1;  // It multiplies the cosines and sines.
 };
 
 // The sum of two inputs of one shape.
@@ -139,9 +177,10 @@ struct Select {
   int64_t step = 0;  // It counts from 0.
 };
 
-using Operation = std::variant<Input, Dense, Conv, MaxPool, AvgPool, AdaptiveAvgPool, BatchNorm,
-                               LayerNorm, Dropout, Activation, Embedding, Positions, ClassToken,
-                               Recurrent, Attention, Add, Concatenate, Reshape, Transpose, Select>;
+using Operation =
+    std::variant<Input, Dense, Conv, MaxPool, AvgPool, AdaptiveAvgPool, BatchNorm, LayerNorm,
+                 Dropout, Activation, Embedding, Positions, ClassToken, Recurrent, Attention, Add,
+                 Concatenate, Reshape, Transpose, Select, GatedDense, RmsNorm, GroupedAttention>;
 
 // Code that treats each layer in its own way ends by asserting that the rest are OneOf some list,
 // so that the compiler names every place that a new layer needs.
@@ -156,6 +195,9 @@ struct Operator {
   // Indices into Network::parameters. Operators with tied weights name the same one.
   std::vector<int> parameters;
   Shape shape;  // The shape of the output.
+  // With --recompute, a run of operators with the same number keeps only its inputs, and is
+  // computed again in the backward pass. Only its last output is read outside it. 0 is no block.
+  int block = 0;
 };
 
 // Returns null if the operator is of another kind.
@@ -204,7 +246,7 @@ enum class Objective : uint8_t {
   kMultiLabel,
 };
 
-// Only kImages and kSparse can be real data. What the comments describe is the synthetic data.
+// All but values can be real data. What the comments describe is the synthetic data.
 enum class DataKind : uint8_t {
   // Bytes, from which the class can be learnt. The network reads (byte / 255 - mean) / deviation.
   kImages,
@@ -217,7 +259,14 @@ enum class DataKind : uint8_t {
   kCountingTokens,
   // A few of shape[0] features, which tell a few labels from a long-tailed distribution.
   kSparse,
+  // Tokens of long-tailed frequency, each of which makes a few successors likely, as words do.
+  kMarkovTokens,
 };
+
+inline bool IsTokens(DataKind kind) {
+  return kind == DataKind::kUniformTokens || kind == DataKind::kCountingTokens ||
+         kind == DataKind::kMarkovTokens;
+}
 
 struct Data {
   DataKind kind = DataKind::kImages;
@@ -248,6 +297,10 @@ struct Optimizer {
   double beta2 = 0.999;   // Adam.
   double decay = 0.99;    // RMSProp; torch's alpha.
   double epsilon = 1e-8;  // Adam and RMSProp.
+  // With it Adam is AdamW. It applies only to parameters of two or more dimensions.
+  double weight_decay = 0;
+  // Unless it is 0, a network's gradients are clipped to this norm, as by clip_grad_norm_.
+  double clip_norm = 0;
 };
 
 enum class HashFamily : uint8_t { kSimHash, kWinnerTakeAll };
@@ -280,7 +333,7 @@ std::string ToJson(const Model& model);
 Model FromJson(std::string_view json);
 
 // Writes only what decides the work, with sorted keys. It leaves out names, summary, batch,
-// sampling, test interval, and every field that has its default.
+// sampling, test interval, blocks, and every field that has its default.
 std::string CanonicalJson(const Model& model);
 
 int64_t Elements(const Shape& shape);
@@ -291,6 +344,9 @@ std::string ShapeText(const Shape& shape);
 // on the seed alone. `out` has the parameter's size.
 void FillInitialValues(const Model& model, size_t network, size_t parameter, uint64_t seed,
                        std::span<float> out);
+
+// Sets Operator::block. A block is a transformer's layer, a residual block, or some plain layers.
+void MarkBlocks(Network& network);
 
 // Returns how many of the parameter's values pruning sets to zero.
 int64_t PrunedCount(const Parameter& parameter);
@@ -304,15 +360,13 @@ int64_t ParameterCount(const Model& model);
 // without pruned weights. A GAN's training step runs the generator twice and the discriminator
 // three times.
 int64_t MacsPerSample(const Model& model, run::Task task);
+// Counts the same, but only the attention that the masks allow.
+int64_t UnmaskedMacsPerSample(const Model& model, run::Task task);
 // Counts the multiply-adds of one operator in one pass.
 int64_t Macs(const Data& data, const Network& network, const Operator& op);
 
 // Whether the output predicts labels or tokens.
 bool HasAccuracy(const Model& model);
-
-// Estimates the peak bytes of one rank on a CPU, without its stored data. It cannot overflow.
-uint64_t EstimateMemory(const Model& model, int64_t batch, run::Task task,
-                        run::Precision precision);
 
 // Estimates the bytes that one rank's step moves to and from memory if nothing stays in a cache:
 // each layer's output, the weights, and in training their gradients and the optimizer's state.

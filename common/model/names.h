@@ -9,20 +9,40 @@
 namespace trainbench::model {
 
 // Each list is in the order of its type's declaration.
-inline constexpr std::array kOperationNames = {
-    "input",       "dense",      "conv",      "max_pool",   "avg_pool",    "adaptive_avg_pool",
-    "batch_norm",  "layer_norm", "dropout",   "activation", "embedding",   "positions",
-    "class_token", "recurrent",  "attention", "add",        "concatenate", "reshape",
-    "transpose",   "select"};
+inline constexpr std::array kOperationNames = {"input",
+                                               "dense",
+                                               "conv",
+                                               "max_pool",
+                                               "avg_pool",
+                                               "adaptive_avg_pool",
+                                               "batch_norm",
+                                               "layer_norm",
+                                               "dropout",
+                                               "activation",
+                                               "embedding",
+                                               "positions",
+                                               "class_token",
+                                               "recurrent",
+                                               "attention",
+                                               "add",
+                                               "concatenate",
+                                               "reshape",
+                                               "transpose",
+                                               "select",
+                                               "gated_dense",
+                                               "rms_norm",
+                                               "grouped_attention"};
 static_assert(kOperationNames.size() == std::variant_size_v<Operation>);
 
-inline constexpr std::array kFunctionNames = {"relu", "leaky_relu", "gelu", "tanh", "sigmoid"};
+inline constexpr std::array kFunctionNames = {"relu",    "leaky_relu", "gelu",     "tanh",
+                                              "sigmoid", "silu",       "gelu_tanh"};
 inline constexpr std::array kCellNames = {"tanh", "lstm", "gru"};
 inline constexpr std::array kDistributionNames = {"constant", "uniform", "normal"};
 inline constexpr std::array kObjectiveNames = {"classify", "next_token", "reconstruct",
                                                "adversarial", "multi_label"};
 inline constexpr std::array kDataKindNames = {"images",         "normal_values",   "uniform_values",
-                                              "uniform_tokens", "counting_tokens", "sparse"};
+                                              "uniform_tokens", "counting_tokens", "sparse",
+                                              "markov_tokens"};
 inline constexpr std::array kAlgorithmNames = {"sgd", "adam", "rms_prop"};
 inline constexpr std::array kHashFamilyNames = {"sim_hash", "winner_take_all"};
 

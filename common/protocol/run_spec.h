@@ -1,6 +1,7 @@
 // Reads the strings of a RunSpec in the vocabulary of common/run.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "common/run/traits.h"
@@ -26,6 +27,10 @@ inline bool RunsInPython(const v1::RunSpec& spec) {
 }
 
 inline uint32_t RankCount(const v1::RunSpec& spec) { return spec.nodes() * spec.ranks_per_node(); }
+// Each rank runs so many in one step.
+inline uint32_t MicroBatchCount(const v1::RunSpec& spec) {
+  return std::max(1U, spec.model().accumulate());
+}
 
 // `spec` must be that of a model.
 inline run::Configuration ConfigurationOf(const v1::RunSpec& spec) {
@@ -35,7 +40,9 @@ inline run::Configuration ConfigurationOf(const v1::RunSpec& spec) {
           .precision = FromName<run::Precision>(spec.precision()).value(),
           .tuning = FromName<run::Tuning>(spec.tuning()).value(),
           .ranks = RankCount(spec),
-          .max_batch = spec.model().max_batch()};
+          .max_batch = spec.model().max_batch(),
+          .accumulate = MicroBatchCount(spec),
+          .recompute = spec.model().recompute()};
 }
 
 }  // namespace trainbench

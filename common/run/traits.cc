@@ -41,6 +41,7 @@ EngineTraits TraitsOf(Engine engine) {
               .precisions = {kFp32, kIeee, kTf32, kBf16, kFp16},
               .several_ranks = true,
               .max_batch = true,
+              .full_recipe = true,
               .sparse_input = true,
               .pruning = true};
     case Engine::kNative:
@@ -66,7 +67,8 @@ EngineTraits TraitsOf(Engine engine) {
               .trains_on = {kCpu, kCuda},
               .infers_on = {kCpu, kCuda},
               .precisions = {kFp32, kIeee, kTf32, kBf16},
-              .several_ranks = true};
+              .several_ranks = true,
+              .full_recipe = true};
     case Engine::kTensorFlow:
       return {.name = "tensorflow",
               .in_python = true,
@@ -89,7 +91,8 @@ NameList Names(Device /*any*/) { return NamesFromTraits<Device>(); }
 NameList Names(Engine /*any*/) { return NamesFromTraits<Engine>(); }
 
 std::optional<InputError> Refusal(const Configuration& configuration) {
-  const auto& [engine, task, device, precision, tuning, ranks, max_batch] = configuration;
+  const auto& [engine, task, device, precision, tuning, ranks, max_batch, accumulate, recompute] =
+      configuration;
   const EngineTraits traits = TraitsOf(engine);
   const auto refuse = [&](const std::string& cause,
                           const std::string& advice = "use --engine libtorch") {
@@ -112,6 +115,14 @@ std::optional<InputError> Refusal(const Configuration& configuration) {
                   "leave out --precision, or use --engine libtorch");
   if (max_batch && !traits.max_batch)
     return refuse("has no --batch max", "give a number, or use --engine libtorch");
+  for (const auto& [asked, option] :
+       {std::pair(accumulate > 1, "--accumulate"), std::pair(recompute, "--recompute")}) {
+    if (!asked) continue;
+    if (task != Task::kTrain)
+      return InputError(Concat(option, " is only for training"), "leave it out with --task infer");
+    if (!traits.full_recipe)
+      return refuse(Concat("has no ", option), "leave it out, or use --engine libtorch or pytorch");
+  }
   return std::nullopt;
 }
 

@@ -28,6 +28,8 @@ struct EngineTraits {
   bool has_stock = true;
   bool several_ranks = false;
   bool max_batch = false;
+  // It has --accumulate and --recompute, AdamW and clipping.
+  bool full_recipe = false;
   bool dense_input = true;
   bool sparse_input = false;
   bool pruning = false;
@@ -51,6 +53,8 @@ struct Configuration {
   Tuning tuning = Tuning::kTuned;
   int64_t ranks = 1;
   bool max_batch = false;
+  int64_t accumulate = 1;
+  bool recompute = false;
 };
 
 // Returns why the engine cannot run any model so, with advice. model::Refusal also judges a model.

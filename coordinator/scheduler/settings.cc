@@ -122,13 +122,13 @@ void CheckData(const std::string& source, const model::Model& model) {
 void SetBatch(Setting& setting, const v1::Batch& batch) {
   setting.fixed_batch = batch.has_global();
   if (setting.spec.has_script()) return SetScriptBatch(setting.spec, batch);
-  const uint64_t ranks = RankCount(setting.spec);
+  const uint64_t parts = uint64_t{RankCount(setting.spec)} * MicroBatchCount(setting.spec);
   v1::ModelWork& work = *setting.spec.mutable_model();
   work.set_max_batch(batch.max());
   if (batch.has_global()) {
-    work.set_global_batch(Within("global-batch", batch.global(), ranks, INT32_MAX));
+    work.set_global_batch(Within("global-batch", batch.global(), parts, INT32_MAX));
   } else if (!batch.max()) {
-    work.set_global_batch(Within("batch", batch.per_rank(), 1, INT32_MAX / ranks) * ranks);
+    work.set_global_batch(Within("batch", batch.per_rank(), 1, INT32_MAX / parts) * parts);
   }
 }
 
@@ -186,9 +186,9 @@ class Grid {
     }
     spec.mutable_length()->set_adapts(work_ == Work::kModel || work_ == Work::kScript);
     // Batches and selectors depend on the number of ranks, and this order numbers the cases.
-    static const auto kNesting =
-        SweepOptions({"set", "nodes", "ranks-per-node", "on", "device", "threads", "smt", "engine",
-                      "seconds", "seed", "data", "limit", "task", "precision", "batch"});
+    static const auto kNesting = SweepOptions(
+        {"set", "nodes", "ranks-per-node", "on", "device", "threads", "smt", "engine", "seconds",
+         "seed", "data", "limit", "task", "precision", "accumulate", "batch"});
     for (const RunOption* option : kNesting) {
       CheckValues(*option, sweep);
       if (Takes(*option)) Add(*option);

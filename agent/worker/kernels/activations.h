@@ -17,6 +17,11 @@ TRAINBENCH_ANYWHERE inline float NormalShareBelow(float x) {
   return 0.5F * (1 + erff(x * 0.70710678F));
 }
 
+TRAINBENCH_ANYWHERE inline float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+// GELU's tanh form is x * Sigmoid(x * (kGeluLinear + kGeluCubic * x * x)).
+inline constexpr float kGeluLinear = 1.5957691216F, kGeluCubic = kGeluLinear * 0.044715F;
+
 TRAINBENCH_ANYWHERE inline float Activate(model::Activation function, float x) {
   switch (function.function) {
     case model::Function::kRelu:
@@ -26,10 +31,14 @@ TRAINBENCH_ANYWHERE inline float Activate(model::Activation function, float x) {
       return x * NormalShareBelow(x);
     case model::Function::kTanh:
       return tanhf(x);
+    case model::Function::kSilu:
+      return x * Sigmoid(x);
+    case model::Function::kGeluTanh:
+      return x * Sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
     case model::Function::kSigmoid:
       break;
   }
-  return 1 / (1 + expf(-x));
+  return Sigmoid(x);
 }
 
 // Returns the derivative at x, where the function's value is y.
@@ -42,6 +51,12 @@ inline float Derivative(model::Activation function, float x, float y) {
       return NormalShareBelow(x) + x * 0.39894228F * expf(-x * x / 2);
     case model::Function::kTanh:
       return 1 - y * y;
+    case model::Function::kSilu:
+      return Sigmoid(x) + y * (1 - Sigmoid(x));
+    case model::Function::kGeluTanh: {
+      const float gate = Sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
+      return gate + y * (1 - gate) * (kGeluLinear + 3 * kGeluCubic * x * x);
+    }
     case model::Function::kSigmoid:
       break;
   }

@@ -28,6 +28,8 @@ inline void ActivateAll(model::Activation function, const float* x, int64_t coun
       }
       break;
     case Function::kGelu:
+    case Function::kSilu:
+    case Function::kGeluTanh:
       for (int64_t i = 0; i < count; ++i) y[i] = Activate(function, x[i]);
       break;
   }
@@ -35,7 +37,8 @@ inline void ActivateAll(model::Activation function, const float* x, int64_t coun
 
 inline void ActivateBackward(model::Activation function, const float* x, const float* y,
                              const float* dy, const float* addend, int64_t count, float* dx) {
-  if (function.function == Function::kGelu) {
+  if (function.function == Function::kGelu || function.function == Function::kSilu ||
+      function.function == Function::kGeluTanh) {
     for (int64_t i = 0; i < count; ++i) {
       dx[i] = (addend ? addend[i] : 0) + dy[i] * Derivative(function, x[i], y[i]);
     }

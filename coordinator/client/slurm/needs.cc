@@ -9,6 +9,7 @@
 #include "common/base/error.h"
 #include "common/catalog/catalog.h"
 #include "common/catalog/datasets/known.h"
+#include "common/model/memory.h"
 #include "common/protocol/data_command.h"
 #include "common/protocol/json.h"
 #include "common/protocol/run_spec.h"
@@ -175,9 +176,10 @@ MemoryNeed MemoryNeedOf(const scheduler::Setting& setting, Models& models) {
     // Engines read data anew in each epoch if it takes more than a quarter of the memory.
     const double stored = (synthetic && !in_python ? 1 : 4) * samples * SampleBytes(model.data);
     const double base = stored + (in_python ? kPythonBytes : 0);
-    const double buckets = world > 1 ? 4.0 * model::ParameterCount(model) : 0;
-    const double step = buckets + model::EstimateMemory(model, batch, ConfigurationOf(spec).task,
-                                                        ConfigurationOf(spec).precision);
+    run::Configuration on_cpu = ConfigurationOf(spec);
+    on_cpu.device = run::Device::kCpu;
+    const int64_t micro_batch = (batch + on_cpu.accumulate - 1) / on_cpu.accumulate;
+    const double step = model::EstimateMemory(model, micro_batch, on_cpu).Total();
     memory.on_cpu = work.max_batch() ? HUGE_VAL : base + kMemoryMargin * step;
     memory.on_gpu += base + 8 * batch * SampleBytes(model.data);
     memory.unknown = data.source().starts_with('/') && data.limit() == 0;

@@ -27,7 +27,7 @@ SELECT
   a.hello ->> '$.node.driver_version' AS driver_version,
   k.started ->> '$.framework_version' AS framework_version,
   c.threads, c.node_count, c.ranks, c.backend,
-  (coalesce(r.global_batch, c.global_batch) + c.ranks - 1) / c.ranks AS batch_per_rank,
+  (coalesce(r.global_batch, c.global_batch) - 1) / (c.ranks * c.accumulate) + 1 AS batch_per_rank,
   coalesce(r.global_batch, c.global_batch) AS global_batch,
   r.steps, r.samples, r.train_s, r.samples / r.train_s AS samples_per_s, r.setup_s, r.warmup_s,
   r.test_s,
@@ -42,7 +42,7 @@ SELECT
     NOT a.hello ->> '$.allocation.exclusive') AS shared,
   k.started ->> '$.environment.network' AS network,
   r.tokens / r.train_s AS tokens_per_s, 1.0 * r.tokens / r.samples AS sequence_length,
-  r.modules_hash
+  r.modules_hash, c.accumulate, c.recompute
 FROM stored_runs AS r
 JOIN stored_cases AS c USING (case_id)
 JOIN stored_campaigns AS p ON p.campaign_id = c.campaign_id
@@ -82,7 +82,7 @@ SELECT
   c.sequence_length,
   (SELECT max(peak_ram_bytes) FROM stored_runs WHERE case_id = c.case_id) AS peak_ram_bytes,
   (SELECT max(peak_device_bytes) FROM stored_runs WHERE case_id = c.case_id) AS peak_device_bytes,
-  w.modules_hash
+  w.modules_hash, c.accumulate, c.recompute
 FROM stored_cases AS c
 JOIN client_works AS w ON w.case_id = c.case_id
 JOIN stored_campaigns AS p ON p.campaign_id = c.campaign_id
@@ -216,9 +216,9 @@ SELECT
   case_id, campaign_id, spec, target, succeeded, samples_per_s,
   workload, settings, data, data_limit, task, tuning, engine, precision AS requested_precision,
   no_graph, device, threads, coalesce(spec ->> '$.smt', 0) AS smt, node_count, ranks, global_batch,
-  length, seed,
+  length, seed, accumulate, recompute,
   iif(spec ->> '$.model.max_batch' OR spec ->> '$.script.max_batch', 'max',
-      (global_batch + ranks - 1) / ranks) AS asked_batch,
+      (global_batch - 1) / (ranks * accumulate) + 1) AS asked_batch,
   CASE WHEN json_type(spec, '$.model') = 'object' THEN 'model'
        WHEN json_type(spec, '$.script') = 'object' THEN 'script'
        ELSE coalesce(spec ->> '$.ceiling.kind', 'collective') END AS work,

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "common/catalog/catalog.h"
+#include "common/model/memory.h"
 #include "tests/unit/catalog/support.h"
 
 namespace trainbench::catalog {
@@ -179,9 +180,9 @@ TEST(WorkloadsTest, RefusesWrongSettingsAndData) {
 
 TEST(WorkloadsTest, AnotherOptimizerKeepsOnlyTheLearningRate) {
   EXPECT_THAT(Workload("paradnn-fc").optimizer,
-              FieldsAre(model::Algorithm::kRmsProp, 0.1, 0.9, 0.9, 0.999, 0.9, 1.0));
+              FieldsAre(model::Algorithm::kRmsProp, 0.1, 0.9, 0.9, 0.999, 0.9, 1.0, 0, 0));
   EXPECT_THAT(Workload("paradnn-fc", {{"optimizer", "adam"}}).optimizer,
-              FieldsAre(model::Algorithm::kAdam, 0.1, 0, 0.9, 0.999, 0.99, 1e-8));
+              FieldsAre(model::Algorithm::kAdam, 0.1, 0, 0.9, 0.999, 0.99, 1e-8, 0, 0));
 }
 
 // Stored results are compared by these. If one changes, new runs no longer match old ones.
@@ -257,13 +258,12 @@ TEST(ModelTest, SinusoidsAlternateSineAndCosine) {
 TEST(ModelTest, MemoryGrowsWithTheBatchAndSaturates) {
   const model::Model vgg = Workload("vgg16");
   const uint64_t weights = 4 * model::ParameterCount(vgg);
-  EXPECT_GT(EstimateMemory(vgg, 1, run::Task::kTrain, run::Precision::kFp32), 3 * weights);
-  EXPECT_GT(EstimateMemory(vgg, 64, run::Task::kTrain, run::Precision::kFp32),
-            2 * EstimateMemory(vgg, 1, run::Task::kTrain, run::Precision::kFp32));
-  EXPECT_LT(EstimateMemory(vgg, 64, run::Task::kInfer, run::Precision::kFp32),
-            EstimateMemory(vgg, 64, run::Task::kTrain, run::Precision::kFp32));
-  EXPECT_EQ(EstimateMemory(vgg, INT64_MAX, run::Task::kTrain, run::Precision::kFp32),
-            uint64_t{1} << 63);
+  EXPECT_GT(EstimateMemory(vgg, 1, {.task = run::Task::kTrain}).Total(), 3 * weights);
+  EXPECT_GT(EstimateMemory(vgg, 64, {.task = run::Task::kTrain}).Total(),
+            2 * EstimateMemory(vgg, 1, {.task = run::Task::kTrain}).Total());
+  EXPECT_LT(EstimateMemory(vgg, 64, {.task = run::Task::kInfer}).Total(),
+            EstimateMemory(vgg, 64, {.task = run::Task::kTrain}).Total());
+  EXPECT_EQ(EstimateMemory(vgg, INT64_MAX, {.task = run::Task::kTrain}).Total(), uint64_t{1} << 63);
 }
 
 TEST(ModelTest, RowsDescribeLayersInWords) {

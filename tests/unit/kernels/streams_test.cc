@@ -14,11 +14,9 @@ using model::Function;
 
 constexpr int64_t kCount = 3 * kLine;
 constexpr Block kBlocks[] = {{1, 16, 16}, {7, 48, 64}, {37, 32, 48}};
-constexpr model::Activation kActivations[] = {{Function::kRelu},
-                                              {Function::kLeakyRelu, 0.2},
-                                              {Function::kGelu},
-                                              {Function::kTanh},
-                                              {Function::kSigmoid}};
+constexpr model::Activation kActivations[] = {
+    {Function::kRelu},    {Function::kLeakyRelu, 0.2}, {Function::kGelu},    {Function::kTanh},
+    {Function::kSigmoid}, {Function::kSilu},           {Function::kGeluTanh}};
 
 double Apply(model::Activation activation, double x) {
   switch (activation.function) {
@@ -29,6 +27,10 @@ double Apply(model::Activation activation, double x) {
       return x * std::erfc(-x / std::numbers::sqrt2) / 2;
     case Function::kTanh:
       return std::tanh(x);
+    case Function::kSilu:
+      return x / (1 + std::exp(-x));
+    case Function::kGeluTanh:
+      return x / (1 + std::exp(-std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     case Function::kSigmoid:
       break;
   }

@@ -15,7 +15,7 @@ else()
 endif()
 
 trainbench_library(libtorch
-  SOURCES ceilings.cc collectives.cc device.cc engine.cc feed.cc framework.cc fusions.cc
+  SOURCES attention.cc ceilings.cc collectives.cc device.cc engine.cc feed.cc framework.cc fusions.cc
           inspector.cc layers.cc learner.cc network.cc objective.cc optimizer.cc ranks.cc
           rehearsal.cc sparse_engine.cc tensors.cc
           cpu/convolutions.cc cpu/processor.cc cpu/sequences.cc

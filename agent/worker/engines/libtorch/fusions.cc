@@ -110,8 +110,8 @@ std::optional<Fusion> SmallDenseOnCpu(const Chain& chain) {
 std::optional<Fusion> SmallAttentionOnCpu(const Chain& chain) {
   const auto* op = chain.At<model::Attention>(0);
   if (!op || !chain.OnCpuInFloat() || !FusedKernelsPay()) return {};
-  const auto [heads, causal, dropout] = *op;
-  if (chain[0].inputs.size() > 1 || dropout > 0) return {};
+  const auto [heads, causal, dropout, scale] = *op;
+  if (chain[0].inputs.size() > 1 || dropout > 0 || scale > 0) return {};
   const int64_t steps = chain[0].shape[0], width = chain[0].shape[1] / heads;
   if (width % kLine != 0 || width > kLargestHead || steps > kLargestHead) return std::nullopt;
   const Layer layer = [state = chain.State(0), op = *op](const Tensors& in, bool /*training*/) {

@@ -19,7 +19,9 @@
 #include <ATen/ops/lstm.h>
 #include <ATen/ops/max_pool2d.h>
 #include <ATen/ops/rnn_tanh.h>
-#include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/silu.h>
+
+#include "agent/worker/engines/libtorch/attention.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -46,31 +48,6 @@ Tensor Recur(const model::Recurrent& op, const Tensor& x, const Tensors& weights
               zero);
 }
 
-// Projects `x` with `count` of the three parts of the packed weights, and splits each into heads.
-Tensors Project(const Tensor& x, const Tensors& weights, int64_t first, int64_t count,
-                int64_t heads) {
-  const int64_t width = x.size(2);
-  const auto part = [&](const Tensor& all) {
-    return count == 3 ? all : all.narrow(0, first * width, count * width);
-  };
-  Tensors parts = at::linear(x, part(weights[0]), part(weights[1]))
-                      .view({x.size(0), x.size(1), count, heads, width / heads})
-                      .unbind(2);
-  for (Tensor& one : parts) one = one.transpose(1, 2);
-  return parts;
-}
-
-Tensor Attend(const model::Attention& op, const Tensors& in, const Tensors& weights,
-              double dropout) {
-  Tensors parts = Project(in[0], weights, 0, in.size() == 1 ? 3 : 1, op.heads);
-  if (in.size() == 2) {
-    for (const Tensor& part : Project(in[1], weights, 1, 2, op.heads)) parts.push_back(part);
-  }
-  const Tensor mixed =
-      at::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, dropout, op.causal);
-  return at::linear(mixed.transpose(1, 2).flatten(2), weights[2], weights[3]);
-}
-
 // Makes a layer with one input that does the same in training and in evaluation.
 template <typename Function>
 Layer Plain(const Function& function) {
@@ -92,6 +69,13 @@ struct LayerMaker {
 
   Layer operator()(const model::Dense& /*op*/) const {
     return Plain([w = state[0], b = Bias()](const Tensor& x) { return at::linear(x, w, b); });
+  }
+
+  Layer operator()(const model::GatedDense& op) const {
+    return Plain([op, s = state](const Tensor& x) {
+      const auto [gate, up] = GateAndUp(op, s, x);
+      return Activate({op.function}, gate).mul(up);
+    });
   }
 
   Layer operator()(const model::Conv& op) const {
@@ -127,6 +111,10 @@ struct LayerMaker {
     });
   }
 
+  Layer operator()(const model::RmsNorm& op) const {
+    return Plain([op, w = state[0]](const Tensor& x) { return RmsNorm(x, w, op.epsilon); });
+  }
+
   Layer operator()(const model::Dropout& op) const {
     return [rate = op.rate](const Tensors& in, bool training) {
       return at::dropout(in[0], rate, training);
@@ -134,29 +122,20 @@ struct LayerMaker {
   }
 
   Layer operator()(const model::Activation& op) const {
-    return Plain([op](const Tensor& x) {
-      switch (op.function) {
-        case model::Function::kRelu:
-          return x.relu();
-        case model::Function::kLeakyRelu:
-          return at::leaky_relu(x, op.slope);
-        case model::Function::kGelu:
-          return at::gelu(x);
-        case model::Function::kTanh:
-          return x.tanh();
-        case model::Function::kSigmoid:
-          break;
-      }
-      return x.sigmoid();
-    });
+    return Plain([op](const Tensor& x) { return Activate(op, x); });
   }
 
-  Layer operator()(const model::Embedding& /*op*/) const {
-    return Plain([w = state[0]](const Tensor& tokens) { return at::embedding(w, tokens); });
+  Layer operator()(const model::Embedding& op) const {
+    return Plain(
+        [op, w = state[0]](const Tensor& tokens) { return at::embedding(w, tokens, op.padding); });
   }
 
   Layer operator()(const model::Positions& op) const {
-    if (op.learned) return Plain([w = state[0]](const Tensor& x) { return x.add(w); });
+    if (op.learned) {
+      return Plain([w = state[0]](const Tensor& x) {
+        return x.add(w.size(0) == x.size(1) ? w : w.narrow(0, 0, x.size(1)));
+      });
+    }
     std::vector<double> values = model::SinusoidTable(shape[0], shape[1]);
     const Tensor table = at::from_blob(values.data(), shape, at::kDouble)
                              .to(options.weights, /*non_blocking=*/false, /*copy=*/true);
@@ -178,10 +157,10 @@ struct LayerMaker {
     };
   }
 
-  Layer operator()(const model::Attention& op) const {
-    return [op, weights = state](const Tensors& in, bool training) {
-      return Attend(op, in, weights, training ? op.dropout : 0);
-    };
+  Layer operator()(const model::Attention& op) const { return MakeAttention(op, state); }
+
+  Layer operator()(const model::GroupedAttention& op) const {
+    return MakeAttention(op, shape[0], state, options);
   }
 
   Layer operator()(const model::Add& /*op*/) const {
@@ -208,6 +187,37 @@ struct LayerMaker {
 };
 
 }  // namespace
+
+Tensor Activate(const model::Activation& op, const Tensor& x) {
+  switch (op.function) {
+    case model::Function::kRelu:
+      return x.relu();
+    case model::Function::kLeakyRelu:
+      return at::leaky_relu(x, op.slope);
+    case model::Function::kGelu:
+      return at::gelu(x);
+    case model::Function::kGeluTanh:
+      return at::gelu(x, "tanh");
+    case model::Function::kSilu:
+      return at::silu(x);
+    case model::Function::kTanh:
+      return x.tanh();
+    case model::Function::kSigmoid:
+      break;
+  }
+  return x.sigmoid();
+}
+
+Tensor RmsNorm(const Tensor& x, const Tensor& weight, double epsilon) {
+  const Tensor wide = x.to(weight.scalar_type());
+  return weight.mul(wide.mul(wide.pow(2).mean(-1, true).add(epsilon).rsqrt()).to(x.scalar_type()));
+}
+
+std::pair<Tensor, Tensor> GateAndUp(const model::GatedDense& op, const Tensors& state,
+                                    const Tensor& x) {
+  if (op.bias) return {at::linear(x, state[0], state[1]), at::linear(x, state[2], state[3])};
+  return {at::linear(x, state[0]), at::linear(x, state[1])};
+}
 
 Layer MakeLayer(const model::Operator& op, const Tensors& state, const LayerOptions& options) {
   return std::visit(LayerMaker{op.shape, state, options}, op.operation);
