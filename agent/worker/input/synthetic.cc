@@ -130,6 +130,7 @@ Samples Layout(const model::Model& model, int64_t count) {
       break;
     case DataKind::kUniformTokens:
     case DataKind::kCountingTokens:
+    case DataKind::kMarkovTokens:
       samples.inputs = {Type::kInt64, {count, shape[0] + model.data.source_tokens}};
       break;
     case DataKind::kSparse:  // See sparse.h.
