@@ -19,14 +19,27 @@ const std::string& Lookup(const Yaml& value, std::string_view name, const Variab
   throw value.Problem(UnknownNameError("variable", name, KeysOf(variables)).what());
 }
 
-// Evaluates a sum of products, without brackets.
+// Returns where the first operand ends. The signs in "1e-5" and within sqrt() belong to it.
+size_t OperandEnd(std::string_view text) {
+  const size_t start = std::min(text.find_first_not_of(' '), text.size());
+  if (text.substr(start).starts_with("sqrt(")) return text.find_first_of("+-*/", text.find(')'));
+  const size_t end = text.find_first_of("+-*/");
+  const bool exponent =
+      end != std::string_view::npos && end > start && text[start] != '$' && text[end - 1] == 'e';
+  return exponent ? text.find_first_of("+-*/", end + 1) : end;
+}
+
+// Evaluates a sum of products, without brackets other than those of sqrt().
 std::string Arithmetic(const Yaml& value, std::string_view rest, const Variables& variables) {
   double sum = 0, product = 1;
   for (char before = '*';;) {
-    const size_t end = rest.find_first_of("+-*/");
+    const size_t end = OperandEnd(rest);
     const std::string_view word = Trim(rest.substr(0, end));
-    const auto number =
-        ParseFinite(word.starts_with('$') ? Lookup(value, word.substr(1), variables) : word);
+    const bool root = word.starts_with("sqrt(") && word.ends_with(')');
+    auto number = root ? ParseFinite(Arithmetic(value, word.substr(5, word.size() - 6), variables))
+                  : word.starts_with('$') ? ParseFinite(Lookup(value, word.substr(1), variables))
+                                          : ParseFinite(word);
+    if (root && number) number = std::sqrt(*number);
     if (!number) {
       throw value.Problem("cannot work out '" + value.Text() + "'",
                           "write numbers and $variables with + - * / between them");
@@ -70,7 +83,9 @@ std::string Evaluate(const Yaml& value, const Variables& variables) {
     throw value.Problem(Concat("a value is longer than ", kMaxValueBytes, " characters"));
   }
   std::string text = Lowercase(Trim(value.Text()));
-  if (text.find_first_of("$*") == std::string::npos) return text;
+  const bool computed =
+      text.find_first_of("$*") != std::string::npos || text.find("sqrt(") != std::string::npos;
+  if (!computed) return text;
   if (text.starts_with('$') && text.find_first_of("+-*/") == std::string::npos) {
     return Lookup(value, text.substr(1), variables);
   }
@@ -89,6 +104,7 @@ std::vector<int64_t> ReadShape(const Yaml& value, const Variables& variables, in
 
 std::string RangeViolation(std::optional<double> number, Fields::Range range) {
   if (range == Fields::Range::kPositive && !(number > 0)) return "a number above 0";
+  if (range == Fields::Range::kNotNegative && !(number >= 0)) return "a number of at least 0";
   if (range == Fields::Range::kFraction && !(number >= 0 && number < 1)) {
     return "a number of at least 0 and below 1";
   }

@@ -18,7 +18,7 @@ using Variables = std::map<std::string, std::string>;
 // Returns a finite number, in any of YAML's usual spellings.
 std::optional<double> ParseFinite(std::string_view text);
 
-// Returns the value in lower case, with variables replaced and + - * / on whole numbers worked out.
+// Returns the value in lower case, with variables replaced and + - * / and sqrt() worked out.
 std::string Evaluate(const Yaml& value, const Variables& variables);
 
 // Reads one to three sizes of at least `least`, from a list or a single number.
@@ -45,7 +45,8 @@ class Fields {
                   int64_t least = 1) const;
   bool Flag(const std::string& key, bool fallback) const;
 
-  enum class Range : uint8_t { kAny, kPositive, kFraction /* From 0, and below 1. */ };
+  // A fraction is at least 0 and below 1.
+  enum class Range : uint8_t { kAny, kPositive, kNotNegative, kFraction };
   double Number(const std::string& key, Range range, std::optional<double> fallback = {}) const;
 
   // Returns the index of the key's word in `names`; 0 if the key is absent.

@@ -1,3 +1,4 @@
+#include "common/catalog/layers.h"
 
 #include <algorithm>
 #include <array>
@@ -5,7 +6,6 @@
 #include <utility>
 
 #include "common/base/text.h"
-#include "common/catalog/network_builder.h"
 
 namespace trainbench::catalog {
 namespace {
@@ -21,11 +21,6 @@ Shape ImageInput(const NetworkBuilder& network) {
   throw network.Needs("an image [channels, height, width]", "move it earlier, or reshape first");
 }
 
-Shape SequenceInput(const NetworkBuilder& network) {
-  if (network.Tip().shape.size() == 2) return network.Tip().shape;
-  throw network.Needs("a sequence [steps, width]", "reshape first");
-}
-
 // Returns the output of a window that slides over the tip.
 Shape WindowOutput(const NetworkBuilder& network, int64_t kernel, int64_t stride, int64_t pad) {
   Shape shape = ImageInput(network);
@@ -37,33 +32,13 @@ Shape WindowOutput(const NetworkBuilder& network, int64_t kernel, int64_t stride
   return shape;
 }
 
-// By default, they are initialised as torch.nn.Linear and Conv2d do it.
-void AddWeightAndBias(NetworkBuilder& network, const Fields& fields, const Shape& shape) {
-  const int64_t window = shape.size() == 4 ? shape[2] * shape[3] : 1;
-  const double bound = 1 / std::sqrt(static_cast<double>(shape[1]) * window);
-  const bool normal = fields.Word("init", "default") != "default";
-  if (fields.Flag("tied", false)) {
-    // At an embedding's usual deviation of 1, the first logits would be huge.
-    network.TieToEmbedding(shape).scale = bound;
-  } else if (!normal) {
-    network.AddParameter("weight", shape, kUniform, bound);
-  } else if (fields.Word("init") == "he") {
-    network.AddParameter("weight", shape, kNormal, std::sqrt(2.0 / shape[0] / window));
-  } else {
-    network.AddParameter("weight", shape, kNormal, fields.Number("init", Range::kPositive));
-  }
-  if (fields.Flag("bias", true)) {
-    network.AddParameter("bias", {shape[0]}, normal ? kConstant : kUniform, normal ? 0 : bound);
-  }
-}
-
 void AddDense(NetworkBuilder& network, const Fields& fields) {
   const model::Dense dense{fields.Integer("units"), fields.Flag("bias", true)};
   Shape shape = network.Tip().shape;
   if (shape.size() > 2) throw network.Needs("a vector or a sequence", "put 'flatten' before it");
   const int64_t width = std::exchange(shape.back(), dense.units);
   network.Emit(dense, shape);
-  AddWeightAndBias(network, fields, {dense.units, width});
+  AddWeightAndBias(network, fields, {dense.units, width}, dense.bias);
 }
 
 void AddConv(NetworkBuilder& network, const Fields& fields) {
@@ -73,7 +48,7 @@ void AddConv(NetworkBuilder& network, const Fields& fields) {
   Shape shape = WindowOutput(network, conv.kernel, conv.stride, conv.pad);
   const int64_t channels = std::exchange(shape[0], conv.filters);
   network.Emit(conv, shape);
-  AddWeightAndBias(network, fields, {conv.filters, channels, conv.kernel, conv.kernel});
+  AddWeightAndBias(network, fields, {conv.filters, channels, conv.kernel, conv.kernel}, conv.bias);
 }
 
 void AddMaxPool(NetworkBuilder& network, const Fields& fields) {
@@ -131,27 +106,6 @@ void AddActivation(NetworkBuilder& network, const Fields& fields) {
   network.Emit(model::Activation{kFunction, slope}, network.Tip().shape);
 }
 
-void AddEmbedding(NetworkBuilder& network, const Fields& fields) {
-  if (!network.TipIsTokens()) {
-    throw network.Needs("tokens", "put it first, with 'input: {tokens: N, vocabulary: N}'");
-  }
-  const int64_t vocabulary = network.Vocabulary(), width = fields.Integer("width");
-  network.Emit(model::Embedding{vocabulary, width}, {network.Tip().shape[0], width});
-  if (fields.Flag("tied", false)) {
-    network.TieToEmbedding({vocabulary, width});
-  } else {
-    network.AddParameter("weight", {vocabulary, width}, kNormal, 1);
-  }
-}
-
-void AddPositions(NetworkBuilder& network, const Fields& fields) {
-  const bool learned = fields.Choice("kind", {"learned", "sinusoidal"}) == 0;
-  const double deviation = fields.Number("init", Range::kPositive, 1);
-  const Shape shape = SequenceInput(network);
-  network.Emit(model::Positions{learned}, shape);
-  if (learned) network.AddParameter("weight", shape, kNormal, deviation);
-}
-
 void AddClassToken(NetworkBuilder& network, const Fields& /*fields*/) {
   const Shape shape = SequenceInput(network);
   network.Emit(model::ClassToken{}, {shape[0] + 1, shape[1]});
@@ -173,32 +127,6 @@ void AddRecurrent(NetworkBuilder& network, const Fields& fields) {
     network.AddParameter(Concat("bias_ih_l", layer), {rows}, kUniform, bound);
     network.AddParameter(Concat("bias_hh_l", layer), {rows}, kUniform, bound);
   }
-}
-
-void AddAttention(NetworkBuilder& network, const Fields& fields) {
-  const model::Attention attention{fields.Integer("heads"), fields.Flag("causal", false),
-                                   fields.Number("dropout", Range::kFraction, 0)};
-  const Shape shape = SequenceInput(network);
-  const int64_t width = shape[1];
-  if (width % attention.heads != 0) {
-    throw network.Needs(Concat("a width that divides into ", attention.heads, " heads"),
-                        "change one of them");
-  }
-  std::vector<int> memory;
-  if (fields.Flag("cross", false)) {
-    if (attention.causal) throw fields.Value().Problem("cross-attention cannot be causal");
-    const auto [index, encoded] = network.UseEncoder();
-    if (encoded.size() != 2 || encoded[1] != width) {
-      throw network.Needs("a sequence as wide as the encoder's " + model::ShapeText(encoded),
-                          "make them equally wide");
-    }
-    memory.push_back(index);
-  }
-  network.Emit(attention, shape, memory);
-  network.AddParameter("in_proj_weight", {3 * width, width}, kUniform, std::sqrt(1.5 / width));
-  network.AddParameter("in_proj_bias", {3 * width}, kConstant, 0);
-  network.AddParameter("out_proj.weight", {width, width}, kUniform, 1 / std::sqrt(width));
-  network.AddParameter("out_proj.bias", {width}, kConstant, 0);
 }
 
 void AddFlatten(NetworkBuilder& network, const Fields& /*fields*/) {
@@ -243,31 +171,61 @@ void AddSelect(NetworkBuilder& network, const Fields& fields) {
 
 }  // namespace
 
+Shape SequenceInput(const NetworkBuilder& network) {
+  if (network.Tip().shape.size() == 2) return network.Tip().shape;
+  throw network.Needs("a sequence [steps, width]", "reshape first");
+}
+
+void AddWeightAndBias(NetworkBuilder& network, const Fields& fields, const Shape& shape, bool bias,
+                      const std::string& prefix) {
+  const int64_t window = shape.size() == 4 ? shape[2] * shape[3] : 1;
+  const double bound = 1 / std::sqrt(static_cast<double>(shape[1]) * window);
+  const bool normal = fields.Word("init", "default") != "default";
+  const std::string weight = prefix + "weight";
+  if (fields.Flag("tied", false)) {
+    model::Parameter& tied = network.TieToEmbedding(shape);
+    // At an embedding's usual deviation of 1, the first logits would be huge.
+    if (!network.EmbeddingHasInit()) tied.scale = bound;
+  } else if (!normal) {
+    network.AddParameter(weight, shape, kUniform, bound);
+  } else if (fields.Word("init") == "he") {
+    network.AddParameter(weight, shape, kNormal, std::sqrt(2.0 / shape[0] / window));
+  } else {
+    network.AddParameter(weight, shape, kNormal, fields.Number("init", Range::kPositive));
+  }
+  if (!bias) return;
+  network.AddParameter(prefix + "bias", {shape[0]}, normal ? kConstant : kUniform,
+                       normal ? 0 : bound);
+}
+
 const std::map<std::string, LayerKind>& LayerKinds() {
-  static const std::map<std::string, LayerKind> kinds = {
-      {"dense", {{"units", "bias", "init", "tied"}, AddDense}},
-      {"conv", {{"filters", "kernel", "stride", "pad", "bias", "init"}, AddConv}},
-      {"max_pool", {{"kernel", "stride", "pad"}, AddMaxPool}},
-      {"avg_pool", {{"kernel", "stride"}, AddAvgPool}},
-      {"adaptive_avg_pool", {{"size"}, AddAdaptiveAvgPool}},
-      {"batch_norm", {{"epsilon", "momentum"}, AddBatchNorm}},
-      {"layer_norm", {{"epsilon"}, AddLayerNorm}},
-      {"dropout", {{"rate"}, AddDropout}},
-      {"relu", {{}, AddActivation<Function::kRelu>}},
-      {"leaky_relu", {{"slope"}, AddActivation<Function::kLeakyRelu>}},
-      {"gelu", {{}, AddActivation<Function::kGelu>}},
-      {"tanh", {{}, AddActivation<Function::kTanh>}},
-      {"sigmoid", {{}, AddActivation<Function::kSigmoid>}},
-      {"embedding", {{"width", "tied"}, AddEmbedding}},
-      {"positions", {{"kind", "init"}, AddPositions}},
-      {"class_token", {{}, AddClassToken}},
-      {"recurrent", {{"units", "cell", "layers"}, AddRecurrent}},
-      {"attention", {{"heads", "causal", "cross", "dropout"}, AddAttention}},
-      {"flatten", {{}, AddFlatten}},
-      {"reshape", {{"shape"}, AddReshape}},
-      {"transpose", {{}, AddTranspose}},
-      {"select", {{"step"}, AddSelect}},
-  };
+  static const std::map<std::string, LayerKind> kinds = [] {
+    std::map<std::string, LayerKind> all = TransformerLayerKinds();
+    all.insert({
+        {"dense", {{"units", "bias", "init", "tied"}, AddDense}},
+        {"conv", {{"filters", "kernel", "stride", "pad", "bias", "init"}, AddConv}},
+        {"max_pool", {{"kernel", "stride", "pad"}, AddMaxPool}},
+        {"avg_pool", {{"kernel", "stride"}, AddAvgPool}},
+        {"adaptive_avg_pool", {{"size"}, AddAdaptiveAvgPool}},
+        {"batch_norm", {{"epsilon", "momentum"}, AddBatchNorm}},
+        {"layer_norm", {{"epsilon"}, AddLayerNorm}},
+        {"dropout", {{"rate"}, AddDropout}},
+        {"relu", {{}, AddActivation<Function::kRelu>}},
+        {"leaky_relu", {{"slope"}, AddActivation<Function::kLeakyRelu>}},
+        {"gelu", {{}, AddActivation<Function::kGelu>}},
+        {"tanh", {{}, AddActivation<Function::kTanh>}},
+        {"sigmoid", {{}, AddActivation<Function::kSigmoid>}},
+        {"silu", {{}, AddActivation<Function::kSilu>}},
+        {"gelu_tanh", {{}, AddActivation<Function::kGeluTanh>}},
+        {"class_token", {{}, AddClassToken}},
+        {"recurrent", {{"units", "cell", "layers"}, AddRecurrent}},
+        {"flatten", {{}, AddFlatten}},
+        {"reshape", {{"shape"}, AddReshape}},
+        {"transpose", {{}, AddTranspose}},
+        {"select", {{"step"}, AddSelect}},
+    });
+    return all;
+  }();
   return kinds;
 }
 

@@ -1,9 +1,11 @@
 // Reads the top level of a description: its input, classes, objective and optimizer.
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "common/base/text.h"
 #include "common/catalog/network_builder.h"
+#include "common/catalog/optimizer.h"
 #include "common/catalog/parameters.h"
 #include "common/model/names.h"
 
@@ -16,15 +18,16 @@ using model::Shape;
 using model::ShapeText;
 using Range = Fields::Range;
 
-constexpr double kMaxMacs = 1e15;
+constexpr double kMaxMacs = 1e17;
 
 Yaml ParseDescription(const Description& description, const Settings& settings) {
   std::vector<std::string> given;
   for (const auto& [key, value] : settings) given.push_back(key + "=" + value);
   Yaml root = Yaml::Parse(description.origin + (given.empty() ? "" : " with ") + Join(given, " "),
                           description.yaml);
-  root.AllowOnly("key", {"summary", "parameters", "input", "classes", "blocks", "layers", "encoder",
-                         "noise", "generator", "discriminator", "objective", "optimizer", "batch"});
+  root.AllowOnly(
+      "key", {"summary", "parameters", "input", "classes", "blocks", "layers", "encoder", "noise",
+              "generator", "discriminator", "objective", "optimizer", "clip_norm", "batch"});
   return root;
 }
 
@@ -56,7 +59,7 @@ class Lowering {
     ReadInput(top_.Get("input"));
     ReadObjective();
     if (!Tokens()) ReadClasses();
-    ReadOptimizer(top_.Get("optimizer"));
+    model_.optimizer = ReadOptimizer(origin_, top_, parameters_);
     model_.batch = top_.Integer("batch");
     if (!Sparse()) sparsity_ = parameters_.Number("sparsity", 0, Range::kFraction);
     defaults_ = parameters_.Finish();
@@ -77,7 +80,7 @@ class Lowering {
       }
     }
     if (macs > kMaxMacs) {
-      throw InputError(origin_ + " needs more than 10^15 multiply-adds for one sample",
+      throw InputError(origin_ + " needs more than 10^17 multiply-adds for one sample",
                        "make it smaller");
     }
     model::Data& data = model_.data;
@@ -88,10 +91,7 @@ class Lowering {
   }
 
  private:
-  bool Tokens() const {
-    return model_.data.kind == DataKind::kUniformTokens ||
-           model_.data.kind == DataKind::kCountingTokens;
-  }
+  bool Tokens() const { return model::IsTokens(model_.data.kind); }
 
   bool Sparse() const { return model_.data.kind == DataKind::kSparse; }
 
@@ -152,8 +152,9 @@ class Lowering {
         input, "input",
         {"tokens", "vocabulary", "source_tokens", "random_prefix", "synthetic", "samples"},
         variables_);
-    const bool uniform = fields.Choice("synthetic", {"uniform", "counting"}) == 0;
-    model_.data = {.kind = uniform ? DataKind::kUniformTokens : DataKind::kCountingTokens,
+    constexpr std::array kKinds = {DataKind::kUniformTokens, DataKind::kCountingTokens,
+                                   DataKind::kMarkovTokens};
+    model_.data = {.kind = kKinds.at(fields.Choice("synthetic", {"uniform", "counting", "markov"})),
                    .shape = {fields.Integer("tokens")},
                    .classes = fields.Integer("vocabulary"),
                    .source_tokens = root_.Find("encoder") ? fields.Integer("source_tokens") : 0,
@@ -229,36 +230,6 @@ class Lowering {
         given && given->Text().starts_with('$') && Declares(Lowercase(given->Text().substr(1)));
     if ((model_.objective == Objective::kClassify || Sparse()) && !follows_parameter) {
       model_.data.classes = parameters_.Integer("classes", model_.data.classes, 2);
-    }
-  }
-
-  void ReadOptimizer(const Yaml& named) {
-    // These are in the order of model::Algorithm.
-    const std::vector<std::string> names = {"sgd", "adam", "rmsprop"};
-    const std::vector<std::vector<std::string>> keys = {{"lr", "momentum"},
-                                                        {"lr", "beta1", "beta2", "epsilon"},
-                                                        {"lr", "decay", "momentum", "epsilon"}};
-    const std::string name = NameOf(named, variables_);
-    const size_t written = std::ranges::find(names, name) - names.begin();
-    if (written == names.size()) {
-      throw named.Problem(UnknownNameError("optimizer", name, names).what());
-    }
-    const Fields fields = Fields::OfNamed(named, keys[written], variables_);
-    const size_t chosen = parameters_.Choice("optimizer", written, names);
-    model::Optimizer& optimizer = model_.optimizer;
-    optimizer.algorithm = model::Algorithm(chosen);
-    optimizer.learning_rate =
-        parameters_.Number("lr", fields.Number("lr", Range::kPositive), Range::kPositive);
-    if (chosen == written) {
-      optimizer.momentum = fields.Number("momentum", Range::kFraction, optimizer.momentum);
-      optimizer.beta1 = fields.Number("beta1", Range::kFraction, optimizer.beta1);
-      optimizer.beta2 = fields.Number("beta2", Range::kFraction, optimizer.beta2);
-      optimizer.decay = fields.Number("decay", Range::kFraction, optimizer.decay);
-      optimizer.epsilon = fields.Number("epsilon", Range::kPositive, optimizer.epsilon);
-    }
-    optimizer.momentum = parameters_.Number("momentum", optimizer.momentum, Range::kFraction);
-    if (optimizer.algorithm == model::Algorithm::kAdam && optimizer.momentum != 0) {
-      throw InputError(origin_ + ": Adam has no momentum to set", "add --set optimizer=sgd");
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "common/base/ranges.h"
 #include "common/base/text.h"
+#include "common/catalog/layers.h"
 
 namespace trainbench::catalog {
 namespace {
@@ -66,7 +67,7 @@ model::Network NetworkBuilder::Finish(const Yaml& where) && {
 void NetworkBuilder::AddLayer(const Yaml& layer, const Variables& variables) {
   const std::string kind = NameOf(layer, variables);
   if (kind == "repeat")
-    return AddRepeat(Fields::OfNamed(layer, {"times", "over", "layers"}, variables));
+    return AddRepeat(Fields::OfNamed(layer, {"times", "over", "counter", "layers"}, variables));
   if (kind == "residual")
     return AddResidual(Fields::OfNamed(layer, {"layers", "shortcut"}, variables));
   if (kind == "concat") return AddConcat(Fields::OfNamed(layer, {"branches"}, variables));
@@ -88,28 +89,27 @@ void NetworkBuilder::AddLayer(const Yaml& layer, const Variables& variables) {
 void NetworkBuilder::AddRepeat(const Fields& fields) {
   const Yaml& layers = fields.Get("layers");
   const Yaml* over = fields.Find("over");
-  if ((over != nullptr) == (fields.Find("times") != nullptr) || (over && over->Entries().empty())) {
+  if (over ? over->Entries().empty() : !fields.Find("times")) {
     throw fields.Value().Problem("repeat needs either 'times' or 'over'",
                                  "write 'times: 2' or 'over: {width: [16, 32]}'");
   }
-  if (!over) {
-    for (int64_t left = fields.Integer("times", {}, 0); left > 0; --left) {
-      AddLayers(layers, fields.Scope());
-    }
-    return;
-  }
-  const size_t rounds = over->Entries().front().Items().size();
-  for (const Yaml& values : over->Entries()) {
-    if (values.Items().size() == rounds) continue;
+  const std::vector<Yaml> lists = over ? over->Entries() : std::vector<Yaml>();
+  const int64_t listed = lists.empty() ? 0 : std::ssize(lists.front().Items());
+  for (const Yaml& values : lists) {
+    if (std::ssize(values.Items()) == listed) continue;
     throw values.Problem(
-        Concat("'", values.Key(), "' has ", values.Items().size(), " values, not ", rounds),
+        Concat("'", values.Key(), "' has ", values.Items().size(), " values, not ", listed),
         "make the lists under 'over' equally long");
   }
+  const int64_t rounds = fields.Integer("times", listed, 0);
+  if (over && listed == 0 && rounds > 0) throw over->Problem("'over' has no values", "list some");
+  const std::string counter = fields.Word("counter", "");
   Variables inner = fields.Scope();
-  for (size_t round = 0; round < rounds; ++round) {
-    for (const Yaml& values : over->Entries()) {
-      inner[values.Key()] = Evaluate(values.Items()[round], fields.Scope());
+  for (int64_t round = 0; round < rounds; ++round) {
+    for (const Yaml& values : lists) {
+      inner[values.Key()] = Evaluate(values.Items()[std::min(round, listed - 1)], fields.Scope());
     }
+    if (!counter.empty()) inner[counter] = Concat(round + 1);
     AddLayers(layers, inner);
   }
 }
@@ -199,7 +199,10 @@ void NetworkBuilder::CheckSize(const Shape& shape) const {
 
 void NetworkBuilder::Emit(const model::Operation& operation, Shape shape,
                           const std::vector<int>& more_inputs) {
-  CheckSize(shape);
+  // The logits of a long sequence may pass the limit, since a loss can take them in pieces.
+  const bool logits =
+      std::holds_alternative<model::Dense>(operation) && shape.back() == vocabulary_;
+  if (!logits) CheckSize(shape);
   if (network_.operators.size() >= kMaxOperators) throw TooLong(*where_);
   std::vector<int> inputs = {tip_};
   for (const int input : more_inputs) inputs.push_back(input);

@@ -27,7 +27,7 @@ class NetworkBuilder {
   void EndEncoder() { encoder_ = tip_; }
   model::Network Finish(const Yaml& where) &&;
 
-  // The rest serves the kinds of layer (layers.cc).
+  // The rest serves the kinds of layer (layers.h).
 
   // Returns the operator at the end of the path.
   const model::Operator& Tip() const { return network_.operators[tip_]; }
@@ -46,6 +46,13 @@ class NetworkBuilder {
                     double scale);
   // Gives it the first embedding's weight instead, which must be of `shape`, and returns that.
   model::Parameter& TieToEmbedding(const model::Shape& shape);
+  // Whether the first embedding has an `init` of its own, which a tied layer must leave alone.
+  bool EmbeddingHasInit() const { return embedding_has_init_.value_or(false); }
+  void NoteEmbedding(bool has_init) {
+    embedding_has_init_ = embedding_has_init_.value_or(has_init);
+  }
+  // Throws if a tensor of the operator that Begin named would be too large.
+  void CheckSize(const model::Shape& shape) const;
   // Returns the index and shape of the encoder's output.
   std::pair<int, model::Shape> UseEncoder();
 
@@ -57,7 +64,6 @@ class NetworkBuilder {
   void AddConcat(const Fields& fields);
   // Follows `layers` from operator `start`, and returns where they end.
   int Branch(int start, const Yaml& layers, const Variables& variables);
-  void CheckSize(const model::Shape& shape) const;
   InputError Problem(const std::string& cause, const std::string& advice) const;
 
   model::Network network_;
@@ -67,22 +73,13 @@ class NetworkBuilder {
   int tip_ = -1;
   std::optional<int> encoder_;
   bool encoder_used_ = false;
+  std::optional<bool> embedding_has_init_;
   std::map<std::string, int> counts_;
   std::string name_;
   std::optional<Yaml> where_;
   size_t depth_ = 0;
   size_t effort_ = 0;
 };
-
-struct LayerKind {
-  // The names of its settings. The first may be given alone, as in "dense: 128".
-  std::vector<std::string> keys;
-  // Checks the shape of the builder's tip, and emits the operator with its parameters.
-  void (*add)(NetworkBuilder& network, const Fields& fields);
-};
-
-// Returns the layers that hold no other layers, by name.
-const std::map<std::string, LayerKind>& LayerKinds();
 
 // Returns the networks that `objective` needs, from the top level of a description, each checked to
 // end in what its loss takes. Throws InputError.

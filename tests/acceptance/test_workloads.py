@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.e2e.worker import CATALOG, GRAPH, attempt, lower, train
+from tests.e2e.worker import TRAINABLE, GRAPH, attempt, lower, train
 
 PRECISIONS = ["fp32", "bf16", "fp16"]
 # A CPU rehearses a few: emulated half precision would take hours for the rest.
-CASES = [pytest.param("cuda", name, marks=pytest.mark.gpu) for name in CATALOG]
+CASES = [pytest.param("cuda", name, marks=pytest.mark.gpu) for name in TRAINABLE]
 CASES += [("rehearsal", name) for name in ("cnn-mnist", "gan", "transformer-small")]
 
 
@@ -14,7 +14,7 @@ CASES += [("rehearsal", name) for name in ("cnn-mnist", "gan", "transformer-smal
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize(("device", "workload"), CASES)
 def test_both_tunings_run_and_agree(tmp_path, device, workload, precision, task):
-    model = lower(workload)
+    model = lower(workload, **({"layers": 2, "length": 128} if workload == "gpt2" else {}))
     # Two full batches and a short one, small enough for many tests to share the GPU.
     run = {
         "batch": 8,

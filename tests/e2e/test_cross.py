@@ -8,10 +8,10 @@ import pytest
 
 from tests.e2e.data_support import make_splits, write_idx, write_sparse
 from tests.e2e.test_studies import STUDIES
-from tests.e2e.worker import CATALOG, SMALLEST
+from tests.e2e.worker import TRAINABLE, SMALLEST
 
 FACTORS = {
-    "workload": CATALOG,
+    "workload": TRAINABLE,
     "data": ["synthetic", "real"],
     "tuning": ["stock", "tuned"],
     "precision": ["fp32", "bf16", "fp16"],
@@ -21,10 +21,11 @@ FACTORS = {
 }
 # What the manual says cannot be combined. It is stated again here, so that a wrong refusal fails.
 WITHOUT_REAL_DATA = {"fnn", "paradnn-fc", "paradnn-rnn", "transformer", "transformer-small"}
+WITHOUT_REAL_DATA |= {"gpt2", "llama-small"}
 NATIVE = {"autoencoder", "cnn-224", "cnn-cifar", "cnn-mnist", "cnn-scratch", "fnn", "paradnn-cnn"}
 NATIVE |= {"paradnn-fc", "resnet-scratch", "resnet18", "resnet50", "rnn"}
 LARGE = {"alexnet", "densenet121", "paradnn-cnn", "resnet-scratch", "resnet18", "resnet50"}
-LARGE |= {"transformer", "vgg16", "vit-b16"}
+LARGE |= {"gpt2", "transformer", "vgg16", "vit-b16"}
 
 
 def is_allowed(workload, data, tuning, precision, task, engine, ranks):
@@ -73,7 +74,7 @@ def write_labels(site):
     return write_sparse(site.folder / "labels", *["400 27 20\n" + rows] * 2)
 
 
-@pytest.mark.parametrize("workload", CATALOG)
+@pytest.mark.parametrize("workload", TRAINABLE)
 def test_every_pair_of_values(site, workload):
     real = write_labels(site) if workload == "xmc" else write_images(site)
     cases = [dict(zip(FACTORS, case, strict=True)) for case in CASES if case[0] == workload]

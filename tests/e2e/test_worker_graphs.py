@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.worker import (
-    CATALOG,
+    TRAINABLE,
     GPUS,
     GRAPH,
     SGD,
@@ -21,7 +21,7 @@ from tests.e2e.worker import (
 
 pytestmark = [pytest.mark.worker_only, pytest.mark.parametrize("device", GPUS)]
 
-CAPTURING = [name for name in CATALOG if name != "xmc"]
+CAPTURING = [name for name in TRAINABLE if name != "xmc"]
 # Six channels leave the next layer's statistics off any vector's boundary.
 NORMALISED = """
 input: {image: [3, 8, 8], samples: 64}

@@ -60,11 +60,15 @@ DEVICES = ["cpu", CUDA]
 GPUS = ["rehearsal", CUDA]
 GRAPH = "one CUDA graph for each step"
 CATALOG = sorted(path.stem for path in (ROOT / "common/catalog/workloads").glob("*.yaml"))
+# The others are too large for tests that train every workload, and their layers are llama-small's.
+TRAINABLE = sorted({*CATALOG} - {"llama-3.1-8b", "llama-3.2-1b", "qwen3-0.6b", "smollm2-135m"})
 # Settings that make the large workloads quick on a CPU.
 SMALLEST = {name: {"image": 32} for name in ("cnn-224", "densenet121", "resnet18", "resnet50")}
 SMALLEST |= {"vgg16": {"image": 32}, "vit-b16": {"image": 16}, "alexnet": {"image": 63}}
 SMALLEST |= {"resnet-scratch": {"image": 8}}
 SMALLEST |= {"xmc": {"features": 500, "labels": 2000, "samples": 64}}
+SMALLEST |= {"llama-small": {"layers": 1, "length": 8}}
+SMALLEST |= {"gpt2": {"layers": 1, "length": 8, "vocabulary": 256}}
 
 
 @functools.cache

@@ -93,9 +93,9 @@ TEST(DescriptionTest, RefusesWhatCannotBeTrained) {
       {"input: 4\nlayers: [{dense: {units: 10, tied: yes}}]", "no embedding comes before it"},
       {"input: 4\nnoise: 2\ngenerator: [{dense: 4}]\ndiscriminator: [{dense: 1}]",
        "the discriminator must give a probability"},
-      {"input: [16777216, 1]\nlayers: [{repeat: {times: 9, layers: [{attention: 1}]}}, "
+      {"input: [16777216, 1]\nlayers: [{repeat: {times: 200, layers: [{attention: 1}]}}, "
        "{select: 0}, {dense: 10}]",
-       "more than 10^15 multiply-adds"},
+       "more than 10^17 multiply-adds"},
       {tokens + "layers: [{dense: 6}]", "put an embedding before it"},
       {tokens + "layers: [{embedding: 6}, {attention: 4}]", "divides into 4 heads"},
       {tokens + "layers: [{embedding: 6}, {attention: {heads: 1, cross: true}}]", "has no encoder"},
