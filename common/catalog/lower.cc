@@ -33,6 +33,9 @@ Yaml ParseDescription(const Description& description, const Settings& settings) 
 
 // The samples are too many for the processor's cache, and few enough to draw in a moment.
 int64_t DefaultTrainSamples(const model::Data& data) {
+  if (data.kind == DataKind::kMarkovTokens) {  // They are two million tokens, stored in 32 MiB.
+    return std::clamp<int64_t>(std::bit_floor<uint64_t>((1 << 21) / data.shape[0]), 8, 65536);
+  }
   const int64_t bytes = model::Elements(data.shape) * (data.kind == DataKind::kImages ? 1 : 4);
   return std::clamp<int64_t>(std::bit_floor<uint64_t>((128 << 20) / bytes), 16, 8192);
 }
@@ -41,7 +44,9 @@ int64_t DefaultTrainSamples(const model::Data& data) {
 int64_t TestSamples(const model::Model& model) {
   const int64_t macs = std::max<int64_t>(model::MacsPerSample(model, run::Task::kInfer), 1);
   const int64_t affordable = std::bit_floor<uint64_t>(100'000'000'000 / macs);
-  return std::max<int64_t>(std::min({affordable, model.data.train_samples / 8, int64_t{1024}}), 16);
+  // One sample of tokens has many targets.
+  const int64_t least = model::IsTokens(model.data.kind) ? 1 : 16;
+  return std::max(std::min({affordable, model.data.train_samples / 8, int64_t{1024}}), least);
 }
 
 class Lowering {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <numeric>
 #include <thread>
@@ -16,6 +17,8 @@ using model::DataKind;
 // Substreams of Stream::kSyntheticData. The numbers are part of every stored result. The test
 // split uses the one after kValues and kChoices.
 constexpr uint32_t kPatterns = 0, kNoise = 1, kValues = 2, kChoices = 4;
+// Those between belong to sparse.cc.
+constexpr uint32_t kTokenRanks = 10, kSuccessors = 11;
 
 // One split's generators: for the values of samples, and for up to four choices about each.
 struct Draws {
@@ -71,6 +74,42 @@ class Painter {
   std::vector<float> noise_;
 };
 
+// The chance of the nth commonest token goes about as 1 / n, which a model learns in its first
+// steps. Three times in four, a token is one of the few successors of the one before it, which
+// takes far longer to learn. The rest is chance, so the loss stays away from zero.
+class MarkovChain {
+ public:
+  MarkovChain(int64_t vocabulary, uint64_t seed)
+      : by_rank_(Random(seed, Stream::kSyntheticData, kTokenRanks).Permutation(vocabulary)),
+        successors_(seed, Stream::kSyntheticData, kSuccessors) {}
+
+  // Fills `tokens` from the random values that start at number `first`.
+  void Walk(const Random& random, uint64_t first, std::span<int64_t> tokens) const {
+    for (size_t i = 0; i < tokens.size(); ++i) {
+      const uint64_t bits = random.Below(first + i, kBound);
+      // The successors have the chances 3/8, 2/8 and 1/8.
+      const uint64_t eighth = bits % 8;
+      const int successor = (eighth >= 3) + (eighth >= 5);
+      const bool follows = i > 0 && eighth < 6;
+      tokens[i] =
+          LongTailed(follows ? successors_.Below(3 * tokens[i - 1] + successor, kBound) : bits / 8);
+    }
+  }
+
+ private:
+  static constexpr uint64_t kBound = uint64_t{1} << 63;
+
+  // Each octave of ranks is equally likely. Integers give the same tokens on every machine.
+  int64_t LongTailed(uint64_t bits) const {
+    const uint64_t octaves = std::bit_width(by_rank_.size());
+    const uint64_t width = uint64_t{1} << (bits % octaves);
+    return by_rank_[(width - 1 + bits / octaves % width) % by_rank_.size()];
+  }
+
+  std::vector<int64_t> by_rank_;
+  Random successors_;
+};
+
 // Returns the class whose share of the values has the largest sum. That is uniform and learnable.
 int64_t LabelOfValues(std::span<const float> values, int64_t classes) {
   const int64_t share = std::ssize(values) / classes;
@@ -94,11 +133,13 @@ void DrawValues(const model::Data& data, const Draws& draws, int64_t sample, Sam
   }
 }
 
-void DrawTokens(const model::Model& model, const Draws& draws, int64_t sample, Samples& samples) {
+void DrawTokens(const model::Model& model, const Draws& draws,
+                const std::optional<MarkovChain>& chain, int64_t sample, Samples& samples) {
   const model::Data& data = model.data;
   const int64_t steps = data.shape[0];
   std::vector<int64_t> tokens(steps + 1 + data.source_tokens);
-  for (int64_t i = 0; i < std::ssize(tokens); ++i) {
+  if (chain) chain->Walk(draws.values, sample * tokens.size(), std::span(tokens).first(steps + 1));
+  for (int64_t i = chain ? steps + 1 : 0; i < std::ssize(tokens); ++i) {
     const bool counted = data.kind == DataKind::kCountingTokens && i >= 4 && i <= steps;
     tokens[i] = counted ? (tokens[i - 4] + 1) % data.classes
                         : draws.values.Below(sample * tokens.size() + i, data.classes);
@@ -175,6 +216,8 @@ Samples DrawSamples(const model::Model& model, uint64_t seed, DataSplit split, i
     painter.emplace(model::Shape(samples.inputs.shape.begin() + 1, samples.inputs.shape.end()),
                     classes, seed);
   }
+  std::optional<MarkovChain> chain;
+  if (model.data.kind == DataKind::kMarkovTokens) chain.emplace(classes, seed);
   ForEachSample(count, std::clamp(threads, 1, 16), [&](int64_t sample) {
     const int64_t label = samples.labels.Row<int64_t>(sample)[0] = draws.Choose(sample, 0, classes);
     if (painter) {
@@ -182,7 +225,7 @@ Samples DrawSamples(const model::Model& model, uint64_t seed, DataSplit split, i
     } else if (samples.inputs.type == Type::kFloat) {
       DrawValues(model.data, draws, sample, samples);
     } else {
-      DrawTokens(model, draws, sample, samples);
+      DrawTokens(model, draws, chain, sample, samples);
     }
   });
   return samples;

@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <filesystem>
+#include <map>
 #include <numeric>
 
 #include "agent/worker/failure.h"
@@ -85,7 +87,8 @@ TEST(SyntheticTest, ASampleDependsOnSeedSplitAndNumberAlone) {
   using model::DataKind;
   for (const auto& [kind, shape] : {std::pair{DataKind::kImages, model::Shape{3, 9, 5}},
                                     {DataKind::kNormalValues, {21}},
-                                    {DataKind::kCountingTokens, {9}}}) {
+                                    {DataKind::kCountingTokens, {9}},
+                                    {DataKind::kMarkovTokens, {9}}}) {
     const model::Model model{.data = {.kind = kind, .shape = shape, .classes = 7}};
     const auto draw = [&](uint64_t seed, DataSplit split, int64_t count, int threads) {
       const Samples samples = DrawSamples(model, seed, split, count, threads);
@@ -95,6 +98,37 @@ TEST(SyntheticTest, ASampleDependsOnSeedSplitAndNumberAlone) {
     EXPECT_EQ(first, draw(1, DataSplit::kTrain, 17, 3));
     EXPECT_NE(first, draw(2, DataSplit::kTrain, 10, 1));
     EXPECT_NE(first, draw(1, DataSplit::kTest, 10, 1));
+  }
+}
+
+// Counting stands in for a model: first of single tokens, and then of pairs.
+TEST(SyntheticTest, WhatMarkovTokensTeachHoldsForTheTestSplit) {
+  for (const int64_t vocabulary : {8192, 151'936}) {
+    const model::Model model{
+        .data = {.kind = model::DataKind::kMarkovTokens, .shape = {256}, .classes = vocabulary},
+        .objective = model::Objective::kNextToken};
+    const auto for_each_pair = [&](DataSplit split, int64_t count, const auto& visit) {
+      const Samples samples = DrawSamples(model, 1, split, count, 1);
+      for (int64_t i = 0; i < count * 256; ++i) {
+        visit(samples.inputs.Row<int64_t>(i / 256)[i % 256],
+              samples.labels.Row<int64_t>(i / 256)[i % 256]);
+      }
+    };
+    std::vector<double> as_input(vocabulary), as_label(vocabulary);
+    std::map<std::pair<int64_t, int64_t>, double> pairs;
+    for_each_pair(DataSplit::kTrain, 200, [&](int64_t token, int64_t next) {
+      ++as_input.at(token), ++as_label.at(next), ++pairs[{token, next}];
+    });
+    double single_loss = 0, pair_loss = 0;
+    for_each_pair(DataSplit::kTest, 16, [&](int64_t token, int64_t next) {
+      const double single = 0.9 * as_label[next] / (200 * 256) + 0.1 / vocabulary;
+      single_loss -= std::log(single) / (16 * 256);
+      pair_loss -=
+          std::log((pairs[{token, next}] + 4 * single) / (as_input[token] + 4)) / (16 * 256);
+    });
+    EXPECT_LT(single_loss, std::log(vocabulary) - 2);
+    EXPECT_LT(pair_loss, single_loss - 1.5);
+    EXPECT_GT(pair_loss, 2);
   }
 }
 
