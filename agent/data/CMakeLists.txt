@@ -1,4 +1,3 @@
-find_package(CURL REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(PNG REQUIRED)
@@ -27,9 +26,9 @@ trainbench_library(data
           layouts/recognise.cc layouts/sparse_text.cc layouts/spec.cc layouts/split_column.cc
           layouts/wide_table.cc
   LINK trainbench_base trainbench_datasets trainbench_digest nlohmann_json::nlohmann_json
-       CURL::libcurl JPEG::JPEG LibArchive::LibArchive PNG::PNG TIFF::TIFF ZLIB::ZLIB
+       trainbench_http JPEG::JPEG LibArchive::LibArchive PNG::PNG TIFF::TIFF ZLIB::ZLIB
        ${EXIF_LIBRARY} ${ICONV_LIBRARY} ${MATIO_LIBRARY} ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY}
        Threads::Threads)
 
 trainbench_program(trainbench-data SOURCES commands.cc main.cc
-                   LINK trainbench_catalog trainbench_data trainbench_program)
+                   LINK trainbench_data trainbench_program trainbench_targets)

@@ -10,7 +10,7 @@
 #include "agent/data/json.h"
 #include "agent/data/named.h"
 #include "common/base/table.h"
-#include "common/catalog/catalog.h"
+#include "common/catalog/targets.h"
 
 namespace trainbench::data {
 namespace {
@@ -39,14 +39,6 @@ class Console {
 
 Cache CacheOf(const Arguments& arguments) { return Cache(CacheDirectory(arguments.cache)); }
 
-catalog::Description DescriptionOf(const std::string& workload) {
-  if (workload.find_first_of("./") == std::string::npos) return catalog::Bundled(workload);
-  std::error_code ignored;
-  const auto yaml = fs::is_regular_file(workload, ignored) ? ReadFile(workload) : std::nullopt;
-  if (!yaml) throw InputError("cannot read " + workload, "name a workload, or its YAML file");
-  return {workload, *yaml};
-}
-
 std::optional<Shape> ShapeForWorkload(const Arguments& arguments) {
   catalog::Settings settings;
   for (const std::string& setting : arguments.settings) {
@@ -55,7 +47,7 @@ std::optional<Shape> ShapeForWorkload(const Arguments& arguments) {
       throw InputError("--set " + setting + " has no value", "write KEY=VALUE");
     settings[setting.substr(0, equals)] = setting.substr(equals + 1);
   }
-  const model::Model model = catalog::Lower(DescriptionOf(arguments.workload), settings);
+  const model::Model model = catalog::Lower(catalog::FindDescription(arguments.workload), settings);
   if (model.data.kind == model::DataKind::kSparse) return std::nullopt;
   const auto [channels, height, width] = catalog::WantedImage(model);
   return Shape{channels, height, width};

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "common/base/text.h"
+#include "common/catalog/hugging_face/config.h"
 #include "common/catalog/network_builder.h"
 #include "common/catalog/optimizer.h"
 #include "common/catalog/parameters.h"
@@ -23,7 +24,10 @@ constexpr double kMaxMacs = 1e17;
 Yaml ParseDescription(const Description& description, const Settings& settings) {
   std::vector<std::string> given;
   for (const auto& [key, value] : settings) given.push_back(key + "=" + value);
-  Yaml root = Yaml::Parse(description.origin + (given.empty() ? "" : " with ") + Join(given, " "),
+  // The lines in errors are not those of the config.json.
+  const bool made = description.yaml.starts_with(kFromConfig);
+  Yaml root = Yaml::Parse(Concat(description.origin, given.empty() ? "" : " with ",
+                                 Join(given, " "), made ? " (see show --yaml)" : ""),
                           description.yaml);
   root.AllowOnly(
       "key", {"summary", "parameters", "input", "classes", "blocks", "layers", "encoder", "noise",

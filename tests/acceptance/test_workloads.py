@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.worker import TRAINABLE, GRAPH, attempt, lower, train
+from tests.e2e.worker import GRAPH, TRAINABLE, attempt, lower, train
 
 PRECISIONS = ["fp32", "bf16", "fp16"]
 # A CPU rehearses a few: emulated half precision would take hours for the rest.

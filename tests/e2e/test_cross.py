@@ -8,7 +8,7 @@ import pytest
 
 from tests.e2e.data_support import make_splits, write_idx, write_sparse
 from tests.e2e.test_studies import STUDIES
-from tests.e2e.worker import TRAINABLE, SMALLEST
+from tests.e2e.worker import SMALLEST, TRAINABLE
 
 FACTORS = {
     "workload": TRAINABLE,

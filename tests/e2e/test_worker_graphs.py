@@ -3,11 +3,11 @@
 import pytest
 
 from tests.e2e.worker import (
-    TRAINABLE,
     GPUS,
     GRAPH,
     SGD,
     SMALLEST,
+    TRAINABLE,
     WEIGHTS,
     lower,
     lower_text,

@@ -4,9 +4,11 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/catalog/targets.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/commands/commands.h"
-#include "coordinator/client/request/campaign_file.h"
+#include "coordinator/client/commands/layer_table.h"
+#include "coordinator/client/request/run_options.h"
 #include "coordinator/client/studies/studies.h"
 #include "coordinator/scheduler/builtins.h"
 
@@ -39,6 +41,26 @@ int List(const Invocation& invocation) {
   return 0;
 }
 
+// A description holds only its defaults.
+std::string SettingsNote(const catalog::Settings& settings) {
+  if (settings.empty()) return "";
+  std::string note = "\n# The settings are not written into this file. Run it with";
+  for (const auto& [key, value] : settings)
+    note += " --set " + EscapeForTerminal(ShellWord(key + '=' + value));
+  return note + '\n';
+}
+
+// The backward pass costs twice the forward one, and a multiply-add is two FLOPs.
+void PrintTokenFlops(const model::Model& model) {
+  const auto for_each_token = [&](int64_t macs) {
+    return FormatNumber(6 * macs / model.data.shape[0]);
+  };
+  std::cout << for_each_token(model::UnmaskedMacsPerSample(model, run::Task::kTrain))
+            << " FLOPs to train on each token at length " << model.data.shape[0] << ", or "
+            << for_each_token(model::MacsPerSample(model, run::Task::kTrain))
+            << " with attention counted in full\n";
+}
+
 int Show(const Invocation& invocation, const std::string& target) {
   if (studies::IsStudy(target))
     throw InputError(target + " is a study",
@@ -54,7 +76,7 @@ int Show(const Invocation& invocation, const std::string& target) {
         << parameters << '\n';
     return 0;
   }
-  const catalog::Description description = FindDescription(target);
+  const catalog::Description description = catalog::FindDescription(target);
   const v1::Sweep sweep = SweepOf({{"set", invocation.words}});
   catalog::Settings settings;
   for (const auto& [key, list] : sweep.settings()) {
@@ -63,10 +85,12 @@ int Show(const Invocation& invocation, const std::string& target) {
   }
   const model::Model model = catalog::Lower(description, settings);
   if (as_source) {
-    std::cout << (invocation.format == "yaml" ? description.yaml : model::ToJson(model) + '\n');
+    std::cout << (invocation.format == "yaml" ? description.yaml + SettingsNote(settings)
+                                              : model::ToJson(model) + '\n');
     return 0;
   }
-  for (const model::LayerRow& row : model::LayerRows(model)) {
+  for (const model::LayerRow& row :
+       invocation.ForMachines() ? model::LayerRows(model) : FoldedLayerRows(model)) {
     table.rows.push_back({model.networks.size() > 1 ? row.network : Cell(), row.name, row.type,
                           model::ShapeText(row.shape), Amount(invocation, row.parameters),
                           Amount(invocation, row.macs)});
@@ -78,6 +102,7 @@ int Show(const Invocation& invocation, const std::string& target) {
             << FormatNumber(model::ParameterCount(model)) << " parameters, "
             << FormatNumber(model::MacsPerSample(model, run::Task::kTrain))
             << " forward multiply-adds for each sample, batch " << model.batch << '\n';
+  if (model::IsTokens(model.data.kind)) PrintTokenFlops(model);
   if (const catalog::Settings defaults = catalog::Parameters(description); !defaults.empty()) {
     std::cout << "Parameters for --set: " << EscapeForTerminal(ParametersText(defaults)) << '\n';
   }
@@ -92,17 +117,25 @@ void DeclareCatalogCommands(Options app, Invocation& invocation) {
       .Examples({"trainbench list"});
 
   const auto target = std::make_shared<std::string>();
+  const auto as_yaml = std::make_shared<bool>();
   Options show = invocation.Command(app, "show", "Print a workload's layers and counts",
-                                    [&invocation, target] { return Show(invocation, *target); });
-  show.Text("workload", "NAME|FILE", *target, "A workload, or a description of your own", true);
+                                    [&invocation, target, as_yaml] {
+                                      if (*as_yaml) invocation.format = "yaml";
+                                      return Show(invocation, *target);
+                                    });
+  show.Text("workload", "NAME|FILE", *target,
+            "A workload, a description of your own, a config.json or its folder, or hf:OWNER/NAME",
+            true);
   show.List("--set", "KEY=VALUE", invocation.words, "A parameter of the workload; may be repeated");
   show.Text("--format", "FORMAT", invocation.format,
             "table (default), json, csv or markdown; yaml for the description; model for the "
             "operator list");
+  show.Flag("--yaml", *as_yaml, "The same as --format yaml");
   show.Suggest("workload", catalog::BundledNames());
   show.Suggest("--format", {"table", "json", "csv", "markdown", "yaml", "model"});
   show.Examples({"trainbench show resnet18 --set stem=cifar",
-                 "trainbench show cnn-mnist --format yaml > my-model.yaml"});
+                 "trainbench show hf:Qwen/Qwen3-0.6B --set length=4096",
+                 "trainbench show cnn-mnist --yaml > my-model.yaml"});
 }
 
 }  // namespace trainbench::cli

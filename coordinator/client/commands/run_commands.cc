@@ -197,7 +197,8 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
     return Submit(invocation, *arguments, name == "run");
   });
   command.List("target", "TARGET", invocation.words,
-               "Workloads, descriptions of models, Python scripts, or campaign files");
+               "Workloads, descriptions of models, config.json files or their folders, "
+               "hf:OWNER/NAME, Python scripts, or campaign files");
   command.List("-m,--module", "NAME", arguments->modules,
                "A script to run by its module's name, as with python -m");
   command.Text("--like", "CAMPAIGN|CASE", arguments->like,

@@ -6,6 +6,7 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/catalog/datasets/known.h"
+#include "common/catalog/targets.h"
 #include "common/catalog/yaml.h"
 #include "coordinator/client/request/modules.h"
 #include "coordinator/client/request/scripts.h"
@@ -26,11 +27,13 @@ bool IsBundled(const std::string& name) {
 }
 
 bool IsFile(const std::string& target, const fs::path& folder) {
-  const std::string suffix = Lowercase(fs::path(target).extension().string());
+  return !IsBundled(target) && catalog::IsExternal(target, folder);
+}
+
+// A path may hold commas.
+Words TargetsIn(const std::string& text) {
   std::error_code ignored;
-  return !IsBundled(target) &&
-         (suffix == ".yaml" || suffix == ".yml" || target.find('/') != std::string::npos ||
-          fs::is_regular_file(folder / target, ignored));
+  return fs::exists(text, ignored) ? Words{text} : Split(text, ',');
 }
 
 // Agents run elsewhere, so a path must be absolute. A word with no slash is a data set's name
@@ -76,9 +79,11 @@ std::string FlagOf(const Yaml& value) {
 // Refuses words that can only have landed among the targets by mistake.
 void RefuseSlips(const Words& targets) {
   const auto script = std::ranges::find_if(targets, IsScript);
+  std::error_code ignored;
   for (auto word = targets.begin(); word != targets.end(); ++word) {
     if (IsScript(*word) || IsBundled(Split(*word, ',').front())) continue;
     if (Lowercase(*word).ends_with(".yaml") || Lowercase(*word).ends_with(".yml")) continue;
+    if (catalog::IsOnHub(*word) || fs::exists(fs::path(*word) / "config.json", ignored)) continue;
     if (ParseNumber<double>(*word) && !IsFile(*word, "")) {
       throw InputError(
           "'" + *word + "' is no workload",
@@ -99,7 +104,7 @@ class RequestBuilder {
     RefuseSlips(targets);
     Words workloads;
     for (const std::string& text : targets) {
-      for (const std::string& target : IsFile(text, "") ? Words{text} : Split(text, ',')) {
+      for (const std::string& target : TargetsIn(text)) {
         if (studies::IsStudy(target)) {
           AddStudy(target, /*alone=*/targets == Words{target});
         } else if (IsScript(target) || !IsFile(target, "") || !AddIfCampaign(target)) {
@@ -147,18 +152,21 @@ class RequestBuilder {
         throw UnknownNameError("workload or study", target, {*study});
       return ValidUtf8(target);
     }
-    const std::string yaml = catalog::ReadYamlFile(folder / target);
     auto& known = *request_.mutable_descriptions();
-    std::string name = ValidUtf8(fs::path(target).filename().string());
-    if (IsBundled(name) || (known.contains(name) && known.at(name) != yaml)) {
-      name = ValidUtf8((folder / target).string());
-    }
+    if (catalog::IsOnHub(target) && known.contains(target)) return target;
+    const auto [description, is_config] = catalog::ReadTarget(target, folder);
+    const auto& [origin, yaml] = description;
+    // All configs have the same file name.
+    std::string name = ValidUtf8(is_config ? origin : fs::path(target).filename().string());
+    if (IsBundled(name) || (known.contains(name) && known.at(name) != yaml))
+      name = ValidUtf8(origin);
     known[name] = yaml;
     return name;
   }
 
   bool AddIfCampaign(const fs::path& file) {
-    const Yaml root = Yaml::Parse(file.string(), catalog::ReadYamlFile(file));
+    if (catalog::IsOnHub(file)) return false;
+    const Yaml root = Yaml::Parse(file.string(), catalog::ReadTarget(file, "").description.yaml);
     const auto has = [&](const char* key) { return root.IsMap() && root.Find(key) != nullptr; };
     if (has("input") || has("layers") || has("objective")) return false;
     AddCampaign(root, file.parent_path(), file.stem());
@@ -321,11 +329,6 @@ Choices WithAbsolutePaths(Choices options) {
 
 v1::CampaignRequest BuildRequest(const Words& targets, const Choices& options) {
   return RequestBuilder(options).Build(targets);
-}
-
-catalog::Description FindDescription(const std::string& target) {
-  if (IsFile(target, "")) return {target, catalog::ReadYamlFile(target)};
-  return catalog::Bundled(target);
 }
 
 }  // namespace trainbench::cli

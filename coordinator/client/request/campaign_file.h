@@ -8,14 +8,12 @@
 
 namespace trainbench::cli {
 
-// Returns the request for these targets: names of workloads, scripts, and files that describe a
-// model or a campaign. `options` override the files' own. It has no id yet. Throws InputError.
+// Returns the request for these targets: names of workloads, scripts, hf:NAME, and files that
+// describe a model or a campaign. `options` override the files' own. It has no id yet. Throws
+// InputError.
 v1::CampaignRequest BuildRequest(const std::vector<std::string>& targets, const Choices& options);
 
 // Resolves --data, --python and --trace against the current directory, since agents run elsewhere.
 Choices WithAbsolutePaths(Choices options);
-
-// Returns a bundled workload, or a user's file. Throws InputError.
-catalog::Description FindDescription(const std::string& target);
 
 }  // namespace trainbench::cli

@@ -1,14 +1,13 @@
-// lower_workload NAME|FILE [KEY=VALUE...] prints the lowered model as JSON.
-#include <filesystem>
+// lower_workload TARGET [KEY=VALUE...] prints the lowered model as JSON.
 #include <iostream>
 
-#include "common/catalog/catalog.h"
-#include "common/catalog/yaml.h"
+#include "common/base/error.h"
+#include "common/catalog/targets.h"
 
 int main(int argc, char** argv) {
   namespace catalog = trainbench::catalog;
   if (argc < 2) {
-    std::cerr << "usage: lower_workload NAME|FILE [KEY=VALUE...]\n";
+    std::cerr << "usage: lower_workload TARGET [KEY=VALUE...]\n";
     return 2;
   }
   try {
@@ -17,13 +16,9 @@ int main(int argc, char** argv) {
       const size_t equals = setting.find('=');
       settings[std::string(setting.substr(0, equals))] = setting.substr(equals + 1);
     }
-    const std::string target = argv[1];
-    const catalog::Description description =
-        std::filesystem::is_regular_file(target)
-            ? catalog::Description{target, catalog::ReadYamlFile(target)}
-            : catalog::Bundled(target);
+    const catalog::Description description = catalog::FindDescription(argv[1]);
     std::cout << trainbench::model::ToJson(catalog::Lower(description, settings)) << '\n';
-  } catch (const trainbench::InputError& error) {
+  } catch (const trainbench::Error& error) {
     std::cerr << error.what() << '\n';
     return 2;
   }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "common/base/error.h"
+#include "common/model/model.h"
 
 namespace trainbench {
 
@@ -15,6 +17,15 @@ std::string Refusal(const Action& action) {
     return error.what();
   }
   return "accepted";
+}
+
+template <typename Kind>
+std::vector<Kind> LayersOf(const model::Model& model) {
+  std::vector<Kind> layers;
+  for (const model::Operator& op : model.networks[0].operators) {
+    if (const Kind* layer = model::As<Kind>(op)) layers.push_back(*layer);
+  }
+  return layers;
 }
 
 }  // namespace trainbench
