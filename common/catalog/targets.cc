@@ -15,7 +15,8 @@ namespace fs = std::filesystem;
 
 // Descriptions and campaigns may be written in JSON too, so the content decides.
 bool IsConfig(const fs::path& file, const std::string& text) {
-  const auto mentions = [&](const char* word) { return text.find(word) != std::string::npos; };
+  const std::string lower = Lowercase(text);
+  const auto mentions = [&](const char* word) { return lower.find(word) != std::string::npos; };
   if (Trim(text).starts_with('{') && mentions("\"model_type\"")) return true;
   if (Lowercase(file.extension().string()) != ".json") return false;
   return mentions("model_type") ||

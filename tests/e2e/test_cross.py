@@ -10,8 +10,9 @@ from tests.e2e.data_support import make_splits, write_idx, write_sparse
 from tests.e2e.test_studies import STUDIES
 from tests.e2e.worker import SMALLEST, TRAINABLE
 
+WORKLOADS = [name for name in TRAINABLE if name != "gpt2"]  # transformer-small has its form.
 FACTORS = {
-    "workload": TRAINABLE,
+    "workload": WORKLOADS,
     "data": ["synthetic", "real"],
     "tuning": ["stock", "tuned"],
     "precision": ["fp32", "bf16", "fp16"],
@@ -21,11 +22,11 @@ FACTORS = {
 }
 # What the manual says cannot be combined. It is stated again here, so that a wrong refusal fails.
 WITHOUT_REAL_DATA = {"fnn", "paradnn-fc", "paradnn-rnn", "transformer", "transformer-small"}
-WITHOUT_REAL_DATA |= {"gpt2", "llama-small"}
+WITHOUT_REAL_DATA |= {"llama-small"}
 NATIVE = {"autoencoder", "cnn-224", "cnn-cifar", "cnn-mnist", "cnn-scratch", "fnn", "paradnn-cnn"}
 NATIVE |= {"paradnn-fc", "resnet-scratch", "resnet18", "resnet50", "rnn"}
 LARGE = {"alexnet", "densenet121", "paradnn-cnn", "resnet-scratch", "resnet18", "resnet50"}
-LARGE |= {"gpt2", "transformer", "vgg16", "vit-b16"}
+LARGE |= {"transformer", "vgg16", "vit-b16"}
 
 
 def is_allowed(workload, data, tuning, precision, task, engine, ranks):
@@ -74,7 +75,7 @@ def write_labels(site):
     return write_sparse(site.folder / "labels", *["400 27 20\n" + rows] * 2)
 
 
-@pytest.mark.parametrize("workload", TRAINABLE)
+@pytest.mark.parametrize("workload", WORKLOADS)
 def test_every_pair_of_values(site, workload):
     real = write_labels(site) if workload == "xmc" else write_images(site)
     cases = [dict(zip(FACTORS, case, strict=True)) for case in CASES if case[0] == workload]

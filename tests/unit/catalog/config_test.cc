@@ -137,6 +137,14 @@ TEST(ConfigTest, PublishedModelsHaveTheirCountsAndEqualTheBundledOnes) {
   }
 }
 
+TEST(ConfigTest, Gpt2WithoutItsBiasesIsAsLargeAsNanoGpt) {
+  const model::Model gpt2 = FromText(Gpt2(12, 768, 12));
+  int64_t count = 0;
+  for (const model::Parameter& it : gpt2.networks[0].parameters)
+    count += it.name.ends_with("bias") ? 0 : model::Elements(it.shape);
+  EXPECT_EQ(count, 124'337'664);
+}
+
 TEST(ConfigTest, EachKeyThatTransformersReadsChangesTheWork) {
   const Words common = {R"("vocab_size": 51)", R"("initializer_range": 0.1)",
                         R"("hidden_size": 64)", R"("num_hidden_layers": 2)",
