@@ -156,6 +156,45 @@ struct Head {
   bool causal;
 };
 
+// An array of floats or of bfloat16. Kernels compute in float either way.
+struct Reals {
+  void* data = nullptr;
+  bool bf16 = false;
+
+  Reals operator+(int64_t offset) const {
+    return {static_cast<char*>(data) + offset * (bf16 ? 2 : 4), bf16};
+  }
+};
+
+// Any number of rows that each pass an RMSNorm.
+struct NormRows {
+  int64_t count;
+  int64_t width;
+  float epsilon;
+  const float* weight;
+};
+
+// The heads of one step. In each, elements i and i + pairs turn by the angle number i.
+struct Rotation {
+  int64_t heads;  // Any.
+  int64_t pairs;
+  const float* cosines;
+  const float* sines;
+};
+
+// function(gate) * up, where the function is SiLU or GELU's tanh form. `up` is optional.
+struct Gate {
+  model::Function function;
+  int64_t count;
+  Reals gate;
+  Reals up;
+};
+
+struct RowScore {
+  float loss = 0;
+  int64_t best = 0;
+};
+
 // The kernels for one instruction set.
 struct Kernels {
   const char* name;  // The set's name, such as "AVX2".
@@ -169,7 +208,8 @@ struct Kernels {
   void (*transpose)(const float* from, Block block, float* to, int64_t to_pitch);
 
   void (*activate)(model::Activation function, const float* x, int64_t count, float* y);
-  // dx = addend + dy * f'(x), where y = f(x). Only GELU reads x, and the addend is optional.
+  // dx = addend + dy * f'(x), where y = f(x). Only GELU and SiLU read x, and the addend is
+  // optional.
   void (*activate_backward)(model::Activation function, const float* x, const float* y,
                             const float* dy, const float* addend, int64_t count, float* dx);
   // out = addend + scale * x, with an optional addend.
@@ -234,6 +274,18 @@ struct Kernels {
   void (*attend)(const Head& head, const float* projections, float* result);
   void (*attend_backward)(const Head& head, const float* projections, const float* result_gradient,
                           float* gradients);
+
+  void (*rms_norm)(const NormRows& rows, Reals x, Reals y);
+  // Adds to the weight's gradient.
+  void (*rms_norm_backward)(const NormRows& rows, Reals x, Reals dy, Reals dx, float* dweight);
+  // Works in place. Turning back is the backward pass.
+  void (*rotate)(const Rotation& rotation, bool back, Reals x);
+  void (*gate)(const Gate& gate, Reals y);
+  void (*gate_backward)(const Gate& gate, Reals dy, Reals dgate, Reals dup);
+  // Returns the cross-entropy of any count of logits, and replaces them with `factor` times its
+  // gradient. `scratch` has Padded(count) values.
+  RowScore (*cross_entropy)(Reals logits, int64_t count, int64_t label, float factor,
+                            float* scratch);
 };
 
 // Returns the kernels for the processor's widest vectors up to `most_bits`, or else its narrowest.

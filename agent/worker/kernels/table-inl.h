@@ -20,6 +20,7 @@ namespace {
 #include "agent/worker/kernels/convolution-inl.h"
 #include "agent/worker/kernels/sequences-inl.h"
 #include "agent/worker/kernels/attention-inl.h"
+#include "agent/worker/kernels/language-inl.h"
 // clang-format on
 
 inline Kernels Table() {
@@ -55,7 +56,13 @@ inline Kernels Table() {
           .recur_tanh = RecurTanh,
           .recur_tanh_backward = RecurTanhBackward,
           .attend = Attend,
-          .attend_backward = AttendBackward};
+          .attend_backward = AttendBackward,
+          .rms_norm = RmsNorm,
+          .rms_norm_backward = RmsNormBackward,
+          .rotate = Rotate,
+          .gate = ApplyGate,
+          .gate_backward = GateBackward,
+          .cross_entropy = CrossEntropy};
 }
 
 }  // namespace

@@ -1,2 +1,3 @@
-trainbench_test(kernels SOURCES layers_test.cc products_test.cc streams_test.cc support.cc wide_tiles.cc
+trainbench_test(kernels SOURCES language_test.cc layers_test.cc products_test.cc streams_test.cc
+                        support.cc wide_tiles.cc
                 LINK trainbench_kernels)
