@@ -8,14 +8,9 @@ namespace trainbench::model {
 // What one operator costs for one sample.
 struct LayerCost {
   int64_t macs = 0;
-  // It allocates these values: its output, and what it keeps for the backward pass.
-  double kept = 0;
-  // It works on these values at one time.
-  double at_once = kept;
+  int64_t masked_macs = 0;  // These of them are attention that a mask hides.
   // Views move nothing, and an activation can be fused with the layer before it.
   bool moves_output = true;
-  // These of `macs` are attention that a mask hides.
-  int64_t masked_macs = 0;
 };
 
 LayerCost CostOf(const Data& data, const Network& network, const Operator& op);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <thread>
 
 #include "common/base/random.h"
 #include "common/base/text.h"
@@ -22,6 +23,21 @@ void ZeroSmallest(std::span<float> values, int64_t count) {
   for (float& value : values) {
     if (std::abs(value) < bound || (std::abs(value) == bound && ties-- > 0)) value = 0;
   }
+}
+
+// Calls fill(part, its first index) on parts of the values, with a thread for each.
+void InParallel(std::span<float> values,
+                const std::function<void(std::span<float>, size_t)>& fill) {
+  constexpr size_t kLeastValues = 1 << 17;
+  const size_t threads = std::clamp<size_t>(
+      values.size() / kLeastValues, 1, std::clamp(std::thread::hardware_concurrency(), 1U, 32U));
+  const auto fill_part = [&](size_t thread) {
+    const size_t first = values.size() * thread / threads;
+    fill(values.subspan(first, values.size() * (thread + 1) / threads - first), first);
+  };
+  std::vector<std::jthread> helpers;
+  for (size_t thread = 1; thread < threads; ++thread) helpers.emplace_back(fill_part, thread);
+  fill_part(0);
 }
 
 }  // namespace
@@ -48,17 +64,19 @@ void FillInitialValues(const Model& model, size_t network, size_t parameter, uin
   const Random random(seed, Stream::kWeights, substream);
   const Parameter& wanted = model.networks[network].parameters[parameter];
   const auto scale = static_cast<float>(wanted.scale);
-  switch (wanted.distribution) {
-    case Distribution::kConstant:
-      std::ranges::fill(out, scale);
-      break;
-    case Distribution::kUniform:
-      random.FillUniform(out, -scale, scale);
-      break;
-    case Distribution::kNormal:
-      random.FillNormal(out, scale);
-      break;
-  }
+  InParallel(out, [&](std::span<float> part, size_t first) {
+    switch (wanted.distribution) {
+      case Distribution::kConstant:
+        std::ranges::fill(part, scale);
+        break;
+      case Distribution::kUniform:
+        random.FillUniform(part, -scale, scale, first);
+        break;
+      case Distribution::kNormal:
+        random.FillNormal(part, scale, first);
+        break;
+    }
+  });
   ZeroSmallest(out, PrunedCount(wanted));
 }
 

@@ -12,6 +12,7 @@
 #include "common/model/engine_limits.h"
 #include "common/protocol/run_spec.h"
 #include "coordinator/scheduler/builtins.h"
+#include "coordinator/scheduler/lowered_models.h"
 #include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/targets.h"
 #include "coordinator/statistics/rounds.h"
@@ -273,19 +274,14 @@ class Grid {
   }
 
   void FitModels(std::vector<Setting>& settings) const {
-    catalog::Settings lowered;
-    std::optional<model::Model> model;
+    LoweredModels models(request_);
     for (Setting& setting : settings) {
-      const v1::RunSpec& spec = setting.spec;
-      const catalog::Settings parameters(spec.settings().begin(), spec.settings().end());
-      if (!model || parameters != lowered) {  // They vary slowest.
-        model = catalog::Lower(DescriptionOf(request_, spec.workload()), lowered = parameters);
-        for (const std::string& source : sweep_.data()) CheckData(source, *model);
-      }
+      const model::Model& model = models.Of(setting.spec);
+      CheckData(setting.spec.model().data().source(), model);
       v1::Batch own;
-      own.set_per_rank(model->batch);
+      own.set_per_rank(model.batch);
       if (sweep_.batches().empty()) SetBatch(setting, own);
-      FitEngine(setting, *model);
+      FitEngine(setting, model);
     }
   }
 

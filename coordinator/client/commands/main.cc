@@ -9,6 +9,7 @@
 #include "common/protocol/secrets.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/request/pasted_command.h"
+#include "coordinator/client/request/run_options.h"
 #include "coordinator/client/slurm/slurm.h"
 
 namespace trainbench::cli {
@@ -83,7 +84,8 @@ int main(int argc, char** argv) {
     return ExecuteDataProgram(argv);
   }
   Invocation invocation;
-  const trainbench::Words typed(argv + 1, argv + argc);
+  trainbench::Words typed = WithSwitchValues({argv + 1, argv + argc});
+  for (int i = 1; i < argc; ++i) argv[i] = typed[i - 1].data();
   // The parser must not see a script's arguments. They follow the targets, from "--" on.
   trainbench::Words for_script;
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));

@@ -19,6 +19,7 @@
 #include "coordinator/client/connection/interruption.h"
 #include "coordinator/client/request/campaign_file.h"
 #include "coordinator/client/request/earlier_campaign.h"
+#include "coordinator/client/request/memory_table.h"
 #include "coordinator/client/request/modules.h"
 #include "coordinator/client/request/settings_table.h"
 #include "coordinator/client/slurm/slurm.h"
@@ -142,7 +143,11 @@ int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
     return 0;
   }
   if (arguments.dry_run) {
-    invocation.Print(SettingsTable(settings, request));
+    const Table table = SettingsTable(settings, request);
+    invocation.Print(invocation.ForMachines() ? WithMemoryColumns(table, settings, request)
+                                              : table);
+    if (!invocation.ForMachines())
+      WriteMemoryTable(std::cout, settings, request, invocation.Format());
     return 0;
   }
   if (!on_slurm) CheckLocalData(invocation, request);
@@ -219,8 +224,9 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
     }
   }
   arguments->slurm.Declare(command);
-  command.Flag("--dry-run", arguments->dry_run,
-               "Print the cases, or with --slurm the batch scripts, and submit nothing");
+  command.Flag(
+      "--dry-run", arguments->dry_run,
+      "Print the cases and their memory, or with --slurm the batch scripts, and submit nothing");
   invocation.TakeCache(command);
   const std::string start = "trainbench " + name;
   command.Examples(

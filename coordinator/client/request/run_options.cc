@@ -118,6 +118,13 @@ void AddSettings(const Choices& choices, v1::Sweep& sweep) {
   }
 }
 
+// YAML may write any of these pairs.
+std::optional<bool> ParseSwitch(const std::string& word) {
+  if (word == "on" || word == "true" || word == "yes" || word == "1") return true;
+  if (word == "off" || word == "false" || word == "no" || word == "0") return false;
+  return std::nullopt;
+}
+
 // Returns the option's values as its field stores them.
 Words ParseValues(const RunOption& option, const Choices& choices) {
   const std::string name = option.name, flag = "--" + name;
@@ -135,8 +142,8 @@ Words ParseValues(const RunOption& option, const Choices& choices) {
     } else if (option.form == Form::kCount) {
       const std::string other = Join(option.choices, "");
       value = Concat(word == other ? 0 : ParseCount(flag, value, option.least, other));
-    } else if (word == "on" || word == "true" || word == "off" || word == "false") {
-      value = word == "on" || word == "true" ? "true" : "false";  // YAML may write either pair.
+    } else if (const std::optional<bool> on = ParseSwitch(word)) {
+      value = *on ? "true" : "false";
     } else {
       throw InputError(flag + " cannot be '" + value + "'", "give off, on, or both");
     }
@@ -182,6 +189,16 @@ Words PrintValues(const RunOption& option, const v1::Sweep& sweep) {
 }
 
 }  // namespace
+
+Words WithSwitchValues(Words words) {
+  for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+    const RunOption* option = word->starts_with("--") ? scheduler::FindOption(word->substr(2)) : nullptr;
+    if (option == nullptr || option->form != Form::kSwitch) continue;
+    const std::string next = word + 1 == words.end() ? "" : Lowercase(word[1]);
+    if (!ParseSwitch(next.substr(0, next.find(',')))) *word += "=on";
+  }
+  return words;
+}
 
 Choices Override(Choices base, const Choices& overrides) {
   for (const RunOption& option : scheduler::RunOptions()) {

@@ -27,4 +27,7 @@ void SetCampaignOptions(const Choices& choices, v1::CampaignRequest& request);
 // This is the inverse of SweepOf.
 Choices ChoicesOf(const v1::Sweep& sweep);
 
+// Gives the value "on" to each switch that stands alone, as --recompute may.
+Words WithSwitchValues(Words words);
+
 }  // namespace trainbench::cli

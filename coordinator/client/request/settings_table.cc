@@ -43,7 +43,7 @@ Table SettingsTable(const std::vector<scheduler::Setting>& settings,
   Table table{{"workload"}};
   for (const scheduler::Setting& setting : settings)
     table.rows.push_back({setting.spec.workload()});
-  // Programs read the columns in this order.
+  // Programs read the columns in this order, so later options follow "repeat".
   for (const scheduler::RunOption* option : scheduler::SweepOptions(
            {"set", "data", "limit", "task", "on", "device", "engine", "tuning", "precision",
             "threads", "smt", "nodes", "ranks-per-node", "batch", "seconds", "seed"})) {
@@ -56,10 +56,11 @@ Table SettingsTable(const std::vector<scheduler::Setting>& settings,
     table.columns.emplace_back(resolved ? option->column.name : option->name);
     for (size_t i = 0; i < settings.size(); ++i)
       table.rows[i].push_back(unused ? Cell() : ValueOf(*option, settings[i]));
+    if (option->column.axis != Axis::kSeed) continue;
+    table.columns.emplace_back("repeat");
+    for (Row& row : table.rows)
+      row.push_back(request.auto_repeat() ? Cell("auto") : Cell(request.repeat()));
   }
-  table.columns.emplace_back("repeat");
-  for (Row& row : table.rows)
-    row.push_back(request.auto_repeat() ? Cell("auto") : Cell(request.repeat()));
   return table;
 }
 

@@ -16,6 +16,7 @@
 #include "common/protocol/secrets.h"
 #include "coordinator/client/terminal/output.h"
 #include "coordinator/scheduler/builtins.h"
+#include "coordinator/scheduler/lowered_models.h"
 #include "coordinator/scheduler/settings.h"
 #include "trainbench/v1/events.pb.h"
 
@@ -46,24 +47,6 @@ constexpr double kPythonBytes = 1536 << 20;
 constexpr double kCeilingBytes = 4096e6;
 // The estimate is rough, and allocators keep some of what is freed.
 constexpr double kMemoryMargin = 1.5;
-
-// Lowering is slow, and most settings of a campaign share their model.
-class Models {
- public:
-  explicit Models(const v1::CampaignRequest& request) : request_(request) {}
-
-  const model::Model& Of(const v1::RunSpec& spec) {
-    const catalog::Settings settings(spec.settings().begin(), spec.settings().end());
-    const std::string& name = spec.workload();
-    const auto [entry, is_new] = lowered_.try_emplace({name, settings});
-    if (is_new) entry->second = catalog::Lower({name, request_.descriptions().at(name)}, settings);
-    return entry->second;
-  }
-
- private:
-  const v1::CampaignRequest& request_;
-  std::map<std::pair<std::string, catalog::Settings>, model::Model> lowered_;
-};
 
 double EpochSamples(const v1::DataRequest& data) {
   const auto& sets = datasets::KnownSets();
@@ -99,7 +82,7 @@ struct RunWork {
   }
 };
 
-RunWork WorkOf(const v1::RunSpec& spec, Models& models) {
+RunWork WorkOf(const v1::RunSpec& spec, scheduler::LoweredModels& models) {
   const v1::Length& length = spec.length();
   RunWork run_work{MayUseCpu(spec), MayUseGpu(spec), spec.threads(), spec.ranks_per_node(),
                    length.seconds()};
@@ -149,7 +132,7 @@ struct MemoryNeed {
   }
 };
 
-MemoryNeed MemoryNeedOf(const scheduler::Setting& setting, Models& models) {
+MemoryNeed MemoryNeedOf(const scheduler::Setting& setting, scheduler::LoweredModels& models) {
   v1::RunSpec spec = setting.spec;
   MemoryNeed memory{.ranks = setting.per_gpu ? 0 : spec.ranks_per_node(),
                     .on_cpu = kProgramBytes,
@@ -178,8 +161,7 @@ MemoryNeed MemoryNeedOf(const scheduler::Setting& setting, Models& models) {
     const double base = stored + (in_python ? kPythonBytes : 0);
     run::Configuration on_cpu = ConfigurationOf(spec);
     on_cpu.device = run::Device::kCpu;
-    const int64_t micro_batch = (batch + on_cpu.accumulate - 1) / on_cpu.accumulate;
-    const double step = model::EstimateMemory(model, micro_batch, on_cpu).Total();
+    const double step = model::EstimateMemory(model, scheduler::MicroBatch(spec), on_cpu).peak;
     memory.on_cpu = work.max_batch() ? HUGE_VAL : base + kMemoryMargin * step;
     memory.on_gpu += base + 8 * batch * SampleBytes(model.data);
     memory.unknown = data.source().starts_with('/') && data.limit() == 0;
@@ -219,7 +201,7 @@ void CheckSource(Command prepare, const std::string& source) {
 
 Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
   Needs needs{.node_counts = {}, .only_gpus = true, .all_cores = false};
-  Models models(request);
+  scheduler::LoweredModels models(request);
   std::vector<RunWork> works;
   std::vector<MemoryNeed> memories;
   for (const scheduler::Setting& setting : scheduler::ExpandSweeps(request)) {

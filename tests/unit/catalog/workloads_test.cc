@@ -258,12 +258,12 @@ TEST(ModelTest, SinusoidsAlternateSineAndCosine) {
 TEST(ModelTest, MemoryGrowsWithTheBatchAndSaturates) {
   const model::Model vgg = Workload("vgg16");
   const uint64_t weights = 4 * model::ParameterCount(vgg);
-  EXPECT_GT(EstimateMemory(vgg, 1, {.task = run::Task::kTrain}).Total(), 3 * weights);
-  EXPECT_GT(EstimateMemory(vgg, 64, {.task = run::Task::kTrain}).Total(),
-            2 * EstimateMemory(vgg, 1, {.task = run::Task::kTrain}).Total());
-  EXPECT_LT(EstimateMemory(vgg, 64, {.task = run::Task::kInfer}).Total(),
-            EstimateMemory(vgg, 64, {.task = run::Task::kTrain}).Total());
-  EXPECT_EQ(EstimateMemory(vgg, INT64_MAX, {.task = run::Task::kTrain}).Total(), uint64_t{1} << 63);
+  EXPECT_GT(EstimateMemory(vgg, 1, {.task = run::Task::kTrain}).peak, 3 * weights);
+  EXPECT_GT(EstimateMemory(vgg, 64, {.task = run::Task::kTrain}).peak,
+            2 * EstimateMemory(vgg, 1, {.task = run::Task::kTrain}).peak);
+  EXPECT_LT(EstimateMemory(vgg, 64, {.task = run::Task::kInfer}).peak,
+            EstimateMemory(vgg, 64, {.task = run::Task::kTrain}).peak);
+  EXPECT_EQ(EstimateMemory(vgg, INT64_MAX, {.task = run::Task::kTrain}).peak, uint64_t{1} << 63);
 }
 
 TEST(ModelTest, RowsDescribeLayersInWords) {

@@ -44,6 +44,7 @@ Words Examples(const RunOption& option) {
       {"ranks-per-node", {"1", "2", "all"}},
       {"batch", {"8", "16", "max"}},
       {"global-batch", {"32", "33"}},
+      {"accumulate", {"1", "4"}},
       {"seconds", {"0.25", "2m"}},
       {"steps", {"5", "3000000"}},
       {"epochs", {"1", "3"}},
