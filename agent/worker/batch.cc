@@ -21,6 +21,8 @@ using nlohmann::json;
 
 // A trial takes seconds, and a batch that is a little larger is no faster.
 constexpr double kGpuSlack = 0.02;
+// An estimate may be too low, and the system kills a process that takes too much.
+constexpr double kHostShare = 0.75;
 
 // Estimates the host memory that one rank will need at its peak, without allocating any.
 uint64_t HostMemory(const Spec& spec, const model::Model& model, int64_t global_batch) {
@@ -33,13 +35,17 @@ uint64_t HostMemory(const Spec& spec, const model::Model& model, int64_t global_
     return data + 2 * sizeof(float) * values * batch;
   }
   const int64_t micro_batch = (batch + spec.accumulate - 1) / spec.accumulate;
-  return data + model::EstimateMemory(model, micro_batch, spec.Configuration()).Total();
+  return data + model::EstimateMemory(model, micro_batch, spec.Configuration()).peak;
 }
+
+// Returns the micro-batches of all ranks in one step.
+int64_t PartsOfStep(const Spec& spec) { return spec.world * spec.accumulate; }
 
 int64_t LargestOnHost(const Spec& spec, const model::Model& model, int64_t bound) {
   if (spec.memory_limit_bytes == 0) return bound;
   return LargestBatch(1, bound, /*slack=*/0, [&](int64_t batch) {
-    return HostMemory(spec, model, batch * spec.world) <= spec.memory_limit_bytes;
+    return batch == 1 || HostMemory(spec, model, batch * PartsOfStep(spec)) <=
+                             kHostShare * spec.memory_limit_bytes;
   });
 }
 
@@ -48,7 +54,7 @@ int64_t LargestOnGpu(const BatchSearch& search, int64_t bound) {
   std::optional<Failure> limit;
   int64_t failed = 0;
   const int64_t found = LargestBatch(search.model.batch, bound, kGpuSlack, [&](int64_t batch) {
-    std::optional<Failure> failure = search.try_on_gpu(batch * search.spec.world);
+    std::optional<Failure> failure = search.try_on_gpu(batch * PartsOfStep(search.spec));
     if (search.least(!failure) == 1) return true;
     limit = std::move(failure);
     failed = batch;
@@ -90,10 +96,14 @@ void RequireHostMemory(const Spec& spec, const model::Model& model, int64_t glob
   const uint64_t needed = HostMemory(spec, model, global_batch) + pinned_bytes;
   if (spec.memory_limit_bytes == 0 || needed <= spec.memory_limit_bytes) return;
   throw Failure(Reason::kOutOfMemory,
-                Concat("a batch of ", (global_batch + spec.world - 1) / spec.world,
+                Concat("a batch of ", (global_batch - 1) / PartsOfStep(spec) + 1,
                        " would need about ", FormatBytes(needed), " of host memory, and ",
                        FormatBytes(spec.memory_limit_bytes), " are allowed"),
-                "use a smaller --batch or model, or ask for more memory");
+                Concat("use a smaller --batch or model, ",
+                       spec.Trains() && !spec.recompute && TraitsOf(spec.engine).full_recipe
+                           ? "add --recompute, "
+                           : "",
+                       "or ask for more memory"));
 }
 
 int64_t IndexLimit(const model::Model& model) {
@@ -103,14 +113,20 @@ int64_t IndexLimit(const model::Model& model) {
     for (const model::Operator& op : network.operators) {
       if (model.data.kind == model::DataKind::kSparse && op.inputs.empty()) continue;
       // These compute all gates, or queries, keys and values, as one tensor.
-      const int parts = As<model::Recurrent>(op) ? 4 : As<model::Attention>(op) ? 3 : 1;
+      const int parts = As<model::Recurrent>(op)    ? 4
+                        : As<model::Attention>(op)  ? 3
+                        : As<model::GatedDense>(op) ? 2
+                                                    : 1;
       largest = std::max(largest, parts * model::Elements(op.shape));
+      if (const auto* it = As<model::GroupedAttention>(op))
+        largest = std::max(largest, op.shape[0] * (it->heads + 2 * it->key_heads) * it->head_size);
     }
   }
   // A discriminator takes real and fake samples together.
   const int64_t limit = INT32_MAX / (largest * std::ssize(model.networks));
-  return std::clamp<int64_t>(limit, 1,
-                             Contains<model::Attention>(model) ? kMostGridDepth : INT32_MAX);
+  const bool attends =
+      Contains<model::Attention>(model) || Contains<model::GroupedAttention>(model);
+  return std::clamp<int64_t>(limit, 1, attends ? kMostGridDepth : INT32_MAX);
 }
 
 int64_t LargestBatch(int64_t first, int64_t bound, double slack,
@@ -134,10 +150,10 @@ int64_t FindLargestGlobalBatch(const BatchSearch& search) {
     throw Failure(Reason::kUnsupported, "--batch max needs to know how much memory there is",
                   "give a number for --batch");
   }
-  RequireHostMemory(spec, search.model, spec.world);
+  RequireHostMemory(spec, search.model, PartsOfStep(spec));
   // Synthetic data grows with the batch, unless it is limited.
   const int64_t samples = CountTrainingSamples(spec, search.model, INT32_MAX);
-  const int64_t by_data = std::max<int64_t>(1, samples / spec.world);
+  const int64_t by_data = std::max<int64_t>(1, samples / PartsOfStep(spec));
   const int64_t by_index = spec.OnGpu() ? IndexLimit(search.model) : INT64_MAX;
   const int64_t by_host =
       search.least(LargestOnHost(spec, search.model, std::min(by_data, by_index)));
@@ -153,7 +169,7 @@ int64_t FindLargestGlobalBatch(const BatchSearch& search) {
     search.events.Warn(Concat("--batch max stopped at ", each,
                               " for the host's memory, and not the GPU's; ask for more memory"));
   }
-  return each * spec.world;
+  return each * PartsOfStep(spec);
 }
 
 std::optional<Failure> TryInFreshProcess(const std::string& spec_json, int64_t global_batch) {

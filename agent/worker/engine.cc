@@ -4,10 +4,20 @@
 
 namespace trainbench::worker {
 
+std::vector<Share> MicroBatches(int64_t samples, int64_t count) {
+  std::vector<Share> parts;
+  for (int64_t first = 0; first < samples; first += parts.back().count, --count) {
+    parts.push_back({first, (samples - first + count - 1) / count});
+  }
+  return parts;
+}
+
 Schedule TestSchedule(const Job& job) {
   const int64_t samples = job.data.test.Count();
-  return {samples, std::min(job.schedule.GlobalBatch(), samples), job.spec.rank, job.spec.world,
-          std::nullopt};
+  // Only a micro-batch is known to fit.
+  const int64_t batch =
+      std::max<int64_t>(job.schedule.GlobalBatch() / job.spec.accumulate, job.spec.world);
+  return {samples, std::min(batch, samples), job.spec.rank, job.spec.world, std::nullopt};
 }
 
 int64_t SpareBytes(const Job& job, uint64_t total) {

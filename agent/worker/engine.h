@@ -131,6 +131,9 @@ struct Job {
 // Returns how much of a GPU's `total` memory a trial must leave unused.
 int64_t SpareBytes(const Job& job, uint64_t total);
 
+// Splits a rank's `samples` of a step into at most `count` parts, which differ by at most one.
+std::vector<Share> MicroBatches(int64_t samples, int64_t count);
+
 // Returns this rank's schedule for the test split, unshuffled. The split must not be empty.
 Schedule TestSchedule(const Job& job);
 // Returns a parameter's first values: those that a test gives, or else floats from the seed.

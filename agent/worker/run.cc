@@ -17,6 +17,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/model/engine_limits.h"
+#include "common/model/memory.h"
 
 namespace trainbench::worker {
 namespace {
@@ -178,8 +179,7 @@ void Run::ReportWork(const Job& job) {
   if (TraitsOf(spec_.engine).counts_flops) {  // Other engines touch few of the weights.
     events_.Send(Metric{
         "traffic_per_step",
-        model::EstimateTraffic(model_, job.schedule.ShareOf(0).count, spec_.task, spec_.precision),
-        "B"});
+        model::EstimateTraffic(model_, job.schedule.ShareOf(0).count, spec_.Configuration()), "B"});
   }
 }
 

@@ -121,6 +121,8 @@ def make_spec(
     task="train",
     limit=0,
     max_batch=False,
+    accumulate=1,
+    recompute=False,
     data=None,
     memory_limit=0,
     **run,
@@ -131,6 +133,7 @@ def make_spec(
     model = model | ({"optimizer": optimizer} if optimizer else {})
     request = {"source": "files" if data else "synthetic", "limit": str(limit)}
     work = {"task": task, "global_batch": batch or model["batch"], "max_batch": max_batch}
+    work |= {"accumulate": accumulate, "recompute": recompute}
     return {
         "run": make_run(model=work | {"data": request}, **run),
         "model": json.dumps(model),

@@ -5,7 +5,13 @@
 #include <ATen/ops/linear.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
+
+#include "agent/worker/engines/libtorch/autograd.h"
+#include "agent/worker/engines/libtorch/cpu/language.h"
+#include "agent/worker/engines/libtorch/norms.h"
+#include "agent/worker/kernels/memory.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -24,19 +30,50 @@ Tensors Project(const Tensor& x, const Tensors& weights, int64_t first, int64_t 
   return parts;
 }
 
+// What the stock and the tuned form of GroupedAttention share.
 class Grouped {
- public:
-  Grouped(const model::GroupedAttention& op, int64_t steps, const Tensors& weights,
+ protected:
+  Grouped(const model::GroupedAttention& op, int64_t steps, Tensors weights,
           const LayerOptions& options)
-      : op_(op), weights_(weights) {
+      : op_(op), weights_(std::move(weights)) {
     if (op.window > 0)
       mask_ = at::ones({steps, steps}, options.weights.dtype(at::kBool)).tril().triu(1 - op.window);
     if (op.frequencies.empty()) return;
-    const Tensor half =
-        at::arange(steps, options.weights).outer(at::tensor(op.frequencies, options.weights));
-    const Tensor angles = at::cat({half, half}, 1).unsqueeze(1);
+    const Tensor frequencies = at::tensor(op.frequencies, at::kDouble).to(options.weights);
+    const Tensor angles = at::arange(steps, options.weights).outer(frequencies);
     cosines_ = angles.cos().mul(op.rotary_scale);
     sines_ = angles.sin().mul(op.rotary_scale);
+  }
+
+  const Tensor& QueryNorm() const { return weights_.end()[-2]; }
+  const Tensor& KeyNorm() const { return weights_.back(); }
+
+  // The three are [batch, steps, heads, head size].
+  Tensor Attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                bool training) const {
+    const Tensor mixed = at::scaled_dot_product_attention(
+        queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), mask_,
+        training ? op_.dropout : 0, /*is_causal=*/!mask_, {},
+        /*enable_gqa=*/op_.key_heads < op_.heads);
+    return at::linear(mixed.transpose(1, 2).flatten(2), weights_[3],
+                      op_.output_bias ? weights_[op_.input_bias ? 7 : 4] : Tensor());
+  }
+
+  model::GroupedAttention op_;
+  Tensors weights_;
+  std::optional<Tensor> mask_;
+  Tensor cosines_;  // This and the next are [steps, head size / 2], or undefined.
+  Tensor sines_;
+};
+
+// It makes the calls of transformers' LlamaAttention.
+class StockGrouped : Grouped {
+ public:
+  StockGrouped(const model::GroupedAttention& op, int64_t steps, const Tensors& weights,
+               const LayerOptions& options)
+      : Grouped(op, steps, weights, options) {
+    if (!cosines_.defined()) return;
+    for (Tensor* table : {&cosines_, &sines_}) *table = table->repeat({1, 2}).unsqueeze(1);
   }
 
   Tensor operator()(const Tensors& in, bool training) const {
@@ -44,29 +81,67 @@ class Grouped {
       return at::linear(in[0], weights_[part], op_.input_bias ? weights_[4 + part] : Tensor())
           .unflatten(2, {-1, op_.head_size});
     };
-    const Tensor mixed = at::scaled_dot_product_attention(
-        Turn(project(0), weights_.end()[-2]).transpose(1, 2),
-        Turn(project(1), weights_.back()).transpose(1, 2), project(2).transpose(1, 2), mask_,
-        training ? op_.dropout : 0, /*is_causal=*/!mask_, {},
-        /*enable_gqa=*/op_.key_heads < op_.heads);
-    return at::linear(mixed.transpose(1, 2).flatten(2), weights_[3],
-                      op_.output_bias ? weights_[op_.input_bias ? 7 : 4] : Tensor());
+    return Attend(Turn(project(0), QueryNorm()), Turn(project(1), KeyNorm()), project(2), training);
   }
 
  private:
-  // `x` is [batch, steps, heads, head size].
   Tensor Turn(Tensor x, const Tensor& norm_weight) const {
-    if (op_.norm_epsilon > 0) x = RmsNorm(x, norm_weight, op_.norm_epsilon);
+    if (op_.norm_epsilon > 0) x = NormByRms(x, norm_weight, op_.norm_epsilon);
     if (!cosines_.defined()) return x;
     const Tensors halves = x.chunk(2, -1);
     return x.mul(cosines_).add(at::cat({halves[1].neg(), halves[0]}, -1).mul(sines_));
   }
+};
 
-  model::GroupedAttention op_;
-  Tensors weights_;
-  std::optional<Tensor> mask_;
-  Tensor cosines_;
-  Tensor sines_;
+// It projects with one product, and turns queries and keys together.
+class TunedGrouped : Grouped {
+ public:
+  TunedGrouped(const model::GroupedAttention& op, int64_t steps, const Tensors& weights,
+               const LayerOptions& options)
+      : Grouped(op, steps, weights, options),
+        options_(options),
+        weight_({weights[0], weights[1], weights[2]}),
+        bias_(op.input_bias ? Tensors{weights[4], weights[5], weights[6]} : Tensors()),
+        turns_in_place_(cosines_.defined() && HasLanguageKernels(options) &&
+                        op.head_size / 2 % kLine == 0) {
+    if (turns_in_place_ || !cosines_.defined()) return;
+    cosines_ = cosines_.view({steps, 1, 1, -1});
+    sines_ = at::stack({sines_.neg(), sines_}, 1).unsqueeze(1);
+  }
+
+  Tensor operator()(const Tensors& in, bool training) const {
+    const model::Shape by_head = {in[0].size(0), in[0].size(1), -1, op_.head_size};
+    const model::Shape sizes = {op_.heads, op_.key_heads, op_.key_heads};
+    Tensor all = at::linear(in[0].flatten(0, 1), weight_.Whole(options_.low_type),
+                            bias_.Whole(options_.low_type));
+    if (op_.norm_epsilon > 0) {
+      const Tensors parts = all.view(by_head).split_with_sizes(sizes, 2);
+      const auto norm = [&](const Tensor& x, const Tensor& weight) {
+        return TunedRmsNorm(x, weight, op_.norm_epsilon, options_, /*may_lower=*/false);
+      };
+      all = at::cat({norm(parts[0], QueryNorm()), norm(parts[1], KeyNorm()), parts[2]}, 2)
+                .view(all.sizes());
+    }
+    const int64_t turned = op_.heads + op_.key_heads;
+    if (turns_in_place_) all = FusedRotation(all, turned, cosines_, sines_);
+    if (turns_in_place_ || !cosines_.defined()) {
+      const Tensors parts = all.view(by_head).split_with_sizes(sizes, 2);
+      return Attend(parts[0], parts[1], parts[2], training);
+    }
+    const Tensors parts = all.view(by_head).split_with_sizes({turned, op_.key_heads}, 2);
+    const Tensor pairs = parts[0].unflatten(3, {2, -1});
+    const Tensors both = pairs.mul(cosines_)
+                             .addcmul_(pairs.flip(3), sines_)
+                             .flatten(3)
+                             .split_with_sizes({op_.heads, op_.key_heads}, 2);
+    return Attend(both[0], both[1], parts[1], training);
+  }
+
+ private:
+  LayerOptions options_;
+  JoinedWeights weight_;
+  JoinedWeights bias_;
+  bool turns_in_place_;
 };
 
 }  // namespace
@@ -86,7 +161,8 @@ Layer MakeAttention(const model::Attention& op, const Tensors& weights) {
 
 Layer MakeAttention(const model::GroupedAttention& op, int64_t steps, const Tensors& weights,
                     const LayerOptions& options) {
-  return Grouped(op, steps, weights, options);
+  if (options.tuned) return TunedGrouped(op, steps, weights, options);
+  return StockGrouped(op, steps, weights, options);
 }
 
 }  // namespace trainbench::worker::libtorch

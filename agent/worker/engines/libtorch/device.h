@@ -46,6 +46,9 @@ class Device {
   // running it, so it must do the same every time and never wait for the device. Graphs that live
   // together share their memory: what one leaves in it lasts only until another runs.
   virtual std::function<void()> Capture(std::function<void()> step) { return step; }
+  // Runs `action`, which changes the random generator's state, at this place of a step. CUDA's
+  // generator then lets a graph's replays follow by itself.
+  virtual void ChangeRandomState(const std::function<void()>& action) { action(); }
   // Call it only on a device that captures.
   virtual std::unique_ptr<Timeline> MakeTimeline() { return nullptr; }
 

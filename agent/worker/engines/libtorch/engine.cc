@@ -29,10 +29,9 @@ class Counter {
 
   // The host counts the targets, and the device the rest.
   void AddTargets(int64_t targets) { targets_ += targets; }
-  void Add(const BatchResult& result, const Tensor& labels) {
-    loss_.add_(result.loss);
-    if (labels.defined())
-      hits_.narrow(0, 0, labels.size(0)).add_(result.output.argmax(-1).eq(labels));
+  void Add(const Score& score, const Tensor& labels) {
+    loss_.add_(score.loss);
+    if (labels.defined()) hits_.narrow(0, 0, labels.size(0)).add_(score.guesses.eq(labels));
   }
   void EndStep() {
     if (watches_) finite_steps_.add_(loss_.lt(std::numeric_limits<double>::infinity()));
@@ -64,7 +63,7 @@ class TorchEngine : public Engine {
                  .low_type = LowType(spec_),
                  .on_cpu = device.IsCpu(),
                  .tuned = spec_.Tuned()},
-        objective_(job_, options_, ranks),
+        objective_(job_, options_, device, ranks),
         feed_(MakeTrainingFeed(job_, job_.schedule, options_, device)),
         counter_(job_, device.Where()),
         factor_(at::zeros({}, options_.weights)),
@@ -99,7 +98,7 @@ class TorchEngine : public Engine {
         GraphOf(example) = Capture(example, [&] { Compute(example); });
       }
     }
-    Score(/*only_ends=*/true);
+    Test(/*only_ends=*/true);
     device_.Wait();
   }
 
@@ -159,13 +158,14 @@ class TorchEngine : public Engine {
 
   Tally Evaluate() override {
     for (Learner& learner : objective_.Learners()) learner.ShareStatistics();
-    return Score(/*only_ends=*/job_.trial);
+    return Test(/*only_ends=*/job_.trial);
   }
 
   WeightsDigest Digest() override { return DigestOf(objective_.Weights()); }
   std::optional<uint64_t> PeakDeviceBytes() const override { return device_.PeakBytes(); }
 
   Inspector Inspect() override {
+    objective_.keeps_outputs = std::ranges::count(spec_.probe.record, "outputs") > 0;
     return MakeInspector(objective_, job_.schedule, step_, observer_);
   }
 
@@ -200,7 +200,7 @@ class TorchEngine : public Engine {
   }
 
   // Scores the test split, or only its first and last batch.
-  Tally Score(bool only_ends) {
+  Tally Test(bool only_ends) {
     const Samples& samples = job_.data.test;
     if (samples.Count() == 0) return {};
     Schedule schedule = TestSchedule(job_);
@@ -239,7 +239,7 @@ class TorchEngine : public Engine {
     const BatchResult result =
         spec_.Trains() ? objective_.Train(batch, factor_, exchange_) : objective_.Infer(batch);
     if (spec_.Trains()) {
-      if (job_.schedule.ShareOf(step).count > 0) counter_.Add(result, batch.labels);
+      if (job_.schedule.ShareOf(step).count > 0) counter_.Add(result.score, batch.labels);
       counter_.EndStep();
     }
     observer_(step, batch, result.output);

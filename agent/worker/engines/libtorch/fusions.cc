@@ -1,6 +1,10 @@
+#include <ATen/ops/linear.h>
+
+#include "agent/worker/engines/libtorch/autograd.h"
 #include "agent/worker/engines/libtorch/cpu/functions.h"
 #include "agent/worker/engines/libtorch/cpu/processor.h"
 #include "agent/worker/engines/libtorch/layers.h"
+#include "agent/worker/engines/libtorch/norms.h"
 #include "agent/worker/operators.h"
 
 namespace trainbench::worker::libtorch {
@@ -32,6 +36,7 @@ class Chain {
   bool OnCpuInFloat() const {
     return options_.on_cpu && options_.weights.dtype() == at::kFloat && !options_.low_type;
   }
+  const LayerOptions& Options() const { return options_; }
   const model::Shape& InputShape() const { return network_.operators[(*this)[0].inputs[0]].shape; }
   Tensors State(int at) const { return state_[first_ + at]; }
   Layer Eager(int at) const { return MakeLayer((*this)[at], State(at), options_); }
@@ -120,6 +125,54 @@ std::optional<Fusion> SmallAttentionOnCpu(const Chain& chain) {
   return Fusion{layer, 1, "attention in one kernel"};
 }
 
+std::optional<Fusion> RmsNormInOneKernel(const Chain& chain) {
+  const auto* op = chain.At<model::RmsNorm>(0);
+  if (!op) return std::nullopt;
+  const auto [epsilon] = *op;
+  const bool may_lower = chain.At<model::Dense>(1) || chain.At<model::GatedDense>(1) ||
+                         chain.At<model::GroupedAttention>(1);
+  const Layer layer = [weight = chain.State(0)[0], epsilon = epsilon, options = chain.Options(),
+                       may_lower](const Tensors& in, bool /*training*/) {
+    return TunedRmsNorm(in[0], weight, epsilon, options, may_lower);
+  };
+  return Fusion{layer, 1, "fused RMSNorm"};
+}
+
+std::optional<Fusion> GateInOneProduct(const Chain& chain) {
+  const auto* op = chain.At<model::GatedDense>(0);
+  if (!op) return std::nullopt;
+  const auto [units, bias, function] = *op;
+  const Tensors state = chain.State(0);
+  const JoinedWeights weight({state[0], state[bias ? 2 : 1]});
+  const JoinedWeights biases(bias ? Tensors{state[1], state[3]} : Tensors());
+  const bool fused = HasLanguageKernels(chain.Options()) && FitsActivationKernel(function, units);
+  const Layer layer = [weight, biases, fused, function = function, type = chain.Options().low_type](
+                          const Tensors& in, bool /*training*/) {
+    const Tensor both = at::linear(in[0], weight.Whole(type), biases.Whole(type));
+    if (fused) return FusedActivation(function, both, /*gated=*/true);
+    const Tensors halves = both.chunk(2, -1);
+    return Activate({function}, halves[0]).mul(halves[1]);
+  };
+  return Fusion{layer, 1, "gate and up projection in one product"};
+}
+
+std::optional<Fusion> ProjectionsInOneProduct(const Chain& chain) {
+  if (!chain.At<model::GroupedAttention>(0)) return std::nullopt;
+  return Fusion{chain.Eager(0), 1, "queries, keys and values in one product"};
+}
+
+std::optional<Fusion> ActivationOnCpu(const Chain& chain) {
+  const auto* op = chain.At<model::Activation>(0);
+  if (!op || !HasLanguageKernels(chain.Options()) || chain[0].shape.size() > 2 ||
+      !FitsActivationKernel(op->function, chain[0].shape.back())) {
+    return std::nullopt;
+  }
+  const Layer layer = [function = op->function](const Tensors& in, bool /*training*/) {
+    return FusedActivation(function, in[0], /*gated=*/false);
+  };
+  return Fusion{layer, 1, "activation from one exponential"};
+}
+
 // The maximum commutes with ReLU, which then has a fraction of the values to do.
 std::optional<Fusion> PoolBeforeRelu(const Chain& chain) {
   if (!chain.ReluAt(0) || !chain.At<model::MaxPool>(1)) return std::nullopt;
@@ -148,7 +201,8 @@ std::optional<Fusion> Fuse(const model::Network& network, const std::vector<bool
                            const LayerOptions& options) {
   const Chain chain(network, feeds_only_next, first, state, options);
   for (const auto rule : {ConvBlockOnCpu, SmallConvOnCpu, TanhRecurrenceOnCpu, SmallDenseOnCpu,
-                          SmallAttentionOnCpu, PoolBeforeRelu, ReluInPlace}) {
+                          SmallAttentionOnCpu, RmsNormInOneKernel, GateInOneProduct,
+                          ProjectionsInOneProduct, ActivationOnCpu, PoolBeforeRelu, ReluInPlace}) {
     if (auto fusion = rule(chain)) return fusion;
   }
   return std::nullopt;

@@ -22,6 +22,7 @@
 #include <ATen/ops/silu.h>
 
 #include "agent/worker/engines/libtorch/attention.h"
+#include "agent/worker/engines/libtorch/norms.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -73,8 +74,10 @@ struct LayerMaker {
 
   Layer operator()(const model::GatedDense& op) const {
     return Plain([op, s = state](const Tensor& x) {
-      const auto [gate, up] = GateAndUp(op, s, x);
-      return Activate({op.function}, gate).mul(up);
+      const auto project = [&](int part) {
+        return op.bias ? at::linear(x, s[2 * part], s[2 * part + 1]) : at::linear(x, s[part]);
+      };
+      return Activate({op.function}, project(0)).mul(project(1));
     });
   }
 
@@ -112,7 +115,7 @@ struct LayerMaker {
   }
 
   Layer operator()(const model::RmsNorm& op) const {
-    return Plain([op, w = state[0]](const Tensor& x) { return RmsNorm(x, w, op.epsilon); });
+    return Plain([op, w = state[0]](const Tensor& x) { return NormByRms(x, w, op.epsilon); });
   }
 
   Layer operator()(const model::Dropout& op) const {
@@ -206,17 +209,6 @@ Tensor Activate(const model::Activation& op, const Tensor& x) {
       break;
   }
   return x.sigmoid();
-}
-
-Tensor RmsNorm(const Tensor& x, const Tensor& weight, double epsilon) {
-  const Tensor wide = x.to(weight.scalar_type());
-  return weight.mul(wide.mul(wide.pow(2).mean(-1, true).add(epsilon).rsqrt()).to(x.scalar_type()));
-}
-
-std::pair<Tensor, Tensor> GateAndUp(const model::GatedDense& op, const Tensors& state,
-                                    const Tensor& x) {
-  if (op.bias) return {at::linear(x, state[0], state[1]), at::linear(x, state[2], state[3])};
-  return {at::linear(x, state[0]), at::linear(x, state[1])};
 }
 
 Layer MakeLayer(const model::Operator& op, const Tensors& state, const LayerOptions& options) {

@@ -23,11 +23,7 @@ struct LayerOptions {
 // parameters, followed for a batch norm by its running mean and variance.
 Layer MakeLayer(const model::Operator& op, const Tensors& state, const LayerOptions& options);
 
-// These are parts of layers that the tuned forms share.
 Tensor Activate(const model::Activation& op, const Tensor& x);
-Tensor RmsNorm(const Tensor& x, const Tensor& weight, double epsilon);
-std::pair<Tensor, Tensor> GateAndUp(const model::GatedDense& op, const Tensors& state,
-                                    const Tensor& x);
 
 // A quicker way to compute a chain of operators. It reads the inputs of the first.
 struct Fusion {

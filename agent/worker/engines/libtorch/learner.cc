@@ -27,8 +27,12 @@ model::Network AsComputed(const model::Model& model, size_t index) {
 
 }  // namespace
 
-Learner::Learner(const Job& job, size_t index, const LayerOptions& options, Ranks* ranks)
-    : job_(job), index_(index), network_(AsComputed(job.model, index), options), ranks_(ranks) {
+Learner::Learner(const Job& job, size_t index, const LayerOptions& options, Device& device,
+                 Ranks* ranks)
+    : job_(job),
+      index_(index),
+      network_(AsComputed(job.model, index), options, device, job.spec.recompute),
+      ranks_(ranks) {
   if (!job.spec.Trains()) return;
   const Tensors& weights = network_.Weights();
   optimizer_ = MakeOptimizer(job.model.optimizer, weights, options.tuned, options.on_cpu);
@@ -51,7 +55,7 @@ Learner::Learner(const Job& job, size_t index, const LayerOptions& options, Rank
 void Learner::Reset() {
   const at::NoGradGuard no_grad;
   for (size_t i = 0; i < network_.Weights().size(); ++i) {
-    network_.Weights()[i].copy_(AsTensor(InitialValues(job_, index_, i)));
+    LoadInitialValues(job_, index_, i, network_.Weights()[i]);
     if (optimizer_ && masks_[i].defined()) masks_[i].copy_(network_.Weights()[i].ne(0));
   }
   network_.ResetStatistics();
@@ -74,20 +78,24 @@ void Learner::ShareStatistics() {
     ranks_->BroadcastFromFirst(network_.Statistics());
 }
 
-Tensor Learner::Descend(const std::function<Tensor()>& forward, const Tensor& factor,
-                        Exchange exchange) {
+Tensor Learner::Descend(const std::vector<Share>& parts, const Forward& forward,
+                        const Tensor& factor, Exchange exchange) {
   const Tensors& weights = network_.Weights();
   for (const Tensor& weight : weights) weight.mutable_grad().reset();
   if (exchange == Exchange::kOn) {
     averager_->BeforeForward();
     ShareStatistics();
   }
-  const Tensor loss = forward();
-  if (mark) mark(StepPhase::kForward);
-  if (exchange == Exchange::kOn) averager_->BeforeBackward();
-  loss.backward(scale_.defined() ? factor.mul(scale_) : factor, /*retain_graph=*/false,
-                /*create_graph=*/false, weights);
-  if (mark) mark(StepPhase::kBackward);
+  const Tensor seed = scale_.defined() ? factor.mul(scale_) : factor;
+  Tensor sum;
+  for (const Share& part : parts) {
+    const Tensor loss = forward(part, seed);
+    sum = sum.defined() ? sum.add(loss.detach()) : loss.detach();
+    if (mark) mark(StepPhase::kForward);
+    if (exchange == Exchange::kOn && &part == &parts.back()) averager_->BeforeBackward();
+    loss.backward(seed, /*retain_graph=*/false, /*create_graph=*/false, weights);
+    if (mark) mark(StepPhase::kBackward);
+  }
   if (scale_.defined()) {
     at::_amp_foreach_non_finite_check_and_unscale_(GradientsOf(weights), overflow_.zero_(),
                                                    scale_.reciprocal());
@@ -97,7 +105,7 @@ Tensor Learner::Descend(const std::function<Tensor()>& forward, const Tensor& fa
     at::_amp_update_scale_(scale_, good_steps_, overflow_, kGrowthFactor, kBackoff, kGrowthSteps);
   }
   if (mark) mark(StepPhase::kUpdate);
-  return loss.detach();
+  return sum;
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -13,8 +13,11 @@ namespace trainbench::worker::libtorch {
 // One network of a model with all that trains it: optimizer, loss scale and gradient exchange.
 class Learner {
  public:
+  // Returns the summed loss of some rows of the batch. Its backward pass will start with `seed`.
+  using Forward = std::function<Tensor(Share rows, const Tensor& seed)>;
+
   // `ranks` is null if there are no others.
-  Learner(const Job& job, size_t index, const LayerOptions& options, Ranks* ranks);
+  Learner(const Job& job, size_t index, const LayerOptions& options, Device& device, Ranks* ranks);
 
   // A GAN's discriminator yields logits, from which its loss is computed more exactly.
   const Network& Net() const { return network_; }
@@ -24,9 +27,10 @@ class Learner {
   // Gives every rank the batch-norm statistics of rank 0, as DistributedDataParallel does before
   // each forward pass.
   void ShareStatistics();
-  // Steps down the gradient of `forward()` times `factor`, a scalar on the device. No other
-  // network gets a gradient. Returns the loss, detached.
-  Tensor Descend(const std::function<Tensor()>& forward, const Tensor& factor, Exchange exchange);
+  // Steps down the gradient of all micro-batches' losses times `factor`, a scalar on the device. No
+  // other network gets a gradient. Returns the loss, detached.
+  Tensor Descend(const std::vector<Share>& parts, const Forward& forward, const Tensor& factor,
+                 Exchange exchange);
   // Applies the gradients that the weights have, unless `overflow` is defined and holds 1. Pruned
   // weights get no gradient, so every optimizer leaves them at zero.
   void Update(const Tensor& overflow);

@@ -4,12 +4,16 @@
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/_foreach_addcdiv.h>
 #include <ATen/ops/_foreach_addcmul.h>
+#include <ATen/ops/_foreach_div.h>
 #include <ATen/ops/_foreach_mul.h>
+#include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/_foreach_sqrt.h>
-#include <ATen/ops/_fused_adam.h>
+#include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/_fused_sgd.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros_like.h>
 #include <torch/optim/adam.h>
+#include <torch/optim/adamw.h>
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/sgd.h>
 
@@ -21,10 +25,48 @@ namespace {
 namespace optim = torch::optim;
 using model::Algorithm;
 
+// Returns those of `all` whose weight decays, or those whose weight does not.
+Tensors Decaying(bool decays, const Tensors& weights, const Tensors& all) {
+  Tensors chosen;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if ((weights[i].dim() >= 2) == decays) chosen.push_back(all[i]);
+  }
+  return chosen;
+}
+
+Tensor NormOf(const Tensors& gradients) { return at::stack(at::_foreach_norm(gradients)).norm(); }
+
+// ATen's norm of a whole tensor runs on one thread.
+Tensor NormOnCpu(const Tensors& gradients) {
+  return at::stack(Mapped(gradients,
+                          [](const Tensor& gradient) {
+                            const Tensor flat = gradient.as_strided({gradient.numel()}, {1});
+                            return flat.dot(flat);
+                          }))
+      .sum()
+      .sqrt();
+}
+
+// Returns what clip_grad_norm_ divides the gradients by.
+Tensor ClipDivisor(const Tensor& norm, double most) {
+  return norm.add(1e-6).div_(most).clamp_min_(1);
+}
+
 std::unique_ptr<optim::Optimizer> CreateStock(const model::Optimizer& it, const Tensors& weights) {
   if (it.algorithm == Algorithm::kSgd) {
     return std::make_unique<optim::SGD>(weights,
                                         optim::SGDOptions(it.learning_rate).momentum(it.momentum));
+  }
+  if (it.weight_decay > 0) {
+    const auto options =
+        optim::AdamWOptions(it.learning_rate).betas({it.beta1, it.beta2}).eps(it.epsilon);
+    std::vector<optim::OptimizerParamGroup> groups;
+    for (const bool decays : {true, false}) {
+      auto own = std::make_unique<optim::AdamWOptions>(options);
+      own->weight_decay(decays ? it.weight_decay : 0);
+      groups.emplace_back(Decaying(decays, weights, weights), std::move(own));
+    }
+    return std::make_unique<optim::AdamW>(groups, options);
   }
   if (it.algorithm == Algorithm::kAdam) {
     return std::make_unique<optim::Adam>(
@@ -38,15 +80,22 @@ std::unique_ptr<optim::Optimizer> CreateStock(const model::Optimizer& it, const 
 
 class StockOptimizer : public Optimizer {
  public:
-  explicit StockOptimizer(std::unique_ptr<optim::Optimizer> stock) : stock_(std::move(stock)) {}
+  StockOptimizer(const model::Optimizer& settings, const Tensors& weights)
+      : clip_norm_(settings.clip_norm), weights_(weights), stock_(CreateStock(settings, weights)) {}
 
   // It waits for the device to learn of an overflow, as PyTorch's GradScaler does.
   void Step(const Tensor& overflow) override {
+    if (clip_norm_ > 0) {  // The C++ clip_grad_norm_ would wait for the device, unlike Python's.
+      const Tensors gradients = GradientsOf(weights_);
+      at::_foreach_div_(gradients, ClipDivisor(NormOf(gradients), clip_norm_));
+    }
     if (!overflow.defined() || !overflow.is_nonzero()) stock_->step();
   }
   void Reset() override { stock_->state().clear(); }
 
  private:
+  double clip_norm_;
+  Tensors weights_;
   std::unique_ptr<optim::Optimizer> stock_;
 };
 
@@ -67,8 +116,18 @@ class FusedOptimizer : public Optimizer {
     const at::NoGradGuard no_grad;
     const Tensors gradients = GradientsOf(weights_);
     const auto skip = overflow.defined() ? std::optional(overflow) : std::nullopt;
+    std::optional<Tensor> divisor;
+    if (settings_.clip_norm > 0) {
+      divisor =
+          ClipDivisor(on_cpu_ ? NormOnCpu(gradients) : NormOf(gradients), settings_.clip_norm);
+    }
+    // Adam's kernel divides as it goes, if the divisor is a float.
+    if (divisor &&
+        (settings_.algorithm != Algorithm::kAdam || divisor->scalar_type() != at::kFloat)) {
+      at::_foreach_div_(gradients, *std::exchange(divisor, std::nullopt));
+    }
     if (settings_.algorithm == Algorithm::kSgd) return Sgd(gradients, skip);
-    if (settings_.algorithm == Algorithm::kAdam) return Adam(gradients, skip);
+    if (settings_.algorithm == Algorithm::kAdam) return Adam(gradients, divisor, skip);
     if (skip && !on_cpu_) return RmsPropUnless(gradients, *skip);
     if (!skip || !skip->is_nonzero()) RmsProp(gradients, settings_.decay, settings_.momentum);
   }
@@ -91,12 +150,23 @@ class FusedOptimizer : public Optimizer {
                     /*is_first_step=*/false, /*grad_scale=*/{}, skip);
   }
 
-  void Adam(const Tensors& gradients, const std::optional<Tensor>& skip) {
+  void Adam(const Tensors& gradients, const std::optional<Tensor>& divisor,
+            const std::optional<Tensor>& skip) {
     steps_.add_(1);
-    at::_fused_adam_(weights_, gradients, means_, squares_, {}, Tensors(weights_.size(), steps_),
-                     settings_.learning_rate, settings_.beta1, settings_.beta2, /*weight_decay=*/0,
-                     settings_.epsilon, /*amsgrad=*/false, /*maximize=*/false, /*grad_scale=*/{},
-                     skip);
+    const auto update = [&](const auto& choose, double decay) {
+      const Tensors weights = choose(weights_);
+      if (weights.empty()) return;
+      at::_fused_adamw_(weights, choose(gradients), choose(means_), choose(squares_), {},
+                        Tensors(weights.size(), steps_), settings_.learning_rate, settings_.beta1,
+                        settings_.beta2, decay, settings_.epsilon, /*amsgrad=*/false,
+                        /*maximize=*/false, divisor, skip);
+    };
+    if (settings_.weight_decay > 0) {
+      update(std::bind_front(Decaying, true, std::cref(weights_)), settings_.weight_decay);
+      update(std::bind_front(Decaying, false, std::cref(weights_)), 0);
+    } else {
+      update(std::identity(), 0);
+    }
     if (skip) steps_.sub_(*skip);
   }
 
@@ -146,7 +216,7 @@ Tensors GradientsOf(const Tensors& weights) { return Mapped(weights, &Tensor::gr
 std::unique_ptr<Optimizer> MakeOptimizer(const model::Optimizer& settings, const Tensors& weights,
                                          bool tuned, bool on_cpu) {
   if (tuned) return std::make_unique<FusedOptimizer>(settings, weights, on_cpu);
-  return std::make_unique<StockOptimizer>(CreateStock(settings, weights));
+  return std::make_unique<StockOptimizer>(settings, weights);
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -11,7 +11,7 @@ class Optimizer {
  public:
   virtual ~Optimizer() = default;
 
-  // Updates the weights from their gradients, unless `overflow` is defined and holds 1.
+  // Clips the gradients and updates the weights, unless `overflow` is defined and holds 1.
   virtual void Step(const Tensor& overflow) = 0;
   // Forgets every step. A captured Step() stays valid.
   virtual void Reset() = 0;

@@ -177,6 +177,12 @@ class RehearsalDevice : public Device {
     };
   }
 
+  void ChangeRandomState(const std::function<void()>& action) override {
+    const c10::impl::ExcludeDispatchKeyGuard unwatched(kKey);
+    action();
+    if (recording_) recording_->push_back(action);
+  }
+
   std::unique_ptr<Timeline> MakeTimeline() override {
     return std::make_unique<ClockTimeline>(recording_);
   }

@@ -9,6 +9,7 @@
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
+#include "agent/worker/engines/libtorch/autograd.h"
 #include "agent/worker/engines/libtorch/optimizer.h"
 #include "agent/worker/engines/libtorch/parts.h"
 #include "agent/worker/input/sparse.h"
@@ -90,7 +91,9 @@ class SparseEngine : public Engine {
     }
     if (spec_.Tuned()) {
       if (!device.IsCpu()) job_.schedule.DrawAhead();
-      logits_ = at::empty({job.schedule.GlobalBatch(), job.model.data.classes}, floats);
+      logits_ = at::empty({MicroBatches(job.schedule.GlobalBatch(), spec_.accumulate)[0].count,
+                           job.model.data.classes},
+                          floats);
       for (const Tensor& weight : weights_) {
         if (spec_.Trains()) weight.mutable_grad() = at::zeros_like(weight);
       }
@@ -120,22 +123,24 @@ class SparseEngine : public Engine {
   }
 
   void StepInPhases(const PhaseMark& mark) override {
-    const SparseBatch batch =
-        Gather(job_.data.train, job_.schedule.Rows(step_, job_.schedule.ShareOf(step_)), device_,
-               spec_.Tuned());
+    const auto rows = job_.schedule.Rows(step_, job_.schedule.ShareOf(step_));
     ++step_;
-    mark(StepPhase::kInput);
-    if (!spec_.Trains()) {
-      const at::NoGradGuard no_grad;
-      Logits(Hidden(batch));
-      return mark(StepPhase::kForward);
+    for (const Share part : MicroBatches(std::ssize(rows), spec_.accumulate)) {
+      const SparseBatch batch =
+          Gather(job_.data.train, rows.subspan(part.first, part.count), device_, spec_.Tuned());
+      mark(StepPhase::kInput);
+      if (!spec_.Trains()) {
+        const at::NoGradGuard no_grad;
+        Logits(Hidden(batch));
+        return mark(StepPhase::kForward);
+      }
+      if (spec_.Tuned()) {
+        DifferentiateInPlace(batch, std::ssize(rows), /*first=*/part.first == 0, mark);
+      } else {
+        Differentiate(batch, std::ssize(rows), /*first=*/part.first == 0, mark);
+      }
+      mark(StepPhase::kBackward);
     }
-    if (spec_.Tuned()) {
-      DifferentiateInPlace(batch, mark);
-    } else {
-      Differentiate(batch, mark);
-    }
-    mark(StepPhase::kBackward);
     optimizer_->Step({});
     mark(StepPhase::kUpdate);
   }
@@ -208,19 +213,26 @@ class SparseEngine : public Engine {
     return loss;
   }
 
-  void Differentiate(const SparseBatch& batch, const PhaseMark& mark) {
-    for (const Tensor& weight : weights_) weight.mutable_grad().reset();
-    const Tensor loss = Score(Logits(Hidden(batch)), batch).div(batch.starts.size(0));
+  // The step has `count` samples, and its `first` micro-batch replaces the gradients.
+  void Differentiate(const SparseBatch& batch, int64_t count, bool first, const PhaseMark& mark) {
+    if (first) {
+      for (const Tensor& weight : weights_) weight.mutable_grad().reset();
+    }
+    const auto compute = [&](const Tensors& /*inputs*/, bool /*again*/) { return Hidden(batch); };
+    const Tensor hidden =
+        spec_.recompute ? Recomputed(compute, {}, {weights_[0], weights_[1]}) : Hidden(batch);
+    const Tensor loss = Score(Logits(hidden), batch).div(count);
     mark(StepPhase::kForward);
     loss.backward();
   }
 
   // Autograd would pass over the [batch, labels] matrix many more times, and allocate it as often.
-  void DifferentiateInPlace(const SparseBatch& batch, const PhaseMark& mark) {
+  void DifferentiateInPlace(const SparseBatch& batch, int64_t count, bool first,
+                            const PhaseMark& mark) {
     const at::NoGradGuard no_grad;
-    const int64_t count = batch.starts.size(0);
-    const Tensor hidden = Hidden(batch);
+    Tensor hidden = Hidden(batch);
     Tensor errors = Logits(hidden);
+    if (spec_.recompute) hidden.reset();
     const auto [maxima, best] = errors.max(1);
     const Tensor largest = maxima.index_select(0, batch.label_owners);
     const Tensor own = AtLabels(errors, batch);
@@ -233,13 +245,17 @@ class SparseEngine : public Engine {
 
     errors.view(-1).index_add_(0, batch.label_owners.mul(errors.size(1)).add_(batch.labels),
                                batch.shares, -1);
-    Tensor weight_gradient = weights_[2].grad();
-    at::mm_out(weight_gradient, errors.t(), hidden.div(count));
-    weights_[3].grad().copy_(errors.sum(0).div_(count));
+    if (spec_.recompute) hidden = Hidden(batch);
+    if (first) {
+      for (const int bias : {1, 3}) weights_[bias].grad().zero_();
+      for (const Tensor& features : std::exchange(used_features_, {}))
+        weights_[0].grad().index_fill_(0, features, 0);
+    }
+    weights_[2].grad().addmm_(errors.t(), hidden.div(count), /*beta=*/first ? 0 : 1);
+    weights_[3].grad().add_(errors.sum(0).div_(count));
     const Tensor to_hidden = at::mm(errors, weights_[2]).mul_(hidden.gt(0)).div_(count);
-    weights_[1].grad().copy_(to_hidden.sum(0));
-    if (last_features_.defined()) weights_[0].grad().index_fill_(0, last_features_, 0);
-    last_features_ = batch.features;
+    weights_[1].grad().add_(to_hidden.sum(0));
+    used_features_.push_back(batch.features);
     weights_[0].grad().index_add_(
         0, batch.features,
         to_hidden.index_select(0, batch.feature_owners).mul_(batch.values.unsqueeze(1)));
@@ -251,8 +267,8 @@ class SparseEngine : public Engine {
   Tensors weights_;  // The weight and bias of both layers.
   std::unique_ptr<Optimizer> optimizer_;
   Tensor logits_;
-  Tensor last_features_;  // The only rows of the first gradient that are not zero.
-  Tensor sums_;           // The sums of the losses and of the hits.
+  Tensors used_features_;  // The only rows of the first gradient that are not zero.
+  Tensor sums_;            // The sums of the losses and of the hits.
   double targets_ = 0;
   int64_t step_ = 0;
 };

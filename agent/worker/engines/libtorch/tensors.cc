@@ -22,6 +22,10 @@ Array ToArray(const Tensor& tensor) {
   return array;
 }
 
+bool IsFloatArray(const Tensor& tensor) {
+  return tensor.is_cpu() && tensor.is_contiguous() && tensor.scalar_type() == at::kFloat;
+}
+
 }  // namespace
 
 Tensor AsTensor(const Array& array) {
@@ -32,12 +36,24 @@ Tensor AsTensor(const Array& array) {
 
 Arrays ToArrays(const Tensors& tensors) { return Mapped(tensors, ToArray); }
 
+void LoadInitialValues(const Job& job, size_t network, size_t parameter, const Tensor& weight) {
+  const std::string& name = job.model.networks[network].parameters[parameter].name;
+  if (!IsFloatArray(weight) || job.spec.probe.Given("weights/" + name)) {
+    weight.copy_(AsTensor(InitialValues(job, network, parameter)));
+    return;
+  }
+  model::FillInitialValues(job.model, network, parameter, job.spec.seed,
+                           std::span(weight.data_ptr<float>(), weight.numel()));
+  NoteProgress();
+}
+
 WeightsDigest DigestOf(const Tensors& weights) {
   WeightsDigest digest;
   for (const Tensor& weight : weights) {
-    const Array values = ToArray(weight);
-    digest.hash = Hash(std::span(values.values.get(), values.Bytes()), digest.hash);
-    for (const Tensor& part : AsTensor(values).flatten().split(1 << 20)) {
+    const Tensor values = IsFloatArray(weight) ? weight.detach() : AsTensor(ToArray(weight));
+    digest.hash = Hash(std::span(static_cast<const std::byte*>(values.data_ptr()), values.nbytes()),
+                       digest.hash);
+    for (const Tensor& part : values.flatten().split(1 << 20)) {
       digest.checksum += part.abs().sum(at::kDouble).item<double>();
     }
     NoteProgress();

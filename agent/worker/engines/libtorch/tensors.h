@@ -17,6 +17,9 @@ Tensor AsTensor(const Array& array);
 // Returns row-major copies on the host. Narrower floating-point types become float.
 Arrays ToArrays(const Tensors& tensors);
 
+// Gives a weight its first values, without a copy of them where it can.
+void LoadInitialValues(const Job& job, size_t network, size_t parameter, const Tensor& weight);
+
 WeightsDigest DigestOf(const Tensors& weights);
 
 // Returns the type that autocast lowers to, if the spec asks for one.
