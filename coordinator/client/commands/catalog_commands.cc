@@ -8,6 +8,7 @@
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/commands/layer_table.h"
+#include "coordinator/client/request/memory_table.h"
 #include "coordinator/client/request/run_options.h"
 #include "coordinator/client/studies/studies.h"
 #include "coordinator/scheduler/builtins.h"
@@ -61,7 +62,22 @@ void PrintTokenFlops(const model::Model& model) {
             << " with attention counted in full\n";
 }
 
-int Show(const Invocation& invocation, const std::string& target) {
+// Returns the request of `run` with these options, whose defaults here are the usual alternatives.
+v1::CampaignRequest RequestForMemory(const catalog::Description& description,
+                                     const model::Model& model, Choices choices) {
+  std::erase_if(choices, [](const auto& entry) { return entry.second.empty(); });
+  choices["workload"] = {"shown"};
+  if (model.data.kind != model::DataKind::kSparse)
+    choices.try_emplace("precision", Words{"fp32,bf16"});
+  choices.try_emplace("recompute", Words{"off,on"});
+  v1::CampaignRequest request;
+  request.set_id("shown");
+  *request.add_sweeps() = SweepOf(choices);
+  (*request.mutable_descriptions())["shown"] = description.yaml;
+  return scheduler::Completed(request);
+}
+
+int Show(const Invocation& invocation, const std::string& target, const Choices& choices) {
   if (studies::IsStudy(target))
     throw InputError(target + " is a study",
                      "see its cases with `trainbench run " + target + " --dry-run`");
@@ -77,7 +93,7 @@ int Show(const Invocation& invocation, const std::string& target) {
     return 0;
   }
   const catalog::Description description = catalog::FindDescription(target);
-  const v1::Sweep sweep = SweepOf({{"set", invocation.words}});
+  const v1::Sweep sweep = SweepOf({{"set", choices.at("set")}});
   catalog::Settings settings;
   for (const auto& [key, list] : sweep.settings()) {
     if (list.values_size() != 1) throw InputError("show takes one value for " + key, "choose one");
@@ -89,6 +105,8 @@ int Show(const Invocation& invocation, const std::string& target) {
                                               : model::ToJson(model) + '\n');
     return 0;
   }
+  const v1::CampaignRequest request = RequestForMemory(description, model, choices);
+  const std::vector<scheduler::Setting> variants = scheduler::ExpandSweeps(request);
   for (const model::LayerRow& row :
        invocation.ForMachines() ? model::LayerRows(model) : FoldedLayerRows(model)) {
     table.rows.push_back({model.networks.size() > 1 ? row.network : Cell(), row.name, row.type,
@@ -106,6 +124,7 @@ int Show(const Invocation& invocation, const std::string& target) {
   if (const catalog::Settings defaults = catalog::Parameters(description); !defaults.empty()) {
     std::cout << "Parameters for --set: " << EscapeForTerminal(ParametersText(defaults)) << '\n';
   }
+  WriteMemoryTable(std::cout, variants, request, invocation.Format());
   return 0;
 }
 
@@ -117,16 +136,24 @@ void DeclareCatalogCommands(Options app, Invocation& invocation) {
       .Examples({"trainbench list"});
 
   const auto target = std::make_shared<std::string>();
+  const auto choices = std::make_shared<Choices>();
   const auto as_yaml = std::make_shared<bool>();
-  Options show = invocation.Command(app, "show", "Print a workload's layers and counts",
-                                    [&invocation, target, as_yaml] {
+  Options show = invocation.Command(app, "show", "Print a workload's layers, counts and memory",
+                                    [&invocation, target, choices, as_yaml] {
                                       if (*as_yaml) invocation.format = "yaml";
-                                      return Show(invocation, *target);
+                                      return Show(invocation, *target, *choices);
                                     });
   show.Text("workload", "NAME|FILE", *target,
             "A workload, a description of your own, a config.json or its folder, or hf:OWNER/NAME",
             true);
-  show.List("--set", "KEY=VALUE", invocation.words, "A parameter of the workload; may be repeated");
+  show.List("--set", "KEY=VALUE", (*choices)["set"],
+            "A parameter of the workload; may be repeated");
+  for (const char* name : {"batch", "precision", "tuning", "accumulate", "recompute", "device"}) {
+    const scheduler::RunOption& option = *scheduler::FindOption(name);
+    show.List(Concat("--", name), option.type, (*choices)[name],
+              "Estimate the memory with this option of `run`");
+    show.Suggest(Concat("--", name), option.choices);
+  }
   show.Text("--format", "FORMAT", invocation.format,
             "table (default), json, csv or markdown; yaml for the description; model for the "
             "operator list");
