@@ -14,7 +14,10 @@ void ResolveModel(const std::optional<v1::PreparedData>& data, Resolved& resolve
   v1::Prepared& prepared = resolved.prepared;
   std::optional<catalog::DataFacts> facts;
   if (data) {
-    facts = {work.data().source(), {data->shape().begin(), data->shape().end()}, data->classes()};
+    facts = {work.data().source(),
+             {data->shape().begin(), data->shape().end()},
+             data->classes(),
+             data->tokens()};
     if (data->features() > 0) facts->sample = {data->features()};
     *resolved.spec.mutable_data() = *data;
     *prepared.mutable_warnings() = data->warnings();

@@ -25,10 +25,12 @@ trainbench_library(data
           layouts/pixel_tables.cc layouts/placeholders.cc layouts/raw_images.cc
           layouts/recognise.cc layouts/sparse_text.cc layouts/spec.cc layouts/split_column.cc
           layouts/wide_table.cc
+          tokens/corpus.cc tokens/formats.cc tokens/prepare.cc tokens/scan.cc
   LINK trainbench_base trainbench_datasets trainbench_digest nlohmann_json::nlohmann_json
        trainbench_http JPEG::JPEG LibArchive::LibArchive PNG::PNG TIFF::TIFF ZLIB::ZLIB
        ${EXIF_LIBRARY} ${ICONV_LIBRARY} ${MATIO_LIBRARY} ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY}
        Threads::Threads)
+set_source_files_properties(tokens/scan.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 trainbench_program(trainbench-data SOURCES commands.cc main.cc
                    LINK trainbench_data trainbench_program trainbench_targets)

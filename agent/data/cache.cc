@@ -16,6 +16,7 @@ namespace {
 std::map<std::string, uint64_t> FileSizes(const Prepared& prepared) {
   if (prepared.features > 0) return prepared.sparse_file_bytes;
   std::map<std::string, uint64_t> sizes;
+  if (prepared.token_bytes > 0) return sizes;
   for (const auto& [split, samples] :
        {std::pair("train", prepared.train), {"test", prepared.test}}) {
     if (samples == 0) continue;

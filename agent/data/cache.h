@@ -11,7 +11,8 @@
 namespace trainbench::data {
 
 // Decoded data on disk, below CACHE/datasets:
-//   decoded/FINGERPRINT/  the splits' files, shared by all sources with that content
+//   decoded/FINGERPRINT/  the splits' files, shared by all sources with that content; for
+//                         tokens, only lists of the user's files
 //   records/KEY.json      what a source, in one state and by one recipe, decodes to
 //   downloads/NAME/, scratch/, locks/
 // Whole files are renamed into place and the record comes last, so any number of processes on any

@@ -39,7 +39,8 @@ class Console {
 
 Cache CacheOf(const Arguments& arguments) { return Cache(CacheDirectory(arguments.cache)); }
 
-std::optional<Shape> ShapeForWorkload(const Arguments& arguments) {
+model::Model LowerWorkload(const Arguments& arguments,
+                           const std::optional<catalog::DataFacts>& facts = std::nullopt) {
   catalog::Settings settings;
   for (const std::string& setting : arguments.settings) {
     const size_t equals = setting.find('=');
@@ -47,17 +48,22 @@ std::optional<Shape> ShapeForWorkload(const Arguments& arguments) {
       throw InputError("--set " + setting + " has no value", "write KEY=VALUE");
     settings[setting.substr(0, equals)] = setting.substr(equals + 1);
   }
-  const model::Model model = catalog::Lower(catalog::FindDescription(arguments.workload), settings);
-  if (model.data.kind == model::DataKind::kSparse) return std::nullopt;
-  const auto [channels, height, width] = catalog::WantedImage(model);
-  return Shape{channels, height, width};
+  return catalog::Lower(catalog::FindDescription(arguments.workload), settings, facts);
 }
 
 Request RequestOf(const Arguments& arguments) {
   Request request = arguments.request;
   request.recipe.layout = LayoutSpec::Parse(arguments.layout);
   if (arguments.shape != Shape()) request.recipe.shape = arguments.shape;
-  if (!arguments.workload.empty()) request.recipe.shape = ShapeForWorkload(arguments);
+  request.any_kind = !arguments.events && !request.recipe.shape && arguments.workload.empty();
+  if (arguments.workload.empty()) return request;
+  const model::Model model = LowerWorkload(arguments);
+  if (model::IsTokens(model.data.kind)) {
+    request.recipe.length = catalog::WantedLength(model);
+  } else if (model.data.kind != model::DataKind::kSparse) {
+    const auto [channels, height, width] = catalog::WantedImage(model);
+    request.recipe.shape = Shape{channels, height, width};
+  }
   return request;
 }
 
@@ -82,6 +88,10 @@ Table FactsOf(const Prepared& prepared, TableFormat format) {
   };
   if (prepared.features > 0) {
     add("features", prepared.features);
+  } else if (prepared.token_bytes > 0) {
+    add("length", prepared.length);
+    add("train_tokens", prepared.train_split.tokens);
+    add("test_tokens", prepared.test_split.tokens);
   } else {
     add("class_names", Join(names, ", "));
     add("shape", prepared.shape.Text());
@@ -109,6 +119,9 @@ void PrepareAndPrint(const Arguments& arguments, bool store) {
   Request request = RequestOf(arguments);
   request.store = store;
   const Prepared prepared = Prepare(request, CacheOf(arguments), Console().Reporter());
+  if (prepared.token_bytes > 0 && !arguments.workload.empty()) {  // It checks the vocabulary.
+    LowerWorkload(arguments, {{prepared.source, {prepared.length}, prepared.Classes(), true}});
+  }
   if (request.only_check) return;
   for (const std::string& warning : prepared.warnings)
     std::cerr << "warning: " << EscapeForTerminal(warning) << '\n';
@@ -185,9 +198,13 @@ void RunList(const Arguments& arguments) {
   std::map<std::string, std::vector<std::string>> decoded;
   std::map<std::string, Prepared> others;
   for (const auto& [key, prepared] : cache.Stored()) {
-    decoded[prepared.source].push_back((prepared.features > 0 ? "sparse" : prepared.shape.Text()) +
-                                       " (" + FormatBytes(cache.StoredBytes(prepared).value_or(0)) +
-                                       ")");
+    if (prepared.token_bytes > 0) {  // Each state of its files has left a record.
+      decoded[prepared.source] = {"tokens (read in place)"};
+    } else {
+      decoded[prepared.source].push_back(
+          (prepared.features > 0 ? "sparse" : prepared.shape.Text()) + " (" +
+          FormatBytes(cache.StoredBytes(prepared).value_or(0)) + ")");
+    }
     if (!FindKnownSet(prepared.source)) others[prepared.source] = prepared;
   }
   const auto decoded_as = [&](const std::string& source) {

@@ -9,7 +9,7 @@ namespace trainbench::data {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shape, channels, height, width)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Prepared, source, location, layout, fingerprint, shape,
                                    class_names, train, test, channel_means, warnings, features,
-                                   labels, sparse_file_bytes, understanding, left_out)
+                                   labels, sparse_file_bytes, understanding, left_out, token_bytes)
 
 namespace {
 
@@ -26,14 +26,22 @@ json SplitOf(const fs::path& folder, const std::string& split, int64_t samples) 
           {"labels", (folder / LabelsFile(split)).string()}};
 }
 
+json SplitOf(const TokenSplit& split, int token_bytes) {
+  return {{"samples", split.samples},
+          {"inputs", split.file},
+          {"input_offsets", split.list},
+          {"token_bytes", token_bytes},
+          {"token_offset", split.offset}};
+}
+
 }  // namespace
 
 std::string ToRecord(const Prepared& prepared) { return Line(prepared); }
 
 std::optional<Prepared> ReadRecord(const fs::path& path) {
   try {
-    // The first release's records lack these.
-    json fields = {{"understanding", ""}, {"left_out", 0}};
+    // Earlier releases' records lack these.
+    json fields = {{"understanding", ""}, {"left_out", 0}, {"token_bytes", 0}};
     fields.update(json::parse(ReadFile(path).value_or("")));
     return fields.get<Prepared>();
   } catch (const json::exception&) {
@@ -60,6 +68,12 @@ std::string PreparedEvent(const Prepared& prepared, const fs::path& folder) {
         if (data.contains(split)) data[split][field] = (folder / SparseFile(split, field)).string();
       }
     }
+  }
+  if (prepared.token_bytes > 0) {
+    data["tokens"] = true;
+    data["shape"] = json::array({prepared.length});
+    data["train"] = SplitOf(prepared.train_split, prepared.token_bytes);
+    if (prepared.test > 0) data["test"] = SplitOf(prepared.test_split, prepared.token_bytes);
   }
   return Line({{"prepared", data}});
 }

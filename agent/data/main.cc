@@ -63,6 +63,12 @@ void AddDecodingOptions(CLI::App& command, Arguments& arguments) {
   channels->needs(height)->excludes("--for");
   height->needs(width);
   width->needs(channels);
+  command
+      .add_option("--length", request.recipe.length,
+                  "Read tokens or text, in samples of this length")
+      ->check(CLI::Range(1, INT32_MAX).description(""))
+      ->excludes("--for")
+      ->excludes(channels);
   command.add_option("--limit", request.recipe.limit, "Keep so many samples of each split")
       ->check(CLI::Range(0.0, 1e19).description(""));
   command.add_option("--seed", request.recipe.seed, "Chooses them; give the run's seed");
@@ -106,6 +112,7 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
                  "Print how a data set is understood: its splits, classes, shape and fingerprint",
                  "  trainbench data show fashion-mnist\n"
                  "  trainbench data show dogs --layout table=labels.csv,label=breed\n"
+                 "  trainbench data show fineweb10B --for gpt2\n"
                  "  trainbench data show photos.zip --for cnn-224 --format json"),
       arguments);
 

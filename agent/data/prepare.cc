@@ -5,6 +5,7 @@
 #include "agent/data/decoding.h"
 #include "agent/data/layouts/recognise.h"
 #include "agent/data/named.h"
+#include "agent/data/tokens/prepare.h"
 #include "common/base/digest.h"
 #include "common/base/ranges.h"
 
@@ -16,13 +17,8 @@ namespace {
 constexpr int kDecoderVersion = 3;
 constexpr int kDownloadDecoderVersion = 1;
 
-int AllowedThreads() {
-  constexpr int kMostUseful = 32;
-  const int allowed = AllowedCpus().size();
-  const int granted =
-      ParseNumber<int>(Environment("SLURM_CPUS_PER_TASK").value_or("")).value_or(allowed);
-  return std::clamp(std::min(allowed, granted), 1, kMostUseful);
-}
+// Without a workload, tokens are described as samples of this length.
+constexpr int64_t kNominalLength = 256;
 
 struct Origin {
   std::string source;
@@ -137,7 +133,7 @@ Prepared DecodeImages(const Origin& origin, Dataset& dataset, const Request& req
   }
   Prepared prepared = Decode(selection,
                              {.recipe = request.recipe,
-                              .threads = request.threads > 0 ? request.threads : AllowedThreads(),
+                              .threads = request.Threads(),
                               .folder = request.store ? scratch.Folder() : fs::path()},
                              progress);
   dataset.left_out = selection.left_out;
@@ -157,6 +153,9 @@ Prepared DecodeImages(const Origin& origin, Dataset& dataset, const Request& req
 Prepared DecodeOrigin(Origin& origin, const Request& request, Scratch& scratch,
                       Progress& progress) {
   const LayoutSpec& spec = request.recipe.layout;
+  if (spec.bits > kAllBits)
+    throw InputError(Concat("images cannot have ", spec.bits, " bits"),
+                     "give a number from 8 to 16");
   Dataset dataset =
       OpenDataset(origin.listing.root, {spec, scratch, progress, origin.outside_table});
   RequireUse(spec, dataset);
@@ -175,28 +174,9 @@ Prepared DecodeOrigin(Origin& origin, const Request& request, Scratch& scratch,
   return prepared;
 }
 
-}  // namespace
-
-std::string ResolveSource(const std::string& source) {
-  if (FindKnownSet(source)) return source;
-  if (source == "synthetic") {
-    throw InputError("synthetic data is drawn by each run and has no files",
-                     "name a data set or a path");
-  }
-  std::error_code ignored;
-  if (source.find('/') == std::string::npos && !fs::exists(source, ignored)) {
-    throw UnknownNameError("data set", source, datasets::Names());
-  }
-  const fs::path path = fs::absolute(source);
-  // A linked file keeps its own name, which may say which split it is.
-  const fs::path real = fs::is_directory(path, ignored)
-                            ? fs::canonical(path, ignored)
-                            : fs::canonical(path.parent_path(), ignored) / path.filename();
-  return ignored ? path : real;
-}
-
-Prepared Prepare(const Request& request, const Cache& cache, Progress& progress) {
-  Origin origin = Locate(ResolveSource(request.source), request.recipe, cache, progress);
+Prepared FindOrDecode(const std::string& source, const Request& request, const Cache& cache,
+                      Progress& progress) {
+  Origin origin = Locate(source, request.recipe, cache, progress);
   const std::string key = KeyOf(origin, request.recipe);
   const auto cached = [&] {
     std::optional<Prepared> found = cache.Find(key);
@@ -217,6 +197,8 @@ Prepared Prepare(const Request& request, const Cache& cache, Progress& progress)
   Prepared prepared;
   try {
     prepared = DecodeOrigin(origin, request, scratch, progress);
+  } catch (const NoDataSet& error) {
+    throw NoDataSet(scratch.WithOriginalPaths(error.what()), "");
   } catch (const InputError& error) {
     throw InputError(scratch.WithOriginalPaths(error.what()), "");
   }
@@ -230,6 +212,77 @@ Prepared Prepare(const Request& request, const Cache& cache, Progress& progress)
   }
   cache.Record(key, prepared);
   return prepared;
+}
+
+// Returns nothing unless the source is text or tokens that a language model could read.
+std::optional<Prepared> TryTokens(const std::string& source, const Request& request,
+                                  const Cache& cache, Progress& progress) {
+  try {
+    return PrepareTokens(source, request, cache, progress);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+int Request::Threads() const {
+  if (threads > 0) return threads;
+  constexpr int kMostUseful = 32;
+  const int allowed = AllowedCpus().size();
+  const int granted =
+      ParseNumber<int>(Environment("SLURM_CPUS_PER_TASK").value_or("")).value_or(allowed);
+  return std::clamp(std::min(allowed, granted), 1, kMostUseful);
+}
+
+std::string ResolveSource(const std::string& source) {
+  if (FindKnownSet(source)) return source;
+  if (source == "synthetic") {
+    throw InputError("synthetic data is drawn by each run and has no files",
+                     "name a data set or a path");
+  }
+  std::error_code ignored;
+  if (source.find('/') == std::string::npos && !fs::exists(source, ignored)) {
+    throw UnknownNameError("data set", source, datasets::Names());
+  }
+  const fs::path path = fs::absolute(source);
+  // A linked file keeps its own name, which may say which split it is.
+  const fs::path real = fs::is_directory(path, ignored)
+                            ? fs::canonical(path, ignored)
+                            : fs::canonical(path.parent_path(), ignored) / path.filename();
+  return ignored ? path : real;
+}
+
+Prepared Prepare(const Request& request, const Cache& cache, Progress& progress) {
+  const std::string source = ResolveSource(request.source);
+  if (FindKnownSet(source)) {
+    if (request.recipe.length == 0) return FindOrDecode(source, request, cache, progress);
+    throw InputError(source + " holds images, but this workload reads tokens or text",
+                     "give the path of a text file or of .bin files");
+  }
+  if (request.recipe.length > 0) return PrepareTokens(source, request, cache, progress);
+  Request as_tokens = request;
+  as_tokens.recipe.length = kNominalLength;
+  as_tokens.only_check = request.only_check || !request.any_kind;
+  as_tokens.recipe.skip_bad = false;
+  try {
+    return FindOrDecode(source, request, cache, progress);
+  } catch (const InputError& error) {
+    const bool nothing = dynamic_cast<const NoDataSet*>(&error) != nullptr;
+    // CIFAR-100 and nanoGPT both have a train.bin.
+    const bool suspect =
+        nothing || std::string_view(error.what()).find(".bin") != std::string::npos;
+    const bool tokens = suspect && HoldsOnlyTokenFiles(source, cache, progress);
+    if (tokens && request.any_kind) return PrepareTokens(source, as_tokens, cache, progress);
+    const auto text =
+        nothing && !tokens ? TryTokens(source, as_tokens, cache, progress) : std::nullopt;
+    if (!text && !tokens) throw;
+    if (request.any_kind) return *text;
+    throw InputError(
+        Concat(source, " holds ", tokens ? "tokens" : "text", ", but this workload reads ",
+               request.recipe.shape ? "images" : "sparse samples"),
+        "choose a language model, such as llama-small, or other data");
+  }
 }
 
 }  // namespace trainbench::data

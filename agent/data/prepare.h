@@ -17,8 +17,13 @@ struct Request {
   int threads = 0;
   // If it is false, only the facts are kept, which takes no space.
   bool store = true;
-  // It stops before decoding, once the layout and the space are checked. The result is then empty.
+  // It stops before decoding, once the layout and the space are checked. The result is then empty,
+  // except for tokens that are few or already known.
   bool only_check = false;
+  // No workload was named, so tokens and text may be what is meant.
+  bool any_kind = false;
+
+  int Threads() const;
 };
 
 // Returns the name itself, or the path made absolute. Throws InputError for what looks like a

@@ -4,11 +4,15 @@
 // rank. Without COMMAND, it serves the socket that is its standard input.
 //
 // It reads a line of WorkerSpec JSON, and answers with events, up to `started` or `failure`. Then
-// it answers each of these lines with a .npy file. SPLIT is `train` or `test`.
+// it answers each of these lines with a .npy file, or with a `failure` event.
+// SPLIT is `train` or `test`.
 //
 //   weights INDEX            The initial values of a parameter.
 //   labels SPLIT             All labels. They can be asked for only once.
 //   inputs SPLIT             All samples, likewise.
+//   count SPLIT              The number of samples.
+//   tokens SPLIT ROW...      These samples' inputs and labels. Token files have this in place of
+//                            `labels` and `inputs`, since they may be larger than the memory.
 //   shares SPLIT RANK STEP   A table with a row for that step and for some that follow: the rank's
 //                            samples, its targets, the targets of all ranks, and the rank's rows.
 #include <sys/mman.h>
@@ -57,6 +61,14 @@ Array Shares(const Samples& samples, Schedule& schedule, int64_t first_step) {
   return table;
 }
 
+Array Tokens(const Samples& samples, std::span<const std::string> words) {
+  std::vector<int64_t> rows;
+  for (const std::string& word : words) rows.push_back(std::stoll(word));
+  Array both = Array::Allocate(Type::kInt64, {2, std::ssize(rows), samples.inputs.shape.at(1)});
+  samples.Gather(rows, both.Row<std::byte>(0).data(), both.Row<std::byte>(1).data());
+  return both;
+}
+
 void AnswerRequests(const Job& job) {
   // A schedule keeps its epoch's order from one table to the next.
   std::map<std::pair<bool, int>, Schedule> schedules;
@@ -66,11 +78,16 @@ void AnswerRequests(const Job& job) {
     const Samples& samples = test ? job.data.test : job.data.train;
     if (words[0] == "weights") {
       SendAndDiscard(InitialValues(job, 0, std::stoul(words[1])));
+    } else if (words[0] == "count") {
+      SendAndDiscard(Array::CopyOf(Type::kInt64, {1}, std::vector{samples.Count()}));
+    } else if (words[0] == "tokens") {
+      SendAndDiscard(Tokens(samples, std::span(words).subspan(2)));
     } else if (words[0] == "shares") {
       const int rank = std::stoi(words.at(2));
       const auto [entry, is_new] =
           schedules.try_emplace({test, rank}, samples.Count(), job.schedule.GlobalBatch(), rank,
                                 job.spec.world, test ? std::nullopt : std::optional(job.spec.seed));
+      if (samples.tokens) entry->second.DrawOnDemand();
       SendAndDiscard(Shares(samples, entry->second, std::stoll(words.at(3))));
     } else {
       SendAndDiscard(words[0] == "labels" ? samples.labels : samples.inputs);

@@ -2,7 +2,7 @@
 trainbench_library(worker
   SOURCES batch.cc engine.cc events.cc group.cc precision.cc probe.cc run.cc spec.cc
           input/array.cc input/dataset.cc input/prefetcher.cc input/schedule.cc input/sparse.cc
-          input/synthetic.cc
+          input/synthetic.cc input/tokens.cc
           timing/anatomy.cc timing/collective_loop.cc timing/model_loop.cc timing/steady.cc
           timing/stopwatch.cc
   LINK trainbench_model Threads::Threads)

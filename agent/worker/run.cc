@@ -176,6 +176,9 @@ Job Run::LoadJob(int64_t batch) {
 void Run::ReportWork(const Job& job) {
   if (spec_.OnGpu()) events_.Send(Metric{"cudnn_share", CudnnShare(model_), "fraction"});
   events_.Send(Metric{"epoch_samples", static_cast<double>(job.data.train.Count()), "samples"});
+  if (job.data.test.tokens) {  // They may be only a part of the test split.
+    events_.Send(Metric{"test_samples", static_cast<double>(job.data.test.Count()), "samples"});
+  }
   if (TraitsOf(spec_.engine).counts_flops) {  // Other engines touch few of the weights.
     events_.Send(Metric{
         "traffic_per_step",
@@ -289,8 +292,10 @@ void Run::ExecuteTrial(int64_t global_batch) {
 }
 
 Schedule Run::ScheduleFor(int64_t global_batch) const {
-  return {data_.train.Count(), global_batch, spec_.rank, spec_.world,
-          data_.shuffled ? std::optional(spec_.seed) : std::nullopt};
+  Schedule schedule(data_.train.Count(), global_batch, spec_.rank, spec_.world,
+                    data_.shuffled ? std::optional(spec_.seed) : std::nullopt);
+  if (data_.train.tokens) schedule.DrawOnDemand();
+  return schedule;
 }
 
 Failure Run::Explain(const std::exception& error) const {

@@ -39,6 +39,14 @@ ImageShape WantedImage(const model::Model& model) {
   return {model.data.shape[0], model.data.shape[1], model.data.shape[2]};
 }
 
+int64_t WantedLength(const model::Model& model) {
+  if (model.data.source_tokens > 0) {
+    throw InputError("this workload translates, and a file of tokens has no pairs of sentences",
+                     "leave out --data, or choose a language model such as llama-small");
+  }
+  return model.data.shape[0];
+}
+
 std::string WorkHash(const model::Model& model, const std::string& data_fingerprint,
                      const std::string& task) {
   model::Model work = model;

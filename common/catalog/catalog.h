@@ -52,6 +52,10 @@ model::Model Lower(const Description& description, const Settings& settings,
 // Throws InputError unless the model reads images.
 ImageShape WantedImage(const model::Model& model);
 
+// Returns how many tokens a sample of real data scores. The model must read tokens. Throws
+// InputError if it is a translation.
+int64_t WantedLength(const model::Model& model);
+
 // Returns a hash that is equal for runs that do the same work. It covers the model without its
 // names, summary and batch, its optimizer, the data and the task. `data_fingerprint` is "synthetic"
 // for synthetic data.

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "common/base/text.h"
+#include "common/catalog/fit.h"
 #include "common/catalog/hugging_face/config.h"
 #include "common/catalog/network_builder.h"
 #include "common/catalog/optimizer.h"
@@ -72,7 +73,7 @@ class Lowering {
     model_.batch = top_.Integer("batch");
     if (!Sparse()) sparsity_ = parameters_.Number("sparsity", 0, Range::kFraction);
     defaults_ = parameters_.Finish();
-    if (facts) Fit(*facts);
+    if (facts) FitToData(origin_, parameters_, *facts, model_);
     variables_["classes"] = Concat(model_.data.classes);
   }
 
@@ -172,6 +173,7 @@ class Lowering {
     if (const Yaml* source = fields.Find("source_tokens"); source && !root_.Find("encoder")) {
       throw source->Problem("nothing reads the source tokens", "add 'encoder' with its layers");
     }
+    model_.data.classes = parameters_.Integer("vocabulary", model_.data.classes, 2);
     variables_["vocabulary"] = Concat(model_.data.classes);
   }
 
@@ -258,44 +260,6 @@ class Lowering {
     }
     if (pruned) return;
     throw InputError(origin_ + " has no dense layer to prune", "leave out --set sparsity");
-  }
-
-  void FitSparse(const DataFacts& facts) {
-    if (facts.sample.size() != 1) {
-      throw InputError(origin_ + " reads sparse samples, but " + facts.name + " holds images",
-                       "give --data files in the extreme-classification text format");
-    }
-    for (const char* key : {"features", "labels", "classes", "samples"}) {
-      if (!parameters_.IsSet(key)) continue;
-      throw InputError(Concat(origin_, ": the ", key, " follow ", facts.name),
-                       Concat("leave out --set ", key));
-    }
-    model_.data.shape = facts.sample;
-    model_.data.classes = facts.classes;
-  }
-
-  void Fit(const DataFacts& facts) {
-    if (Sparse()) return FitSparse(facts);
-    model::Data& data = model_.data;
-    if (data.kind != DataKind::kImages) {
-      throw InputError(origin_ + " does not read images, so it cannot train on " + facts.name,
-                       "leave out --data, or choose an image workload such as cnn-mnist");
-    }
-    if (facts.sample != data.shape) {
-      throw InputError(Concat(origin_, " reads images of ", ShapeText(data.shape), ", but ",
-                              facts.name, " was prepared as ", ShapeText(facts.sample)),
-                       "prepare the data for this workload");
-    }
-    if (model_.objective == Objective::kClassify && facts.classes < 2) {
-      throw InputError(origin_ + " classifies, but " + facts.name + " has fewer than two classes",
-                       "label the images, for example with one folder for each class");
-    }
-    if (parameters_.IsSet("classes") && facts.classes != data.classes) {
-      throw InputError(
-          Concat(origin_, ": ", facts.name, " has ", facts.classes, " classes, not ", data.classes),
-          "leave out --set classes; the count follows the data");
-    }
-    data.classes = facts.classes;
   }
 
   std::string origin_;

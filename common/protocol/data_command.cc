@@ -14,7 +14,9 @@ std::optional<Command> DataCommand(const v1::RunSpec& run, const std::filesystem
   std::vector<std::string>& arguments = command.arguments;
   const model::Model model = catalog::Lower({run.workload(), run.model().description()},
                                             {run.settings().begin(), run.settings().end()});
-  if (model.data.kind != model::DataKind::kSparse) {
+  if (model::IsTokens(model.data.kind)) {
+    arguments.push_back(Concat("--length=", catalog::WantedLength(model)));
+  } else if (model.data.kind != model::DataKind::kSparse) {
     const catalog::ImageShape shape = catalog::WantedImage(model);
     arguments.insert(arguments.end(),
                      {Concat("--channels=", shape.channels), Concat("--height=", shape.height),

@@ -112,6 +112,12 @@ void CheckData(const std::string& source, const model::Model& model) {
     names.emplace_back("synthetic");
     OneOf("data set", source, names);
   }
+  if (model::IsTokens(model.data.kind)) {
+    catalog::WantedLength(model);
+    if (source.starts_with('/')) return;
+    throw InputError("this workload reads tokens or text, and " + source + " holds images",
+                     "give --data the path of a text file or of .bin files");
+  }
   if (model.data.kind != model::DataKind::kSparse) {
     catalog::WantedImage(model);
   } else if (!source.starts_with('/')) {

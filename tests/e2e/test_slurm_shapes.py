@@ -116,6 +116,8 @@ def test_memory_is_what_the_workload_needs(site):
     assert 5.6 * 1024 < mebibytes("resnet50", "--batch", "16,32") <= 8192
     assert mebibytes("fnn", "--engine", "pytorch") > small + 1024
     assert mebibytes("fnn", "--batch", "max") == 8192
+    (site.folder / "digits.txt").write_text("0123456789" * 50)
+    assert mebibytes("transformer-small", "--data", site.folder / "digits.txt") < 1536
     assert mebibytes(scripts.write(site, "train(loader())")) == 8192
     assert mebibytes("resnet50", "--batch", 4096) == 8192
     assert mebibytes("fnn", "--batch", "max", partition="capped") == 32 * 200

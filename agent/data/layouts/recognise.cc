@@ -172,7 +172,7 @@ Dataset OpenDataset(Folder& folder, Context context) {
   }
   if (arrays.empty() && images.empty()) {
     const Opener lone = FindLoneCsv(folder);
-    if (!lone) throw NothingFoundError(folder, source);
+    if (!lone) throw NoDataSet(NothingFoundError(folder, source).what(), "");
     arrays.push_back({.open = lone});
   }
   Dataset dataset = arrays.empty() ? OpenImageFiles(folder, context)

@@ -4,6 +4,12 @@
 
 namespace trainbench::data {
 
+// The files are of no layout that is known, as opposed to a damaged one.
+class NoDataSet : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 // Returns the files that a user means by `path`. Throws InputError.
 Listing ListSource(const fs::path& path, const fs::path& excluded, Progress& progress);
 

@@ -41,8 +41,9 @@ void AddWord(const std::string& word, LayoutSpec& spec) {
     spec.kept.push_back(value);
   } else if (key == "bits") {
     spec.bits = ParseNumber<int>(value).value_or(0);
-    if (spec.bits < 8 || spec.bits > 16)
-      throw InputError("--layout has bits=" + value, "give a number from 8 to 16");
+    if (spec.bits < 8 || (spec.bits > 16 && spec.bits != 32))
+      throw InputError("--layout has bits=" + value,
+                       "give a number from 8 to 16, or 32 for tokens");
   } else if (!std::exchange(spec.*kNames.at(key), value).empty()) {
     throw InputError("--layout has '" + key + "' twice", "give it once");
   }

@@ -59,6 +59,9 @@ class Inputs:
 
     def ask(self, request: str) -> Array:
         self._send(request)
+        if self._program.peek(1).startswith(b"{"):
+            failure = json.loads(self._program.readline())["failure"]
+            raise Failure(failure["reason"], failure["detail"])
         # NumPy would seek in anything that looks like a real file.
         return np.lib.format.read_array(SimpleNamespace(read=self._program.read))
 
@@ -70,17 +73,22 @@ class Split:
     def __init__(self, source: Inputs, name: str, spec: Message) -> None:
         self._source = source
         self._name = name
-        self._labels = source.ask(f"labels {name}")
-        self.count = len(self._labels)
+        self.count = int(source.ask(f"count {name}")[0])
         self.steps_per_epoch = math.ceil(self.count / source.global_batch)
-        if self.count and "data" in spec:
-            self._inputs = np.asarray(np.load(spec["data"][name]["inputs"], mmap_mode="r"))
-            if self._inputs.nbytes < int(spec.get("memory_limit_bytes", 0)) / 4:
-                self._inputs.reshape(-1)[::4096].max()  # No step is to wait for the disk.
-        else:
-            self._inputs = source.ask(f"inputs {name}")
+        # Token files are read a batch at a time.
+        token_files = "data" in spec and "token_bytes" in spec["data"]["train"]
+        self._whole = None if token_files else self._load(spec)
         # For each rank, the first step of its latest table of shares, and that table.
         self._tables: dict[int, tuple[int, Array]] = {}
+
+    def _load(self, spec: Message) -> Batch:
+        labels = self._source.ask(f"labels {self._name}")
+        if not self.count or "data" not in spec:
+            return Batch(self._source.ask(f"inputs {self._name}"), labels)
+        inputs = np.asarray(np.load(spec["data"][self._name]["inputs"], mmap_mode="r"))
+        if inputs.nbytes < int(spec.get("memory_limit_bytes", 0)) / 4:
+            inputs.reshape(-1)[::4096].max()  # No step is to wait for the disk.
+        return Batch(inputs, labels)
 
     def share(self, step: int, rank: int) -> Share:
         first, table = self._tables.get(rank, (0, ()))
@@ -93,7 +101,11 @@ class Split:
 
     def batch(self, share: Share) -> Batch:
         """An empty share yields one sample that does not count."""
-        labels = self._labels[share.rows]
+        if self._whole is None:
+            rows = " ".join(map(str, share.rows.tolist()))
+            inputs, labels = self._source.ask(f"tokens {self._name} {rows}")
+        else:
+            inputs, labels = self._whole.inputs[share.rows], self._whole.labels[share.rows]
         if share.samples == 0:
             labels[:] = UNSCORED
-        return Batch(self._inputs[share.rows], labels)
+        return Batch(inputs, labels)

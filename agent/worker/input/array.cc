@@ -23,9 +23,11 @@ namespace {
 constexpr std::array<std::string_view, 4> kTypeNames = {"|u1", "<i8", "<f4", "<f8"};
 constexpr std::array<int64_t, 4> kTypeBytes = {1, 8, 4, 8};
 
-Failure BadFile(const std::filesystem::path& path, const std::string& problem) {
-  return {Reason::kBadData, Concat("the data file ", path.string(), " ", problem),
-          "run `trainbench data clean`, so that it is decoded again"};
+constexpr const char* kDecodeAgain = "run `trainbench data clean`, so that it is decoded again";
+
+Failure BadFile(const std::filesystem::path& path, const std::string& problem,
+                const char* advice = kDecodeAgain) {
+  return {Reason::kBadData, Concat("the data file ", path.string(), " ", problem), advice};
 }
 
 }  // namespace
@@ -60,17 +62,23 @@ void Array::Touch() const {
   }
 }
 
-Array MapNpy(const std::filesystem::path& path) {
+Array MapFile(const std::filesystem::path& path, const char* advice) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) throw BadFile(path, Concat("cannot be opened: ", std::strerror(errno)));
+  if (!file) throw BadFile(path, Concat("cannot be opened: ", std::strerror(errno)), advice);
   const off_t size = lseek(file.Get(), 0, SEEK_END);
-  if (size <= 0) throw BadFile(path, "is cut off");
+  if (size <= 0) throw BadFile(path, "is cut off", advice);
   void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.Get(), 0);
-  if (start == MAP_FAILED) throw BadFile(path, Concat("cannot be mapped: ", std::strerror(errno)));
-  const std::shared_ptr<std::byte> mapping(static_cast<std::byte*>(start),
-                                           [size](std::byte* at) { munmap(at, size); });
+  if (start == MAP_FAILED)
+    throw BadFile(path, Concat("cannot be mapped: ", std::strerror(errno)), advice);
+  return {Type::kByte, {size}, {static_cast<std::byte*>(start), [size](std::byte* at) {
+                                  munmap(at, size);
+                                }}};
+}
 
-  const auto header = ParseNpyHeader({static_cast<const char*>(start), static_cast<size_t>(size)});
+Array MapNpy(const std::filesystem::path& path) {
+  const Array file = MapFile(path, kDecodeAgain);
+  const size_t size = file.Bytes();
+  const auto header = ParseNpyHeader({reinterpret_cast<const char*>(file.values.get()), size});
   const auto name = header ? std::ranges::find(kTypeNames, header->type) : kTypeNames.end();
   if (name == kTypeNames.end() || header->fortran_order || header->shape.empty() ||
       header->data_offset % 8 != 0) {
@@ -78,7 +86,7 @@ Array MapNpy(const std::filesystem::path& path) {
   }
   Array array{static_cast<Type>(name - kTypeNames.begin()), header->shape};
   if (std::cmp_less(size, header->data_offset + array.Bytes())) throw BadFile(path, "is cut off");
-  array.values = {mapping, mapping.get() + header->data_offset};
+  array.values = {file.values, file.values.get() + header->data_offset};
   return array;
 }
 

@@ -54,6 +54,9 @@ struct Array {
 
 using Arrays = std::vector<Array>;
 
+// Maps a whole file as bytes, read-only. Throws kBadData with the advice if it is missing or empty.
+Array MapFile(const std::filesystem::path& path, const char* advice);
+
 // Maps a .npy file, read-only. Throws kBadData if it is missing, foreign or cut off.
 Array MapNpy(const std::filesystem::path& path);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/worker/failure.h"
+#include "agent/worker/input/shuffle.h"
 #include "agent/worker/input/sparse.h"
 #include "common/base/text.h"
 
@@ -16,10 +17,45 @@ bool IsTested(const Spec& spec, const model::Model& model) {
   return spec.Trains() && model.objective != Objective::kAdversarial;
 }
 
+int64_t Limited(const Spec& spec, int64_t samples) {
+  return spec.sample_limit > 0 ? std::min(spec.sample_limit, samples) : samples;
+}
+
 int64_t CountSyntheticTestSamples(const Spec& spec, const model::Model& model) {
-  if (!IsTested(spec, model)) return 0;
-  return spec.sample_limit > 0 ? std::min(spec.sample_limit, model.data.test_samples)
-                               : model.data.test_samples;
+  return IsTested(spec, model) ? Limited(spec, model.data.test_samples) : 0;
+}
+
+bool ReadsTokenFiles(const Spec& spec) { return spec.data && spec.data->train.token_bytes > 0; }
+
+Samples MapWindows(const SplitFiles& files, const model::Data& data, int64_t count,
+                   std::function<int64_t(int64_t)> window_of) {
+  if (count == 0) return {};
+  const Array layout{Type::kInt64, {count, data.shape[0]}};
+  return {.inputs = layout,
+          .labels = layout,
+          .targets_each = data.shape[0],
+          .tokens = std::make_shared<TokenWindows>(files, data, std::move(window_of))};
+}
+
+Dataset MapTokenFiles(const Spec& spec, const model::Model& model) {
+  const auto& [fingerprint, train, test] = *spec.data;
+  if (!model::IsTokens(model.data.kind) || model.data.source_tokens > 0) {
+    throw Failure(Reason::kBadData, train.inputs + " holds tokens, which the model does not read",
+                  "choose data that suits the workload");
+  }
+  const int64_t kept = Limited(spec, train.samples);
+  const auto chosen = [subset = Random(spec.seed, Stream::kSubset), all = train.samples, kept](
+                          int64_t row) { return kept < all ? ShuffledAt(subset, all, row) : row; };
+  // A whole test split could take hours. A run of epochs is long enough to afford more of it.
+  const int64_t affordable =
+      std::max(model.data.test_samples, spec.length.epochs > 0 ? kept / 8 : 0);
+  const int64_t tested =
+      IsTested(spec, model) ? Limited(spec, std::min(test.samples, affordable)) : 0;
+  const auto spread = [all = test.samples, tested](int64_t row) {
+    return all / tested * row + all % tested * row / tested;
+  };
+  return {MapWindows(train, model.data, kept, chosen),
+          MapWindows(test, model.data, tested, spread)};
 }
 
 Samples MapSplit(const SplitFiles& files, const model::Data& data) {
@@ -80,6 +116,7 @@ Dataset ReadOrDraw(const Spec& spec, const model::Model& model, int64_t global_b
     if (!labels) throw Failure(Reason::kBadData, "the test gives inputs without labels", "");
     return {.train = {*inputs, *labels}, .shuffled = false};
   }
+  if (ReadsTokenFiles(spec)) return MapTokenFiles(spec, model);
   if (spec.data) {
     return {MapSplit(spec.data->train, model.data),
             IsTested(spec, model) ? MapSplit(spec.data->test, model.data) : Samples()};
@@ -99,8 +136,19 @@ int64_t Samples::Targets(std::span<const int64_t> rows) const {
   return targets;
 }
 
+void Samples::Gather(std::span<const int64_t> rows, std::byte* inputs_out,
+                     std::byte* labels_out) const {
+  if (tokens) {
+    return tokens->Gather(rows, reinterpret_cast<int64_t*>(inputs_out),
+                          reinterpret_cast<int64_t*>(labels_out));
+  }
+  inputs.Gather(rows, inputs_out);
+  labels.Gather(rows, labels_out);
+}
+
 int64_t CountTrainingSamples(const Spec& spec, const model::Model& model, int64_t global_batch) {
   if (const auto inputs = spec.probe.Given("inputs")) return inputs->Rows();
+  if (ReadsTokenFiles(spec)) return Limited(spec, spec.data->train.samples);
   if (spec.data) return spec.data->train.samples;
   if (spec.sample_limit > 0) return spec.sample_limit;
   return (model.data.train_samples + global_batch - 1) / global_batch * global_batch;
@@ -116,7 +164,8 @@ uint64_t DatasetMemory(const Spec& spec, const model::Model& model, int64_t glob
 Dataset LoadDataset(const Spec& spec, const model::Model& model, int64_t global_batch) {
   Dataset data = ReadOrDraw(spec, model, global_batch);
   for (Samples* samples : {&data.train, &data.test}) {
-    if (samples->Count() == 0 || model.data.kind == model::DataKind::kSparse) continue;
+    if (samples->Count() == 0 || samples->tokens || model.data.kind == model::DataKind::kSparse)
+      continue;
     CheckLabels(*samples, model);
     CountTargets(*samples, model);
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "agent/worker/input/array.h"
+#include "agent/worker/input/tokens.h"
 #include "agent/worker/spec.h"
 #include "common/model/model.h"
 
@@ -31,11 +32,17 @@ struct Samples {
   Array input_offsets;
   Array label_offsets;
 
+  // Only token files have it. Then `inputs` and `labels` have a type and a shape but no values, and
+  // Gather() is the one way to read them.
+  std::shared_ptr<const TokenWindows> tokens;
+
   int64_t Count() const {
     return input_offsets.Rows() > 0 ? input_offsets.Rows() - 1 : inputs.Rows();
   }
   int64_t Bytes() const { return inputs.Bytes() + labels.Bytes() + values.Bytes(); }
   int64_t Targets(std::span<const int64_t> rows) const;
+  // Copies the given rows of `inputs` and of `labels`, one after the other.
+  void Gather(std::span<const int64_t> rows, std::byte* inputs_out, std::byte* labels_out) const;
 };
 
 struct Dataset {

@@ -19,9 +19,14 @@ void Prefetcher::Fill(const std::stop_token& stop, const Samples& samples, Slot 
     const std::span<const int64_t> share = schedule_.Rows(step, schedule_.ComputedShareOf(step));
     const std::vector<int64_t> rows(share.begin(), share.end());
     lock.unlock();
-    samples.inputs.Gather(rows, slot.inputs);
-    samples.labels.Gather(rows, slot.labels);
+    std::exception_ptr failure;
+    try {
+      samples.Gather(rows, slot.inputs, slot.labels);
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
     lock.lock();
+    if (failure) failure_ = failure;
     held_[IndexOf(step)] = step;
     changed_.notify_all();
   }
@@ -35,6 +40,7 @@ bool Prefetcher::Ready() {
 size_t Prefetcher::Await() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return held_[IndexOf(step_)] == step_; });
+  if (failure_) std::rethrow_exception(failure_);
   return IndexOf(step_);
 }
 

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <exception>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -28,7 +29,7 @@ class Prefetcher {
   // The step whose batch is next.
   int64_t Step() const { return step_; }
   bool Ready();
-  // Waits for the next batch, and returns the index of its slot.
+  // Waits for the next batch, and returns the index of its slot. Throws what gathering threw.
   size_t Await();
   // Lets that slot be filled again, and moves on by one step.
   void Release();
@@ -42,6 +43,7 @@ class Prefetcher {
   Schedule schedule_;
   int64_t step_;
   std::vector<int64_t> held_;  // The step whose batch each slot holds.
+  std::exception_ptr failure_;
   std::vector<std::jthread> threads_;
 };
 

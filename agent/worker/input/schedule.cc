@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "agent/worker/input/shuffle.h"
 #include "common/base/random.h"
 
 namespace trainbench::worker {
@@ -74,6 +75,16 @@ std::span<const int64_t> Schedule::Block(int64_t step) {
 
 std::span<const int64_t> Schedule::Order(int64_t step) {
   return Block(step).subspan(EpochOf(step) % epochs_per_block_ * samples_, samples_);
+}
+
+std::span<const int64_t> Schedule::Rows(int64_t step, Share share) {
+  if (!on_demand_) return Order(step).subspan(share.first, share.count);
+  const Random random(seed_.value_or(0), Stream::kOrder, EpochOf(step));
+  demanded_.clear();
+  for (int64_t place = share.first; place < share.first + share.count; ++place) {
+    demanded_.push_back(seed_ ? ShuffledAt(random, samples_, place) : place);
+  }
+  return demanded_;
 }
 
 }  // namespace trainbench::worker

@@ -46,9 +46,11 @@ class Schedule {
 
   // Returns the rows in the order of the step's epoch. They last until another epoch is asked for.
   std::span<const int64_t> Order(int64_t step);
-  std::span<const int64_t> Rows(int64_t step, Share share) {
-    return Order(step).subspan(share.first, share.count);
-  }
+  std::span<const int64_t> Rows(int64_t step, Share share);
+
+  // Token files can have too many samples to store an order. From now on, Rows() computes another
+  // order as it is needed, and its rows last until the next call. Block() and Order() do not apply.
+  void DrawOnDemand() { on_demand_ = true; }
 
  private:
   int64_t samples_;
@@ -56,6 +58,8 @@ class Schedule {
   int rank_;
   int world_;
   std::optional<uint64_t> seed_;
+  bool on_demand_ = false;
+  std::vector<int64_t> demanded_;
   int64_t epochs_per_block_ = 1;
   size_t blocks_ahead_ = 0;
   int64_t first_block_ = -1;

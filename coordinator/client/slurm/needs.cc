@@ -157,14 +157,17 @@ MemoryNeed MemoryNeedOf(const scheduler::Setting& setting, scheduler::LoweredMod
         data.limit() > 0 ? 2 * data.limit() : model.data.train_samples + model.data.test_samples;
     const double samples = synthetic ? drawn + work.global_batch() : EpochSamples(data);
     // Engines read data anew in each epoch if it takes more than a quarter of the memory.
-    const double stored = (synthetic && !in_python ? 1 : 4) * samples * SampleBytes(model.data);
+    // Files of tokens are always read so.
+    const bool in_place = !synthetic && model::IsTokens(model.data.kind);
+    const double stored =
+        in_place ? 0 : (synthetic && !in_python ? 1 : 4) * samples * SampleBytes(model.data);
     const double base = stored + (in_python ? kPythonBytes : 0);
     run::Configuration on_cpu = ConfigurationOf(spec);
     on_cpu.device = run::Device::kCpu;
     const double step = model::EstimateMemory(model, scheduler::MicroBatch(spec), on_cpu).peak;
     memory.on_cpu = work.max_batch() ? HUGE_VAL : base + kMemoryMargin * step;
     memory.on_gpu += base + 8 * batch * SampleBytes(model.data);
-    memory.unknown = data.source().starts_with('/') && data.limit() == 0;
+    memory.unknown = data.source().starts_with('/') && data.limit() == 0 && !in_place;
   }
   if (!MayUseCpu(setting.spec)) memory.on_cpu = 0;
   if (!MayUseGpu(setting.spec)) memory.on_gpu = 0;
@@ -182,18 +185,26 @@ void FetchDataSet(const Command& prepare, const std::string& name, const std::st
                    "fetch it with `trainbench data fetch`, or give --mirror");
 }
 
-void CheckSource(Command prepare, const std::string& source) {
+// `spec` must hold its description.
+void CheckSource(Command prepare, const v1::RunSpec& spec) {
+  const std::string& source = spec.model().data().source();
   constexpr double kLoginNodeSeconds = 60;
   prepare.arguments.emplace_back("--check");
   const Captured check = Capture(prepare, kLoginNodeSeconds);
-  if (check.exit.Good()) return;
   if (check.exit.signal == SIGKILL)
     return cli::Say("warning: " + source + " is too large to check from here");
   for (const std::string& line : Split(check.out, '\n')) {
     v1::DataEvent event;
-    if (JsonToMessage(line, event) && event.has_failure())
-      throw InputError(event.failure().detail(), "");
+    if (!JsonToMessage(line, event)) continue;
+    if (event.has_failure()) throw InputError(event.failure().detail(), "");
+    if (const v1::PreparedData& data = event.prepared();
+        data.tokens()) {  // The vocabulary must do.
+      catalog::Lower({spec.workload(), spec.model().description()},
+                     {spec.settings().begin(), spec.settings().end()},
+                     {{source, {data.shape(0)}, data.classes(), true}});
+    }
   }
+  if (check.exit.Good()) return;
   throw InputError(Concat("trainbench-data ", check.exit.Describe(), ": ", Trim(check.error)), "");
 }
 
@@ -238,6 +249,7 @@ Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
 void CheckData(const v1::CampaignRequest& request, const std::filesystem::path& cache) {
   std::set<std::string> seen;
   std::set<Words> checked;
+  Models models(request);
   for (const scheduler::Setting& setting : scheduler::ExpandSweeps(request)) {
     if (!setting.spec.has_model()) continue;
     v1::RunSpec spec = setting.spec;
@@ -250,9 +262,13 @@ void CheckData(const v1::CampaignRequest& request, const std::filesystem::path& 
     if (named && data.source() != "synthetic") spec = Secrets(request.secrets()).Revealed(spec);
     spec.mutable_model()->set_description(request.descriptions().at(spec.workload()));
     const auto prepare = DataCommand(spec, cache);
-    if (!prepare || !checked.insert(prepare->arguments).second) continue;
+    if (!prepare) continue;
+    Words check = prepare->arguments;
+    const model::Data& reads = models.Of(spec).data;
+    if (model::IsTokens(reads.kind)) check.push_back(Concat(reads.classes));
+    if (!checked.insert(check).second) continue;
     if (named) FetchDataSet(*prepare, data.source(), cache);
-    CheckSource(*prepare, data.source());
+    CheckSource(*prepare, spec);
   }
 }
 

@@ -60,6 +60,22 @@ TEST(ScheduleTest, EachEpochHasTheSeedsOwnOrder) {
   }
 }
 
+TEST(ScheduleTest, AnOrderDrawnOnDemandIsAShuffleOfAnySize) {
+  for (const int64_t samples : {1, 2, 3, 16, 17, 1000}) {
+    Schedule schedule(samples, samples, 0, 1, 5);
+    schedule.DrawOnDemand();
+    std::vector<int64_t> all(samples);
+    std::iota(all.begin(), all.end(), 0);
+    EXPECT_TRUE(std::ranges::is_permutation(schedule.Rows(3, {0, samples}), all)) << samples;
+  }
+  constexpr int64_t kSamples = int64_t{10} << 32;
+  Schedule schedule(kSamples, 10'000, 0, 1, 5);
+  schedule.DrawOnDemand();
+  std::vector<int> by_tenth(10);
+  for (const int64_t row : schedule.Rows(0, schedule.ShareOf(0))) ++by_tenth.at(row >> 32);
+  EXPECT_THAT(by_tenth, testing::Each(testing::AllOf(testing::Gt(880), testing::Lt(1120))));
+}
+
 TEST(PrefetcherTest, DeliversTheSchedulesRowsInOrderAcrossEpochs) {
   Samples samples{Array::Allocate(Type::kInt64, {50}), Array::Allocate(Type::kInt64, {50})};
   for (int64_t row = 0; row < 50; ++row) {

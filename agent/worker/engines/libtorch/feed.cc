@@ -26,11 +26,30 @@ Tensor RowsAsTensor(std::span<const int64_t> rows) {
   return at::from_blob(const_cast<int64_t*>(rows.data()), {std::ssize(rows)}, at::kLong);
 }
 
+// Returns the shape of so many rows.
+model::Shape ShapeOfRows(const Array& array, int64_t rows) {
+  model::Shape shape = array.shape;
+  shape[0] = rows;
+  return shape;
+}
+
+// Returns the stored inputs and labels of the rows.
+std::pair<Tensor, Tensor> Gather(const Samples& samples, std::span<const int64_t> rows) {
+  if (!samples.tokens) {
+    return {AsTensor(samples.inputs).index_select(0, RowsAsTensor(rows)),
+            AsTensor(samples.labels).index_select(0, RowsAsTensor(rows))};
+  }
+  const model::Shape shape = ShapeOfRows(samples.inputs, std::ssize(rows));
+  const Tensor inputs = at::empty(shape, at::kLong), labels = at::empty(shape, at::kLong);
+  samples.tokens->Gather(rows, inputs.data_ptr<int64_t>(), labels.data_ptr<int64_t>());
+  return {inputs, labels};
+}
+
 // Data larger than the memory is read from its file in every epoch. Warm-up and earlier repeats
 // have read the very batches that are about to be timed, so those must leave the page cache.
 void ForgetIfBeyondMemory(const Job& job, const Samples& samples) {
   const uint64_t limit = job.spec.memory_limit_bytes;
-  if (!job.spec.data || &samples != &job.data.train || limit == 0 ||
+  if (!job.spec.data || samples.tokens || &samples != &job.data.train || limit == 0 ||
       std::cmp_less_equal(samples.Bytes(), limit))
     return;
   std::byte* first = samples.inputs.values.get();
@@ -90,24 +109,22 @@ class HostFeed : public Feed {
         samples_(samples),
         decoder_(job.model, options),
         options_(options),
-        schedule_(schedule),
-        inputs_(AsTensor(samples.inputs)),
-        labels_(AsTensor(samples.labels)) {}
+        schedule_(schedule) {}
 
   void Load(int64_t /*step*/) override {}
   void Seek(int64_t step) override {
     ForgetIfBeyondMemory(job_, samples_);
-    schedule_.Order(step);
+    schedule_.Rows(step, schedule_.ComputedShareOf(step));  // It may draw the epoch's order.
   }
 
   Batch Take(int64_t step) override {
-    const Tensor rows = RowsAsTensor(schedule_.Rows(step, schedule_.ComputedShareOf(step)));
+    const auto [inputs, labels] =
+        Gather(samples_, schedule_.Rows(step, schedule_.ComputedShareOf(step)));
     const at::Device device = options_.weights.device();
     if (options_.tuned) {  // Bytes cross the bus, and the device decodes them.
-      return decoder_.Decode(inputs_.index_select(0, rows).to(device),
-                             labels_.index_select(0, rows).to(device));
+      return decoder_.Decode(inputs.to(device), labels.to(device));
     }
-    Batch batch = decoder_.Select(inputs_, labels_, rows);
+    Batch batch = decoder_.Decode(inputs, labels);
     for (Tensor* part : {&batch.inputs, &batch.source, &batch.labels}) {
       if (part->defined()) *part = part->to(device);
     }
@@ -120,8 +137,6 @@ class HostFeed : public Feed {
   Decoder decoder_;
   const LayerOptions& options_;
   Schedule& schedule_;
-  Tensor inputs_;
-  Tensor labels_;
 };
 
 // The data, the epoch's order and the position in it all live on the device, so a replayed graph
@@ -182,7 +197,8 @@ class StreamedFeed : public Feed {
   StreamedFeed(const Job& job, Schedule& schedule, const LayerOptions& options, Device& device)
       : job_(job), decoder_(job.model, options), samples_(job.data.train), schedule_(schedule) {
     for (const Array* array : {&samples_.inputs, &samples_.labels}) {
-      const Tensor like = AsTensor(*array).narrow(0, 0, schedule.ShareOf(0).count);
+      const Tensor like =
+          AsTensor(Array::Allocate(array->type, ShapeOfRows(*array, schedule.ShareOf(0).count)));
       buffer_.push_back(at::empty(like.sizes(), like.options().device(device.Where())));
       for (Tensors& slot : slots_) slot.push_back(device.HostBufferLike(like).zero_());
     }
@@ -249,12 +265,14 @@ std::unique_ptr<Feed> MakeTrainingFeed(const Job& job, Schedule& schedule,
                                        const LayerOptions& options, Device& device) {
   const Samples& samples = job.data.train;
   const bool beyond_host = job.spec.data && Exceeds(samples, job.spec.memory_limit_bytes);
-  if (!beyond_host) samples.inputs.Touch();
-  if (job.data.test.Count() > 0 && !Exceeds(job.data.test, job.spec.memory_limit_bytes))
-    job.data.test.inputs.Touch();
+  if (!samples.tokens) {
+    if (!beyond_host) samples.inputs.Touch();
+    if (job.data.test.Count() > 0 && !Exceeds(job.data.test, job.spec.memory_limit_bytes))
+      job.data.test.inputs.Touch();
+  }
   if (!options.tuned) return MakeHostFeed(job, samples, schedule, options);
   const bool beyond_device = device.IsCpu() ? beyond_host : Exceeds(samples, *device.TotalBytes());
-  if (beyond_device || job.spec.probe.stream) {
+  if (samples.tokens || beyond_device || job.spec.probe.stream) {
     const uint64_t pinned = device.IsCpu() ? 0 : SlotBytes(samples, schedule.ShareOf(0).count);
     RequireHostMemory(job.spec, job.model, schedule.GlobalBatch(), pinned);
     return std::make_unique<StreamedFeed>(job, schedule, options, device);

@@ -40,7 +40,8 @@ class Feed {
 std::unique_ptr<Feed> MakeHostFeed(const Job& job, const Samples& samples, Schedule& schedule,
                                    const LayerOptions& options);
 
-// For a tuned run, keeps the training data on the device, or streams it if it is too large.
+// For a tuned run, keeps the training data on the device, or streams it if it is too large or
+// comes from token files.
 std::unique_ptr<Feed> MakeTrainingFeed(const Job& job, Schedule& schedule,
                                        const LayerOptions& options, Device& device);
 
