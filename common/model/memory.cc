@@ -128,10 +128,11 @@ class Holdings {
 // The bytes that a forward and a backward pass of one network hold beside its weights and state.
 struct Pass {
   double activations = 0;
+  double while_running = 0;  // It adds what an operator other than the last needs while it runs.
   double peak = 0;
 };
 
-// With `chunked`, the last operator's output is never whole. `logits` are held when it starts.
+// `logits` are the bytes that the last operator and the loss hold.
 Pass FollowBackward(const Model& model, const Network& network, double batch, double logits,
                     const run::Configuration& configuration) {
   const Holdings holdings(model.data, network, configuration);
@@ -166,7 +167,7 @@ Pass FollowBackward(const Model& model, const Network& network, double batch, do
     for (const Parameter& parameter : network.parameters)
       gradients += kFloat * Elements(parameter.shape);
   }
-  Pass pass{live, live + gradients + logits};
+  Pass pass{.activations = live, .peak = live + gradients + logits};
   for (int op = last; op >= 0; --op) {
     if (block(op) != 0 && block(op + 1) != block(op)) {
       for (int inner = op; block(inner) == block(op); --inner)
@@ -176,6 +177,7 @@ Pass FollowBackward(const Model& model, const Network& network, double batch, do
     // A gradient is first made apart: in the low type, or to be added to an earlier one.
     const double apart = IsHalf(configuration.precision) || As<Conv>(operators[op]) ? 1.5 : 1;
     pass.activations = std::max(pass.activations, live);
+    if (op < last) pass.while_running = std::max(pass.while_running, live + passing);
     pass.peak = std::max(pass.peak, live + gradients + passing + apart * weight_bytes(op));
     for (const int index : operators[op].parameters) {
       if (!has_gradient[index]) gradients += kFloat * Elements(network.parameters[index].shape);
@@ -203,8 +205,9 @@ double LogitBytes(const Model& model, int64_t batch, const run::Configuration& c
 
 double LibraryBytes(const run::Configuration& configuration) {
   if (IsGpu(configuration.device)) return 64 * kMiB;  // It is cuBLAS's workspaces.
-  if (!TraitsOf(configuration.engine).in_python) return 200 * kMiB;
-  return (configuration.tuning == run::Tuning::kTuned ? 600 : 400) * kMiB;
+  const bool tuned = configuration.tuning == run::Tuning::kTuned;
+  if (TraitsOf(configuration.engine).in_python) return (tuned ? 600 : 450) * kMiB;
+  return (tuned ? 170 : 230) * kMiB;
 }
 
 }  // namespace
@@ -239,20 +242,27 @@ MemoryEstimate EstimateMemory(const Model& model, int64_t micro_batch,
     step = estimate.activations + estimate.logits +
            (IsHalf(configuration.precision) ? estimate.weights / 2 : largest_weight);
   } else {
+    double passing = 0;
     for (const Network& network : model.networks) {
       // A discriminator holds a real and a fake batch at once.
       const double batch = micro_batch * (&network == model.networks.data() ? 1.0 : 2.0);
       const Pass pass = FollowBackward(model, network, batch, estimate.logits, configuration);
       estimate.activations += pass.activations;
+      passing = std::max(passing, pass.while_running - pass.activations);
       step += pass.peak;
     }
     estimate.optimizer = estimate.weights * OptimizerStates(model.optimizer);
     // Several ranks also have buckets in which they exchange the gradients.
     const double buckets = configuration.ranks > 1 ? estimate.weights : 0;
     estimate.gradients = estimate.weights + buckets;
-    // An optimizer that is not fused makes copies of each weight in turn.
-    const bool copies = configuration.tuning == run::Tuning::kStock && estimate.optimizer > 0;
-    step = buckets + std::max(step, estimate.weights + (copies ? 2 * largest_weight : 0));
+    // An optimizer that is not fused makes copies of each weight in turn, and so does tying.
+    const double copies = 2 * largest_weight;
+    if (IsGpu(configuration.device)) {
+      const bool fused = configuration.tuning == run::Tuning::kTuned;
+      step = buckets + std::max(step, estimate.weights + (fused ? 0 : copies));
+    } else {  // A CPU's heap can seldom put gradients where activations were.
+      step = estimate.gradients + estimate.activations + estimate.logits + passing + copies;
+    }
   }
   estimate.peak = static_cast<uint64_t>(
       std::min(LibraryBytes(configuration) + estimate.weights + estimate.optimizer + step, 0x1p63));

@@ -14,8 +14,8 @@ struct MemoryEstimate {
   double optimizer = 0;
   double activations = 0;
   double logits = 0;
-  // It adds libraries and temporary copies, but can be below the sum of the parts, since the
-  // backward pass frees activations while it makes the gradients.
+  // It adds libraries and temporary copies. On a GPU it can be below the sum of the parts, since
+  // the backward pass frees activations while it makes the gradients.
   uint64_t peak = 0;
 };
 

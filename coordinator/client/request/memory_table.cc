@@ -77,7 +77,7 @@ void WriteMemoryTable(std::ostream& out, const std::vector<scheduler::Setting>& 
   }
   std::set<Row> seen;
   std::erase_if(table.rows, [&](const Row& row) { return !seen.insert(row).second; });
-  out << "\nEstimated memory of one rank. The parts are not all at their largest at once.\n\n";
+  out << "\nEstimated memory of one rank:\n\n";
   Write(out, table, format);
 }
 
