@@ -88,7 +88,8 @@ std::string Obstacle(const Model& model, Engine engine) {
   if (!named.empty()) return "has no " + Join(named, ", no ");
   if (!traits.full_recipe && model.optimizer.weight_decay > 0) return "has no AdamW";
   if (!traits.full_recipe && model.optimizer.clip_norm > 0) return "cannot clip gradients";
-  if (traits.in_python && model.data.source_tokens > 0) return "cannot translate";
+  if (traits.in_python && engine != Engine::kPyTorch && model.data.source_tokens > 0)
+    return "cannot translate";
   if (HasObjective(engine, model.objective)) return "";
   return Concat("lacks the objective ", Name(model.objective));
 }

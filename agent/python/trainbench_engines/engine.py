@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trainbench._rank.events import Failure
@@ -45,8 +45,8 @@ class Engine:
     def wait(self) -> None:
         pass
 
-    def weights(self) -> list[Array]:
-        """Returns them in the model's order and layout."""
+    def weights(self) -> Iterable[Array]:
+        """Yields them in the model's order and layout."""
         return []
 
     def unusable_device(self) -> Failure:

@@ -157,7 +157,10 @@ class Forward:
         return self._xp.activations[op["function"]](x, *slope)
 
     def _embedding(self, op: Message, tokens: Array, table: Array) -> Array:
-        return self._xp.embed(table, tokens)
+        xp, rows = self._xp, self._xp.embed(table, tokens)
+        if op["padding"] < 0:
+            return rows
+        return xp.where((tokens == op["padding"])[..., None], xp.stop_gradient(rows), rows)
 
     def _recurrent(self, op: Message, x: Array, *weights: Array) -> Array:
         xp = self._xp

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-from collections.abc import Callable
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,125 +13,33 @@ from torch import nn
 
 from trainbench._rank.events import Message
 from trainbench_engines.engine import Engine, Tally
-from trainbench_engines.inputs import UNSCORED, Array, Batch
+from trainbench_engines.inputs import Array, Batch
 from trainbench_engines.job import Job
+from trainbench_engines.pytorch_layers import BatchNorm
+from trainbench_engines.pytorch_network import Network
 
 
-class Function(nn.Module):
-    def __init__(self, function: Callable[..., torch.Tensor]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.function(*inputs)
-
-
-class BatchNorm(nn.BatchNorm2d):
-    """It also takes vectors, and a batch with one value in each channel and so no variance."""
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        state = (self.running_mean, self.running_var, self.weight, self.bias)
-        measures = self.training and x.numel() > x.shape[1]
-        return nn.functional.batch_norm(x, *state, measures, self.momentum, self.eps)
-
-
-def make_layer(op: Message, given: list[int]) -> nn.Module:
-    """`given` is the shape of its first input."""
-    cells = {"tanh": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
-    functions = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
-    functions["leaky_relu"] = lambda: nn.LeakyReLU(op["slope"])
-    shape, step = op["shape"], op.get("step")
-    makers: dict[str, Callable[[], nn.Module]] = {
-        "dense": lambda: nn.Linear(given[-1], op["units"], op["bias"]),
-        "conv": lambda: nn.Conv2d(
-            given[0], op["filters"], op["kernel"], op["stride"], op["pad"], bias=op["bias"]
-        ),
-        "max_pool": lambda: nn.MaxPool2d(op["kernel"], op["stride"], op["pad"]),
-        "avg_pool": lambda: nn.AvgPool2d(op["kernel"], op["stride"]),
-        "adaptive_avg_pool": lambda: nn.AdaptiveAvgPool2d(op["size"]),
-        "batch_norm": lambda: BatchNorm(given[0], op["epsilon"], op["momentum"]),
-        "layer_norm": lambda: nn.LayerNorm(given[-1], op["epsilon"]),
-        "dropout": lambda: nn.Dropout(op["rate"]),
-        "activation": lambda: functions[op["function"]](),
-        "embedding": lambda: nn.Embedding(op["vocabulary"], op["width"]),
-        "recurrent": lambda: cells[op["cell"]](
-            given[-1], op["units"], op["layers"], batch_first=True
-        ),
-        "add": lambda: Function(torch.add),
-        "concatenate": lambda: Function(lambda *parts: torch.cat(parts, 1)),
-        "reshape": lambda: Function(lambda x: x.reshape(-1, *shape)),
-        "transpose": lambda: Function(lambda x: x.transpose(1, 2)),
-        "select": lambda: Function(lambda x: x[:, step]),
-    }
-    return makers[op["type"]]()
-
-
-class Network(nn.Module):
-    """Yields the tally of a batch, or without labels the output."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__()
-        operators = job.network["operators"]
-        self.job = job
-        self.data = job.model["data"]
-        self.low = job.precision == "bf16"
-        self.inputs = [op["inputs"] for op in operators[1:]]
-        last_reader = {index: at for at, inputs in enumerate(self.inputs) for index in inputs}
-        self.spent = [
-            [index for index in set(inputs) if last_reader[index] == at]
-            for at, inputs in enumerate(self.inputs)
-        ]
-        self.layers = nn.ModuleList()
-        # This gives the layer and name of each of the model's parameters.
-        self.places: dict[int, tuple[int, str]] = {}
-        for op in operators[1:]:
-            layer = make_layer(op, operators[op["inputs"][0]]["shape"])
-            for at, (name, _) in enumerate(list(layer.named_parameters())):
-                index = op["parameters"][at]
-                if index in self.places:
-                    setattr(layer, name, self.weight(index))  # The weight is tied.
-                self.places.setdefault(index, (len(self.layers), name))
-            self.layers.append(layer)
-
-    def weight(self, index: int) -> nn.Parameter:
-        layer, name = self.places[index]
-        return getattr(self.layers[layer], name)
-
-    def forward(self, x: torch.Tensor, labels: torch.Tensor | None = None) -> Any:
-        if x.dtype == torch.uint8:
-            x = x.permute(0, 3, 1, 2).contiguous() / 255
-            x = ((x - self.data["mean"]) / self.data["deviation"]).reshape(-1, *self.data["shape"])
-        values: list[Any] = [x.bfloat16() if self.low and x.is_floating_point() else x]
-        if not self.job.tuned:  # A mark would split the compiled graph.
-            self.job.mark("input")
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.low):
-            for at, layer in enumerate(self.layers):
-                inputs = [values[index] for index in self.inputs[at]]
-                for index in self.spent[at]:
-                    values[index] = None
-                if isinstance(layer, nn.RNNBase):
-                    # A CPU picks its kernel before autocast lowers the type.
-                    values.append(layer(inputs[0].bfloat16() if self.low else inputs[0])[0])
-                else:
-                    values.append(layer(*inputs))
-        output = values[-1].float()
-        if labels is None:
-            return output
-        if not self.job.has_accuracy:
-            errors = (output - x).square().flatten(1).sum(1)
-            return (errors * (labels != UNSCORED)).sum(), None
-        output, labels = output.flatten(0, -2), labels.flatten()
-        loss = nn.functional.cross_entropy(output, labels, reduction="sum", ignore_index=UNSCORED)
-        return loss, (output.argmax(1) == labels).sum()
-
-
-def make_optimizer(it: Message, weights: Any) -> torch.optim.Optimizer:
+def make_optimizer(it: Message, weights: list[nn.Parameter], tuned: bool) -> torch.optim.Optimizer:
     rate = it["learning_rate"]
     if it["algorithm"] == "sgd":
         return torch.optim.SGD(weights, rate, it["momentum"])
-    if it["algorithm"] == "adam":
-        return torch.optim.Adam(weights, rate, (it["beta1"], it["beta2"]), it["epsilon"])
-    return torch.optim.RMSprop(weights, rate, it["decay"], it["epsilon"], momentum=it["momentum"])
+    if it["algorithm"] == "rms_prop":
+        momentum = it["momentum"]
+        return torch.optim.RMSprop(weights, rate, it["decay"], it["epsilon"], momentum=momentum)
+    settings = {"lr": rate, "betas": (it["beta1"], it["beta2"]), "eps": it["epsilon"]}
+    settings["fused"] = tuned or None  # False would also turn PyTorch's own choice off.
+    if not it["weight_decay"]:
+        return torch.optim.Adam(weights, **settings)
+    groups = [
+        {"params": [weight for weight in weights if weight.ndim >= 2]},
+        {"params": [weight for weight in weights if weight.ndim < 2], "weight_decay": 0},
+    ]
+    return torch.optim.AdamW(groups, weight_decay=it["weight_decay"], **settings)
+
+
+def summed(tallies: list[Tally]) -> Tally:
+    loss, correct = (None if it[0] is None else sum(it[1:], it[0]) for it in zip(*tallies))
+    return loss, correct
 
 
 class FrameworkEngine(Engine):
@@ -148,8 +57,10 @@ class FrameworkEngine(Engine):
         else:
             job.resolve_precision(None)
         torch.set_num_threads(job.threads)
-        self._network = Network(job).to(self._device)
-        self._optimizer = make_optimizer(job.model["optimizer"], self._network.parameters())
+        self._network = Network(job, self._device)
+        self._network.allocate(self._device)
+        self._weights = self._network.weights()
+        self._optimizer = make_optimizer(job.model["optimizer"], self._weights, job.tuned)
         self.reset()
         self._eager: Any = self._network
         self._without_exchange: Any = contextlib.nullcontext
@@ -161,7 +72,7 @@ class FrameworkEngine(Engine):
             self._without_exchange = self._eager.no_sync
         self._compiled = torch.compile(self._eager, dynamic=False) if job.tuned else self._eager
         self._full_share = job.inputs.train.share(0, job.rank).samples
-        recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._network.layers)
+        recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._network.modules())
         if recurrent and (job.precision, job.device) == ("bf16", "cuda"):
             job.precision = "bf16+fp16"
             job.warn(
@@ -170,52 +81,72 @@ class FrameworkEngine(Engine):
             )
 
     def optimisations(self) -> list[str]:
-        compiled = self.job.tuned and torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
-        if self.job.tuned and not compiled:
-            self.job.warn("torch.compile compiled nothing, so this tuned run is as stock")
-        return ["torch.compile"] if compiled else []
+        job = self.job
+        compiled = job.tuned and torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
+        if job.tuned and not compiled:
+            job.warn("torch.compile compiled nothing, so this tuned run's layers are as in stock")
+        chunks = self._network.chunks_loss(math.ceil(self._full_share / job.accumulate))
+        in_force = {
+            "torch.compile": compiled,
+            "fused optimiser": job.trains and self._optimizer.defaults.get("fused"),
+            "loss in chunks": job.trains and chunks,
+        }
+        return [name for name, holds in in_force.items() if holds]
 
     def reset(self) -> None:
+        self._optimizer.state.clear()
         with torch.no_grad():
-            for index, values in enumerate(self.job.inputs.weights(self.job.network)):
-                self._network.weight(index).copy_(torch.from_numpy(values))
-        for layer in self._network.layers:
+            for weight, values in zip(self._weights, self.job.inputs.weights(self.job.network)):
+                weight.copy_(torch.from_numpy(values))
+        for layer in self._network.modules():
             if isinstance(layer, BatchNorm):
                 layer.reset_running_stats()
-        self._optimizer.state.clear()
         torch.manual_seed(self.job.seed + self.job.rank)
 
-    def _forward(self, *arrays: Array, training: bool) -> Any:
+    def _micro_batches(self, *arrays: Array, training: bool) -> tuple[Any, list[Any]]:
+        """Returns the form of the network that suits a share, and the share's micro-batches."""
         if self._network.training != training:
             self._network.train(training)
+        samples = len(arrays[0])
         # Compiling again for an epoch's last batch, or for the test, would take too long.
-        usual = len(arrays[0]) == self._full_share and training == self.job.trains
+        usual = samples == self._full_share and training == self.job.trains
+        count = min(samples, self.job.accumulate)
         tensors = [torch.from_numpy(array).to(self._device) for array in arrays]
+        parts = [tensors] if count == 1 else list(zip(*(it.tensor_split(count) for it in tensors)))
         self.job.mark("input")
-        return (self._compiled if usual else self._eager)(*tensors)
+        return self._compiled if usual else self._eager, parts
 
     def train(self, batches: list[Batch], targets: int) -> Tally:
-        with contextlib.nullcontext() if self.job.exchanges else self._without_exchange():
-            loss, correct = self._forward(*batches[0], training=True)
-            self.job.mark("forward")
-            (loss * (self.job.ranks / targets)).backward()  # The ranks' gradients are averaged.
-        self.job.mark("backward")
+        network, parts = self._micro_batches(*batches[0], training=True)
+        tallies = []
+        for part in parts:
+            exchanges = self.job.exchanges and part is parts[-1]
+            with contextlib.nullcontext() if exchanges else self._without_exchange():
+                loss, correct = network(*part)
+                self.job.mark("forward")
+                (loss * (self.job.ranks / targets)).backward()  # The ranks' gradients are averaged.
+            self.job.mark("backward")
+            tallies.append((loss.detach(), correct))
+        if clip_norm := self.job.model["optimizer"]["clip_norm"]:
+            nn.utils.clip_grad_norm_(self._weights, clip_norm)
         self._optimizer.step()
         self._optimizer.zero_grad()
-        return loss.detach(), correct
+        return summed(tallies)
 
     def test(self, batches: list[Batch]) -> Tally:
+        network, parts = self._micro_batches(*batches[0], training=False)
         with torch.no_grad():
-            return self._forward(*batches[0], training=False)
+            return summed([network(*part) for part in parts])
 
     def infer(self, batches: list[Batch]) -> None:
+        network, parts = self._micro_batches(batches[0].inputs, training=False)
         with torch.no_grad():
-            self._forward(batches[0].inputs, training=False)
+            for part in parts:
+                network(*part)
 
     def wait(self) -> None:
         if self._device.type == "cuda":
             torch.cuda.synchronize()
 
-    def weights(self) -> list[Array]:
-        network = self._network
-        return [network.weight(index).detach().cpu().numpy() for index in sorted(network.places)]
+    def weights(self) -> Iterator[Array]:
+        return (weight.detach().cpu().numpy() for weight in self._weights)

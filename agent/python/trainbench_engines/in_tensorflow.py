@@ -44,6 +44,8 @@ def primitives(job: Job) -> Primitives:
             "relu": tf.nn.relu,
             "leaky_relu": tf.nn.leaky_relu,
             "gelu": tf.nn.gelu,
+            "gelu_tanh": functools.partial(tf.nn.gelu, approximate=True),
+            "silu": tf.nn.silu,
             "tanh": tf.tanh,
             "sigmoid": tf.sigmoid,
         },
@@ -56,6 +58,7 @@ def primitives(job: Job) -> Primitives:
             x, rate, tf.stack([tf.constant(job.seed, tf.int64), tf.cast(draw, tf.int64)])
         ),
         embed=tf.gather,
+        stop_gradient=tf.stop_gradient,
         cross_entropy=lambda x, labels: tf.nn.sparse_softmax_cross_entropy_with_logits(labels, x),
         scan=lambda step, start, sequence: tf.scan(step, sequence, start)[0],
         unstack=tf.unstack,

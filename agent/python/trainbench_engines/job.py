@@ -20,6 +20,8 @@ class Job:
         self.has_accuracy = self.model["objective"] != "reconstruct"
         self.trains = run["model"]["task"] == "train"
         self.tuned = run["tuning"] == "tuned"
+        self.accumulate: int = run["model"].get("accumulate") or 1
+        self.recomputes: bool = run["model"].get("recompute", False)
         self.device: str = run["device"]
         self.threads: int = run["threads"]
         self.seed = int(run.get("seed", 0))

@@ -16,11 +16,11 @@ class Primitives:
     """A framework's own functions."""
 
     # This module has the other functions, with NumPy's arguments: argmax, concatenate, maximum,
-    # mean, reshape, split, sqrt, stack, sum, transpose and zeros.
+    # mean, reshape, split, sqrt, stack, sum, transpose, where and zeros.
     module: Any
     # The module's own names for some of those.
     renamed: dict[str, str]
-    # relu, leaky_relu, gelu, tanh and sigmoid.
+    # relu, leaky_relu, gelu, gelu_tanh, silu, tanh and sigmoid.
     activations: dict[str, Callable[..., Array]]
     # (x, the name of a type)
     cast: Callable[[Array, str], Array]
@@ -36,6 +36,8 @@ class Primitives:
     dropout: Callable[[Array, float, Array], Array]
     # (table, tokens)
     embed: Callable[[Array, Array], Array]
+    # (x) gives x, through which no gradient passes.
+    stop_gradient: Callable[[Array], Array]
     # (logits, labels) gives a loss for each label.
     cross_entropy: Callable[[Array, Array], Array]
     # (step, carry, sequence) gives the first part of each carry, stacked.
