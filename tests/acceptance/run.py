@@ -54,7 +54,9 @@ STAGES = {
     "ranks": Stage(own("ranks")),
     "batch-max": Stage(own("batch_max"), shares_gpu=True),
     "python": Stage(own("python")),
-    "benchmark": Stage(own("benchmark"), variables={"BENCH_PAIRS": "4", "BENCH_SECONDS": "0.5"}),
+    "benchmark": Stage(
+        own("benchmark") + own("language"), variables={"BENCH_PAIRS": "4", "BENCH_SECONDS": "0.5"}
+    ),
     "main-job": Stage(own("main_job")),
 }
 NAMES = ["build", *STAGES]

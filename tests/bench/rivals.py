@@ -27,10 +27,11 @@ SETTINGS = {"resnet18": {"image": 32, "classes": 10}}
 Rates = dict[str, list[float]]
 
 
-class PyTorchRival(subprocess.Popen[str]):
-    def __init__(self, workload: str, style: str, device: str) -> None:
-        arguments = [workload, json.dumps(SETTINGS.get(workload, {})), style, device]
-        command = [sys.executable, "-m", "tests.bench.pytorch_rival", *arguments]
+class Rival(subprocess.Popen[str]):
+    """A module of this folder that speaks as pytorch_rival.py does."""
+
+    def __init__(self, python: object, module: str, *arguments: str) -> None:
+        command = [str(python), "-m", f"tests.bench.{module}", *arguments]
         pipe = subprocess.PIPE
         super().__init__(command, stdin=pipe, stdout=pipe, text=True, bufsize=1, cwd=ROOT)
 
@@ -45,8 +46,8 @@ class PyTorchRival(subprocess.Popen[str]):
         print(file=self.stdin)
         return int(self.answer())
 
-    def samples_per_second(self) -> float:
-        print(SECONDS, file=self.stdin)
+    def samples_per_second(self, seconds: float = SECONDS) -> float:
+        print(seconds, file=self.stdin)
         return self.answer()
 
 
@@ -61,7 +62,9 @@ def measure(workload: str, device: str) -> Rates:
         home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         rivals: dict[str, Callable[[], float]] = {}
         # They load PyTorch together, but each chooses its kernels on a quiet machine.
-        started = [stack.enter_context(PyTorchRival(workload, it, device)) for it in styles]
+        settings = json.dumps(SETTINGS.get(workload, {}))
+        start = partial(Rival, sys.executable, "pytorch_rival", workload, settings)
+        started = [stack.enter_context(start(style, device)) for style in styles]
         for rival in started:
             rival.answer()
         for style, rival in zip(styles, started, strict=True):

@@ -1,14 +1,9 @@
 """From one seed, PyTorch, TensorFlow and JAX draw the worker's weights and batches, and learn what
 it learns."""
 
-import json
-import os
-import subprocess
-
 import numpy as np
 
-from tests.e2e.frameworks import ENGINES, python_of
-from tests.e2e.support import BIN, ROOT
+from tests.e2e.frameworks import ENGINES, run_all
 from tests.e2e.worker import (
     SGD,
     WEIGHTS,
@@ -41,6 +36,20 @@ objective: classify
 optimizer: {sgd: {lr: 0.05, momentum: 0.9}}
 batch: 8
 """
+# A quarter of the tokens are the padding.
+TOKENS = """
+input: {tokens: 6, vocabulary: 4}
+layers:
+  - embedding: {width: 8, padding: 1}
+  - dense: 8
+  - gelu_tanh
+  - dense: 8
+  - silu
+  - dense: $vocabulary
+objective: next_token
+optimizer: {sgd: {lr: 0.5}}
+batch: 8
+"""
 DROPOUT = """
 input: {values: 64}
 classes: 4
@@ -55,31 +64,9 @@ ADAM = {"algorithm": "adam", "learning_rate": 0.01, "beta1": 0.8, "beta2": 0.9, 
 RMS_PROP = {"algorithm": "rms_prop", "learning_rate": 0.01, "decay": 0.9, "momentum": 0.9}
 RMS_PROP["epsilon"] = 1e-3
 PLAIN = SGD | {"momentum": 0}
-QUICK_TO_COMPILE = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 # Ten steps, through several epochs that end in a short batch.
 SMALL = {"batch": 8, "limit": 20, "steps": 10}
 LARGE = {"batch": 4, "limit": 4, "steps": 1, "optimizer": PLAIN}
-
-
-def run_all(folder, engine, specs):
-    """The events of each spec by their kind, and its final weights."""
-    folder.mkdir()
-    for name, spec in specs.items():
-        (folder / f"{name}.json").write_text(json.dumps(spec))
-    program = ROOT / "tests/e2e/many_in_one.py"
-    subprocess.run(
-        [python_of(engine), "-P", program, folder, BIN / "trainbench-inputs"],
-        env=os.environ | QUICK_TO_COMPILE | {"PYTHONPATH": str(ROOT / "agent/python")},
-        check=True,
-    )
-    results = {}
-    for name in specs:
-        events = {}
-        for line in (folder / f"{name}.events").read_text().splitlines():
-            ((kind, body),) = json.loads(line).items()
-            events.setdefault(kind, []).append(body)
-        results[name] = events, dict(np.load(folder / f"{name}.npz"))
-    return results
 
 
 def tunings(engine, name):
@@ -106,6 +93,7 @@ def test_every_framework_trains_as_the_worker_does(tmp_path):
             LARGE | {"steps": 5, "optimizer": RMS_PROP},
             1e-4,
         ),
+        "tokens": (lower_text(TOKENS), SMALL, 1e-5),
         # In single precision, batch norms magnify rounding.
         "zoo": (lower_text(ZOO), SMALL, 1e-3),
         "paradnn-cnn": (lower("paradnn-cnn", filters=4), LARGE, 2e-2),

@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 import torch
 
-from tests.e2e.worker import CATALOG, DEVICES, SGD, lower, lower_text, relative_error, train
+from tests.e2e.worker import (
+    CATALOG,
+    DEVICES,
+    SGD,
+    lower,
+    lower_text,
+    relative_error,
+    train,
+    worst_error,
+)
+from tests.twins.language import CONFIGS
 from tests.twins.pairing import arrays, paired_parameters, recorded_batches
 from tests.twins.workloads import TWINS, make_twin
 
@@ -52,8 +62,11 @@ def test_settings_equal_the_twins(name):
         assert (data["mean"], data["deviation"]) == (twin.mean, twin.deviation)
 
     given = model["optimizer"]
-    assert given["algorithm"].replace("_", "") == type(optimizer).__name__.lower()
+    algorithm = given["algorithm"].replace("_", "") + "w" * bool(given["weight_decay"])
+    assert algorithm == type(optimizer).__name__.lower()
+    assert given["clip_norm"] == twin.clip_norm
     in_torch = {"lr": given["learning_rate"], "momentum": given["momentum"]}
+    in_torch |= {"weight_decay": given["weight_decay"]}
     in_torch |= {"betas": (given["beta1"], given["beta2"])}
     in_torch |= {"alpha": given["decay"], "eps": given["epsilon"]}
     assert all(optimizer.defaults.get(key, value) == value for key, value in in_torch.items())
@@ -63,15 +76,6 @@ def test_settings_equal_the_twins(name):
     rates = {op.get("rate", op.get("dropout", 0)) for op in operators}
     modules = twin.networks.modules()
     assert rates == {0} | {module.p for module in modules if isinstance(module, torch.nn.Dropout)}
-
-
-def worst_error(got, wanted):
-    """Tensor by tensor, so that large ones hide no small one. Some gradients are all rounding,
-    such as that of a bias before a batch norm, and are measured against the largest."""
-    assert got.keys() == wanted.keys()
-    norms = {name: np.linalg.norm(value) for name, value in wanted.items()}
-    floor = 1e-6 * max(norms.values())
-    return np.max([np.linalg.norm(got[k] - wanted[k]) / max(norms[k], floor) for k in wanted])
 
 
 def errors_of_one_step(directory, name, settings, **run):
@@ -132,6 +136,34 @@ def test_the_kernels_that_only_single_precision_has_agree_too(scratch, name, set
     errors = errors_of_one_step(scratch, name, settings, precision="ieee", device=device)
     assert errors.pop("gradients") < 0.05
     assert all(error < 1e-4 for error in errors.values()), errors
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("llama-small", {"layers": 2}), ("gpt2", {"layers": 1, "vocabulary": 99})],
+)
+def test_language_models_equal_the_twins(scratch, name, settings, device):
+    # Rotary frequencies are exact only in single precision, and no ReLU makes that a risk.
+    settings = settings | {"length": 24}
+    errors = errors_of_one_step(scratch, name, settings, precision="ieee", device=device)
+    assert all(error < 1e-4 for error in errors.values()), errors
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_language_models_too_large_to_train_have_the_twins_shapes_and_constants(name):
+    model = lower(name, length=2)
+    with torch.device("meta"):
+        twin = make_twin(name)
+        paired_parameters(twin, model)
+    (network,), modules = model["networks"], list(twin.networks.modules())
+    sizes = [np.prod(parameter["shape"]) for parameter in network["parameters"]]
+    assert sum(sizes) == sum(parameter.numel() for parameter in twin.networks.parameters())
+    operators = network["operators"]
+    epsilons = {op.get("epsilon", op.get("norm_epsilon", 0)) for op in operators}
+    assert epsilons == {getattr(module, "eps", 0) for module in modules}
+    rates = [op["frequencies"] for op in operators if "frequencies" in op]
+    np.testing.assert_allclose(rates, [it.rates for it in modules if hasattr(it, "rates")], 1e-6)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -19,7 +19,9 @@ from tests.e2e.worker import (
     prepared_data,
     relative_error,
     train,
+    worst_error,
 )
+from tests.twins.language import adamw
 from tests.twins.pairing import arrays, load_weights, paired_parameters, recorded_batches
 from tests.twins.workloads import make_twin
 
@@ -119,8 +121,11 @@ def test_a_gradient_scale_that_is_slightly_wrong_does_not_agree(tmp_path):
         ("fnn", {"momentum": 0.9}, partial(torch.optim.SGD, lr=0.01, momentum=0.9)),
         ("cnn-mnist", {}, None),
         ("paradnn-fc", {}, None),
+        ("llama-small", {"clip_norm": 0}, partial(adamw, lr=0.0006)),
+        # Some steps' gradients are shorter than this, and some longer.
+        ("llama-small", {"clip_norm": 26}, partial(adamw, lr=0.0006)),
     ],
-    ids=["sgd", "momentum", "adam", "rmsprop"],
+    ids=["sgd", "momentum", "adam", "rmsprop", "adamw", "clipped"],
 )
 def test_optimizers_agree_on_given_gradients(tmp_path, name, settings, optimizer, tuning, device):
     # A tuned engine lays out this convolution's weight differently from its other parameters.
@@ -148,12 +153,16 @@ def test_optimizers_agree_on_given_gradients(tmp_path, name, settings, optimizer
     initial = rank.tensors("initial")
     weights = {key: torch.tensor(value, dtype=torch.float64) for key, value in initial.items()}
     reference = (optimizer or make_twin(name).optimizer)(weights.values())
+    clipped = []
     for step in range(STEPS):
         for key, weight in weights.items():
             weight.grad = torch.tensor(gradients[key][step], dtype=torch.float64)
+        if bound := settings.get("clip_norm"):
+            clipped.append(bool(torch.nn.utils.clip_grad_norm_(weights.values(), bound) > bound))
         reference.step()
+    assert set(clipped) == ({False, True} if settings.get("clip_norm") else set())
     wanted = {key: weight.numpy() - initial[key] for key, weight in weights.items()}
-    assert relative_error(rank.updates(), wanted) < TOLERANCE
+    assert worst_error(rank.updates(), wanted) < TOLERANCE
 
 
 @pytest.mark.worker_only

@@ -261,6 +261,15 @@ def relative_error(got, wanted):
     return np.sqrt(difference / sum(np.square(v, dtype=np.float64).sum() for v in wanted.values()))
 
 
+def worst_error(got, wanted, least=1e-6):
+    """Tensor by tensor, so that large ones hide no small one. Some gradients are all rounding,
+    such as that of a bias before a batch norm, and are measured against the largest."""
+    assert got.keys() == wanted.keys()
+    norms = {name: np.linalg.norm(value) for name, value in wanted.items()}
+    floor = least * max(norms.values())
+    return np.max([np.linalg.norm(got[k] - wanted[k]) / max(norms[k], floor) for k in wanted])
+
+
 def with_tensors(spec, parent, *, given=None, **options):
     """The spec with a new tensor directory under `parent`. `given` maps inputs, labels and noise to
     arrays, and weights and gradients to dictionaries of arrays. `options` go to options.json."""

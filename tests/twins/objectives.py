@@ -18,6 +18,9 @@ class Twin:
         # One for each network, in the order in which a step updates them.
         self.phases = [(networks[0], self.loss)]
 
+    # Unless it is 0, gradients are clipped to this norm.
+    clip_norm = 0
+
     def loss(self, *batch):
         return functional.cross_entropy(self.networks[0](*batch[:-1]), batch[-1])
 
@@ -27,10 +30,12 @@ class Twin:
     def step(self, batch, optimizers):
         """Returns the loss of each phase."""
         losses = []
-        for (_, compute), optimizer in zip(self.phases, optimizers, strict=True):
+        for (network, compute), optimizer in zip(self.phases, optimizers, strict=True):
             optimizer.zero_grad()
             loss = compute(*batch)
             loss.backward()
+            if self.clip_norm:
+                nn.utils.clip_grad_norm_(network.parameters(), self.clip_norm)
             optimizer.step()
             losses.append(loss.detach())
         return losses

@@ -1,5 +1,7 @@
 """Pairs a twin's parameters with those of a lowered model, and replays a worker's batches."""
 
+import itertools
+
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
@@ -24,6 +26,21 @@ class _FirstUses(TorchFunctionMode):
         return result
 
 
+def _in_order_of_use(network):
+    """Grouped attention lists its matrices first, but uses each with its bias, and its norms before
+    the output's projection."""
+    order = []
+    for op in network["operators"]:
+        own = op["parameters"]
+        if op["type"] == "grouped_attention":
+            q, k, v, out, *rest = ([index] for index in own)
+            for projection in [q, k, v] * op["input_bias"] + [out] * op["output_bias"]:
+                projection += rest.pop(0)
+            own = itertools.chain(q, k, v, *rest, out)
+        order += own
+    return [network["parameters"][index] for index in dict.fromkeys(order)]
+
+
 def paired_parameters(twin, model):
     """The twin's parameters under the model's names. Only the order of first use links them, so
     a model with other layers, or the same in another order, does not pair or does not agree."""
@@ -39,7 +56,7 @@ def paired_parameters(twin, model):
             module(*blanks)
         module.train()
         assert len(uses.parameters) == len(list(module.parameters()))
-        for own, other in zip(uses.parameters.values(), network["parameters"], strict=True):
+        for own, other in zip(uses.parameters.values(), _in_order_of_use(network), strict=True):
             assert list(own.squeeze().shape) == [n for n in other["shape"] if n > 1], other["name"]
             paired[other["name"]] = own
     return paired

@@ -8,7 +8,7 @@ from functools import partial
 
 from torch import nn, optim
 
-from tests.twins import networks
+from tests.twins import language, networks
 from tests.twins.objectives import AutoencoderTwin, GanTwin, TokenTwin, Twin, UnitRangeTwin
 
 ADAM = partial(optim.Adam, lr=0.001)
@@ -117,6 +117,14 @@ def vit_b16(image=224, **settings):
     return reference("vit_b_16", SLOW_ADAM, image=image, image_size=image, **settings)
 
 
+def language_model(name, length=2048, batch=1, rate=0.0003, **sizes):
+    network, adamw = language.make_network(name, **sizes), partial(language.adamw, lr=rate)
+    classes = network.embedding.num_embeddings
+    twin = TokenTwin(network, sample=(length,), batch=batch, optimizer=adamw, classes=classes)
+    twin.clip_norm = 1
+    return twin
+
+
 TWINS = {
     "alexnet": partial(reference, "alexnet", MOMENTUM),
     "autoencoder": autoencoder,
@@ -127,15 +135,21 @@ TWINS = {
     "densenet121": partial(reference, "densenet121", MOMENTUM),
     "fnn": fnn,
     "gan": gan,
+    "gpt2": partial(language_model, "gpt2", length=1024, batch=4, rate=0.0006),
     "gru": partial(row_reader, "gru"),
+    "llama-3.1-8b": partial(language_model, "llama-3.1-8b"),
+    "llama-3.2-1b": partial(language_model, "llama-3.2-1b"),
+    "llama-small": partial(language_model, "llama-small", length=256, batch=4, rate=0.0006),
     "lstm": partial(row_reader, "lstm"),
     "paradnn-cnn": paradnn_cnn,
     "paradnn-fc": paradnn_fc,
     "paradnn-rnn": paradnn_rnn,
+    "qwen3-0.6b": partial(language_model, "qwen3-0.6b"),
     "resnet-scratch": resnet_scratch,
     "resnet18": resnet18,
     "resnet50": partial(reference, "resnet50", MOMENTUM),
     "rnn": partial(row_reader, "basic"),
+    "smollm2-135m": partial(language_model, "smollm2-135m", batch=2, rate=0.0006),
     "transformer": transformer,
     "transformer-small": transformer_small,
     "vgg16": partial(reference, "vgg16", MOMENTUM),

@@ -28,7 +28,7 @@ def make_optimizer(it: Message, weights: list[nn.Parameter], tuned: bool) -> tor
         return torch.optim.RMSprop(weights, rate, it["decay"], it["epsilon"], momentum=momentum)
     settings = {"lr": rate, "betas": (it["beta1"], it["beta2"]), "eps": it["epsilon"]}
     settings["fused"] = tuned or None  # False would also turn PyTorch's own choice off.
-    if not it["weight_decay"]:
+    if not it.get("weight_decay"):
         return torch.optim.Adam(weights, **settings)
     groups = [
         {"params": [weight for weight in weights if weight.ndim >= 2]},
@@ -127,7 +127,7 @@ class FrameworkEngine(Engine):
                 (loss * (self.job.ranks / targets)).backward()  # The ranks' gradients are averaged.
             self.job.mark("backward")
             tallies.append((loss.detach(), correct))
-        if clip_norm := self.job.model["optimizer"]["clip_norm"]:
+        if clip_norm := self.job.model["optimizer"].get("clip_norm"):
             nn.utils.clip_grad_norm_(self._weights, clip_norm)
         self._optimizer.step()
         self._optimizer.zero_grad()

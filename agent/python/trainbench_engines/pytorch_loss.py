@@ -49,10 +49,11 @@ class ChunkedLoss(torch.autograd.Function):
         count = max(2, math.ceil(len(states) / MOST_CHUNK_TOKENS[states.device.type]))
         size = math.ceil(len(states) / count)
         head = [it if it is None else it.to(states.dtype) for it in (weight, bias)]
-        context.gradients = of_states, of_weight, of_bias = [
+        context.gradients = [
             torch.zeros_like(it) if score and it is not None else None
             for it in (states, weight, bias)
         ]
+        of_states, of_weight, of_bias = context.gradients
         tallies = []
         for first in range(0, len(states), size):
             rows = slice(first, first + size)
