@@ -249,7 +249,7 @@ Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
 void CheckData(const v1::CampaignRequest& request, const std::filesystem::path& cache) {
   std::set<std::string> seen;
   std::set<Words> checked;
-  Models models(request);
+  scheduler::LoweredModels models(request);
   for (const scheduler::Setting& setting : scheduler::ExpandSweeps(request)) {
     if (!setting.spec.has_model()) continue;
     v1::RunSpec spec = setting.spec;
