@@ -1,6 +1,7 @@
 trainbench_library(
   daemon
-  SOURCES agent.cc child.cc diagnosis.cc log.cc nccl.cc network.cc outbox.cc pauses.cc python.cc rank.cc
+  SOURCES agent.cc child.cc data_sheets.cc diagnosis.cc log.cc nccl.cc network.cc outbox.cc
+          pauses.cc peak_finder.cc peak_probe.cc products.cc python.cc rank.cc
           rank_command.cc resolve.cc session.cc supervisor.cc thinner.cc watchdog.cc
   LINK trainbench_catalog trainbench_digest trainbench_event_loop trainbench_messages
        trainbench_program trainbench_telemetry)

@@ -29,10 +29,14 @@ void ResolveModel(const std::optional<v1::PreparedData>& data, Resolved& resolve
   prepared.set_work_hash(catalog::WorkHash(model, prepared.data_fingerprint(), work.task()));
   prepared.set_param_count(model::ParameterCount(model));
   if (EngineTraitsOf(run).counts_flops) {
-    prepared.set_flops_per_sample(
-        (work.task() == Name(run::Task::kTrain) ? 6 : 2) *
-        model::MacsPerSample(model, FromName<run::Task>(work.task()).value()));
+    const run::Task task = FromName<run::Task>(work.task()).value();
+    const int flops_per_mac = task == run::Task::kTrain ? 6 : 2;
+    prepared.set_flops_per_sample(flops_per_mac * model::MacsPerSample(model, task));
+    prepared.set_unmasked_flops_per_sample(flops_per_mac *
+                                           model::UnmaskedMacsPerSample(model, task));
   }
+  if (model::IsTokens(model.data.kind))
+    resolved.tokens_per_sample = model::Elements(model.data.shape);
   resolved.spec.mutable_run()->mutable_model()->clear_description();
 }
 

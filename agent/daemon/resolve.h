@@ -12,6 +12,7 @@ struct Resolved {
   v1::WorkerSpec spec;
   // Only the hashes, the counts and the data's warnings are set.
   v1::Prepared prepared;
+  int64_t tokens_per_sample = 0;  // Only a model that reads tokens has them.
 };
 
 Resolved Resolve(const v1::RunSpec& run, const std::optional<v1::PreparedData>& data);

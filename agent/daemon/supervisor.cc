@@ -147,7 +147,8 @@ void Supervisor::AwaitGpus(int attempts_left) {
 
 void Supervisor::Prepare(const telemetry::GpuChoice& gpus) {
   const v1::RunSpec& run = assignment_.spec();
-  auto [spec, prepared] = Resolve(run, data_);
+  auto [spec, prepared, tokens_per_sample] = Resolve(run, data_);
+  tokens_per_sample_ = tokens_per_sample;
   // Secrets are revealed only now, so that the work's hash does not depend on them.
   if (run.has_script()) *spec.mutable_run() = secrets_.Revealed(spec.run());
   prepared.set_data_s(data_s_);
@@ -156,6 +157,7 @@ void Supervisor::Prepare(const telemetry::GpuChoice& gpus) {
   Place(gpus.node, prepared);
   if (RankCount(run) > 1) ArrangeRendezvous(spec, prepared);
   spec_ = std::move(spec);
+  peaks_.emplace(context_, run, prepared, placements_, emit_, [this] { ReleaseIfDone(); });
   v1::RunEvent event;
   *event.mutable_prepared() = prepared;
   Report(std::move(event));
@@ -215,26 +217,36 @@ void Supervisor::Launch(const std::string& store_host, uint32_t store_port) {
       const pid_t computing_pid =
           EngineTraitsOf(spec_->run()).first_rank_computes && !ranks_.empty() ? ranks_[0]->Pid()
                                                                               : 0;
-      ranks_.push_back(std::make_unique<Rank>(context_, *spec_, placements_, listener.Get(),
-                                              computing_pid, emit_, [this] {
-                                                --live_processes_;
-                                                ReleaseIfDone();
-                                              }));
+      ranks_.push_back(
+          std::make_unique<Rank>(context_, *spec_, placements_, listener.Get(), computing_pid,
+                                 std::bind_front(&Supervisor::OnRankEvent, this), [this] {
+                                   --live_processes_;
+                                   ReleaseIfDone();
+                                 }));
       ++live_processes_;
     }
   });
+}
+
+void Supervisor::OnRankEvent(v1::RunEvent event) {
+  if (event.rank_ended().has_finished() && tokens_per_sample_ > 0) {
+    v1::Finished& finished = *event.mutable_rank_ended()->mutable_finished();
+    finished.set_tokens(finished.samples() * tokens_per_sample_);
+  }
+  peaks_->Pass(std::move(event));
 }
 
 void Supervisor::Stop(const v1::Failure& why) {
   if (!failure_) failure_ = why;
   gpu_retry_.reset();
   if (data_program_) data_program_->Terminate();
+  if (peaks_) peaks_->Stop("the run was stopped first");
   for (const auto& rank : ranks_) rank->Stop(why);
   ReleaseIfDone();
 }
 
 void Supervisor::ReleaseIfDone() {
-  if (live_processes_ > 0 || std::exchange(released_, true)) return;
+  if (live_processes_ > 0 || (peaks_ && peaks_->Busy()) || std::exchange(released_, true)) return;
   v1::RunEvent event;
   v1::Released& released = *event.mutable_released();
   if (failure_) *released.mutable_failure() = *failure_;

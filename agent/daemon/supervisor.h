@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/daemon/network.h"
+#include "agent/daemon/peak_finder.h"
 #include "agent/daemon/platform.h"
 #include "agent/daemon/rank.h"
 #include "common/protocol/secrets.h"
@@ -26,6 +27,7 @@ class Supervisor final : public LocalRun {
   void Place(const v1::Node& node, v1::Prepared& prepared);
   std::string OwnAddress() const;
   void ArrangeRendezvous(v1::WorkerSpec& spec, v1::Prepared& prepared);
+  void OnRankEvent(v1::RunEvent event);
   // Runs the step. If it throws, the run fails for that reason.
   void Attempt(Reason reason, const std::function<void()>& step);
   void ReleaseIfDone();
@@ -47,6 +49,8 @@ class Supervisor final : public LocalRun {
   std::optional<v1::WorkerSpec> spec_;
   std::vector<telemetry::Placement> placements_;
   Listener store_;
+  int64_t tokens_per_sample_ = 0;
+  std::optional<PeakFinder> peaks_;
   std::vector<std::unique_ptr<Rank>> ranks_;
 
   size_t live_processes_ = 0;  // A reading of the GPUs counts as one.

@@ -114,6 +114,8 @@ class Ceiling : public Collective {
  public:
   // Floating-point operations, or bytes moved, in one step.
   virtual int64_t Amount() const = 0;
+  // The rate of the steps so far, if it is not just their amount over their time.
+  virtual std::optional<double> OwnRate() const { return std::nullopt; }
   virtual std::vector<std::string> Describe(Started& started) const = 0;
 };
 

@@ -59,13 +59,16 @@ std::vector<Fact> FactsOf(const Spec& spec, const std::string& framework_version
 }
 
 // Returns cuDNN's share of the multiply-adds, since its layers may use TF32 where others may not.
-double CudnnShare(const model::Model& model) {
+double CudnnShare(const model::Model& model, run::Engine engine) {
+  if (engine == run::Engine::kNative) return 0;  // It has only cuBLAS.
   double own = 0, all = 0;
   for (const model::Network& network : model.networks) {
     for (const model::Operator& op : network.operators) {
       const int64_t macs = model::Macs(model.data, network, op);
       all += macs;
-      if (As<model::Conv>(op) || As<model::Recurrent>(op)) own += macs;
+      // JAX builds recurrent layers from plain products.
+      if (As<model::Conv>(op) || (As<model::Recurrent>(op) && engine != run::Engine::kJax))
+        own += macs;
     }
   }
   return all > 0 ? own / all : 0;
@@ -174,7 +177,8 @@ Job Run::LoadJob(int64_t batch) {
 }
 
 void Run::ReportWork(const Job& job) {
-  if (spec_.OnGpu()) events_.Send(Metric{"cudnn_share", CudnnShare(model_), "fraction"});
+  if (spec_.OnGpu())
+    events_.Send(Metric{"cudnn_share", CudnnShare(model_, spec_.engine), "fraction"});
   events_.Send(Metric{"epoch_samples", static_cast<double>(job.data.train.Count()), "samples"});
   if (job.data.test.tokens) {  // They may be only a part of the test split.
     events_.Send(Metric{"test_samples", static_cast<double>(job.data.test.Count()), "samples"});

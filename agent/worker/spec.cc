@@ -121,7 +121,7 @@ Spec Parse(const json& message) {
   if (run.contains("collective")) {
     spec.collective = ParseCollective(run["collective"]);
   } else if (run.contains("ceiling")) {
-    spec.ceiling = Choice(run["ceiling"], "kind", {"matmul", "memory", "transfer"});
+    spec.ceiling = Choice(run["ceiling"], "kind", {"matmul", "memory", "transfer", "peak"});
   } else {
     Require(run.contains("model"), "the spec has no kind of work that this worker knows");
     ParseModelWork(message, run["model"], spec);

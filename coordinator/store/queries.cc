@@ -77,7 +77,7 @@ RowQuery<CaseRow> Cases(const Ids& campaigns) {
        "nullif(job ->> '$.gpu_type', 'any') AS gpu_type, job ->> '$.exclude' AS "
        "excluded_nodes, threads_per_core, work, ends_by, asked_batch, given_global_batch, "
        "script_arguments, "
-       "unsteady_detail" +
+       "unsteady_detail, unmasked_flops_per_sample, product_type" +
            OfCampaigns(campaigns, "cases") +
            "CROSS JOIN client_cases USING (case_id) ORDER BY chosen.position, number",
        campaigns}};

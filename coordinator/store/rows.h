@@ -70,7 +70,11 @@ struct CaseRow {
   std::optional<double> sequence_length;
   std::optional<double> samples_per_s, samples_per_s_low, samples_per_s_high, log_deviation;
   std::optional<double> train_s, test_accuracy, tokens_per_s, peak_ram_bytes, peak_device_bytes;
-  Row settings;  // In the order of scheduler::SettingColumns().
+  std::optional<double> mfu, unmasked_flops_per_sample,
+      peak_flops_per_s;  // The peak is all ranks'.
+  Text peak_source, mfu_missing_reason;
+  Text product_type;  // A script's profile shows most of its products in this type.
+  Row settings;       // In the order of scheduler::SettingColumns().
   TRAINBENCH_COLUMNS(case_id, campaign_id, workload, work_hash, reason, detail, precision, site,
                      cluster, partition, node_constraint, gpu_type, excluded_nodes, node, hardware,
                      network, device_name, driver_version, framework_version, state, work, ends_by,
@@ -79,7 +83,9 @@ struct CaseRow {
                      unsteady_detail, unsteady_runs, tokens_per_s, peak_ram_bytes,
                      peak_device_bytes, node_count, ranks, threads_per_core, runs, threads,
                      batch_per_rank, global_batch, param_count, flops_per_sample, samples_per_s,
-                     samples_per_s_low, samples_per_s_high, log_deviation, train_s, test_accuracy)
+                     samples_per_s_low, samples_per_s_high, log_deviation, train_s, test_accuracy,
+                     mfu, unmasked_flops_per_sample, peak_flops_per_s, peak_source,
+                     mfu_missing_reason, product_type)
 };
 
 // A run in any state.

@@ -53,6 +53,16 @@ Value PeakRam(const v1::RankEnded& ended) {
                          OPTIONAL(ended.usage(), peak_ram_bytes));
 }
 
+// Returns where the ranks' peaks are from, or why one of them has none.
+std::string PeakSource(const scheduler::ActiveRun& run) {
+  std::set<std::string> sources;
+  for (const auto& [rank, ended] : run.ended) {
+    if (!ended.peak().has_flops_per_s()) return ended.peak().source();
+    sources.insert(ended.peak().source());
+  }
+  return sources.size() == 1 ? *sources.begin() : "data sheet and measured";
+}
+
 }  // namespace
 
 void Store::Record(int64_t run, const v1::RunEvent& event) {
@@ -134,10 +144,11 @@ void Store::RecordPhase(int64_t run, uint32_t rank, const std::string& phase) {
 void Store::RecordPrepared(int64_t run, uint32_t rank, const v1::Prepared& prepared) {
   db_->Write(
       "UPDATE stored_runs SET work_hash = ?2, data_fingerprint = ?3, param_count = ?4, "
-      "flops_per_sample = ?5, store_host = ?6, store_port = ?7 WHERE id = ?1 AND ?8",
+      "flops_per_sample = ?5, store_host = ?6, store_port = ?7, "
+      "unmasked_flops_per_sample = ?9 WHERE id = ?1 AND ?8",
       run, prepared.work_hash(), prepared.data_fingerprint(), OPTIONAL(prepared, param_count),
-      OPTIONAL(prepared, flops_per_sample), prepared.store_host(), prepared.store_port(),
-      rank == 0);
+      OPTIONAL(prepared, flops_per_sample), prepared.store_host(), prepared.store_port(), rank == 0,
+      OPTIONAL(prepared, unmasked_flops_per_sample));
   for (const v1::RankPlace& place : prepared.ranks()) {
     db_->Write(
         "UPDATE stored_ranks SET cpus = ?3, device_name = ?4, device_uuid = ?5 "
@@ -183,7 +194,9 @@ Value Store::SaveResult(const scheduler::ActiveRun& run, const std::string& case
       "peak_ram_bytes = CAST(?15 AS INTEGER), peak_device_bytes = CAST(?16 AS INTEGER), "
       "gpu_energy_j = ?17, cpu_energy_j = ?18, tokens = nullif(CAST(?19 AS INTEGER), 0), "
       "param_count = coalesce(?20, param_count), "
-      "flops_per_sample = coalesce(?21, flops_per_sample), reason = ?22 "
+      "flops_per_sample = coalesce(?21, flops_per_sample), reason = ?22, "
+      "unmasked_flops_per_sample = coalesce(?23, unmasked_flops_per_sample), "
+      "peak_flops_per_s = ?24, peak_source = ?25 "
       "WHERE id = ?1",
       row, first.steps(), samples.Sum(), LONGEST(train_s), LONGEST(setup_s), LONGEST(warmup_s),
       EACH(finished, test_s).Max(), OPTIONAL(first, train_loss), OPTIONAL(first, train_accuracy),
@@ -191,7 +204,8 @@ Value Store::SaveResult(const scheduler::ActiveRun& run, const std::string& case
       EACH(usage, cpu_util).Mean(), EACH(usage, gpu_util).Mean(), RankValues(run, PeakRam).Max(),
       EACH(finished, peak_device_bytes).Max(), EACH(usage, gpu_energy_j).Sum(), cpu_energy.Sum(),
       EACH(finished, tokens).Sum(), OPTIONAL(first, param_count), OPTIONAL(first, flops_per_sample),
-      verdict.reason);
+      verdict.reason, OPTIONAL(first, unmasked_flops_per_sample), EACH(peak, flops_per_s).Sum(),
+      PeakSource(run));
   const double rate = (samples.Sum() > 0 ? *samples.Sum() : first.steps()) / *LONGEST(train_s);
 #undef LONGEST
 #undef EACH
@@ -245,6 +259,14 @@ void Store::RenewInterval(const std::string& case_id) {
       "count(*) FILTER (WHERE reason = 'unsteady'), "
       "avg(1.0 * tokens / samples) FILTER (WHERE reason IS NOT 'unsteady') "
       "FROM stored_runs WHERE case_id = ?1) WHERE case_id = ?1",
+      case_id);
+  db_->Write(
+      "UPDATE stored_cases SET (mean_flops_per_sample, mean_unmasked_flops_per_sample, "
+      "peak_flops_per_s, peak_source) = (SELECT avg(flops_per_sample), "
+      "avg(unmasked_flops_per_sample), avg(peak_flops_per_s), "
+      "iif(count(DISTINCT peak_source) > 1, 'data sheet and measured', max(peak_source)) "
+      "FROM stored_runs WHERE case_id = ?1 AND peak_flops_per_s NOTNULL "
+      "AND reason IS NOT 'unsteady') WHERE case_id = ?1",
       case_id);
   std::vector<double> rates;
   db_->Read(

@@ -10,6 +10,7 @@ Its settings are the JSON in the file that PACED names, read anew by each run:
   accuracies    the test accuracy after each epoch
   restarts      measures a slow window, and then goes back to warming up
   by_run, by_rank   further settings, by the number of the run (from 0) or of the rank
+  peaks         the FLOP/s that it gives as the peak of one thread, by precision; no run is counted
   says          lines to print; it also prints each variable of `shows`
 """
 
@@ -37,6 +38,15 @@ def send(**event):
 
 spec = json.loads(sys.stdin.readline())
 run, rank = spec["run"], spec.get("rank", 0)
+if run.get("ceiling") == {"kind": "peak"}:
+    with PLAN.with_suffix(".peaks").open("a") as log:
+        print(run["precision"], run["threads"], file=log)
+    while json.loads(PLAN.read_text()).get("peaks") == "hold":
+        send(alive={"progress": time.monotonic_ns()})
+        time.sleep(0.1)
+    send(metric={"name": "ceiling", "value": plan["peaks"][run["precision"]] * run["threads"]})
+    send(finished={"steps": 1, "train_s": 1})
+    sys.exit()
 with PLAN.with_suffix(f".count{rank}").open("ab") as count:
     number = count.tell()
     count.write(b".")

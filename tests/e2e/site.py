@@ -48,6 +48,8 @@ class Site:
             "TRAINBENCH_CACHE": str(folder / "cache"),
             # A data set that is not installed must never be downloaded.
             "TRAINBENCH_MIRROR": (folder / "no-mirror").as_uri(),
+            # Each home would spend a second on it, and stand-in workers would count it as a run.
+            "TRAINBENCH_MEASURE_PEAK": "0",
         }
         self.started = []
         # What the CLI is started through, such as a change of namespace.

@@ -210,6 +210,7 @@ def test_a_twin_costs_what_the_catalog_says(site, workload):
     (own,) = site.sql(f"SELECT * FROM results WHERE workload = '{workload}'")
     assert result["param_count"] == own["param_count"]
     assert result["flops_per_sample"] == own["flops_per_sample"]
+    assert result["unmasked_flops_per_sample"] == own["unmasked_flops_per_sample"]
     query = f"SELECT value FROM metrics WHERE run_id = '{own['run_id']}' AND name = "
     (traffic,) = site.sql(query + "'traffic_per_step'")
     assert metrics["traffic_per_step"]["value"] == pytest.approx(traffic["value"], rel=0.4)

@@ -105,8 +105,9 @@ Finished MeasureCeiling(const Bench& bench, Ceiling& ceiling, const std::string&
   OperationLoop loop(bench, std::move(started));
   bench.events.Phase("warmup");
   loop.Measure(ceiling, kind, length.steps, length.seconds, std::llround(ceiling.Amount() / 1e6));
-  const double rate = ceiling.Amount() / (loop.result.train_s / loop.result.steps);
-  bench.events.Send(Metric{"ceiling", rate, kind == "matmul" ? "FLOP/s" : "B/s"});
+  const double rate =
+      ceiling.OwnRate().value_or(ceiling.Amount() / (loop.result.train_s / loop.result.steps));
+  bench.events.Send(Metric{"ceiling", rate, kind == "matmul" || kind == "peak" ? "FLOP/s" : "B/s"});
   bench.events.Phase("report");
   return loop.result;
 }

@@ -61,6 +61,10 @@ Peaks PeaksFor(const CaseRow& row, const RunRow& run,
     peaks.flops_per_s.reset();
     if (fp32 && tf32) peaks.flops_per_s = 1 / (cudnn_share / *tf32 + (1 - cudnn_share) / *fp32);
   }
+  if (!peaks.flops_per_s && row.peak_flops_per_s) {
+    peaks.flops_per_s = *row.peak_flops_per_s / row.ranks;
+    peaks.is_that_of_mfu = true;
+  }
   return peaks;
 }
 
@@ -176,8 +180,10 @@ Explanation ExplainCase(const CaseRow& row, const RunList& runs, const RankList&
                    .step_s = train_s / *Mean(runs, &RunRow::steps),
                    .host_step_s = Mean(ranks, &RankRow::host_step_s),
                    .peaks = PeaksFor(row, *runs.back(), ceilings, cudnn_share)};
-  if (row.flops_per_sample)
-    step.flops_per_s = *row.flops_per_sample * *Mean(runs, &RunRow::samples) / train_s / row.ranks;
+  if (row.flops_per_sample) {
+    const double flops = row.unmasked_flops_per_sample.value_or(*row.flops_per_sample);
+    step.flops_per_s = flops * *Mean(runs, &RunRow::samples) / train_s / row.ranks;
+  }
   step.bytes_per_s = Over(Mean(ranks, &RankRow::traffic_per_step), step.step_s);
   Words nodes;
   for (const RankList& node : GroupBy(ranks, &RankRow::node)) nodes.push_back(*node[0]->node);
@@ -195,6 +201,7 @@ Explanation ExplainCase(const CaseRow& row, const RunList& runs, const RankList&
 }  // namespace
 
 run::Precision CeilingPrecision(const CaseRow& row) {
+  if (const auto profiled = FromName<run::Precision>(*row.product_type)) return *profiled;
   return row.requested_precision.value_or(
       FromName<run::Precision>(*row.precision).value_or(run::Precision::kFp32));
 }

@@ -37,6 +37,7 @@ inline std::optional<double> Over(std::optional<double> value, std::optional<dou
 struct Peaks {
   std::optional<double> flops_per_s;
   std::optional<double> bytes_per_s;
+  bool is_that_of_mfu = false;  // No matmul was run, so the FLOP/s are the case's own peak.
 };
 
 // An operator with its seconds in a step, or a line that waits for the GPU with its count.

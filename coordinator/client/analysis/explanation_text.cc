@@ -1,6 +1,7 @@
 #include "coordinator/client/analysis/explanation_text.h"
 
 #include "coordinator/client/analysis/step_details.h"
+#include "coordinator/client/analysis/utilisation.h"
 #include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::analysis {
@@ -24,10 +25,13 @@ std::string InputAdvice(const Explanation& step) {
 }
 
 std::string UseText(const Explanation& step) {
-  // Nothing says which precision a script without that placeholder computes in.
-  std::string text = Concat(
-      "it reaches ", PercentText(*step.ComputeUse()), " of the peak FLOP/s",
-      step.row->requested_precision ? "" : Concat(" in ", Name(CeilingPrecision(*step.row))));
+  const CaseRow& row = *step.row;
+  // Beside an MFU, the peak is what that is a share of.
+  const bool by_matmul = row.mfu && !step.peaks.is_that_of_mfu;
+  const std::string type = row.product_type ? *row.product_type : Name(CeilingPrecision(row));
+  std::string text = Concat("it reaches ", PercentText(*step.ComputeUse()),
+                            by_matmul ? " of matmul's FLOP/s" : " of the peak FLOP/s",
+                            row.requested_precision && !row.product_type ? "" : " in " + type);
   if (!step.MemoryUse()) return text;
   return Concat(text, ", and its tensors would take ", PercentText(*step.MemoryUse()),
                 " of the memory bandwidth if no cache held them");
@@ -89,9 +93,14 @@ std::string Evidence(const Explanation& step) {
       return Concat("it reaches ", FormatFixed(*step.excess, 1),
                     " times the peak FLOP/s measured in ", Name(CeilingPrecision(row)),
                     ", so that ceiling may be from a busy device",
-                    row.work == Work::kScript ? ", or the script may use a lower precision" : "");
+                    row.work == Work::kScript && !row.product_type
+                        ? ", or the script may use a lower precision"
+                        : "");
     case Limit::kNoCeilings:
       break;
+  }
+  if (step.ComputeUse()) {
+    return UseText(step) + ", and the ceiling of this device's memory is not measured yet";
   }
   return "only this device's ceilings can tell compute from memory and launch overhead, and they "
          "are not measured yet";
@@ -126,7 +135,9 @@ Table Tabulate(const std::vector<Explanation>& explained, Advisor& advisor) {
                   {"loader_workers", step.loader ? Cell(step.loader->workers) : Cell()},
                   {"loader_workers_needed", step.loader ? Cell(step.loader->needed) : Cell()},
                   {"operators", OperatorsAsJson(step)},
-                  {"waits", WaitsAsJson(step)}});
+                  {"waits", WaitsAsJson(step)},
+                  {"mfu", step.row->mfu},
+                  {"peak_source", step.row->peak_source}});
     return cells;
   });
 }
@@ -137,11 +148,14 @@ std::vector<Section> Present(const ExplanationsByCase& explained, const CaseList
     NamedCells cells = {{"step", DurationText(step.step_s)}};
     for (const Phase phase : AllValues<Phase>())
       cells.emplace_back(Heading(Name(phase)), Shown(step.Share(phase), PercentText));
-    cells.insert(cells.end(), {{"GFLOP/s", Over(step.flops_per_s, 1e9)},
-                               {"of peak", Shown(step.ComputeUse(), PercentText)},
-                               {"tokens/s", row->tokens_per_s},
-                               {"peak memory", PeakMemory(*row)},
-                               {"limit", LimitText(step.limit)}});
+    cells.insert(
+        cells.end(),
+        {{"GFLOP/s", Over(step.flops_per_s, 1e9)},
+         {"MFU", Shown(row->mfu, MfuText)},
+         {"of matmul", step.peaks.is_that_of_mfu ? Cell() : Shown(step.ComputeUse(), PercentText)},
+         {"tokens/s", row->tokens_per_s},
+         {"peak memory", PeakMemory(*row)},
+         {"limit", LimitText(step.limit)}});
     return cells;
   };
   const auto is_explained = [&](const CaseRow& row) { return explained.contains(&row); };

@@ -1,5 +1,6 @@
 #include "coordinator/client/analysis/presentation.h"
 
+#include "coordinator/client/analysis/utilisation.h"
 #include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::analysis {
@@ -36,6 +37,7 @@ Section Throughputs(const CaseList& cases, const ComparedCases& compared, bool r
   const bool paired = std::ranges::any_of(cases, [&](auto* row) { return compared[row].paired; });
   // Their column takes the room of the time saved, which follows from the speed-up.
   const bool has_tokens = !Where(cases, &CaseRow::tokens_per_s).empty();
+  const bool several_ranks = HasSeveralRanks(cases);
   const std::string speedup =
       Concat("speed-up", cases[0]->ends_by == Ending::kAccuracy ? " to accuracy" : "",
              paired ? " (paired)" : "");
@@ -49,6 +51,8 @@ Section Throughputs(const CaseList& cases, const ComparedCases& compared, bool r
         {"runs", row->runs},
         {unit.name + " (95 %)", WithInterval(Throughput(*row), rate_text)},
         {"tokens/s", row->tokens_per_s},
+        {"per device", several_ranks ? TokensPerDevice(*row) : std::nullopt},
+        {"MFU", Shown(row->mfu, MfuText)},
         {speedup, ranked ? WithInterval(it.speedup, Times) : Cell()},
         {"time saved",
          ranked && !has_tokens ? WithInterval(TimeSaved(it), WholePercent, " %") : Cell()},

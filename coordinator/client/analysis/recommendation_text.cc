@@ -4,6 +4,7 @@
 #include <iomanip>
 
 #include "coordinator/client/analysis/advice.h"
+#include "coordinator/client/analysis/utilisation.h"
 #include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::analysis {
@@ -185,8 +186,11 @@ Section Present(const Ranking& ranking, const TrainingJob& job) {
   table.columns.insert(table.columns.begin(), "place");
   for (size_t i = 0; i < ranking.size(); ++i)
     table.rows[i].insert(table.rows[i].begin(), PlaceOf(ranking[i], ranking));
+  const bool per_device = job.tokens > 0 && HasSeveralRanks(cases);
   const auto describe = [&](const Candidate& it) {
     return NamedCells{{"time (95 %)", WithInterval(Level(it.time_s), DurationText)},
+                      {"tokens/s", job.tokens > 0 ? it.row->tokens_per_s : std::nullopt},
+                      {"per device", per_device ? TokensPerDevice(*it.row) : std::nullopt},
                       {UnitText(it, job) + " (95 %)",
                        job.goal == Goal::kTime ? Cell() : WithInterval(ValueOf(it), FormatNumber)},
                       {"node shared", it.row->shared ? "yes" : Cell()},

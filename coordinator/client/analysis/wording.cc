@@ -97,11 +97,17 @@ void AddLabel(Words& labels, const SettingColumn& column, const Cell& value) {
 
 std::string Heading(std::string column) {
   static const std::map<std::string, std::string> kHeadings = {
-      {"campaign_id", "campaign"},    {"job_id", "job"},
-      {"macs", "multiply-adds"},      {"macs_per_sample", "multiply-adds"},
-      {"param_count", "parameters"},  {"run_id", "run"},
-      {"samples_per_s", "samples/s"}, {"train_s", "seconds"},
+      {"campaign_id", "campaign"},
+      {"job_id", "job"},
+      {"macs", "multiply-adds"},
+      {"macs_per_sample", "multiply-adds"},
+      {"param_count", "parameters"},
+      {"run_id", "run"},
+      {"samples_per_s", "samples/s"},
+      {"train_s", "seconds"},
       {"tokens_per_s", "tokens/s"},
+      {"tokens_per_s_per_device", "per device"},
+      {"mfu", "MFU"},
   };
   for (const Attribute& attribute : Attributes()) {
     if (column == attribute.column.name) return attribute.column.heading;

@@ -5,6 +5,8 @@
 
 #include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/presentation.h"
+#include "coordinator/client/analysis/published.h"
+#include "coordinator/client/analysis/utilisation.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/request/command_line.h"
 #include "coordinator/client/request/earlier_campaign.h"
@@ -105,6 +107,10 @@ std::vector<Section> StudySections(Client& client, const Words& campaigns) {
   return sections;
 }
 
+void PrintMfuNotes(const CaseList& cases) {
+  if (const Words notes = MfuNotes(cases); !notes.empty()) Say(std::cout, "\n" + Join(notes, "\n"));
+}
+
 void PrintComparison(const Invocation& invocation, Client& client, const Words& campaigns,
                      const std::string& baseline) {
   const auto metrics = Fetch(client, store::CaseMetrics(campaigns));
@@ -117,8 +123,10 @@ void PrintComparison(const Invocation& invocation, Client& client, const Words& 
     invocation.Print(Tabulate(compared, std::move(answer)));
   } else {
     std::vector<Section> sections = Present(compared, metrics);
+    std::ranges::move(PublishedRates(compared.cases), std::back_inserter(sections));
     std::ranges::move(StudySections(client, campaigns), std::back_inserter(sections));
     PrintSections(sections, invocation.Format());
+    PrintMfuNotes(compared.cases);
   }
   PrintProblemsOf(client, campaigns, compared.cases, RefsTo(runs));
 }

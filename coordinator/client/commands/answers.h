@@ -20,6 +20,7 @@ std::vector<analysis::Explanation> Explained(Client& client, const Words& campai
 // Returns the published figures and the claims of each campaign that repeats a study.
 std::vector<analysis::Section> StudySections(Client& client, const Words& campaigns);
 
+void PrintMfuNotes(const store::CaseList& cases);
 // Prints the comparison, followed by the problems.
 void PrintComparison(const Invocation& invocation, Client& client, const Words& campaigns,
                      const std::string& baseline = "");

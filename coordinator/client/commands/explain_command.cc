@@ -67,6 +67,9 @@ int PrintExplanation(const Invocation& invocation) {
     return 0;
   }
   PrintSections(Present(ByCase(explained), cases), invocation.Format());
+  CaseList shown;
+  for (const Explanation& step : explained) shown.push_back(step.row);
+  PrintMfuNotes(shown);
   PrintLimits(explained, cases, advisor);
   for (const Section& section : PresentDetails(ByCase(explained), cases)) {
     std::cout << '\n';

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "common/base/text.h"
+#include "coordinator/client/analysis/utilisation.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/terminal/output.h"
@@ -100,21 +101,30 @@ int Results(const Invocation& invocation) {
     return 0;
   }
   Table runs =
-      BriefRuns(client, campaigns,
-                {"run_id", "workload", "data", "node", "device", "tuning", "precision", "threads",
-                 "ranks", "global_batch", "state", "reason", "samples_per_s", "tokens_per_s",
-                 "train_s", "test_accuracy", "peak_ram_bytes", "peak_device_bytes"},
+      BriefRuns(client, campaigns, {"run_id",        "workload",       "data",
+                                    "node",          "device",         "tuning",
+                                    "precision",     "threads",        "ranks",
+                                    "global_batch",  "state",          "reason",
+                                    "samples_per_s", "tokens_per_s",   "tokens_per_s_per_device",
+                                    "mfu",           "peak_source",    "train_s",
+                                    "test_accuracy", "peak_ram_bytes", "peak_device_bytes"},
                 {Axis::kWorkload, Axis::kData, Axis::kDevice, Axis::kTuning, Axis::kPrecision,
                  Axis::kThreads, Axis::kRanks});
+  const bool several_ranks =
+      std::ranges::any_of(runs.rows, [&](const Row& run) { return runs.At(run, "ranks") != 1; });
   const size_t memory = runs.Index("peak_ram_bytes");
   for (Row& run : runs.rows) {
     run[memory] = analysis::PeakMemory(FromName<run::Device>(TextOf(runs.At(run, "device"))),
                                        NumberOf(run[memory]), NumberOf(run[memory + 1]));
+    Cell& mfu = run[runs.Index("mfu")];
+    mfu = analysis::Shown(NumberOf(mfu), analysis::MfuText);
+    if (!several_ranks) run[runs.Index("tokens_per_s_per_device")] = Cell();
   }
   runs = analysis::ColumnsBefore(std::move(runs), "peak_device_bytes");
   runs.columns[memory] = "peak_memory";
   // With all of these, the table would not fit a terminal.
-  const Words shared = TakeShared(runs, {"data", "tuning", "precision", "threads", "ranks"});
+  const Words shared =
+      TakeShared(runs, {"data", "tuning", "precision", "threads", "ranks", "peak_source"});
   invocation.Print(runs);
   if (!shared.empty()) Say(invocation.BelowTable(), "All have " + Join(shared, ", ") + ".");
   return 0;

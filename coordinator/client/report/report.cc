@@ -2,8 +2,10 @@
 
 #include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/findings.h"
+#include "coordinator/client/analysis/published.h"
 #include "coordinator/client/analysis/step_details.h"
 #include "coordinator/client/analysis/sweeps.h"
+#include "coordinator/client/analysis/utilisation.h"
 #include "coordinator/client/analysis/wording.h"
 
 namespace trainbench::report {
@@ -114,8 +116,9 @@ Page ComposePage(const Material& material) {
       {.title = "Speed",
        .introduction = "Only cases that did the same work are ranked together. Intervals are 95 %, "
                        "over whole runs.",
+       .sentences = MfuNotes(cases),
        .charts = SpeedUpCharts(measured, material.compared),
-       .tables = comparison},
+       .tables = Both(comparison, PublishedRates(cases))},
       {.title = "Learning",
        .introduction = "The last run of each case.",
        .charts = Both(draw({{Quantity::kLoss, "training loss"}}, kTrainingTime),
@@ -135,8 +138,9 @@ Page ComposePage(const Material& material) {
        .charts = StepCharts(measured, steps),
        .tables = Both(Present(steps, cases), PresentDetails(steps, cases))},
       {.title = "Roofline",
-       .introduction = "Against each device's own measured ceilings. Bytes are counted as if no "
-                       "cache held anything.",
+       .introduction =
+           "Against each device's own measured ceilings, or without matmul the peak of MFU. "
+           "Bytes are counted as if no cache held anything.",
        .charts = RooflineCharts(measured, steps)},
       {.title = "Utilisation, memory and energy",
        .introduction = "The first rank of each case's last run, including its set-up.",

@@ -42,7 +42,31 @@ SELECT
     NOT a.hello ->> '$.allocation.exclusive') AS shared,
   k.started ->> '$.environment.network' AS network,
   r.tokens / r.train_s AS tokens_per_s, 1.0 * r.tokens / r.samples AS sequence_length,
-  r.modules_hash, c.accumulate, c.recompute
+  r.modules_hash, c.accumulate, c.recompute,
+  r.tokens / r.train_s / c.ranks AS tokens_per_s_per_device,
+  -- A share above 1 shows only that the count or the peak is wrong.
+  iif(r.samples / r.train_s * r.unmasked_flops_per_sample <= r.peak_flops_per_s,
+      r.samples / r.train_s * r.unmasked_flops_per_sample / r.peak_flops_per_s, NULL) AS mfu,
+  iif(r.samples / r.train_s * r.flops_per_sample <= r.peak_flops_per_s,
+      r.samples / r.train_s * r.flops_per_sample / r.peak_flops_per_s, NULL) AS mfu_full_attention,
+  r.unmasked_flops_per_sample, r.peak_flops_per_s,
+  iif(r.peak_flops_per_s NOTNULL, r.peak_source, NULL) AS peak_source,
+  CASE
+    WHEN r.state <> 'succeeded' OR c.task ISNULL THEN NULL
+    WHEN r.flops_per_sample ISNULL THEN coalesce(
+      (SELECT missing_reason FROM stored_metrics
+       WHERE run = r.id AND rank = 0 AND name = 'flops_per_sample'),
+      iif(c.engine ISNULL, 'only the FLOPs of PyTorch scripts are counted',
+          'the engine skips a part of the model''s FLOPs'))
+    WHEN r.peak_flops_per_s ISNULL THEN coalesce(r.peak_source, 'an earlier release made the run')
+    WHEN r.unmasked_flops_per_sample ISNULL THEN
+      (SELECT missing_reason FROM stored_metrics
+       WHERE run = r.id AND rank = 0 AND name = 'unmasked_flops_per_sample')
+    WHEN r.samples / r.train_s * r.unmasked_flops_per_sample > r.peak_flops_per_s THEN
+      'its counted FLOP/s exceed the peak, so it does less work than is counted, or the peak is too low'
+    WHEN r.samples / r.train_s * r.flops_per_sample > r.peak_flops_per_s THEN
+      'with the attention that its mask hides, its FLOP/s would exceed the peak'
+  END AS mfu_missing_reason
 FROM stored_runs AS r
 JOIN stored_cases AS c USING (case_id)
 JOIN stored_campaigns AS p ON p.campaign_id = c.campaign_id
@@ -82,7 +106,15 @@ SELECT
   c.sequence_length,
   (SELECT max(peak_ram_bytes) FROM stored_runs WHERE case_id = c.case_id) AS peak_ram_bytes,
   (SELECT max(peak_device_bytes) FROM stored_runs WHERE case_id = c.case_id) AS peak_device_bytes,
-  w.modules_hash, c.accumulate, c.recompute
+  w.modules_hash, c.accumulate, c.recompute,
+  c.samples_per_s * c.sequence_length / c.ranks AS tokens_per_s_per_device,
+  iif(c.samples_per_s * c.mean_unmasked_flops_per_sample <= c.peak_flops_per_s,
+      c.samples_per_s * c.mean_unmasked_flops_per_sample / c.peak_flops_per_s, NULL) AS mfu,
+  iif(c.samples_per_s * c.mean_flops_per_sample <= c.peak_flops_per_s,
+      c.samples_per_s * c.mean_flops_per_sample / c.peak_flops_per_s, NULL) AS mfu_full_attention,
+  c.peak_flops_per_s, c.peak_source,
+  iif(c.samples_per_s * max(c.mean_flops_per_sample, c.mean_unmasked_flops_per_sample)
+      <= c.peak_flops_per_s, NULL, shown.mfu_missing_reason) AS mfu_missing_reason
 FROM stored_cases AS c
 JOIN client_works AS w ON w.case_id = c.case_id
 JOIN stored_campaigns AS p ON p.campaign_id = c.campaign_id
@@ -240,7 +272,12 @@ SELECT
   spec ->> '$.script.arguments' AS script_arguments,
   coalesce(global_batch, nullif(found_batch, 0)) AS given_global_batch,
   iif(unsteady_runs, (SELECT detail FROM stored_runs WHERE case_id = c.case_id
-                      AND reason = 'unsteady' ORDER BY id DESC LIMIT 1), NULL) AS unsteady_detail
+                      AND reason = 'unsteady' ORDER BY id DESC LIMIT 1), NULL) AS unsteady_detail,
+  mean_unmasked_flops_per_sample AS unmasked_flops_per_sample,
+  iif(engine ISNULL,
+      (SELECT substr(name, 10) FROM stored_runs CROSS JOIN stored_metrics ON run = id
+       WHERE case_id = c.case_id AND rank = 0 AND name GLOB 'products:*'
+       ORDER BY id DESC, value DESC LIMIT 1), NULL) AS product_type
 FROM stored_cases AS c;
 
 CREATE VIEW client_runs AS

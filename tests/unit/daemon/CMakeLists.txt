@@ -1,2 +1,2 @@
 trainbench_test(daemon SOURCES agent_test.cc diagnosis_test.cc networks_test.cc outbox_test.cc pauses_test.cc
-                thinner_test.cc watchdog_test.cc LINK trainbench_daemon trainbench_scheduler)
+                peaks_test.cc thinner_test.cc watchdog_test.cc LINK trainbench_daemon trainbench_scheduler)

@@ -32,6 +32,7 @@ MOST_INTERRUPTED = 2
 # A profile takes memory for each operator, so of a longer update it has the last micro-batches.
 PROFILE_S = 2.0
 OPERATORS = 10
+FLOPS = ("flops_per_sample", "unmasked_flops_per_sample")
 
 
 class Anatomy:
@@ -59,6 +60,7 @@ class Anatomy:
         # A name has a value, or the reason why it has none.
         self._found: dict[str, float | str] = {}
         self._operators: dict[str, float] = {}
+        self._types: dict[str, float] = {}
         self._lines: dict[str, tuple[int, str]] = {}
         self._exposed: list[float] = []
         self._seen = {"other"}
@@ -166,15 +168,17 @@ class Anatomy:
                 self._undo.close()
                 self._profile.stop()
                 self._read_profile(self._profile)
-        own = self._found.pop("flops", self._problem or "the last update was cut short")
-        flops, counts = zip(*self._group.gather([own, samples]))
-        reasons = [it for it in flops if isinstance(it, str)]
-        if not reasons and sum(counts) <= 0:
-            reasons = ["the profiled update had no samples"]
-        self._found["flops_per_sample"] = reasons[0] if reasons else round(sum(flops) / sum(counts))
+        problem = self._problem or "the last update was cut short"
+        own = [self._found.pop(name, problem) for name in FLOPS]
+        counts, *by_name = zip(*self._group.gather([samples, *own]))
+        for name, flops in zip(FLOPS, by_name):
+            reasons = [it for it in flops if isinstance(it, str)]
+            if not reasons and sum(counts) <= 0:
+                reasons = ["the profiled update had no samples"]
+            self._found[name] = reasons[0] if reasons else round(sum(flops) / sum(counts))
 
     def _read_profile(self, profile: Profile) -> None:
-        counted = ("flops", "traffic_per_step", "cudnn_share")
+        counted = (*FLOPS, "traffic_per_step", "cudnn_share")
         if self._unprofiled_passes and not self._profiled_elements:
             profile.problem = profile.problem or "the updates differ in their micro-batches"
         if profile.problem:
@@ -189,12 +193,14 @@ class Anatomy:
         if self._kernels or not self._on_gpu:
             self._operators = self._costliest(profile, scale)
         try:
-            work = Work(profile)
+            work = Work(profile, on_gpu=self._on_gpu)
         except Uncountable as reason:
             self._found |= dict.fromkeys(counted, str(reason))
             return
         moved = scale * work.moved_bytes + self._weights.moved_bytes(self._backward_passes)
-        self._found |= zip(counted, (scale * work.flops, moved, work.cudnn_flops / work.flops))
+        flops = (scale * work.flops, work.unmasked_flops(scale))
+        self._found |= zip(counted, (*flops, moved, work.cudnn_flops / work.flops))
+        self._types = {name: part / work.flops for name, part in work.flops_by_type.items()}
 
     def _costliest(self, profile: Profile, scale: float) -> dict[str, float]:
         # A long stay before the first forward pass is a validation or a checkpoint.
@@ -260,7 +266,7 @@ class Anatomy:
         if self._on_gpu:
             units |= {"host_step_s": "s", "waits_per_step": "waits", "cudnn_share": "fraction"}
         totals: dict[str, int | None] = {}
-        for name, unit in (units | {"param_count": "", "flops_per_sample": "FLOP"}).items():
+        for name, unit in (units | {"param_count": ""} | dict.fromkeys(FLOPS, "FLOP")).items():
             value = self._found.get(name, reason)
             if isinstance(value, str):
                 self._events.metric(name, None, unit, value)
@@ -268,6 +274,8 @@ class Anatomy:
                 self._events.metric(name, value, unit)
             if name not in units:
                 totals[name] = None if isinstance(value, str) else int(value)
+        for name, share in self._types.items():
+            self._events.metric(f"products:{name}", share, "fraction")
         for name, seconds in self._operators.items():
             self._events.metric(f"operator:{name}", seconds, "s")
         for line, (count, call) in self._lines.items():

@@ -1,16 +1,19 @@
 """Counts the arithmetic and the outputs of a recorded forward pass, as the catalog does for its
-models: only products count, and attention counts whole, whatever its mask hides."""
+models: only products count. Attention is counted twice, whole and as far as its mask allows."""
 
 from __future__ import annotations
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from math import prod
 from pathlib import Path
 from typing import Any
 
-from trainbench._explain.profile import BACKWARD, Call, Profile
+from trainbench._explain.masks import causal_share
+from trainbench._explain.product_types import product_type
+from trainbench._explain.profile import BACKWARD, COMPILED, Call, Profile
 
 Shapes = list[list[int]]
 
@@ -47,6 +50,14 @@ def _cudnn_rnn(shapes: Shapes, values: list[Any]) -> int:
     return prod(shapes[0][:-1]) * directions * weights
 
 
+# These are the places of the mask, if it takes one, and of is_causal among the arguments.
+ATTENTIONS: dict[str, tuple[int | None, int]] = {
+    "scaled_dot_product_attention": (3, 5),
+    "_scaled_dot_product_cudnn_attention": (3, 6),
+    "_scaled_dot_product_efficient_attention": (3, 6),
+    "_scaled_dot_product_flash_attention": (None, 4),
+    "_scaled_dot_product_flash_attention_for_cpu": (5, 4),
+}
 # Each gives the multiply-adds, from the shapes of the tensors and the values of other arguments.
 FORMULAS: dict[str, Callable[[Shapes, list[Any]], int]] = {
     **dict.fromkeys(
@@ -56,16 +67,7 @@ FORMULAS: dict[str, Callable[[Shapes, list[Any]], int]] = {
         ("addmm", "addmm_", "_addmm_activation", "baddbmm", "baddbmm_", "addbmm", "addmv"),
         lambda s, _: _product(s[1], s[2]),
     ),
-    **dict.fromkeys(
-        (
-            "scaled_dot_product_attention",
-            "_scaled_dot_product_cudnn_attention",
-            "_scaled_dot_product_efficient_attention",
-            "_scaled_dot_product_flash_attention",
-            "_scaled_dot_product_flash_attention_for_cpu",
-        ),
-        _attention,
-    ),
+    **dict.fromkeys(ATTENTIONS, _attention),
     "convolution": _convolution,
     "_convolution": _convolution,
     "mkldnn_rnn_layer": lambda s, _: prod(s[0][:-1]) * (prod(s[1]) + prod(s[2])),
@@ -78,6 +80,7 @@ MULTIPLIES = re.compile(
     r"|(?!aten::|triton_|torchvision::roi).*(attn|attention|gemm|matmul|conv\dd)",
     re.IGNORECASE,
 )
+MASKS = re.compile(r"aten::(masked_fill_?|where|add_?|_masked_softmax)$")
 SPARSE = re.compile(r"aten::(_nnz|_values|_indices|crow_indices|ccol_indices|_sparse_.*mm)")
 # The catalog takes an activation as fused with the layer before it, and has no casts or loss.
 MOVES_NOTHING = re.compile(
@@ -111,8 +114,16 @@ def _has_compiled_products() -> bool:
 class Work:
     """What the profiled passes cost. Raises Uncountable."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, *, on_gpu: bool) -> None:
         self.flops = self.cudnn_flops = self.moved_bytes = 0
+        self.flops_by_type: dict[str, int] = defaultdict(int)
+        self._on_gpu = on_gpu
+        self._allowed_shares = profile.masks.allowed_shares()
+        self._hidden_flops = 0.0
+        self._mask_problem = ""
+        # The shape of the latest batched product, and whether it may have been masked since.
+        self._scores: list[int] = []
+        self._scores_masked = False
         if profile.replayed_graph:
             raise Uncountable("the step replays a CUDA graph, which hides its operators")
         if _has_compiled_products():
@@ -121,6 +132,10 @@ class Work:
             self._add(call)
         if self.flops == 0:
             raise Uncountable("the forward pass has no matrix product, convolution or attention")
+
+    def unmasked_flops(self, scale: float) -> float | str:
+        """Returns them times `scale`, or the reason why they are not known."""
+        return self._mask_problem or scale * (self.flops - self._hidden_flops)
 
     def _add(self, call: Call) -> None:
         if call.name.startswith((BACKWARD, "FSDP::")):
@@ -133,13 +148,15 @@ class Work:
         # outside the forward pass they are no part of training.
         trained = call.event.sequence_nr() >= 0
         if call.phase == "forward" or (trained and call.phase == "other"):
-            self._count(call, 6 if trained else 2, in_cudnn=False)
+            compiled = any(COMPILED.match(it.name) for it in call.walk())
+            self._count(call, 6 if trained else 2, in_cudnn=False, compiled=compiled)
             # An output is written and read. Training reads it again, and writes and reads its
             # gradient.
             self.moved_bytes += _output_bytes(call) * (5 if trained else 2)
 
-    def _count(self, call: Call, flops_per_mac: int, *, in_cudnn: bool) -> None:
+    def _count(self, call: Call, flops_per_mac: int, *, in_cudnn: bool, compiled: bool) -> None:
         in_cudnn = in_cudnn or bool(IN_CUDNN.match(call.name))
+        self._follow_scores(call, compiled=compiled)
         if formula := FORMULAS.get(call.name.removeprefix("aten::")):
             shapes = call.event.shapes()
             if not all(shapes[:2][-1:]) or any(SPARSE.match(it.name) for it in call.walk()):
@@ -147,9 +164,44 @@ class Work:
             flops = flops_per_mac * formula(shapes, call.event.concrete_inputs())
             self.flops += flops
             self.cudnn_flops += flops if in_cudnn else 0
+            self._hidden_flops += flops * (1 - self._allowed_share(call))
+            # Autocast calls an operator again, with narrower arguments.
+            *_, inner = (it for it in call.walk() if it.name.removeprefix("aten::") in FORMULAS)
+            self.flops_by_type[product_type(inner.event, on_gpu=self._on_gpu)] += flops
             return
         before = self.flops
         for child in call.children:
-            self._count(child, flops_per_mac, in_cudnn=in_cudnn)
+            self._count(child, flops_per_mac, in_cudnn=in_cudnn, compiled=compiled)
         if self.flops == before and not call.is_label and MULTIPLIES.match(call.name):
             raise Uncountable(f"the arithmetic of {call.name} is not known")
+
+    def _allowed_share(self, call: Call) -> float:
+        if not (places := ATTENTIONS.get(call.name.removeprefix("aten::"))):
+            return 1
+        (mask, is_causal), shapes = places, call.event.shapes()
+        if mask is None or not shapes[mask]:
+            causal = call.event.concrete_inputs()[is_causal]
+            return causal_share(shapes[0][-2], shapes[1][-2]) if causal else 1
+        if tuple(shapes[mask]) not in self._allowed_shares:
+            self._mask_problem = (
+                "its attention is given a mask that could not be read, as in compiled code; "
+                "is_causal=True can always be counted"
+            )
+        return self._allowed_shares.get(tuple(shapes[mask]), 1)
+
+    def _follow_scores(self, call: Call, *, compiled: bool) -> None:
+        """Notices attention that is written out, as two batched products with a mask between."""
+        if MASKS.match(call.name) and self._scores:
+            shapes = call.event.shapes()
+            self._scores_masked |= any(prod(it) == prod(self._scores) for it in shapes[:3])
+        if call.name not in ("aten::bmm", "aten::baddbmm"):
+            return
+        adds = call.name == "aten::baddbmm"
+        left, right = call.event.shapes()[adds : adds + 2]
+        if left == self._scores and self._scores_masked:
+            self._mask_problem = (
+                "its attention is written out, so what its mask hides is not known; "
+                "scaled_dot_product_attention can be counted"
+            )
+        # A compiler hides whatever lies between the products.
+        self._scores, self._scores_masked = [*left[:-1], right[-1]], adds or compiled

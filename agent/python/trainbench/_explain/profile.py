@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.autograd import DeviceType, profiler
 
+from trainbench._explain.masks import Masks
 from trainbench._explain.patches import patch
 from trainbench._explain.phases import name_phases
 
@@ -71,6 +72,7 @@ class Profile:
         self.replayed_graph = self.compiled = False
         self._compilations = _compilations()
         self.calls: list[Call] = []
+        self.masks = Masks()
         # Each phase first began at this time, as did the profile under the name "start".
         self.began_ns: dict[str, int] = {}
         self._marks: list[str] = []
@@ -89,6 +91,8 @@ class Profile:
         for start in ("_prepare_profiler", "_enable_profiler"):
             patch(self._undo, profiler, start, self._give_way)
         patch(self._undo, torch.cuda.CUDAGraph, "replay", self._note_replay)
+        if self._compilations == 0:  # Compiled code would notice it, and be compiled again.
+            self.masks.watch(self._undo)
         self.mark(phase)
 
     def _give_way(self, start: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -228,9 +228,11 @@ class Measurement:
         self._stop()
         self._close_anatomy(problem)
         timer, found = self.timer, {"param_count": self.param_count, **(self._explained or {})}
-        if found.get("flops_per_sample") and self._explained_length and timer.tokens:
+        if self._explained_length and timer.tokens:
             # One update was profiled, and its sequences may be longer or shorter than the mean.
             share = timer.tokens / timer.samples / self._explained_length
-            found["flops_per_sample"] = round(share * found["flops_per_sample"])
+            for name in ("flops_per_sample", "unmasked_flops_per_sample"):
+                if found.get(name):
+                    found[name] = round(share * found[name])
         timer.finish(**found)
         raise SystemExit

@@ -1,10 +1,10 @@
 #include <ATen/ops/add.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/mkldnn_linear.h>
 #include <ATen/ops/mm.h>
 #include <ATen/ops/randn.h>
 
+#include "agent/worker/engines/libtorch/cpu/peak.h"
 #include "agent/worker/engines/libtorch/cpu/processor.h"
 #include "agent/worker/engines/libtorch/parts.h"
 #include "agent/worker/precision.h"
@@ -16,48 +16,44 @@ namespace {
 // The values are random, since constant ones draw less power and so flatter a GPU's clock.
 class MatrixProduct : public Ceiling {
  public:
-  MatrixProduct(const Spec& spec, Device& device)
+  MatrixProduct(const Spec& spec, Device& device, at::ScalarType type)
       : spec_(spec),
         device_(device),
         size_(!device.IsCpu()     ? 8192
               : spec.threads > 16 ? 4096
               : spec.threads > 2  ? 2048
                                   : 1024) {
-    const auto options =
-        at::TensorOptions(device.Where()).dtype(LowType(spec).value_or(at::kFloat));
+    const auto options = at::TensorOptions(device.Where()).dtype(type);
     left_ = at::randn({size_, size_}, options);
     right_ = at::randn({size_, size_}, options);
     product_ = at::empty_like(left_);
-    if (device.IsCpu() && !LowType(spec) && BlasLagsBehind()) {
-      for_onednn_ = {left_.to_mkldnn(), right_.t().contiguous().to_mkldnn()};
-    }
+    if (device.IsCpu() && !LowType(spec) && BlasLagsBehind()) for_onednn_.emplace(right_, size_);
   }
 
   int64_t Amount() const override { return 2 * size_ * size_ * size_; }
 
   std::vector<std::string> Describe(Started& started) const override {
     started.environment["matrix_size"] = Concat(size_);
-    started.environment["matrix_library"] = for_onednn_.empty() ? "BLAS" : "oneDNN";
+    started.environment["matrix_library"] = for_onednn_ ? "oneDNN" : "BLAS";
     return DescribePrecision(spec_, device_.Computes(spec_.precision), /*recurrent=*/false,
                              started);
   }
 
   // Each row's sum, found without the product, shows a wrong element anywhere.
   bool Check() override {
-    if (for_onednn_.empty()) product_.zero_();
+    product_.zero_();
     Step();
     const Tensor wanted = left_.to(at::kDouble).mv(right_.sum(1, false, at::kDouble));
-    const double error =
-        product_.to_dense().sum(1, false, at::kDouble).sub(wanted).abs().max().item<double>();
+    const double error = product_.sum(1, false, at::kDouble).sub(wanted).abs().max().item<double>();
     const bool narrow = LowType(spec_) || spec_.precision == Precision::kTf32;
     return error <= (narrow ? 5e-2 : 1e-4) * size_;  // A sum's own size is about size_.
   }
 
   void Step() override {
-    if (for_onednn_.empty()) {
-      at::mm_out(product_, left_, right_);
+    if (for_onednn_) {
+      product_ = for_onednn_->MultiplyFromLeft(left_);
     } else {
-      product_ = at::mkldnn_linear(for_onednn_[0], for_onednn_[1]);
+      at::mm_out(product_, left_, right_);
     }
   }
   void Wait() override { device_.Wait(); }
@@ -69,7 +65,7 @@ class MatrixProduct : public Ceiling {
   Tensor left_;
   Tensor right_;
   Tensor product_;
-  Tensors for_onednn_;  // The factors as oneDNN takes them, where it is the faster.
+  std::optional<PackedMatrix> for_onednn_;  // It is there where oneDNN is the faster.
 };
 
 // The arrays are far larger than any cache, but within the memory that the rank may use.
@@ -125,7 +121,14 @@ class Movement : public Ceiling {
 }  // namespace
 
 std::unique_ptr<Ceiling> MakeCeiling(const Spec& spec, Device& device, const std::string& kind) {
-  if (kind == "matmul") return std::make_unique<MatrixProduct>(spec, device);
+  const at::ScalarType asked = LowType(spec).value_or(at::kFloat);
+  if (kind == "matmul") return std::make_unique<MatrixProduct>(spec, device, asked);
+  if (kind == "peak") {
+    if (device.IsCpu()) return MakeCpuPeak(spec);
+    // A GPU emulates a type that it lacks with its fp32 instructions.
+    return std::make_unique<MatrixProduct>(spec, device,
+                                           device.Computes(spec.precision) ? asked : at::kFloat);
+  }
   if (kind == "transfer" && device.IsCpu()) {
     throw Failure(Reason::kUnsupported, "transfer copies to a GPU", "use --device cuda");
   }

@@ -15,7 +15,7 @@ std::unique_ptr<Engine> MakeSparseEngine(const Job& job, Device& device);
 // See Framework::BuildCollective.
 std::unique_ptr<Collective> MakeCollective(const Spec& spec, Device& device, Ranks& ranks,
                                            const std::string& operation, int64_t elements);
-// `kind` is "matmul", "memory" or "transfer".
+// `kind` is "matmul", "memory" or "transfer", or "peak" for what MFU is a share of.
 std::unique_ptr<Ceiling> MakeCeiling(const Spec& spec, Device& device, const std::string& kind);
 
 }  // namespace trainbench::worker::libtorch
