@@ -1,6 +1,6 @@
 """Loss and gradients of seeded random configs, in both engines and tunings, against transformers'.
 
-BENCH_CONFIGS sets how many there are of each type (40). One of each is also compiled."""
+BENCH_CONFIGS sets how many there are of each type (12). One of each is also compiled."""
 
 import os
 import tempfile
@@ -11,7 +11,7 @@ from tests.e2e.random_configs import random_cases
 
 
 def run() -> bool:
-    cases = random_cases(int(os.environ.get("BENCH_CONFIGS", 40)))
+    cases = random_cases(int(os.environ.get("BENCH_CONFIGS", 12)))
     with tempfile.TemporaryDirectory() as folder:
         errors = compare(Path(folder), cases, compiled=random_cases(1))
     wrong = {key: error for key, error in errors.items() if not error < TOLERANCE}

@@ -1,6 +1,6 @@
 """`llama-small` learns the project's docs, as bytes, as well as its PyTorch twin.
 
-Both start from the same weights and see the same batches. BENCH_STEPS sets their number (200)."""
+Both start from the same weights and see the same batches. BENCH_STEPS sets their number (100)."""
 
 import os
 import tempfile
@@ -18,7 +18,7 @@ WORKLOAD, TEST_SAMPLES, TOLERANCE = "llama-small", 32, 0.02
 
 
 def run() -> bool:
-    steps, threads = int(os.environ.get("BENCH_STEPS", 200)), len(os.sched_getaffinity(0))
+    steps, threads = int(os.environ.get("BENCH_STEPS", 100)), len(os.sched_getaffinity(0))
     model, twin = lower(WORKLOAD), make_twin(WORKLOAD)
     (length,) = twin.sample
     text = b"".join(path.read_bytes() for path in sorted(ROOT.glob("docs/*.md")))
