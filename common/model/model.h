@@ -368,10 +368,6 @@ int64_t Macs(const Data& data, const Network& network, const Operator& op);
 // Whether the output predicts labels or tokens.
 bool HasAccuracy(const Model& model);
 
-// Estimates the bytes that one rank's step moves to and from memory if nothing stays in a cache:
-// each layer's output, the weights, and in training their gradients and the optimizer's state.
-double EstimateTraffic(const Model& model, int64_t batch, run::Task task, run::Precision precision);
-
 struct LayerRow {
   std::string network;
   std::string name;

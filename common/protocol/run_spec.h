@@ -27,6 +27,14 @@ inline bool RunsInPython(const v1::RunSpec& spec) {
 }
 
 inline uint32_t RankCount(const v1::RunSpec& spec) { return spec.nodes() * spec.ranks_per_node(); }
+// So many ranks read the same samples.
+inline uint32_t TensorParallelCount(const v1::RunSpec& spec) {
+  return std::max(1U, spec.model().tensor_parallel());
+}
+// A step's samples are divided among so many.
+inline uint32_t DataParallelCount(const v1::RunSpec& spec) {
+  return std::max(1U, RankCount(spec) / TensorParallelCount(spec));
+}
 // Each rank runs so many in one step.
 inline uint32_t MicroBatchCount(const v1::RunSpec& spec) {
   return std::max(1U, spec.model().accumulate());
@@ -42,7 +50,9 @@ inline run::Configuration ConfigurationOf(const v1::RunSpec& spec) {
           .ranks = RankCount(spec),
           .max_batch = spec.model().max_batch(),
           .accumulate = MicroBatchCount(spec),
-          .recompute = spec.model().recompute()};
+          .recompute = spec.model().recompute(),
+          .shard = FromName<run::Shard>(spec.model().shard()).value_or(run::Shard::kNone),
+          .tensor_parallel = TensorParallelCount(spec)};
 }
 
 }  // namespace trainbench

@@ -91,8 +91,8 @@ NameList Names(Device /*any*/) { return NamesFromTraits<Device>(); }
 NameList Names(Engine /*any*/) { return NamesFromTraits<Engine>(); }
 
 std::optional<InputError> Refusal(const Configuration& configuration) {
-  const auto& [engine, task, device, precision, tuning, ranks, max_batch, accumulate, recompute] =
-      configuration;
+  const auto& [engine, task, device, precision, tuning, ranks, max_batch, accumulate, recompute,
+               shard, tensor_parallel] = configuration;
   const EngineTraits traits = TraitsOf(engine);
   const auto refuse = [&](const std::string& cause,
                           const std::string& advice = "use --engine libtorch") {

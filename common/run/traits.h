@@ -30,6 +30,8 @@ struct EngineTraits {
   bool max_batch = false;
   // It has --accumulate and --recompute, AdamW and clipping.
   bool full_recipe = false;
+  // It has --shard and --tensor-parallel.
+  bool shards = false;
   bool dense_input = true;
   bool sparse_input = false;
   bool pruning = false;
@@ -55,6 +57,8 @@ struct Configuration {
   bool max_batch = false;
   int64_t accumulate = 1;
   bool recompute = false;
+  Shard shard = Shard::kNone;
+  int64_t tensor_parallel = 1;
 };
 
 // Returns why the engine cannot run any model so, with advice. model::Refusal also judges a model.

@@ -26,6 +26,11 @@ enum class Tuning : uint8_t { kStock, kTuned };
 inline constexpr std::array kTuningNames = {"stock", "tuned"};
 constexpr NameList Names(Tuning /*any*/) { return kTuningNames; }
 
+// What FSDP splits among the ranks. kHsdp is kZero3 within each node, and replicates across nodes.
+enum class Shard : uint8_t { kNone, kZero2, kZero3, kHsdp };
+inline constexpr std::array kShardNames = {"none", "zero2", "zero3", "hsdp"};
+constexpr NameList Names(Shard /*any*/) { return kShardNames; }
+
 enum class Task : uint8_t { kTrain, kInfer };
 inline constexpr std::array kTaskNames = {"train", "infer"};
 constexpr NameList Names(Task /*any*/) { return kTaskNames; }

@@ -24,6 +24,10 @@ enum class Axis : uint8_t {
   kNodes,
   kRanks,
   kBatch,
+  kAccumulate,
+  kRecompute,
+  kShard,
+  kTensorParallel,
   kLength,
   kSeed
 };
