@@ -112,8 +112,9 @@ def test_memory_is_what_the_workload_needs(site):
 
     small = mebibytes("fnn")
     assert 512 < small < 1536
-    # The worker refuses a batch of 32 below about 5.6 GiB.
-    assert 5.6 * 1024 < mebibytes("resnet50", "--batch", "16,32") <= 8192
+    (larger,) = site.rows("run", "resnet50", "--batch", 32, "--dry-run")
+    assert larger["estimated_peak_bytes"] > 3 << 30
+    assert 1.25 * larger["estimated_peak_bytes"] / 2**20 < mebibytes("resnet50", "--batch", "16,32") <= 8192
     assert mebibytes("fnn", "--engine", "pytorch") > small + 1024
     assert mebibytes("fnn", "--batch", "max") == 8192
     (site.folder / "digits.txt").write_text("0123456789" * 50)

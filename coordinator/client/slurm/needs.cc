@@ -55,6 +55,21 @@ double EpochSamples(const v1::DataRequest& data) {
   return std::min(known->train + known->test, data.limit() > 0 ? 2 * data.limit() : UINT64_MAX);
 }
 
+// A token takes a byte of text, and at least two of a .bin file.
+double TokensAtMost(const std::filesystem::path& source) {
+  namespace fs = std::filesystem;
+  std::error_code unreadable;
+  const auto in_file = [&](const fs::path& file) {
+    if (!fs::is_regular_file(file, unreadable)) return 0.0;
+    return fs::file_size(file, unreadable) / (file.extension() == ".bin" ? 2.0 : 1.0);
+  };
+  double tokens = in_file(source);
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(
+           source, fs::directory_options::skip_permission_denied, unreadable))
+    tokens += in_file(entry);
+  return tokens;
+}
+
 // A setting that names no device runs on both kinds.
 bool MayUseCpu(const v1::RunSpec& spec) { return !OnGpu(spec); }
 bool MayUseGpu(const v1::RunSpec& spec) { return DeviceOf(spec) != run::Device::kCpu; }
@@ -97,8 +112,14 @@ RunWork WorkOf(const v1::RunSpec& spec, scheduler::LoweredModels& models) {
   const double batch = std::max(1U, work.global_batch());
   if (work.max_batch()) run_work.seconds += kUnknownRunSeconds;
   run_work.searches_on_gpu = work.max_batch() && run_work.on_gpu;
-  run_work.steps =
-      kWarmUpSteps + length.steps() + length.epochs() * EpochSamples(work.data()) / batch;
+  double epoch_samples = EpochSamples(work.data());
+  const model::Data& reads = models.Of(spec).data;
+  if (length.epochs() > 0 && model::IsTokens(reads.kind) && work.data().limit() == 0) {
+    const double tokens = work.data().source() == "synthetic" ? reads.train_samples * reads.shape[0]
+                                                              : TokensAtMost(work.data().source());
+    if (tokens > 0) epoch_samples = tokens / reads.shape[0];  // Only the nodes may see the files.
+  }
+  run_work.steps = kWarmUpSteps + length.steps() + length.epochs() * epoch_samples / batch;
   run_work.flops_per_step = (ConfigurationOf(spec).task == run::Task::kTrain ? 6.0 : 2.0) *
                             model::MacsPerSample(models.Of(spec), ConfigurationOf(spec).task) *
                             batch / (spec.nodes() * run_work.ranks_per_node);
