@@ -35,7 +35,9 @@ class Grouped {
  protected:
   Grouped(const model::GroupedAttention& op, int64_t steps, Tensors weights,
           const LayerOptions& options)
-      : op_(op), weights_(std::move(weights)) {
+      : op_(op),
+        weights_(std::move(weights)),
+        repeats_keys_(!options.on_cpu && (op.window > 0 || !options.low_type)) {
     if (op.window > 0)
       mask_ = at::ones({steps, steps}, options.weights.dtype(at::kBool)).tril().triu(1 - op.window);
     if (op.frequencies.empty()) return;
@@ -51,16 +53,22 @@ class Grouped {
   // The three are [batch, steps, heads, head size].
   Tensor Attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
                 bool training) const {
+    const int64_t group = op_.heads / op_.key_heads;
+    const auto by_head = [&](const Tensor& x) {
+      if (!repeats_keys_) return x.transpose(1, 2);
+      return x.unsqueeze(3).expand({-1, -1, -1, group, -1}).flatten(2, 3).transpose(1, 2);
+    };
     const Tensor mixed = at::scaled_dot_product_attention(
-        queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), mask_,
-        training ? op_.dropout : 0, /*is_causal=*/!mask_, {},
-        /*enable_gqa=*/op_.key_heads < op_.heads);
+        queries.transpose(1, 2), by_head(keys), by_head(values), mask_, training ? op_.dropout : 0,
+        /*is_causal=*/!mask_, {}, /*enable_gqa=*/group > 1 && !repeats_keys_);
     return at::linear(mixed.transpose(1, 2).flatten(2), weights_[3],
                       op_.output_bias ? weights_[op_.input_bias ? 7 : 4] : Tensor());
   }
 
   model::GroupedAttention op_;
   Tensors weights_;
+  // CUDA's kernel for masks and for fp32 takes no groups, and the last resort keeps every score.
+  bool repeats_keys_;
   std::optional<Tensor> mask_;
   Tensor cosines_;  // This and the next are [steps, head size / 2], or undefined.
   Tensor sines_;
