@@ -7,6 +7,8 @@
 // it answers each of these lines with a .npy file, or with a `failure` event.
 // SPLIT is `train` or `test`.
 //
+//   layout                   The tensor-parallel ranks, the shards and the replicas.
+//   splits                   Each operator's model::Split.
 //   weights INDEX            The initial values of a parameter.
 //   labels SPLIT             All labels. They can be asked for only once.
 //   inputs SPLIT             All samples, likewise.
@@ -24,6 +26,7 @@
 #include "agent/worker/run.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "common/model/layout.h"
 
 namespace trainbench::worker {
 namespace {
@@ -74,19 +77,28 @@ void AnswerRequests(const Job& job) {
   std::map<std::pair<bool, int>, Schedule> schedules;
   for (std::string line; std::getline(std::cin, line);) {
     const Words words = Split(line, ' ');
-    const bool test = words.at(1) == "test";
+    const bool test = words.size() > 1 && words[1] == "test";
     const Samples& samples = test ? job.data.test : job.data.train;
     if (words[0] == "weights") {
       SendAndDiscard(InitialValues(job, 0, std::stoul(words[1])));
+    } else if (words[0] == "layout") {
+      const auto [tensor, shards, replicas] =
+          model::LayoutOf(job.spec.Configuration(), job.spec.nodes);
+      SendAndDiscard(Array::CopyOf(Type::kInt64, {3}, std::vector{tensor, shards, replicas}));
+    } else if (words[0] == "splits") {
+      std::vector<int64_t> splits;
+      for (const model::Split split : model::SplitsOf(job.model.networks[0]))
+        splits.push_back(static_cast<int64_t>(split));
+      SendAndDiscard(Array::CopyOf(Type::kInt64, {std::ssize(splits)}, splits));
     } else if (words[0] == "count") {
       SendAndDiscard(Array::CopyOf(Type::kInt64, {1}, std::vector{samples.Count()}));
     } else if (words[0] == "tokens") {
       SendAndDiscard(Tokens(samples, std::span(words).subspan(2)));
     } else if (words[0] == "shares") {
-      const int rank = std::stoi(words.at(2));
-      const auto [entry, is_new] =
-          schedules.try_emplace({test, rank}, samples.Count(), job.schedule.GlobalBatch(), rank,
-                                job.spec.world, test ? std::nullopt : std::optional(job.spec.seed));
+      const int rank = std::stoi(words.at(2)) / job.spec.tensor_parallel;
+      const auto [entry, is_new] = schedules.try_emplace(
+          {test, rank}, samples.Count(), job.schedule.GlobalBatch(), rank, job.spec.DataRanks(),
+          test ? std::nullopt : std::optional(job.spec.seed));
       if (samples.tokens) entry->second.DrawOnDemand();
       SendAndDiscard(Shares(samples, entry->second, std::stoll(words.at(3))));
     } else {

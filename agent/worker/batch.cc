@@ -27,7 +27,7 @@ constexpr double kHostShare = 0.75;
 // Estimates the host memory that one rank will need at its peak, without allocating any.
 uint64_t HostMemory(const Spec& spec, const model::Model& model, int64_t global_batch) {
   const uint64_t data = DatasetMemory(spec, model, global_batch);
-  const int64_t batch = (global_batch + spec.world - 1) / spec.world;
+  const int64_t batch = (global_batch + spec.DataRanks() - 1) / spec.DataRanks();
   if (spec.OnGpu()) {
     // The host puts batches together, as stored and then as floats.
     const bool sparse = model.data.kind == model::DataKind::kSparse;
@@ -35,11 +35,11 @@ uint64_t HostMemory(const Spec& spec, const model::Model& model, int64_t global_
     return data + 2 * sizeof(float) * values * batch;
   }
   const int64_t micro_batch = (batch + spec.accumulate - 1) / spec.accumulate;
-  return data + model::EstimateMemory(model, micro_batch, spec.Configuration()).peak;
+  return data + model::EstimateMemory(model, micro_batch, spec.Configuration(), spec.nodes).peak;
 }
 
 // Returns the micro-batches of all ranks in one step.
-int64_t PartsOfStep(const Spec& spec) { return spec.world * spec.accumulate; }
+int64_t PartsOfStep(const Spec& spec) { return spec.DataRanks() * spec.accumulate; }
 
 int64_t LargestOnHost(const Spec& spec, const model::Model& model, int64_t bound) {
   if (spec.memory_limit_bytes == 0) return bound;

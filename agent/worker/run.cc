@@ -17,6 +17,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/model/engine_limits.h"
+#include "common/model/layout.h"
 #include "common/model/memory.h"
 
 namespace trainbench::worker {
@@ -155,18 +156,24 @@ Job Run::LoadOnly(const std::string& spec_json) {
   Job job = LoadJob(spec_.global_batch);
   PlanFor(job);  // It refuses an accuracy that cannot be tested.
   ReportWork(job);
+  if (spec_.shard == run::Shard::kHsdp && spec_.nodes > 1 &&
+      model::LayoutOf(spec_.Configuration(), spec_.nodes).shards == 1) {
+    events_.Warn(
+        "hsdp shards within a node, which has no ranks left for it, so this run only "
+        "replicates; raise --ranks-per-node, or use --shard zero3");
+  }
   events_.Send(Started{.global_batch = job.schedule.GlobalBatch()});
   return job;
 }
 
 Job Run::LoadJob(int64_t batch) {
   const int64_t samples = CountTrainingSamples(spec_, model_, batch);
-  if (batch > samples && samples >= spec_.world) {
+  if (batch > samples && samples >= spec_.DataRanks()) {
     events_.Warn(Concat("there are only ", samples, " training samples, so a step has ", samples,
                         " and not ", batch, "; use a smaller --batch or more data"));
   }
   batch = std::min(batch, samples);
-  if (batch < spec_.world) {
+  if (batch < spec_.DataRanks()) {
     throw Failure(Reason::kUnsupported,
                   Concat("a step of ", batch, " samples cannot occupy ", spec_.world, " ranks"),
                   "use a larger batch, more data or fewer ranks");
@@ -184,9 +191,10 @@ void Run::ReportWork(const Job& job) {
     events_.Send(Metric{"test_samples", static_cast<double>(job.data.test.Count()), "samples"});
   }
   if (TraitsOf(spec_.engine).counts_flops) {  // Other engines touch few of the weights.
-    events_.Send(Metric{
-        "traffic_per_step",
-        model::EstimateTraffic(model_, job.schedule.ShareOf(0).count, spec_.Configuration()), "B"});
+    events_.Send(Metric{"traffic_per_step",
+                        model::EstimateTraffic(model_, job.schedule.ShareOf(0).count,
+                                               spec_.Configuration(), spec_.nodes),
+                        "B"});
   }
 }
 
@@ -211,12 +219,19 @@ Finished Run::ExecuteCollective() {
   }
   JoinGroup();
   Connect();
+  CollectiveWork done = work;
+  if (work.operation == "reducescatter" && spec_.backend == "gloo") {
+    done.operation = "allreduce";
+    events_.Warn(
+        "Gloo has no reduce-scatter: it all-reduces the whole buffer and keeps a part, "
+        "so these are the figures of an all-reduce");
+  }
   Started started{.precision = Name(Precision::kFp32)};
   framework_->Describe(started);
   const double setup_s = MonotonicSeconds() - start_s_;
   Finished finished = MeasureCollective(
       {MonotonicSeconds, *group_, events_, spec_.rank},
-      [&](int64_t elements) { return framework_->BuildCollective(work.operation, elements); }, work,
+      [&](int64_t elements) { return framework_->BuildCollective(work.operation, elements); }, done,
       spec_.length, spec_.world, started);
   finished.setup_s = setup_s;
   return finished;
@@ -296,8 +311,8 @@ void Run::ExecuteTrial(int64_t global_batch) {
 }
 
 Schedule Run::ScheduleFor(int64_t global_batch) const {
-  Schedule schedule(data_.train.Count(), global_batch, spec_.rank, spec_.world,
-                    data_.shuffled ? std::optional(spec_.seed) : std::nullopt);
+  Schedule schedule(data_.train.Count(), global_batch, spec_.rank / spec_.tensor_parallel,
+                    spec_.DataRanks(), data_.shuffled ? std::optional(spec_.seed) : std::nullopt);
   if (data_.train.tokens) schedule.DrawOnDemand();
   return schedule;
 }

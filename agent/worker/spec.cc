@@ -65,7 +65,8 @@ std::string Choice(const json& message, const char* key, const Words& known) {
 }
 
 CollectiveWork ParseCollective(const json& message) {
-  CollectiveWork work{Choice(message, "operation", {"allreduce", "allgather", "reducescatter"})};
+  CollectiveWork work{Choice(message, "operation",
+                             {"allreduce", "allgather", "reducescatter", "alltoall", "sendrecv"})};
   for (const json& bytes : message.value("message_bytes", json::array())) {
     work.message_bytes.push_back(ToNumber<int64_t>(bytes));
   }
@@ -82,6 +83,10 @@ void ParseModelWork(const json& message, const json& work, Spec& spec) {
   Read(work, "accumulate", spec.accumulate);
   spec.accumulate = std::max<int64_t>(spec.accumulate, 1);
   Read(work, "recompute", spec.recompute);
+  Read(work, "shard", spec.shard);
+  Read(work, "tensor_parallel", spec.tensor_parallel);
+  spec.tensor_parallel = std::max(spec.tensor_parallel, 1);
+  Require(spec.world % spec.tensor_parallel == 0, "the spec's ranks do not form whole groups");
   Read(Child(work, "data"), "limit", spec.sample_limit);
   Require(spec.max_batch || spec.global_batch > 0, "the spec has a batch of 0");
   const std::string source = Child(work, "data").value("source", "synthetic");
@@ -110,9 +115,11 @@ Spec Parse(const json& message) {
   Require(length.until_accuracy == 0 || length.epochs > 0, "until_accuracy needs epochs");
 
   Read(message, "rank", spec.rank);
-  for (const char* key : {"nodes", "ranks_per_node"}) {
-    spec.world *= std::max(1, ToNumber<int>(run.value(key, json(1))));
-  }
+  const auto count = [&](const char* key) {
+    return std::max(1, ToNumber<int>(run.value(key, json(1))));
+  };
+  spec.nodes = count("nodes");
+  spec.world = spec.nodes * count("ranks_per_node");
   Require(spec.rank < spec.world, Concat("there is no rank ", spec.rank, " among ", spec.world));
   Read(message, "rendezvous", spec.rendezvous);
   if (spec.rendezvous) spec.backend = Choice(run, "backend", {"gloo", "nccl"});

@@ -75,12 +75,15 @@ struct Spec {
   bool max_batch = false;
   int64_t accumulate = 1;
   bool recompute = false;
+  run::Shard shard = run::Shard::kNone;
+  int tensor_parallel = 1;
   std::optional<PreparedData> data;
   int64_t sample_limit = 0;
   uint64_t memory_limit_bytes = 0;
 
   int rank = 0;
   int world = 1;
+  int nodes = 1;
   std::string backend;
   std::optional<Rendezvous> rendezvous;
 
@@ -89,8 +92,11 @@ struct Spec {
   bool Trains() const { return task == run::Task::kTrain; }
   bool Tuned() const { return tuning == run::Tuning::kTuned; }
   bool OnGpu() const { return run::IsGpu(device); }
+  // A step's samples are divided among so many.
+  int DataRanks() const { return world / tensor_parallel; }
   run::Configuration Configuration() const {
-    return {engine, task, device, precision, tuning, world, max_batch, accumulate, recompute};
+    return {engine,    task,       device,    precision, tuning,         world,
+            max_batch, accumulate, recompute, shard,     tensor_parallel};
   }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/text.h"
+#include "common/model/layout.h"
 #include "common/model/names.h"
 
 namespace trainbench::model {
@@ -98,9 +99,11 @@ std::string Obstacle(const Model& model, Engine engine) {
 
 std::optional<InputError> Refusal(const Model& model, const run::Configuration& configuration) {
   const std::string obstacle = Obstacle(model, configuration.engine);
+  const bool shards = configuration.shard != run::Shard::kNone || configuration.tensor_parallel > 1;
   if (!obstacle.empty()) {
     return InputError(Concat("the engine ", Name(configuration.engine), ' ', obstacle),
-                      "use --engine libtorch");
+                      shards ? "use --engine libtorch, without --shard and --tensor-parallel"
+                             : "use --engine libtorch");
   }
   if (model.data.kind == DataKind::kSparse) {
     const std::string subject = "a workload with sparse input ";
@@ -111,7 +114,8 @@ std::optional<InputError> Refusal(const Model& model, const run::Configuration& 
                         "leave out --precision");
     }
   }
-  return run::Refusal(configuration);
+  if (auto refusal = run::Refusal(configuration)) return refusal;
+  return shards ? RefusalToSplit(model, configuration) : std::nullopt;
 }
 
 }  // namespace trainbench::model

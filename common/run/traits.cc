@@ -68,7 +68,8 @@ EngineTraits TraitsOf(Engine engine) {
               .infers_on = {kCpu, kCuda},
               .precisions = {kFp32, kIeee, kTf32, kBf16},
               .several_ranks = true,
-              .full_recipe = true};
+              .full_recipe = true,
+              .shards = true};
     case Engine::kTensorFlow:
       return {.name = "tensorflow",
               .in_python = true,
@@ -98,6 +99,18 @@ std::optional<InputError> Refusal(const Configuration& configuration) {
                           const std::string& advice = "use --engine libtorch") {
     return InputError(Concat("the engine ", traits.name, ' ', cause), advice);
   };
+  for (const auto& [asked, option] : {std::pair(shard != Shard::kNone, "--shard"),
+                                      std::pair(tensor_parallel > 1, "--tensor-parallel")}) {
+    if (!asked) continue;
+    if (task != Task::kTrain)
+      return InputError(Concat(option, " is only for training"), "leave it out with --task infer");
+    if (!traits.shards) return refuse(Concat("has no ", option), "use --engine pytorch");
+    if (max_batch) return InputError(Concat(option, " has no --batch max"), "give a number");
+    if (!traits.precisions.Contains(precision)) {
+      return InputError(Concat(option, " cannot compute in ", Name(precision)),
+                        "use --precision bf16");
+    }
+  }
   const EnumSet<Device> devices = task == Task::kTrain ? traits.trains_on : traits.infers_on;
   if (!devices.Contains(kCpu)) return refuse("only trains");
   if (device && !devices.Contains(*device)) {

@@ -68,6 +68,8 @@ const std::vector<BuiltIn>& BuiltIns() {
       {"allreduce", kCollective, true},
       {"allgather", kCollective, true},
       {"reducescatter", kCollective, true},
+      {"alltoall", kCollective, true},
+      {"sendrecv", kCollective, true},
       {"matmul", "The device's peak FLOP/s, on large matrix products"},
       {"memory", "The bandwidth of the device's memory"},
       {"transfer", "The bandwidth from the host's pinned memory to a GPU"}};

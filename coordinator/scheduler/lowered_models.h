@@ -32,7 +32,8 @@ class LoweredModels {
 
 // Returns the most samples of one rank's forward pass, or 1 before --batch max has found them.
 inline int64_t MicroBatch(const v1::RunSpec& spec) {
-  return (std::max(1U, spec.model().global_batch()) - 1) / RankCount(spec) / MicroBatchCount(spec) +
+  return (std::max(1U, spec.model().global_batch()) - 1) / DataParallelCount(spec) /
+             MicroBatchCount(spec) +
          1;
 }
 

@@ -7,6 +7,7 @@
 #include "common/protocol/json.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/obstacle.h"
+#include "coordinator/scheduler/ranks_per_gpu.h"
 #include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/scheduler/targets.h"
@@ -30,7 +31,8 @@ std::string CaseKey(v1::RunSpec spec, const v1::Target& target) {
 
 // The key covers all that ChooseTargets reads of a setting.
 std::string ChoiceKey(const Setting& setting) {
-  return Concat(ObstacleKey(setting.spec), ' ', setting.each, setting.on);
+  return Concat(ObstacleKey(setting.spec), ' ', setting.spec.model().shard(), ' ',
+                TensorParallelCount(setting.spec), ' ', setting.per_gpu, setting.each, setting.on);
 }
 
 std::string Backend(const v1::RunSpec& spec) {
@@ -40,18 +42,9 @@ std::string Backend(const v1::RunSpec& spec) {
 }
 
 v1::RunSpec Resolve(const Setting& setting, const Choice& choice) {
-  v1::RunSpec spec = setting.spec;
+  v1::RunSpec spec = run::IsGpu(choice.device) ? OnGpus(setting, choice.gpus) : setting.spec;
   spec.set_device(Name(choice.device));
   if (spec.has_collective()) ChooseMessageSizes(spec);
-  if (setting.per_gpu && OnGpu(spec)) {
-    spec.set_ranks_per_node(choice.gpus);
-    if (spec.has_script() && !setting.fixed_batch) {
-      spec.mutable_script()->set_global_batch(spec.script().global_batch() * choice.gpus);
-    }
-    if (spec.has_model() && !setting.fixed_batch) {
-      spec.mutable_model()->set_global_batch(spec.model().global_batch() * choice.gpus);
-    }
-  }
   // Without siblings a hardware thread is a whole core, so --smt changes nothing.
   if (choice.hardware_threads == choice.cores) spec.clear_smt();
   const uint32_t all = spec.smt() ? choice.hardware_threads : choice.cores;

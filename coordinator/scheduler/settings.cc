@@ -10,6 +10,7 @@
 #include "common/catalog/catalog.h"
 #include "common/catalog/datasets/known.h"
 #include "common/model/engine_limits.h"
+#include "common/model/layout.h"
 #include "common/protocol/run_spec.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/lowered_models.h"
@@ -129,7 +130,7 @@ void CheckData(const std::string& source, const model::Model& model) {
 void SetBatch(Setting& setting, const v1::Batch& batch) {
   setting.fixed_batch = batch.has_global();
   if (setting.spec.has_script()) return SetScriptBatch(setting.spec, batch);
-  const uint64_t parts = uint64_t{RankCount(setting.spec)} * MicroBatchCount(setting.spec);
+  const uint64_t parts = uint64_t{DataParallelCount(setting.spec)} * MicroBatchCount(setting.spec);
   v1::ModelWork& work = *setting.spec.mutable_model();
   work.set_max_batch(batch.max());
   if (batch.has_global()) {
@@ -151,6 +152,12 @@ void FitEngine(Setting& setting, const model::Model& model) {
     throw InputError(engine + spec.workload() + ": " + refusal->what(), "");
   };
   require(wanted);
+  if (const auto refusal = model::RefusalOfRanks(wanted, spec.nodes())) {
+    // Only GPUs can still give a node more ranks, and the planner judges those.
+    if (!setting.per_gpu || !IsGpu(wanted.device.value_or(run::Device::kCuda)))
+      throw InputError(*refusal);
+    spec.set_device(Name(run::Device::kCuda));
+  }
   wanted.device = wanted.device.value_or(run::Device::kCuda);
   if (model::Refusal(model, wanted)) {
     spec.set_device(Name(run::Device::kCpu));
@@ -193,9 +200,10 @@ class Grid {
     }
     spec.mutable_length()->set_adapts(work_ == Work::kModel || work_ == Work::kScript);
     // Batches and selectors depend on the number of ranks, and this order numbers the cases.
-    static const auto kNesting = SweepOptions(
-        {"set", "nodes", "ranks-per-node", "on", "device", "threads", "smt", "engine", "seconds",
-         "seed", "data", "limit", "task", "precision", "accumulate", "batch"});
+    static const auto kNesting =
+        SweepOptions({"set", "nodes", "ranks-per-node", "on", "device", "threads", "smt", "engine",
+                      "seconds", "seed", "data", "limit", "task", "precision", "shard",
+                      "tensor-parallel", "accumulate", "batch"});
     for (const RunOption* option : kNesting) {
       CheckValues(*option, sweep);
       if (Takes(*option)) Add(*option);
@@ -235,6 +243,14 @@ class Grid {
             HasPlaceholder(base_.spec.script(), option));
   }
 
+  std::string DefaultOf(const RunOption& option) const {
+    // Also a layout that divides nothing runs in PyTorch, so that it compares with the others.
+    const bool lays_out = !sweep_.shards().empty() || !sweep_.tensor_parallels().empty();
+    if (option.column.axis == Axis::kEngine && lays_out) return Name(run::Engine::kPyTorch);
+    // --like would otherwise take it for a layout that was asked for.
+    return option.column.axis == Axis::kShard ? "" : option.default_value;
+  }
+
   // An empty list leaves the default.
   template <typename Values, typename Apply>
   void Cross(const Values& values, const Apply& apply) {
@@ -268,7 +284,7 @@ class Grid {
       Cross(sweep_.batches(), SetBatch);
     } else {
       if (option.form == Form::kChoice || option.form == Form::kData)
-        AddFieldValue(base_.spec, option.spec_field, option.default_value);
+        AddFieldValue(base_.spec, option.spec_field, DefaultOf(option));
       Cross(FieldValues(sweep_, option.sweep_field),
             [&option](Setting& setting, const std::string& value) {
               AddFieldValue(setting.spec, option.spec_field, value);

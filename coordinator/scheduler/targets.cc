@@ -8,6 +8,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "coordinator/scheduler/obstacle.h"
+#include "coordinator/scheduler/ranks_per_gpu.h"
 
 namespace trainbench::scheduler {
 namespace {
@@ -54,6 +55,15 @@ struct Selector {
 
 // A stored agent may lack the count.
 uint32_t Cores(const v1::Node& node) { return node.cores() > 0 ? node.cores() : node.cpus_size(); }
+
+// `spec` is the setting's, perhaps with a device.
+std::string ObstacleOf(const Agent& agent, const Setting& setting, const v1::RunSpec& spec) {
+  std::string obstacle = Obstacle(agent, spec);
+  if (!obstacle.empty() || !OnGpu(spec)) return obstacle;
+  const uint32_t gpus = agent.hello.node().gpus_size();
+  const auto refusal = RefusalOnGpus(setting, gpus);
+  return refusal ? Concat("has ", Counted(gpus, "GPU"), " (", refusal->what(), ")") : "";
+}
 
 // Agents that can stand in for each other, in the order of their first names.
 std::vector<AgentList> GroupAlike(const AgentList& agents, bool by_job) {
@@ -172,7 +182,7 @@ std::vector<Choice> ChooseTargets(const Setting& setting, const AgentList& agent
     spec.set_device(Name(device));
     AgentList able;
     std::ranges::copy_if(agents, std::back_inserter(able), [&](const Agent* agent) {
-      return selector.Admits(*agent) && Obstacle(*agent, spec).empty();
+      return selector.Admits(*agent) && ObstacleOf(*agent, setting, spec).empty();
     });
     // Only nodes that the user names may differ within a run.
     for (const AgentList& group : named ? std::vector<AgentList>{able} : GroupAlike(able, by_job)) {
@@ -192,7 +202,7 @@ std::string WhyUnmet(const Setting& setting, const AgentList& agents) {
   std::map<std::string, std::vector<std::string>> obstacles;
   for (const Agent* agent : agents) {
     if (!selector.Admits(*agent)) continue;
-    obstacles[Obstacle(*agent, setting.spec)].push_back(agent->hello.name());
+    obstacles[ObstacleOf(*agent, setting, setting.spec)].push_back(agent->hello.name());
   }
   if (obstacles.contains("")) {
     return Concat("a run needs ", setting.spec.nodes(), " agents of one hardware kind, and ",

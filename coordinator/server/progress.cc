@@ -10,7 +10,7 @@ void AddMeasurements(const scheduler::ActiveRun& run, v1::RunProgress& progress)
   const v1::Window& done = run.measured;
   if (done.seconds() <= 0) return;
   if (done.samples() > 0) {
-    progress.set_samples_per_s(done.samples() * RankCount(run.spec) / done.seconds());
+    progress.set_samples_per_s(done.samples() * DataParallelCount(run.spec) / done.seconds());
   }
   if (run.planned_steps > 0) {
     progress.set_fraction(static_cast<double>(done.steps()) / run.planned_steps);

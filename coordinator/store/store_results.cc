@@ -181,7 +181,10 @@ Value Store::SaveResult(const scheduler::ActiveRun& run, const std::string& case
 #define LONGEST(field) RankValues(run, [](const auto& r) { return r.finished().field(); }).Max()
   const int64_t row = run.run.row;
   const v1::Finished& first = run.ended.at(0).finished();
-  const RankValues samples(run, [](const auto& r) { return r.finished().samples(); });
+  // Tensor-parallel ranks share their samples, which count once.
+  const uint32_t group = TensorParallelCount(run.spec);
+  const RankValues samples(run, [](const auto& r) { return r.finished().samples(); }, group);
+  const RankValues tokens(run, [](const auto& r) { return OPTIONAL(r.finished(), tokens); }, group);
   // RAPL covers a whole node, and its first rank reads it.
   const RankValues cpu_energy(
       run, [](const auto& r) { return OPTIONAL(r.usage(), cpu_energy_j); },
@@ -203,9 +206,8 @@ Value Store::SaveResult(const scheduler::ActiveRun& run, const std::string& case
       OPTIONAL(first, test_loss), OPTIONAL(first, test_accuracy), OPTIONAL(first, weights_checksum),
       EACH(usage, cpu_util).Mean(), EACH(usage, gpu_util).Mean(), RankValues(run, PeakRam).Max(),
       EACH(finished, peak_device_bytes).Max(), EACH(usage, gpu_energy_j).Sum(), cpu_energy.Sum(),
-      EACH(finished, tokens).Sum(), OPTIONAL(first, param_count), OPTIONAL(first, flops_per_sample),
-      verdict.reason, OPTIONAL(first, unmasked_flops_per_sample), EACH(peak, flops_per_s).Sum(),
-      PeakSource(run));
+      tokens.Sum(), OPTIONAL(first, param_count), OPTIONAL(first, flops_per_sample), verdict.reason,
+      OPTIONAL(first, unmasked_flops_per_sample), EACH(peak, flops_per_s).Sum(), PeakSource(run));
   const double rate = (samples.Sum() > 0 ? *samples.Sum() : first.steps()) / *LONGEST(train_s);
 #undef LONGEST
 #undef EACH

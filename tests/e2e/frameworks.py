@@ -38,7 +38,7 @@ def run_all(folder, engine, specs, world=1):
     """The events of each spec by their kind, and its final weights. See many_in_one.py."""
     folder.mkdir()
     for name, spec in specs.items():
-        run = spec["run"] | {"ranks_per_node": world}
+        run = spec["run"] | {"ranks_per_node": world // spec["run"].get("nodes", 1)}
         (folder / f"{name}.json").write_text(json.dumps(spec | {"run": run}))
     program = ROOT / "tests/e2e/many_in_one.py"
     variables = QUICK_TO_COMPILE | {"PYTHONPATH": str(ROOT / "agent/python")}

@@ -34,6 +34,8 @@ def watch_pytorch(engine, names):
 
     torch._dynamo.reset()  # It compiles one function only a few times, and then leaves it eager.
     torch.distributed.init_process_group = lambda *_, **__: None  # The first group serves all.
+    if engine.job.sharded:
+        return {}
     gradients = {}
     for name, weight in zip(names, engine._weights, strict=True):
         weight.register_post_accumulate_grad_hook(
@@ -56,8 +58,9 @@ def run(path, spec, group):
         loop.Loop(engine, timer.Timer(spec, events, group), events, group).run()
     program.kill()
     program.wait()
+    weights = dict(zip(names, engine.weights(), strict=True))
     if group.rank == 0:
-        np.savez(path.with_suffix(".npz"), **dict(zip(names, engine.weights(), strict=True)))
+        np.savez(path.with_suffix(".npz"), **weights)
         for kind, tensors in watched.items():
             np.savez(path.with_suffix(f".{kind}.npz"), **{k: v.numpy() for k, v in tensors.items()})
 

@@ -49,16 +49,18 @@ def test_weak_scaling_keeps_each_ranks_batch(site):
 
 
 def test_collectives_report_bandwidth_as_nccl_tests_does(site):
-    sizes = ("--set", "min_bytes=1K", "--set", "max_bytes=16K")
-    workloads = ("allreduce", "allgather", "reducescatter")
-    done = site.cli("run", *workloads, "--ranks-per-node", "2", "--steps", "3", *sizes, *ONCE)
-    assert done.stdout.count("bus GB/s") == 3
+    sizes = ("--set", "min_bytes=3K", "--set", "max_bytes=48K")
+    workloads = ("allreduce", "allgather", "reducescatter", "alltoall", "sendrecv")
+    done = site.cli("run", *workloads, "--ranks-per-node", "3", "--steps", "3", *sizes, *ONCE)
+    assert done.stdout.count("bus GB/s") == 5
+    assert done.stdout.count("On a CPU these are the figures of an all-reduce") == 1
+    factors = dict(zip(workloads, (4 / 3, 2 / 3, 4 / 3, 2 / 3, 1), strict=True))
     for run in site.rows("results"):
         rows = site.read("SELECT * FROM metrics WHERE run_id = ? AND rank = 0", run["run_id"])
         metric = {row["name"]: row["value"] for row in rows}
-        for size in (1024, 4096, 16384):
+        for size in (3072, 12288, 49152):
             assert metric[f"algbw/{size}"] == pytest.approx(size / metric[f"latency/{size}"])
-            factor = 1 if run["workload"] == "allreduce" else 0.5
+            factor = factors[run["workload"]]
             assert metric[f"busbw/{size}"] == pytest.approx(factor * metric[f"algbw/{size}"])
 
 

@@ -13,7 +13,7 @@ from tests.e2e.support import BIN, FASHION_MNIST, ROOT
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need a download, a cluster or a framework, so they are only planned.
 NOT_HERE = (
-    r"--slurm|--data (?!fashion)|--engine \S*(pytorch|jax|slide)|\.py\b|run -m "
+    r"--slurm|--data (?!fashion)|--engine \S*(pytorch|jax|slide)|--shard|\.py\b|run -m "
     r"|run (singh|four-|multi|paradnn$|cpu-)"
 )
 # These reach out from the machine or need an installation, and have tests of their own. Their

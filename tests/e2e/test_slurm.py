@@ -278,6 +278,13 @@ def test_dry_run_prints_a_script_in_which_text_stays_text(site):
     assert "--gres=gpu:a100:1" in scripts and "--gres=gpu:v100:1" in scripts
 
 
+def test_a_layout_that_the_gpus_cannot_form_gets_no_job(site):
+    run = ("run", "gpt2", "--slurm", "gpu", "--ranks-per-node", "all", "--tensor-parallel")
+    assert "--gres=gpu:a100:2" in site.cli(*run, 2, "--dry-run").stdout
+    assert "2 GPUs, and --tensor-parallel 4 does not" in site.cli(*run, 4, status=2).stderr
+    assert not site.queue("%i")
+
+
 def test_the_search_for_a_gpus_largest_batch_is_given_time_once(site):
     def minutes(*options):
         run = ("run", "fnn", "--slurm", "gpu", "--device", "cuda", "--dry-run", *options)

@@ -174,17 +174,21 @@ def test_a_rank_that_never_comes_is_a_timeout(absent):
 
 
 @pytest.mark.parametrize("group", GROUPS, ids=name)
-@pytest.mark.parametrize("operation", ["allreduce", "allgather", "reducescatter"])
+@pytest.mark.parametrize(
+    "operation", ["allreduce", "allgather", "reducescatter", "alltoall", "sendrecv"]
+)
 def test_collectives_sweep_sizes_with_checked_values(operation, group):
     world, backend, device = group
     work = {"operation": operation, "message_bytes": ["8", "1048576"]}
     spec = {"run": make_run(collective=work, steps="5", device=device)}
     for rank in run_specs([spec] * world, backend=backend):
         assert (rank.finished["steps"], rank.finished["samples"]) == (10, 0)
+        disguised = (operation, backend) == ("reducescatter", "gloo")
+        assert any("figures of an all-reduce" in it for it in rank.all("warning")) == disguised
         for size in (8, 1048576):
             latency, algorithm, bus = (
                 rank.metrics[f"{kind}/{size}"]["value"] for kind in ("latency", "algbw", "busbw")
             )
             assert algorithm == pytest.approx(size / latency)
-            passes = 2 if operation == "allreduce" else 1
-            assert bus == pytest.approx(algorithm * passes * (world - 1) / world)
+            share = (2 if operation == "allreduce" or disguised else 1) * (world - 1) / world
+            assert bus == pytest.approx(algorithm * (1 if operation == "sendrecv" else share))

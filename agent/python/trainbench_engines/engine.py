@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from trainbench._rank.events import Failure
@@ -24,6 +24,8 @@ class Engine:
         self.ranks = ranks
         # Whether a step is compiled into one program, in which no phase can be marked.
         self.fuses_phases = False
+        # The weights, gradients and optimizer's state that it held after a step, if it counts them.
+        self.state_bytes: int | None = None
 
     def optimisations(self) -> list[str]:
         """Returns those that were in force during the warm-up."""
@@ -46,8 +48,12 @@ class Engine:
         pass
 
     def weights(self) -> Iterable[Array]:
-        """Yields them in the model's order and layout."""
+        """Yields them whole, in the model's order and layout. All ranks must take all."""
         return []
+
+    def seconds_blocked(self, steps: Callable[[], object]) -> float | None:
+        """Calls `steps`, and returns how long they waited for other ranks, if that shows."""
+        return None
 
     def unusable_device(self) -> Failure:
         cause = f"{self.version} cannot use the device {self.job.device}"

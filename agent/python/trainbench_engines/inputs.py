@@ -99,6 +99,11 @@ class Split:
         samples, targets, targets_of_all_ranks = row[:3].tolist()
         return Share(samples, targets, targets_of_all_ranks, row[3 : 3 + max(samples, 1)])
 
+    def samples_in(self, step: int) -> int:
+        """Counts those of all ranks."""
+        batch = self._source.global_batch
+        return min(batch, self.count - step % self.steps_per_epoch * batch)
+
     def batch(self, share: Share) -> Batch:
         """An empty share yields one sample that does not count."""
         if self._whole is None:

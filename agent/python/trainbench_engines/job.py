@@ -15,6 +15,8 @@ class Job:
     def __init__(self, spec: Message, inputs: Inputs, warn: Callable[[str], None]) -> None:
         run = spec["run"]
         self.inputs = inputs
+        several = run.get("nodes", 1) * run.get("ranks_per_node", 1) > 1
+        layout: list[int] = inputs.ask("layout").tolist() if several else [1, 1, 1]
         self.model: Message = json.loads(spec["model"])
         self.network: Message = self.model["networks"][0]
         self.has_accuracy = self.model["objective"] != "reconstruct"
@@ -29,6 +31,17 @@ class Job:
         self.rank: int = spec.get("rank", 0)
         self.ranks_per_node: int = run.get("ranks_per_node", 1)
         self.ranks: int = run.get("nodes", 1) * self.ranks_per_node
+        # So many neighbouring ranks split each layer, and read the same samples. Of the groups that
+        # they form, `shards` divide the model's state, and there are `replicas` of that.
+        self.tensor_parallel, self.shards, self.replicas = layout
+        self.data_rank = self.rank // self.tensor_parallel
+        self.data_ranks = self.shards * self.replicas
+        # Whether a rank holds only a part of the model, and so cannot step without the others.
+        self.sharded = self.shards * self.tensor_parallel > 1
+        # Whether a block's weights are gathered again for the backward pass.
+        self.regathers = self.shards > 1 and run["model"].get("shard") != "zero2"
+        # The loop sets it to the most samples that any rank has in the coming step.
+        self.largest_share = 0
         self.timeout_s: float = spec.get("rendezvous", {}).get("timeout_s", 0)
         self.warn = warn
         # The engine changes it to the precision that it really computes in.

@@ -7,6 +7,7 @@ import math
 import statistics
 from collections import defaultdict
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +71,7 @@ class Loop:
     def _take(self, split: Split, step: int) -> tuple[list[Batch], int]:
         """Returns the engine's batches, and the number of their targets."""
         shares = [split.share(step, rank) for rank in self._engine.ranks]
+        self._job.largest_share = math.ceil(split.samples_in(step) / self._job.data_ranks)
         return list(map(split.batch, shares)), sum(share.targets for share in shares)
 
     def _step(self, step: int) -> int:
@@ -115,11 +117,15 @@ class Loop:
         # Each size of batch may be compiled on its own.
         for step in sorted({0, test.steps_per_epoch - 1}) if test.count else ():
             self._engine.test(self._take(test, step)[0])
-        exchanges, job.exchanges = job.exchanges, False
+        exchanges, job.exchanges = job.exchanges, job.sharded
         self._measure_phases()
         self._warm_up_steps()
-        if exchanges:
+        if job.sharded:
+            self._measure_blocking()
+        elif exchanges:
             self._measure_communication()
+        if self._engine.state_bytes is not None:
+            self._events.metric("state_bytes", self._engine.state_bytes, "B")
         if job.device != "cpu":
             why = "a Python engine does not count how often a step waits for the device"
             self._events.metric("waits_per_step", None, "waits", why)
@@ -156,8 +162,12 @@ class Loop:
         if not self._engine.fuses_phases:
             self._time_steps(1)  # The first step chooses kernels.
             steps: list[dict[str, float]] = []
-            while len(steps) < MOST_PHASE_STEPS and sum(sum(s.values()) for s in steps) < PHASE_S:
+            spent_s = 0.0
+            while len(steps) < MOST_PHASE_STEPS and spent_s < PHASE_S:
                 steps.append(self._time_phases(len(steps) + 1, phases[-1]))
+                spent_s += sum(steps[-1].values())
+                if self._job.sharded:  # Its ranks must take equally many steps.
+                    spent_s = max(self._group.gather(spent_s))
             medians = {phase: statistics.median_low(s[phase] for s in steps) for phase in phases}
         medians = self._group.gather(medians)[self._timer.computer]
         why = "the step is compiled into one program; --tuning stock has separate phases"
@@ -180,6 +190,29 @@ class Loop:
         exposed = max(0, 1 - max(compute_s) / max(time_on_all_ranks()))
         self._events.metric("compute_step_s", compute_s[self._timer.computer], "s")
         self._events.metric("exposed_communication", exposed, "fraction")
+
+    def _measure_blocking(self) -> None:
+        """A sharded step cannot leave its exchange out, so its waits are timed. Those of the rank
+        that computes longest are not for a slower one."""
+        steps = steps_for(COMMUNICATION_S, self._timer.step_s)
+        step_s = 0.0
+
+        def run_steps() -> None:
+            nonlocal step_s
+            self._group.gather(None)
+            start = perf_counter()
+            for step in range(steps):
+                self._step(step % self._full_steps)
+            self._engine.wait()
+            step_s = (perf_counter() - start) / steps
+
+        blocked_s = self._engine.seconds_blocked(run_steps)
+        own_s = None if blocked_s is None else max(0, step_s - blocked_s / steps)
+        compute_s, whole_s = zip(*self._group.gather([own_s, step_s]))
+        exposed = None if None in compute_s else 1 - max(compute_s) / max(whole_s)
+        why = f"{self._engine.version} waits for other ranks where it cannot be timed"
+        self._events.metric("compute_step_s", own_s, "s", why)
+        self._events.metric("exposed_communication", exposed, "fraction", why)
 
     def _measure_epochs(self) -> None:
         timer, aim = self._timer, self._job.until_accuracy
@@ -244,18 +277,24 @@ class Loop:
         self._events.metric("latency_p99", tail if count >= LATENCY_STEPS else None, "s", why)
 
     def _check_weights(self) -> None:
-        weights = self._engine.weights()
-        checksum = sum(float(np.abs(weight).sum(dtype=np.float64)) for weight in weights)
+        checksum = 0.0
+        for weight in self._engine.weights():
+            checksum += float(np.abs(weight).sum(dtype=np.float64))
+            self._events.progress += 1
         if not math.isfinite(checksum):
             raise Failure("diverged", f"the final weights are not finite; {LOWER_THE_RATE}")
         advice = "one of them computes wrongly, or they run on unlike processors"
-        self._agree("checksum of the final weights", checksum, advice)
+        # Tensor-parallel ranks each compute what is not split, and a GPU may round otherwise.
+        apart = self._job.tensor_parallel > 1 and self._job.device != "cpu"
+        self._agree("checksum of the final weights", checksum, advice, 1e-5 if apart else 0)
         if self._engine.ranks:
             self._result["weights_checksum"] = checksum
 
-    def _agree(self, what: str, value: object, advice: str) -> None:
+    def _agree(self, what: str, value: Any, advice: str, tolerance: float = 0) -> None:
         values = self._group.gather(value if self._engine.ranks else None)
         for rank, other in enumerate(values):
-            if other is not None and other != values[0]:
+            if other in (None, values[0]):
+                continue
+            if not (tolerance and math.isclose(other, values[0], rel_tol=tolerance)):
                 detail = f"the {what} is {values[0]} on rank 0, but {other} on rank {rank}"
                 raise Failure("mismatch", f"{detail}; {advice}")

@@ -27,25 +27,31 @@ class Node(NamedTuple):
 
 
 class Graph(nn.Module):
-    """Runs its nodes in order on the values `given`, and yields the value `output`."""
+    """Runs its nodes in order on the values `given`, and yields the last node's. It numbers its
+    values from 0, so that alike graphs are the same to the compiler."""
 
-    def __init__(self, nodes: list[Node], given: list[int], output: int) -> None:
+    def __init__(self, nodes: list[Node], given: list[int]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(node.module for node in nodes)
-        self.given, self.output = given, output
+        self.given = given
+        own = {index: at for at, index in enumerate([*given, *(node.output for node in nodes)])}
         last_reader = {index: node.output for node in nodes for index in node.inputs}
         self.links = [
-            (inputs, made, [index for index in set(inputs) if last_reader[index] == made])
+            (
+                [own[index] for index in inputs],
+                own[made],
+                sorted({own[index] for index in inputs if last_reader[index] == made}),
+            )
             for _, inputs, made in nodes
         ]
 
     def forward(self, *given: torch.Tensor) -> torch.Tensor:
-        values = dict(zip(self.given, given))
+        values = dict(enumerate(given))
         for layer, (inputs, made, spent) in zip(self.layers, self.links):
             values[made] = layer(*[values[index] for index in inputs])
             for index in spent:
                 del values[index]
-        return values[self.output]
+        return values[len(given) + len(self.links) - 1]
 
 
 class Block(Graph):
@@ -53,7 +59,7 @@ class Block(Graph):
 
     def __init__(self, nodes: list[Node], recomputes: bool) -> None:
         read = {index for node in nodes for index in node.inputs}
-        super().__init__(nodes, sorted(read - {node.output for node in nodes}), nodes[-1].output)
+        super().__init__(nodes, sorted(read - {node.output for node in nodes}))
         self.recomputes = recomputes
 
     def forward(self, *given: torch.Tensor) -> torch.Tensor:
@@ -88,8 +94,9 @@ def in_blocks(nodes: list[Node], operators: list[Message], recomputes: bool) -> 
         if number == 0:
             yield from group
         else:
-            block = Block(list(group), recomputes)
-            yield Node(block, block.given, block.output)
+            members = list(group)
+            block = Block(members, recomputes)
+            yield Node(block, block.given, members[-1].output)
 
 
 class Network(nn.Module):
@@ -114,17 +121,25 @@ class Network(nn.Module):
             for index, place in zip(op["parameters"], parameter_places(layer)):
                 self.places[index].append(place)
             nodes.append(Node(layer, op["inputs"], at))
+        self.operators = {node.output: node.module for node in nodes}
         self.reads_source = [operators[at]["source"] for at in inputs]
         # A language model's last layer stands apart, so that it can be computed with the loss.
         last = operators[-1]
         has_head = job.model["objective"] == "next_token" and last["type"] == "dense"
         head = nodes.pop().module if has_head and not last["block"] else None
-        output = len(operators) - 1 if head is None else last["inputs"][0]
-        self.body = Graph(list(in_blocks(nodes, operators, job.recomputes)), inputs, output)
+        self.body = Graph(list(in_blocks(nodes, operators, job.recomputes)), inputs)
         self.head = head
+        # It is set if the network is compiled in parts, of which the loss is to be one.
+        self.compiles_loss = False
+
+    def blocks(self) -> list[Block]:
+        return [layer for layer in self.body.layers if isinstance(layer, Block)]
 
     def allocate(self, device: torch.device) -> None:
         self.to_empty(device=device)
+        self.tie()
+
+    def tie(self) -> None:
         for first, *others in self.places:
             for module, name in others:
                 setattr(module, name, getattr(*first))
@@ -159,7 +174,8 @@ class Network(nn.Module):
             return output
         if chunks:
             output = output.bfloat16() if self.low else output
-            return pytorch_loss.in_chunks(output, self.head, labels, torch.compiler.is_compiling())
+            compiled = self.compiles_loss or torch.compiler.is_compiling()
+            return pytorch_loss.in_chunks(output, self.head, labels, compiled)
         if self.job.has_accuracy:
             return pytorch_loss.tally(output.flatten(0, -2), labels.flatten())
         errors = (output.float() - x).square().flatten(1).sum(1)

@@ -12,6 +12,7 @@ constexpr double kShortBlockSeconds = kWarmUpBlockSeconds / 4;
 
 // What turns the algorithm's bandwidth into that of the busiest link, as in nccl-tests.
 double BusFactor(const std::string& operation, int world) {
+  if (operation == "sendrecv") return 1;
   return (operation == "allreduce" ? 2.0 : 1.0) * (world - 1) / world;
 }
 

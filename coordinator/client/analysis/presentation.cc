@@ -88,6 +88,8 @@ Section Collective(const CaseList& cases, CollectiveFigures& figures) {
                       {"algorithm GB/s", Shown(it.algorithm_bytes_per_s, Giga)},
                       {"bus GB/s", Shown(it.bus_bytes_per_s, Giga)}};
   };
+  if (*cases[0]->workload == "reducescatter" && !Where(cases, OnCpu).empty())
+    section.heading += "\nOn a CPU these are the figures of an all-reduce, which Gloo does instead";
   return {section.heading, TableOf(messages, describe, std::move(settings))};
 }
 

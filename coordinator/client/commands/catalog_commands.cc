@@ -148,7 +148,8 @@ void DeclareCatalogCommands(Options app, Invocation& invocation) {
             true);
   show.List("--set", "KEY=VALUE", (*choices)["set"],
             "A parameter of the workload; may be repeated");
-  for (const char* name : {"batch", "precision", "tuning", "accumulate", "recompute", "device"}) {
+  for (const char* name : {"batch", "precision", "tuning", "accumulate", "recompute", "device",
+                           "nodes", "ranks-per-node", "shard", "tensor-parallel"}) {
     const scheduler::RunOption& option = *scheduler::FindOption(name);
     show.List(Concat("--", name), option.type, (*choices)[name],
               "Estimate the memory with this option of `run`");

@@ -62,7 +62,7 @@ v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored) {
   } else if (global > 0 && std::ranges::count(stored.batches(), global, &v1::Batch::global) > 0) {
     sweep.add_batches()->set_global(global);
   } else if (global > 0) {
-    sweep.add_batches()->set_per_rank(global / RankCount(spec) / MicroBatchCount(spec));
+    sweep.add_batches()->set_per_rank(global / DataParallelCount(spec) / MicroBatchCount(spec));
   }
   return sweep;
 }

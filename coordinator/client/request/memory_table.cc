@@ -8,6 +8,7 @@
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/request/settings_table.h"
 #include "coordinator/scheduler/lowered_models.h"
+#include "coordinator/scheduler/ranks_per_gpu.h"
 
 namespace trainbench::cli {
 namespace {
@@ -22,9 +23,16 @@ std::array<double, kParts.size()> BytesOf(const v1::RunSpec& spec, Device device
                                           scheduler::LoweredModels& models) {
   run::Configuration configuration = ConfigurationOf(spec);
   configuration.device = device;
-  const auto [weights, gradients, optimizer, activations, logits, peak] =
-      model::EstimateMemory(models.Of(spec), scheduler::MicroBatch(spec), configuration);
+  const auto [weights, gradients, optimizer, activations, logits, peak] = model::EstimateMemory(
+      models.Of(spec), scheduler::MicroBatch(spec), configuration, spec.nodes());
   return {weights, gradients, optimizer, activations, logits, static_cast<double>(peak)};
+}
+
+// What a rank holds then follows from a number of GPUs that is not known yet.
+bool DependsOnGpus(const scheduler::Setting& setting) {
+  const run::Configuration wanted = ConfigurationOf(setting.spec);
+  return setting.per_gpu && IsGpu(wanted.device) &&
+         (wanted.shard != run::Shard::kNone || wanted.tensor_parallel > 1);
 }
 
 }  // namespace
@@ -35,7 +43,7 @@ Table WithMemoryColumns(Table table, const std::vector<scheduler::Setting>& sett
   scheduler::LoweredModels models(request);
   for (size_t i = 0; i < settings.size(); ++i) {
     const v1::RunSpec& spec = settings[i].spec;
-    if (spec.has_model()) {
+    if (spec.has_model() && !DependsOnGpus(settings[i])) {
       for (const double bytes : BytesOf(spec, DeviceOf(spec).value_or(Device::kCpu), models))
         table.rows[i].emplace_back(static_cast<int64_t>(std::min(bytes, 0x1p62)));
     }
@@ -54,6 +62,13 @@ void WriteMemoryTable(std::ostream& out, const std::vector<scheduler::Setting>& 
     }
   }
   if (placed.empty()) return;
+  constexpr uint32_t kUsualGpus = 8;
+  const bool assumes = std::ranges::any_of(placed, DependsOnGpus);
+  for (scheduler::Setting& setting : placed) {
+    if (!assumes || !setting.per_gpu) continue;
+    if (OnGpu(setting.spec)) setting.spec = scheduler::OnGpus(setting, kUsualGpus);
+    setting.per_gpu = false;
+  }
   const Table all = SettingsTable(placed, request);
   Words shown;
   for (size_t column = 0; column < all.columns.size(); ++column) {
@@ -77,7 +92,8 @@ void WriteMemoryTable(std::ostream& out, const std::vector<scheduler::Setting>& 
   }
   std::set<Row> seen;
   std::erase_if(table.rows, [&](const Row& row) { return !seen.insert(row).second; });
-  out << "\nEstimated memory of one rank:\n\n";
+  out << "\nEstimated memory of one rank"
+      << (assumes ? Concat(", if a node has ", kUsualGpus, " GPUs") : "") << ":\n\n";
   Write(out, table, format);
 }
 

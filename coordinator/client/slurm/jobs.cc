@@ -51,6 +51,7 @@ std::vector<JobShape> PlanJobs(const Place& place, const SlurmOptions& options,
 std::vector<JobShape> PlanCampaignJobs(const Place& place, const SlurmOptions& options,
                                        const v1::CampaignRequest& request) {
   std::vector<JobShape> jobs = PlanJobs(place, options, NeedsOf(request, options.work_factor));
+  CheckLayouts(request, jobs);
   const Words permissions = cli::AgentPermissions(request);
   for (JobShape& job : jobs) job.settings.agent = Chain(job.settings.agent, permissions);
   return jobs;

@@ -17,6 +17,7 @@
 #include "coordinator/client/terminal/output.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/lowered_models.h"
+#include "coordinator/scheduler/ranks_per_gpu.h"
 #include "coordinator/scheduler/settings.h"
 #include "trainbench/v1/events.pb.h"
 
@@ -172,7 +173,7 @@ MemoryNeed MemoryNeedOf(const scheduler::Setting& setting, scheduler::LoweredMod
     const model::Model& model = models.Of(spec);
     const v1::DataRequest& data = work.data();
     const bool synthetic = data.source() == "synthetic", in_python = RunsInPython(spec);
-    const uint32_t world = RankCount(spec);
+    const uint32_t world = DataParallelCount(spec);
     const int64_t batch = (work.global_batch() + world - 1) / world;
     const double drawn =
         data.limit() > 0 ? 2 * data.limit() : model.data.train_samples + model.data.test_samples;
@@ -185,9 +186,12 @@ MemoryNeed MemoryNeedOf(const scheduler::Setting& setting, scheduler::LoweredMod
     const double base = stored + (in_python ? kPythonBytes : 0);
     run::Configuration on_cpu = ConfigurationOf(spec);
     on_cpu.device = run::Device::kCpu;
-    const double step = model::EstimateMemory(model, scheduler::MicroBatch(spec), on_cpu).peak;
+    const double step =
+        model::EstimateMemory(model, scheduler::MicroBatch(spec), on_cpu, spec.nodes()).peak;
     memory.on_cpu = work.max_batch() ? HUGE_VAL : base + kMemoryMargin * step;
     memory.on_gpu += base + 8 * batch * SampleBytes(model.data);
+    // The initial weights pass through the host one at a time, and for Python are copied once.
+    memory.on_gpu += (in_python ? 2 : 1) * model::LargestWeightBytes(model);
     memory.unknown = data.source().starts_with('/') && data.limit() == 0 && !in_place;
   }
   if (!MayUseCpu(setting.spec)) memory.on_cpu = 0;
@@ -265,6 +269,20 @@ Needs NeedsOf(const v1::CampaignRequest& request, double work_factor) {
     return seconds;
   };
   return needs;
+}
+
+void CheckLayouts(const v1::CampaignRequest& request, const std::vector<JobShape>& jobs) {
+  for (const scheduler::Setting& setting : scheduler::ExpandSweeps(request)) {
+    if (!setting.per_gpu || !MayUseGpu(setting.spec) || !setting.on.empty()) continue;
+    for (const JobShape& job : jobs) {
+      if (job.gpus == 0 || setting.spec.nodes() > job.nodes) continue;
+      if (const auto refusal = scheduler::RefusalOnGpus(setting, job.gpus)) {
+        throw InputError(Concat("a node of ", job.Label(), " has ", Counted(job.gpus, "GPU"),
+                                ", and ", refusal->what()),
+                         "");
+      }
+    }
+  }
 }
 
 void CheckData(const v1::CampaignRequest& request, const std::filesystem::path& cache) {

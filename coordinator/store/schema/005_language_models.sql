@@ -2,6 +2,10 @@ ALTER TABLE stored_cases ADD COLUMN accumulate INTEGER
   GENERATED ALWAYS AS (coalesce(spec ->> '$.model.accumulate', 1));
 ALTER TABLE stored_cases ADD COLUMN recompute INTEGER
   GENERATED ALWAYS AS (coalesce(spec ->> '$.model.recompute', 0));
+ALTER TABLE stored_cases ADD COLUMN shard TEXT
+  GENERATED ALWAYS AS (coalesce(spec ->> '$.model.shard', 'none'));
+ALTER TABLE stored_cases ADD COLUMN tensor_parallel INTEGER
+  GENERATED ALWAYS AS (coalesce(spec ->> '$.model.tensor_parallel', 1));
 
 -- The peak is that of all ranks. Where there is none, peak_source says why.
 ALTER TABLE stored_runs ADD COLUMN unmasked_flops_per_sample INTEGER;

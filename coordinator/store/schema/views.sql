@@ -27,7 +27,8 @@ SELECT
   a.hello ->> '$.node.driver_version' AS driver_version,
   k.started ->> '$.framework_version' AS framework_version,
   c.threads, c.node_count, c.ranks, c.backend,
-  (coalesce(r.global_batch, c.global_batch) - 1) / (c.ranks * c.accumulate) + 1 AS batch_per_rank,
+  (coalesce(r.global_batch, c.global_batch) - 1)
+    / (max(1, c.ranks / c.tensor_parallel) * c.accumulate) + 1 AS batch_per_rank,
   coalesce(r.global_batch, c.global_batch) AS global_batch,
   r.steps, r.samples, r.train_s, r.samples / r.train_s AS samples_per_s, r.setup_s, r.warmup_s,
   r.test_s,
@@ -42,7 +43,7 @@ SELECT
     NOT a.hello ->> '$.allocation.exclusive') AS shared,
   k.started ->> '$.environment.network' AS network,
   r.tokens / r.train_s AS tokens_per_s, 1.0 * r.tokens / r.samples AS sequence_length,
-  r.modules_hash, c.accumulate, c.recompute,
+  r.modules_hash, c.accumulate, c.recompute, c.shard, c.tensor_parallel,
   r.tokens / r.train_s / c.ranks AS tokens_per_s_per_device,
   -- A share above 1 shows only that the count or the peak is wrong.
   iif(r.samples / r.train_s * r.unmasked_flops_per_sample <= r.peak_flops_per_s,
@@ -106,7 +107,7 @@ SELECT
   c.sequence_length,
   (SELECT max(peak_ram_bytes) FROM stored_runs WHERE case_id = c.case_id) AS peak_ram_bytes,
   (SELECT max(peak_device_bytes) FROM stored_runs WHERE case_id = c.case_id) AS peak_device_bytes,
-  w.modules_hash, c.accumulate, c.recompute,
+  w.modules_hash, c.accumulate, c.recompute, c.shard, c.tensor_parallel,
   c.samples_per_s * c.sequence_length / c.ranks AS tokens_per_s_per_device,
   iif(c.samples_per_s * c.mean_unmasked_flops_per_sample <= c.peak_flops_per_s,
       c.samples_per_s * c.mean_unmasked_flops_per_sample / c.peak_flops_per_s, NULL) AS mfu,
@@ -182,7 +183,13 @@ SELECT
   k.started ->> '$.environment' AS environment,
   CAST(k.ended ->> '$.finished.samples' AS INTEGER) AS samples,
   k.ended ->> '$.finished.train_s' AS train_s, k.ended ->> '$.failure.reason' AS reason,
-  k.ended ->> '$.failure.detail' AS detail
+  k.ended ->> '$.failure.detail' AS detail,
+  iif(k.ended -> '$.finished' ISNULL, NULL, CAST(coalesce(
+    k.ended ->> '$.usage.peak_ram_bytes', k.ended ->> '$.finished.peak_ram_bytes') AS INTEGER))
+    AS peak_ram_bytes,
+  CAST(k.ended ->> '$.finished.peak_device_bytes' AS INTEGER) AS peak_device_bytes,
+  (SELECT CAST(value AS INTEGER) FROM stored_metrics
+   WHERE run = k.run AND rank = k.rank AND name = 'state_bytes') AS state_bytes
 FROM stored_ranks AS k
 JOIN stored_runs AS r ON r.id = k.run
 JOIN stored_agents AS a USING (incarnation);
@@ -248,9 +255,9 @@ SELECT
   case_id, campaign_id, spec, target, succeeded, samples_per_s,
   workload, settings, data, data_limit, task, tuning, engine, precision AS requested_precision,
   no_graph, device, threads, coalesce(spec ->> '$.smt', 0) AS smt, node_count, ranks, global_batch,
-  length, seed, accumulate, recompute,
+  length, seed, accumulate, recompute, shard, tensor_parallel,
   iif(spec ->> '$.model.max_batch' OR spec ->> '$.script.max_batch', 'max',
-      (global_batch - 1) / (ranks * accumulate) + 1) AS asked_batch,
+      (global_batch - 1) / (max(1, ranks / tensor_parallel) * accumulate) + 1) AS asked_batch,
   CASE WHEN json_type(spec, '$.model') = 'object' THEN 'model'
        WHEN json_type(spec, '$.script') = 'object' THEN 'script'
        ELSE coalesce(spec ->> '$.ceiling.kind', 'collective') END AS work,

@@ -45,6 +45,7 @@ Words Examples(const RunOption& option) {
       {"batch", {"8", "16", "max"}},
       {"global-batch", {"32", "33"}},
       {"accumulate", {"1", "4"}},
+      {"tensor-parallel", {"1", "2"}},
       {"seconds", {"0.25", "2m"}},
       {"steps", {"5", "3000000"}},
       {"epochs", {"1", "3"}},

@@ -72,6 +72,24 @@ TEST(PlanCasesTest, ChoosesTargets) {
   }
 }
 
+TEST(PlanCasesTest, LaysTensorParallelRanksOutOnAllGpus) {
+  Campaign campaign;
+  ASSERT_TRUE(JsonToMessage(R"({"id": "test", "sweeps": [{"workloads": ["gpt2"],
+      "ranks_per_node": [0], "tensor_parallels": [2, 4], "batches": [{"per_rank": 5}]}]})",
+                            campaign.request));
+  campaign.request = Completed(campaign.request);
+  campaign.settings = ExpandSweeps(campaign.request);
+  campaign.placed.resize(campaign.settings.size());
+  Agent agent = MakeAgent("g", 12, 6);
+  (*agent.hello.mutable_frameworks())["python"] = "3.12";
+  (*agent.hello.mutable_frameworks())["pytorch"] = "2.10";
+  const std::vector<NewCase> cases = PlanCases(campaign, {&agent}).cases;
+  ASSERT_EQ(cases.size(), 2);
+  EXPECT_EQ(cases[0].spec.ranks_per_node(), 6);
+  EXPECT_EQ(cases[0].spec.model().global_batch(), 15);
+  EXPECT_THAT(cases[1].failure.value_or(Verdict{}).detail, HasSubstr("4 does not divide 6 ranks"));
+}
+
 TEST(ObstacleTest, AsksOfTheWorkerOnlyWhatRunsInIt) {
   Agent agent = MakeAgent("a", 4, 2);
   agent.hello.mutable_worker()->clear_backends();

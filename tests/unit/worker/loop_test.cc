@@ -273,7 +273,8 @@ TEST_F(LoopTest, CollectivesHaveTheBandwidthsOfNcclTests) {
   const CollectiveMaker make = [&](int64_t elements) {
     return std::make_unique<FakeCollective>(engine.now, elements);
   };
-  for (const auto& [operation, factor] : {std::pair{"allreduce", 1.5}, {"allgather", 0.75}}) {
+  for (const auto& [operation, factor] :
+       {std::pair{"allreduce", 1.5}, {"allgather", 0.75}, {"alltoall", 0.75}, {"sendrecv", 1.0}}) {
     sent.clear();
     // 4,100 bytes round down to 1,024 floats for four ranks.
     EXPECT_EQ(MeasureCollective(bench, make, {operation, {16, 4100}}, {.steps = 7}, 4, {}).steps,

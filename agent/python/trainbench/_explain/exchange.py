@@ -35,6 +35,7 @@ class Exchange:
         # The computation was last seen at this point of the backward pass.
         self._computed: Any = None
         self._in_backward = False
+        self.seen_dtensors = False
         kinds = {kind.__name__ for it in modules for kind in self._kinds(it)}
         sharded = [it for it in parameters if hasattr(it, "placements")]
         # Tensor parallelism and the first FSDP wait where we cannot see it.
@@ -57,6 +58,18 @@ class Exchange:
         ddp = torch.nn.parallel.DistributedDataParallel
         wrappers = gc.get_referrers(ddp, *ddp.__subclasses__())
         self.seen = any(issubclass(type(it), ddp) for it in wrappers)
+
+    def time_dtensors(self, undo: ExitStack) -> None:
+        """Also times DTensor's collectives, which eager and compiled code call as operators."""
+
+        def wait(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            self.seen_dtensors = True
+            return self._time(original, *args, **kwargs)
+
+        for name in ("all_reduce", "all_reduce_", "wait_tensor"):
+            packet = getattr(torch.ops._c10d_functional, name)
+            for operator in (packet, packet.default):
+                patch(undo, operator, "_op", wait if name == "wait_tensor" else self._time)
 
     @staticmethod
     def _kinds(module: Any) -> set[type]:

@@ -6,6 +6,13 @@
 namespace trainbench::worker::libtorch {
 namespace {
 
+// The values differ by place, and are small enough for sums of floats to be exact.
+Tensor PatternLike(const Tensor& values) {
+  return at::arange(values.numel(), values.options().dtype(at::kInt))
+      .remainder_(251)
+      .to(at::kFloat);
+}
+
 class TorchCollective : public Collective {
  public:
   TorchCollective(const Spec& spec, Device& device, Ranks& ranks, const std::string& operation,
@@ -19,10 +26,8 @@ class TorchCollective : public Collective {
         whole_(at::zeros({elements}, device.Where())),
         own_(at::zeros({elements / world_}, device.Where())) {}
 
-  // The values differ by place and by rank, and are small enough for sums of floats to be exact.
   bool Check() override {
-    const Tensor pattern =
-        at::arange(whole_.numel(), whole_.options().dtype(at::kInt)).remainder_(251).to(at::kFloat);
+    const Tensor pattern = PatternLike(whole_);
     if (gathers_) {
       own_.copy_(OwnPart(pattern)).add_(rank_);
       whole_.fill_(-1);
@@ -59,10 +64,52 @@ class TorchCollective : public Collective {
   Tensor own_;
 };
 
+// It moves values between ranks and adds none: to all others, or to the next of a ring.
+class Transfer : public Collective {
+ public:
+  Transfer(const Spec& spec, Device& device, Ranks& ranks, bool to_all, int64_t elements)
+      : rank_(spec.rank),
+        world_(spec.world),
+        device_(device),
+        ranks_(ranks),
+        to_all_(to_all),
+        sent_(at::zeros({elements}, device.Where())),
+        received_(at::zeros({elements}, device.Where())) {}
+
+  bool Check() override {
+    constexpr int64_t kRankStep = 256;  // It exceeds the pattern, so a value shows its sender.
+    const Tensor pattern = PatternLike(sent_);
+    sent_.copy_(pattern).add_(kRankStep * rank_);
+    received_.fill_(-1);
+    Step();
+    if (!to_all_) return received_.equal(pattern.add_(kRankStep * ((rank_ + world_ - 1) % world_)));
+    const Tensor senders = at::arange(world_, sent_.options()).mul_(kRankStep).unsqueeze(1);
+    return received_.view({world_, -1}).equal(pattern.view({world_, -1})[rank_].add(senders));
+  }
+
+  void Step() override {
+    if (to_all_) return ranks_.AllToAll(received_, sent_);
+    ranks_.PassAround(received_, sent_);
+  }
+
+  void Wait() override { device_.Wait(); }
+
+ private:
+  int64_t rank_;
+  int64_t world_;
+  Device& device_;
+  Ranks& ranks_;
+  bool to_all_;
+  Tensor sent_;
+  Tensor received_;
+};
+
 }  // namespace
 
 std::unique_ptr<Collective> MakeCollective(const Spec& spec, Device& device, Ranks& ranks,
                                            const std::string& operation, int64_t elements) {
+  if (operation == "alltoall" || operation == "sendrecv")
+    return std::make_unique<Transfer>(spec, device, ranks, operation == "alltoall", elements);
   return std::make_unique<TorchCollective>(spec, device, ranks, operation, elements);
 }
 

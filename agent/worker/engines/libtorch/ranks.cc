@@ -168,6 +168,23 @@ class C10dRanks : public Ranks {
     Finish(group_->_reduce_scatter_base(own, whole, InLine<c10d::ReduceScatterOptions>()));
   }
 
+  void AllToAll(Tensor received, Tensor sent) override {
+    std::vector<int64_t> even;
+    Finish(group_->alltoall_base(received, sent, even, even, InLine<c10d::AllToAllOptions>()));
+  }
+
+  void PassAround(const Tensor& received, const Tensor& sent) override {
+    Tensors incoming = {received}, outgoing = {sent};
+    // NCCL's send waits for its receive unless both are in one group. Gloo has no groups.
+    const bool grouped = spec_.backend == "nccl";
+    if (grouped) group_->startCoalescing(device_.type());
+    const auto receive = group_->recv(incoming, (spec_.rank + spec_.world - 1) % spec_.world, 0);
+    const auto send = group_->send(outgoing, (spec_.rank + 1) % spec_.world, 0);
+    if (grouped) return Finish(group_->endCoalescing(device_.type()));
+    Finish(receive);
+    Finish(send);
+  }
+
  private:
   intrusive_ptr<c10d::Backend> OpenGloo() const {
     auto options = c10d::ProcessGroupGloo::Options::create(timeout_);

@@ -33,6 +33,10 @@ class Ranks : public Group {
   virtual void AllReduce(const Tensor& values) = 0;
   virtual void AllGather(Tensor whole, Tensor own) = 0;
   virtual void ReduceScatter(Tensor own, Tensor whole) = 0;
+  // Each rank gets its part of every rank's values.
+  virtual void AllToAll(Tensor received, Tensor sent) = 0;
+  // Each rank sends to the next, and the last to the first.
+  virtual void PassAround(const Tensor& received, const Tensor& sent) = 0;
 };
 
 std::vector<std::string> Backends();
