@@ -58,8 +58,7 @@ bool IsExternal(const std::string& target, const fs::path& folder) {
   if (target.empty() || std::ranges::count(BundledNames(), target) > 0) return false;
   std::error_code ignored;
   return IsOnHub(target) || HasFileSuffix(target) || target.find('/') != std::string::npos ||
-         fs::is_regular_file(folder / target, ignored) ||
-         fs::exists(folder / target / "config.json", ignored);
+         fs::exists(folder / target, ignored);
 }
 
 Target ReadTarget(const std::string& target, const fs::path& folder) {

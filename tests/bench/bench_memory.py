@@ -10,9 +10,9 @@ from tests.bench.runs import chosen, rows
 
 SIZES = {
     "llama-small": ("llama-small", "--batch", 4),
-    "llama-12-layers": ("llama-small", "--set", "layers=12", "--batch", 8),
-    "smollm2-135m": ("smollm2-135m", "--set", "length=512", "--batch", 1),
-    "gpt2": ("gpt2", "--batch", 1),
+    "llama-12-layers": ("llama-small", "--set", "layers=12", "--batch", 4),
+    "smollm2-135m": ("smollm2-135m", "--set", "length=256", "--batch", 1),
+    "gpt2": ("gpt2", "--set", "length=256", "--batch", 1),
 }
 PAIR = ("--ranks-per-node", 2)
 LAYOUTS = {

@@ -162,7 +162,7 @@ def test_slips_are_named(site, hub):
         ("hf:me/tiny/more", "is no name of a Hugging Face model"),
         ("hf:", "is no name of a Hugging Face model"),
         ("me/tiny", "write hf:me/tiny"),
-        ("adapter/", "is a folder without a config.json"),
+        ("adapter", "is a folder without a config.json"),
         ("adapter/adapter_config.json", "'model_type' is missing"),
     ]:
         assert message in site.cli("run", target, status=2).stderr

@@ -50,7 +50,7 @@ def test_what_cannot_be_done_is_refused(site, words, cause):
 
 
 def test_micro_batches_count_in_the_step_and_leave_the_work_alone(site):
-    options = ("--batch", 2, "--accumulate", "1,3", "--steps", 2, "--repeat", 1)
+    options = ("--batch", 2, "--accumulate", "1,3", "--steps", 2, "--repeat", 1, "--limit", 12)
     site.cli("run", *TINY, *options, "--recompute")
     rows = site.rows("results")
     columns = ("accumulate", "recompute", "batch_per_rank", "global_batch", "samples")

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstring>
 #include <map>
 #include <set>
 
@@ -156,15 +158,30 @@ std::optional<TokenFile> AsNpyTokens(const fs::path& path, std::string_view head
 }
 
 // No vocabulary has a million tokens, so the upper half of a wider token is next to zero, which
-// every second token of real data never is.
+// every second token of real data never is. That of a label such as -100 is all ones.
 int GuessTokenBytes(std::string_view head) {
   std::array<uint64_t, 4> largest{};
   Cursor halves(head);
-  for (size_t i = 0; i < head.size() / 2; ++i)
-    largest[i % 4] = std::max(largest[i % 4], halves.Little(2));
+  for (size_t i = 0; i < head.size() / 2; ++i) {
+    if (const uint64_t half = halves.Little(2); half != 0xFFFF)
+      largest[i % 4] = std::max(largest[i % 4], half);
+  }
   const uint64_t low = std::max(largest[0], largest[2]), high = std::max(largest[1], largest[3]);
   if (low == 0 || high >= (low > 255 ? 16 : 1)) return 2;
   return largest[2] == 0 && largest[3] == 0 ? 8 : 4;
+}
+
+// Whether the bytes are tokens that were saved as this floating-point type.
+template <typename Real>
+bool HoldsWhole(std::string_view head) {
+  std::vector<Real> values(head.size() / sizeof(Real));
+  if (values.empty()) return false;
+  std::memcpy(values.data(), head.data(), values.size() * sizeof(Real));
+  const auto is_token = [](Real value) {
+    return value == std::floor(value) && std::abs(value) < 1e6;
+  };
+  return std::ranges::all_of(values, is_token) &&
+         std::ranges::any_of(values, [](Real value) { return value > 2; });
 }
 
 TokenFile OpenBare(const File& file, std::string_view head, int bits) {
@@ -175,6 +192,10 @@ TokenFile OpenBare(const File& file, std::string_view head, int bits) {
     if (IsText(head)) {
       throw InputError(name + " is named like a file of tokens, but looks like text",
                        "read it as bytes with --layout bits=8, or as tokens with bits=16");
+    }
+    if (HoldsWhole<float>(head) || HoldsWhole<double>(head)) {
+      throw InputError(name + " holds floating-point numbers",
+                       "save the tokens as uint16 or uint32");
     }
   }
   const int bytes = bits > 0 ? bits / 8 : GuessTokenBytes(head);

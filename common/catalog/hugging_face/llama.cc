@@ -76,9 +76,11 @@ Words AttentionSettings(const ConfigKeys& config, const std::string& type,
   const int64_t key_heads =
       config.Integer("num_key_value_heads", as_heads ? heads : defaults.key_heads);
   if (heads % key_heads != 0) {
-    throw config.Problem("num_key_value_heads",
-                         Concat("of ", key_heads, " does not divide the ", heads, " heads"),
-                         "set it to a divisor of 'num_attention_heads'");
+    throw config.Problem(
+        "num_key_value_heads",
+        Concat(config.Contains("num_key_value_heads") ? "of " : "is missing, and its default of ",
+               key_heads, " does not divide the ", heads, " heads"),
+        "set it to a divisor of 'num_attention_heads'");
   }
   const int64_t head_size =
       config.Integer("head_dim", defaults.head_size > 0 ? defaults.head_size : model.width / heads);
