@@ -159,9 +159,10 @@ int64_t FindLargestGlobalBatch(const BatchSearch& search) {
       search.least(LargestOnHost(spec, search.model, std::min(by_data, by_index)));
   const int64_t each = spec.OnGpu() ? LargestOnGpu(search, by_host) : by_host;
   if (each == by_data) {
-    search.events.Warn(Concat("--batch max found room for all ", samples,
-                              " training samples, so the data and not the memory limits it; use "
-                              "more data, or synthetic"));
+    search.events.Warn(Concat(
+        "--batch max found room for all ", each * PartsOfStep(spec),
+        " training samples that a step can take, so the data and not the memory limits it; use "
+        "more data, or synthetic"));
   } else if (each == by_index) {
     search.events.Warn(Concat("--batch max stopped at ", each,
                               ", the most that CUDA's kernels can index, and not at the memory"));

@@ -168,6 +168,12 @@ Job Run::LoadOnly(const std::string& spec_json) {
 
 Job Run::LoadJob(int64_t batch) {
   const int64_t samples = CountTrainingSamples(spec_, model_, batch);
+  if (const int64_t parts = spec_.DataRanks() * spec_.accumulate;
+      spec_.accumulate > 1 && samples < parts) {
+    throw Failure(Reason::kUnsupported,
+                  Concat(samples, " training samples cannot fill ", parts, " micro-batches"),
+                  "use more data, or lower --accumulate");
+  }
   if (batch > samples && samples >= spec_.DataRanks()) {
     events_.Warn(Concat("there are only ", samples, " training samples, so a step has ", samples,
                         " and not ", batch, "; use a smaller --batch or more data"));

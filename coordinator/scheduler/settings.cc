@@ -134,6 +134,11 @@ void SetBatch(Setting& setting, const v1::Batch& batch) {
   v1::ModelWork& work = *setting.spec.mutable_model();
   work.set_max_batch(batch.max());
   if (batch.has_global()) {
+    if (batch.global() < parts && MicroBatchCount(setting.spec) > 1) {
+      throw InputError(Concat("--global-batch ", batch.global(), " cannot fill the ", parts,
+                              " micro-batches of all ranks"),
+                       "raise it, or lower --accumulate");
+    }
     work.set_global_batch(Within("global-batch", batch.global(), parts, INT32_MAX));
   } else if (!batch.max()) {
     work.set_global_batch(Within("batch", batch.per_rank(), 1, INT32_MAX / parts) * parts);

@@ -41,7 +41,7 @@ def test_the_estimate_has_the_known_parts_of_an_8b_model(site):
     [
         (("fnn", "--accumulate", 2, "--engine", "native"), "has no --accumulate"),
         (("fnn", "--recompute", "--task", "infer"), "only for training"),
-        (("fnn", "--accumulate", 4, "--global-batch", 3), "from 4 to"),
+        (("fnn", "--accumulate", 4, "--global-batch", 3), "cannot fill the 4 micro-batches"),
         (("fnn", "--accumulate", 0), "--accumulate"),
     ],
 )

@@ -8,6 +8,7 @@ from tests.e2e.worker import (
     SGD,
     SMALLEST,
     WEIGHTS,
+    attempt,
     gan_noise,
     lower,
     lower_text,
@@ -109,6 +110,11 @@ def test_recomputing_counts_a_batch_once_in_the_running_statistics(tmp_path):
     plain, twice = (train(tmp_path, model, recompute=on, **run) for on in (False, True))
     assert_same_training(twice, plain)
     np.testing.assert_allclose(twice.tensors("statistics")[0], plain.tensors("statistics")[0], 1e-5)
+
+
+def test_too_few_samples_are_not_stored_as_more_micro_batches(tmp_path):
+    (rank,) = attempt(tmp_path, "fnn", limit=3, accumulate=4)
+    assert "3 training samples cannot fill 4 micro-batches" in rank.failure["detail"]
 
 
 def test_the_largest_batch_is_that_of_a_micro_batch(tmp_path):

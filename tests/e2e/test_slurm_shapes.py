@@ -114,7 +114,11 @@ def test_memory_is_what_the_workload_needs(site):
     assert 512 < small < 1536
     (larger,) = site.rows("run", "resnet50", "--batch", 32, "--dry-run")
     assert larger["estimated_peak_bytes"] > 3 << 30
-    assert 1.25 * larger["estimated_peak_bytes"] / 2**20 < mebibytes("resnet50", "--batch", "16,32") <= 8192
+    assert (
+        1.25 * larger["estimated_peak_bytes"] / 2**20
+        < mebibytes("resnet50", "--batch", "16,32")
+        <= 8192
+    )
     assert mebibytes("fnn", "--engine", "pytorch") > small + 1024
     assert mebibytes("fnn", "--batch", "max") == 8192
     (site.folder / "digits.txt").write_text("0123456789" * 50)

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <map>
 #include <set>
 
@@ -175,8 +174,7 @@ int GuessTokenBytes(std::string_view head) {
 template <typename Real>
 bool HoldsWhole(std::string_view head) {
   std::vector<Real> values(head.size() / sizeof(Real));
-  if (values.empty()) return false;
-  std::memcpy(values.data(), head.data(), values.size() * sizeof(Real));
+  head.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(Real));
   const auto is_token = [](Real value) {
     return value == std::floor(value) && std::abs(value) < 1e6;
   };

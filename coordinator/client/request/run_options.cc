@@ -192,7 +192,8 @@ Words PrintValues(const RunOption& option, const v1::Sweep& sweep) {
 
 Words WithSwitchValues(Words words) {
   for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
-    const RunOption* option = word->starts_with("--") ? scheduler::FindOption(word->substr(2)) : nullptr;
+    const RunOption* option =
+        word->starts_with("--") ? scheduler::FindOption(word->substr(2)) : nullptr;
     if (option == nullptr || option->form != Form::kSwitch) continue;
     const std::string next = word + 1 == words.end() ? "" : Lowercase(word[1]);
     if (!ParseSwitch(next.substr(0, next.find(',')))) *word += "=on";

@@ -154,7 +154,7 @@ class FusedOptimizer : public Optimizer {
             const std::optional<Tensor>& skip) {
     steps_.add_(1);
     const auto update = [&](const auto& choose, double decay) {
-      const Tensors weights = choose(weights_);
+      const Tensors& weights = choose(weights_);
       if (weights.empty()) return;
       at::_fused_adamw_(weights, choose(gradients), choose(means_), choose(squares_), {},
                         Tensors(weights.size(), steps_), settings_.learning_rate, settings_.beta1,
