@@ -32,7 +32,7 @@ def run() -> bool:
     for layout, name, (tuning, precision), recompute in cases:
         command = ["run", *SIZES[name], *LAYOUTS[layout]]
         command += ["--device", "cpu", "--repeat", 1, "--steps", 2]
-        command += ["--limit", 16, "--tuning", tuning, "--precision", precision]
+        command += ["--limit", 4, "--threads", 1, "--tuning", tuning, "--precision", precision]
         command += ["--recompute", recompute]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
             (estimate,) = rows(home, *command, "--dry-run")
