@@ -82,6 +82,9 @@ def test_every_form_of_target_trains_the_same_work(site, hub):
     assert all(row["samples_per_s"] > 0 for row in rows)
     assert hub.requests == [(PATH, f"Bearer {TOKEN}")]
 
+    (advised,) = site.rows("recommend", "./my model/", "--tokens", "1B")
+    assert advised["workload"] == "my model/config.json"
+
     campaign = rows[0]["campaign_id"]
     again = site.rows("run", "--like", campaign, "--set", "layers=1", "--dry-run")
     assert sorted(row["workload"] for row in again) == names

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <filesystem>
 #include <iostream>
 #include <memory>
 
@@ -84,11 +85,21 @@ std::string SoleWorkload(const Invocation& invocation, Client& client) {
   throw InputError("several workloads were measured", "name one of " + Join(names, ", "));
 }
 
+// Results name a model's folder by its config.json.
+std::string NameInResults(Client& client, const std::filesystem::path& target) {
+  const std::filesystem::path plain = target.lexically_normal();
+  for (const std::string name : {target, target / "config.json", plain, plain / "config.json"}) {
+    if (!client.Query(store::LatestWith(name)).rows.empty()) return name;
+  }
+  return target;
+}
+
 int PrintRecommendation(const Invocation& invocation, const JobArguments& arguments) {
   const TrainingJob job = JobOf(arguments, slurm::Slurm(invocation.place).ReadPrices());
   Client client(invocation.place);
-  const std::string workload =
-      arguments.workload.empty() ? SoleWorkload(invocation, client) : arguments.workload;
+  const std::string workload = arguments.workload.empty()
+                                   ? SoleWorkload(invocation, client)
+                                   : NameInResults(client, arguments.workload);
   const Words latest = store::FirstColumn(client.Query(store::LatestWith(workload)));
   const bool chosen = invocation.all || !invocation.words.empty() || arguments.workload.empty();
   const InputError unmeasured(
