@@ -133,6 +133,7 @@ def test_every_framework_trains_as_the_worker_does(tmp_path):
 
 def check_metrics(metrics, wanted, fused):
     """The engine reports the worker's metrics, and lacks a value only for a fused step's phases."""
+    metrics = [it for it in metrics if it["name"] != "state_bytes"]  # It serves sharding.
     assert {it["name"]: it["unit"] for it in metrics} == {k: v["unit"] for k, v in wanted.items()}
     for metric in metrics:
         if metric["name"].startswith("phase_") and fused:

@@ -144,6 +144,7 @@ def test_every_suggested_command_is_accepted(site):
         db.executescript("""
             UPDATE stored_metrics SET value = 1e12 WHERE name = 'ceiling';
             UPDATE stored_runs SET flops_per_sample = CAST(1e12 * train_s / samples AS INTEGER);
+            UPDATE stored_cases SET mean_unmasked_flops_per_sample = NULL;
             INSERT OR REPLACE INTO stored_metrics
             SELECT id, 0, 'traffic_per_step', 1, '', NULL FROM stored_runs""")
     steps = site.rows("explain", "--all")

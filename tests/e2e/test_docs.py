@@ -57,7 +57,9 @@ def test_its_commands_work(site, page):
     site.cli("export", "cluster.db")
     for model in blocks(ROOT / "docs" / "your-own-model.md", "yaml")[:1]:
         (site.folder / "my-model.yaml").write_text(model)
-    (site.folder / "project").mkdir()
+    for folder in ("project", "my-model"):
+        (site.folder / folder).mkdir()
+    (site.folder / "my-model/config.json").write_text('{"model_type": "gpt2", "n_layer": 1}')
     for script in ("train.py", "project/train.py"):
         (site.folder / script).touch()
     for command in commands(page):
