@@ -74,8 +74,10 @@ def assert_same_training(row, wanted):
 
 
 def metrics_of(site, row):
-    """Leaves out the agent's own metrics, which depend on the load and on a run's length."""
-    query = """SELECT * FROM metrics WHERE run_id = ? AND name <> 'data_preparation_s'
+    """Leaves out the agent's own metrics, which depend on the load and on a run's length, and
+    the one that only pytorch has."""
+    query = """SELECT * FROM metrics WHERE run_id = ?
+               AND name NOT IN ('data_preparation_s', 'state_bytes')
                AND (unit IN ('s', 'B', 'samples') OR name = 'exposed_communication')"""
     found = site.read(query, row["run_id"])
     return {(it["rank"], it["name"], it["unit"]): it["value"] for it in found}

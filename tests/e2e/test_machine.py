@@ -79,10 +79,16 @@ train(loader())
 
 def test_ranks_that_map_one_file_need_it_once(site):
     (site.folder / "data").write_bytes(bytes(200_000_000))
+    # A page that only one rank has mapped so far is all its own, so they map in step.
     body = """
-import mmap
-file = os.open("data", os.O_RDONLY)
-data = mmap.mmap(file, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
+import glob, mmap
+file, size, parts = os.open("data", os.O_RDONLY), 152 * 65536, []
+flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+for part in range(20):
+    parts.append(mmap.mmap(file, size, flags, mmap.PROT_READ, offset=part * size))
+    open(f"mapped-{part}-{os.getpid()}", "w").close()
+    while len(glob.glob(f"mapped-{part}-*")) < 2:
+        os.sched_yield()
 train(loader())
 """
     (row,) = site.rows("run", write(site, body), *ONCE, "--seconds", "1.5", "--ranks-per-node", "2")

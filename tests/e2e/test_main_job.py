@@ -27,7 +27,8 @@ steps samples train_s samples_per_s setup_s warmup_s test_s
 train_loss train_accuracy test_loss test_accuracy weights_checksum
 cpu_util gpu_util peak_ram_bytes peak_device_bytes gpu_energy_j cpu_energy_j
 smt cluster node_constraint shared network tokens_per_s sequence_length modules_hash
-accumulate recompute tokens_per_s_per_device mfu mfu_full_attention unmasked_flops_per_sample
+accumulate recompute shard tensor_parallel
+tokens_per_s_per_device mfu mfu_full_attention unmasked_flops_per_sample
 peak_flops_per_s peak_source mfu_missing_reason
 """
 

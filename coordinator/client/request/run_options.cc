@@ -196,7 +196,9 @@ Words WithSwitchValues(Words words) {
         word->starts_with("--") ? scheduler::FindOption(word->substr(2)) : nullptr;
     if (option == nullptr || option->form != Form::kSwitch) continue;
     const std::string next = word + 1 == words.end() ? "" : Lowercase(word[1]);
-    if (!ParseSwitch(next.substr(0, next.find(',')))) *word += "=on";
+    const std::string first = next.substr(0, next.find(','));
+    // No target is a number, so that is a wrong value, which gets its own message.
+    if (!ParseSwitch(first) && !ParseNumber<uint64_t>(first)) *word += "=on";
   }
   return words;
 }
