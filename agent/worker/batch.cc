@@ -22,7 +22,7 @@ using nlohmann::json;
 // A trial takes seconds, and a batch that is a little larger is no faster.
 constexpr double kGpuSlack = 0.02;
 // An estimate may be too low, and the system kills a process that takes too much.
-constexpr double kHostShare = 0.75;
+constexpr double kHostMargin = 1.15;
 
 // Estimates the host memory that one rank will need at its peak, without allocating any.
 uint64_t HostMemory(const Spec& spec, const model::Model& model, int64_t global_batch) {
@@ -35,7 +35,10 @@ uint64_t HostMemory(const Spec& spec, const model::Model& model, int64_t global_
     return data + 2 * sizeof(float) * values * batch;
   }
   const int64_t micro_batch = (batch + spec.accumulate - 1) / spec.accumulate;
-  return data + model::EstimateMemory(model, micro_batch, spec.Configuration(), spec.nodes).peak;
+  const double step =
+      kHostMargin *
+      model::EstimateMemory(model, micro_batch, spec.Configuration(), spec.nodes).peak;
+  return data + static_cast<uint64_t>(step);
 }
 
 // Returns the micro-batches of all ranks in one step.
@@ -44,8 +47,7 @@ int64_t PartsOfStep(const Spec& spec) { return spec.DataRanks() * spec.accumulat
 int64_t LargestOnHost(const Spec& spec, const model::Model& model, int64_t bound) {
   if (spec.memory_limit_bytes == 0) return bound;
   return LargestBatch(1, bound, /*slack=*/0, [&](int64_t batch) {
-    return batch == 1 || HostMemory(spec, model, batch * PartsOfStep(spec)) <=
-                             kHostShare * spec.memory_limit_bytes;
+    return HostMemory(spec, model, batch * PartsOfStep(spec)) <= spec.memory_limit_bytes;
   });
 }
 

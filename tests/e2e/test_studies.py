@@ -15,8 +15,8 @@ def table_rows(text):
 
 
 def verdicts(text):
-    rows = table_rows(text.split("The claims of")[1])
-    return [row[1] for row in rows[5:]]
+    rows = table_rows(text.split("The claims of")[1].split("\n\n")[1])
+    return [row[1] for row in rows[2:]]
 
 
 @pytest.mark.parametrize("study", STUDIES)
