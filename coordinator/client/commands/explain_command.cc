@@ -16,30 +16,14 @@ namespace {
 
 using namespace analysis;
 
-constexpr size_t kMostListed = 12;
-
-// Cases with the same verdict in the same words are named together. Advice is slow to find, so it
-// stops once there are more groups than are listed.
-std::vector<Refs<Explanation>> Groups(const std::vector<Explanation>& explained,
-                                      const StepAdvice& advice) {
-  const auto verdict = [](const Explanation& step) {
-    return std::tuple(step.limit, Evidence(step), Remark(step));
-  };
-  std::vector<Refs<Explanation>> groups;
-  for (const Refs<Explanation>& alike : GroupBy(RefsTo(explained), verdict)) {
-    if (groups.size() > kMostListed) break;
-    const auto next = [&](const Explanation& step) -> std::string {
-      return advice.Next(step).Text();
-    };
-    std::ranges::move(GroupBy(alike, next), std::back_inserter(groups));
-  }
-  return groups;
-}
-
+// Cases with the same verdict in the same words are named together.
 void PrintLimits(const std::vector<Explanation>& explained, const CaseList& cases,
-                 const StepAdvice& advice) {
+                 Advisor& advisor) {
+  constexpr size_t kMostListed = 12;
   const auto without_gain = GpusWithoutGain(cases);
-  const auto groups = Groups(explained, advice);
+  const auto groups = GroupBy(RefsTo(explained), [&](const Explanation& step) {
+    return std::tuple(step.limit, Evidence(step), Remark(step), advisor.Next(step));
+  });
   const CaseIds names(cases);
   for (size_t i = 0; i < std::min(groups.size(), kMostListed); ++i) {
     const Explanation& step = *groups[i][0];
@@ -50,8 +34,7 @@ void PrintLimits(const std::vector<Explanation>& explained, const CaseList& case
     if (const std::string remark = Remark(step); !remark.empty()) text += " " + remark;
     if (without_gain.contains(step.row) && step.IsLimitKnown() && step.limit != Limit::kCompute)
       text += " " + without_gain.at(step.row);
-    if (const Advice next = advice.Next(step)) text += "\n  Next: " + next.Text();
-    Say(std::cout, text);
+    Say(std::cout, text + "\n  Next: " + advisor.Next(step));
   }
   if (groups.size() > kMostListed)
     Say(std::cout, "\nFor the others, name a case's id, or use --format json.");
@@ -78,17 +61,16 @@ int PrintExplanation(const Invocation& invocation) {
     throw InputError("no run of a model or a script has succeeded there",
                      "see `trainbench status` and `trainbench logs`");
   }
-  Advisor advisor = AdvisorOf(client, campaigns, cases);
-  const StepAdvice advice(advisor, explained);
+  Advisor advisor = AdvisorOf(client, campaigns);
   if (invocation.ForMachines()) {
-    invocation.Print(Tabulate(explained, advice));
+    invocation.Print(Tabulate(explained, advisor));
     return 0;
   }
   PrintSections(Present(ByCase(explained), cases), invocation.Format());
   CaseList shown;
   for (const Explanation& step : explained) shown.push_back(step.row);
   PrintMfuNotes(shown);
-  PrintLimits(explained, cases, advice);
+  PrintLimits(explained, cases, advisor);
   for (const Section& section : PresentDetails(ByCase(explained), cases)) {
     std::cout << '\n';
     PrintSections({section}, invocation.Format());
