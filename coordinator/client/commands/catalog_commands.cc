@@ -54,7 +54,8 @@ std::string SettingsNote(const catalog::Settings& settings) {
 // The backward pass costs twice the forward one, and a multiply-add is two FLOPs.
 void PrintTokenFlops(const model::Model& model) {
   const auto for_each_token = [&](int64_t macs) {
-    return FormatNumber(6 * macs / model.data.shape[0]);
+    const int64_t flops = 6 * macs / model.data.shape[0];
+    return FormatNumber(flops);
   };
   std::cout << for_each_token(model::UnmaskedMacsPerSample(model, run::Task::kTrain))
             << " FLOPs to train on each token at length " << model.data.shape[0] << ", or "
