@@ -89,10 +89,13 @@ model::Network BuildDiscriminator(const Fields& top, const Shape& sample) {
 
 std::vector<model::Network> BuildNetworks(const Fields& top, const model::Data& data,
                                           Objective objective) {
-  std::vector<model::Network> networks =
-      objective == Objective::kAdversarial
-          ? std::vector{BuildGenerator(top, data.shape), BuildDiscriminator(top, data.shape)}
-          : std::vector{BuildNetwork(top, data, objective)};
+  std::vector<model::Network> networks;
+  if (objective == Objective::kAdversarial) {
+    networks.push_back(BuildGenerator(top, data.shape));
+    networks.push_back(BuildDiscriminator(top, data.shape));
+  } else {
+    networks.push_back(BuildNetwork(top, data, objective));
+  }
   std::ranges::for_each(networks, model::MarkBlocks);
   return networks;
 }
