@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "common/model/layout.h"
 #include "common/model/names.h"
+#include "common/run/refusal.h"
 
 namespace trainbench::model {
 namespace {
@@ -95,15 +96,16 @@ std::string Obstacle(const Model& model, Engine engine) {
   return Concat("lacks the objective ", Name(model.objective));
 }
 
-}  // namespace
-
-std::optional<InputError> Refusal(const Model& model, const run::Configuration& configuration) {
+std::optional<InputError> Refusal(const Model& model, const run::Configuration& configuration,
+                                  const std::function<bool(Engine)>& accepts) {
   const std::string obstacle = Obstacle(model, configuration.engine);
   const bool shards = configuration.shard != run::Shard::kNone || configuration.tensor_parallel > 1;
   if (!obstacle.empty()) {
     return InputError(Concat("the engine ", Name(configuration.engine), ' ', obstacle),
                       shards ? "use --engine libtorch, without --shard and --tensor-parallel"
-                             : "use --engine libtorch");
+                      : configuration.device == run::Device::kTpu
+                          ? "use --engine libtorch, without --device"
+                          : "use --engine libtorch");
   }
   if (model.data.kind == DataKind::kSparse) {
     const std::string subject = "a workload with sparse input ";
@@ -114,8 +116,19 @@ std::optional<InputError> Refusal(const Model& model, const run::Configuration& 
                         "leave out --precision");
     }
   }
-  if (auto refusal = run::Refusal(configuration)) return refusal;
+  if (auto refusal = run::Refusal(configuration, accepts)) return refusal;
   return shards ? RefusalToSplit(model, configuration) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<InputError> Refusal(const Model& model, const run::Configuration& configuration) {
+  return Refusal(model, configuration, [&](Engine engine) {
+    run::Configuration other = configuration;
+    other.engine = engine;
+    return !Refusal(model, other, [](Engine /*any*/) { return false; }) &&
+           !RefusalOfRanks(other, /*nodes=*/1);
+  });
 }
 
 }  // namespace trainbench::model

@@ -18,7 +18,9 @@ std::pair<int64_t, const char*> PartsOf(const Operator& op) {
 
 std::optional<InputError> RefusalOfTensorParallelism(const Network& network, int64_t ranks) {
   const std::vector<Split> splits = SplitsOf(network);
-  const std::string instead = "leave it out, and use --shard zero3";
+  const bool recurs = std::ranges::any_of(
+      network.operators, [](const Operator& op) { return As<Recurrent>(op) != nullptr; });
+  const std::string instead = recurs ? "leave it out" : "leave it out, and use --shard zero3";
   if (std::ranges::count(splits, Split::kHeads) == 0)
     return InputError("--tensor-parallel splits attention, and this model has none", instead);
   int64_t most = 0;

@@ -53,7 +53,7 @@ RowQuery<RunRow> GoodRuns(const Ids& campaigns, CaseRange range) {
 
 RowQuery<RankRow> RankFigures(const Ids& campaigns, CaseRange range) {
   // The fields after these are metrics of the same name.
-  std::string columns = "run_id, node, rank, node_cores, input_wait";
+  std::string columns = "run_id, node, rank, input_wait";
   for (const std::string& name : Split(RankRow::kColumns + columns.size() + 1, ',')) {
     columns += Concat(", (SELECT value FROM client_metrics WHERE run = k.run AND rank = k.rank ",
                       "AND name = '", Trim(name), "') AS ", name);
@@ -102,8 +102,9 @@ RowQuery<EnvironmentRow> Environments(const Ids& campaigns) {
 RowQuery<CeilingRow> Ceilings() {
   return {
       {"SELECT site, node, cpu_model, device_name, device_uuid, ceiling, device, "
-       "requested_precision, smt, threads, avg(value) AS value "
-       "FROM client_good_ranks CROSS JOIN client_metrics USING (run, rank) "
+       "requested_precision, smt, threads, avg(value) AS value, (SELECT spec ->> "
+       "'$.length.seconds' FROM client_cases WHERE case_id = k.case_id) AS seconds "
+       "FROM client_good_ranks AS k CROSS JOIN client_metrics USING (run, rank) "
        "WHERE workload IN ('matmul', 'memory') AND ceiling NOTNULL AND name = 'ceiling' "
        "GROUP BY case_id, rank, node ORDER BY max(run)"}};
 }

@@ -77,7 +77,10 @@ RowQuery<CaseRow> Cases(const Ids& campaigns) {
        "nullif(job ->> '$.gpu_type', 'any') AS gpu_type, job ->> '$.exclude' AS "
        "excluded_nodes, threads_per_core, work, ends_by, asked_batch, given_global_batch, "
        "script_arguments, "
-       "unsteady_detail, unmasked_flops_per_sample, product_type" +
+       "unsteady_detail, unmasked_flops_per_sample, product_type, target, "
+       "json_object('python', spec ->> '$.python', 'script', spec -> '$.script') AS needs, "
+       "target ->> '$.job_id' NOTNULL AS in_job, target ->> '$.command_id' NOTNULL AS by_command, "
+       "spec ->> '$.script.trace' NOTNULL AS traced" +
            OfCampaigns(campaigns, "cases") +
            "CROSS JOIN client_cases USING (case_id) ORDER BY chosen.position, number",
        campaigns}};
@@ -138,6 +141,12 @@ Query DataNotes(const std::string& run_id) {
 RowQuery<AgentRow> Agents(bool all) {
   return {{Concat("SELECT nodes.*, lacks_worker FROM nodes JOIN client_agents USING (incarnation) ",
                   all ? "ORDER BY agent, joined_at" : "WHERE is_current ORDER BY agent")}};
+}
+
+RowQuery<HelloRow> Hellos() {
+  return {
+      {"SELECT hello, hardware, site, state FROM nodes JOIN client_agents USING (incarnation) "
+       "ORDER BY joined_at DESC"}};
 }
 
 Words FirstColumn(const Table& answer) {

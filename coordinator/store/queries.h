@@ -49,6 +49,8 @@ Query DataNotes(const std::string& run_id);
 // Lists the latest agent of each name that is up or lost, or with `all` every one there has been.
 // Its columns are those of the view `nodes`, and then lacks_worker.
 RowQuery<AgentRow> Agents(bool all);
+// Lists every agent there has been, the latest first.
+RowQuery<HelloRow> Hellos();
 
 // Returns the answer to a query that has one column of text.
 Words FirstColumn(const Table& answer);

@@ -58,7 +58,12 @@ struct CaseRow {
   std::optional<run::Task> task;
   std::optional<run::Tuning> tuning;
   std::optional<run::Precision> requested_precision;
-  bool smt = false, shared = false;
+  bool smt = false, shared = false, exclusive = false;
+  // These two are JSON: its v1::Target, and the interpreter and the script of its v1::RunSpec.
+  Text target, needs;
+  // It ran in a Slurm job that its campaign named, or on the agent that its command started.
+  bool in_job = false, by_command = false;
+  bool traced = false;
   // It is --batch, or "max". A script may have none, and may count another batch than it was given.
   Text asked_batch;
   Text script_arguments;  // A JSON list, with the placeholders.
@@ -85,7 +90,8 @@ struct CaseRow {
                      batch_per_rank, global_batch, param_count, flops_per_sample, samples_per_s,
                      samples_per_s_low, samples_per_s_high, log_deviation, train_s, test_accuracy,
                      mfu, unmasked_flops_per_sample, peak_flops_per_s, peak_source,
-                     mfu_missing_reason, product_type)
+                     mfu_missing_reason, product_type, exclusive, target, needs, in_job, by_command,
+                     traced)
 };
 
 // A run in any state.
@@ -131,8 +137,7 @@ struct RankRow {
   std::optional<double> traffic_per_step, compute_step_s, host_step_s;
   std::optional<double> phase_input_s, phase_forward_s, phase_backward_s, phase_update_s;
   std::optional<double> phase_other_s, loader_workers;
-  std::optional<int64_t> node_cores;
-  TRAINBENCH_COLUMNS(run_id, node, rank, node_cores, input_wait, exposed_communication, cudnn_share,
+  TRAINBENCH_COLUMNS(run_id, node, rank, input_wait, exposed_communication, cudnn_share,
                      traffic_per_step, compute_step_s, host_step_s, phase_input_s, phase_forward_s,
                      phase_backward_s, phase_update_s, phase_other_s, loader_workers)
 };
@@ -161,8 +166,9 @@ struct CeilingRow {
   bool smt = false;
   std::optional<int64_t> threads;
   std::optional<double> value;
+  std::optional<double> seconds;  // It is the length that was asked for.
   TRAINBENCH_COLUMNS(site, node, cpu_model, device_name, device_uuid, ceiling, device,
-                     requested_precision, smt, threads, value)
+                     requested_precision, smt, threads, value, seconds)
 };
 
 // The rate of a device in one run of a ceiling, or that of a link in one run of allreduce.
@@ -201,6 +207,13 @@ struct AgentRow {
   int64_t gpu_count = 0;
   TRAINBENCH_COLUMNS(agent, node, site, joined_at, hardware, cluster, partition, job_id, problem,
                      state, lacks_worker, gpu_count)
+};
+
+// An agent's v1::Hello, as JSON.
+struct HelloRow {
+  Text hello, hardware, site;
+  AgentState state = {};
+  TRAINBENCH_COLUMNS(hello, hardware, site, state)
 };
 
 }  // namespace trainbench::store

@@ -99,14 +99,20 @@ def test_like_repeats_one_case_with_changes(site):
     assert "either" in site.cli("run", "fnn", "--like", run["case_id"], status=2).stderr
 
 
-def test_explain_asks_for_the_ceilings_that_it_lacks(site):
-    Fleet(site).add("a", metrics={"traffic_per_step": 1e6}, finished={"flops_per_sample": 1000})
-    site.cli("run", "fnn", *ONCE)
-    (step,) = site.rows("explain")
-    assert step["limit"] == "unknown"
-    assert step["next"] == "trainbench run matmul memory --device cpu --threads 1 --precision fp32"
-    site.cli(*shlex.split(step["next"])[1:])
-    assert site.rows("explain", step["case_id"])[0]["limit"] != "unknown"
+def test_one_command_measures_all_ceilings_that_explain_lacks(site):
+    plan = {"metrics": {"traffic_per_step": 1e6}, "finished": {"flops_per_sample": 1000}}
+    Fleet(site).add("a", nvml="gpus=1", **plan)
+    options = ("--precision", "fp32,bf16", "--threads", "1,2", "--repeat", "1")
+    site.cli("run", "fnn", *options, "--device", "cpu", "--name", "sweep")
+    steps = site.rows("explain")
+    assert {step["limit"] for step in steps} == {"unknown"}
+    (command,) = {step["next"] for step in steps}
+    assert command.endswith("matmul memory --device cpu --threads 1,2 --precision fp32,bf16")
+    site.cli(*shlex.split(command)[1:], "--repeat", "1")
+    steps = site.rows("explain", "sweep")
+    assert all(step["peak_flops_per_s"] and step["peak_bytes_per_s"] for step in steps)
+    # They use next to nothing of either.
+    assert {step["limit"] for step in steps} == {"unclear"}
 
 
 def test_explain_places_a_real_run_on_the_roofline(site):
@@ -135,10 +141,12 @@ def test_explain_places_a_real_run_on_the_roofline(site):
 
 
 def test_every_suggested_command_is_accepted(site):
-    Fleet(site).add("a", nvml="gpus=2")
-    site.cli("run", "matmul", "memory", "--threads", "1", "--repeat", "1")
+    fleet = Fleet(site)
+    for name in "ab":
+        fleet.add(name, nvml="gpus=2")
+    site.cli("run", "matmul", "memory", "--threads", "2", "--repeat", "1")
     for options in ("fnn --engine native", "fnn --engine native --task infer", "xmc", "fnn"):
-        site.cli("run", *options.split(), "--threads", "1", "--repeat", "1")
+        site.cli("run", *options.split(), "--threads", "2", "--repeat", "1")
     with contextlib.closing(sqlite3.connect(site.home / "results.db")) as db:
         # At its ceiling and with hardly any traffic, the limit of every case is compute.
         db.executescript("""
@@ -153,12 +161,12 @@ def test_every_suggested_command_is_accepted(site):
     for campaign in sorted({step["case_id"].split("-")[0] for step in steps}):
         (workload,) = {row["workload"] for row in site.rows("results", campaign)}
         late = ("--samples", "1G", "--deadline", "1s")
-        lines = site.cli("recommend", workload, campaign, *late, status=1).stdout.splitlines()
+        lines = site.cli("recommend", workload, campaign, *late).stdout.splitlines()
         commands += [line.split(": ")[1] for line in lines if line.startswith("Measure next")]
     options = {shlex.split(command)[4] for command in commands}
-    assert options == {"--batch", "--device", "--precision", "--nodes"}
+    assert options >= {"--batch", "--precision", "--tuning"}
     for command in commands:
-        site.cli(*shlex.split(command)[1:], "--dry-run")
+        site.cli(*shlex.split(command)[1:])
 
 
 def test_clients_query_only_views():
@@ -213,16 +221,16 @@ def test_recommend_ranks_for_each_goal_and_writes_sbatch_lines(site):
 
     def ranking(*arguments, **options):
         rows = site.rows("recommend", "fnn", "--epochs", "1000", *arguments, **options)
-        return [row for row in rows if row["tuning"] == "tuned" and row["place"]]
+        return [row for row in rows if row["tuning"] == "stock" and row["place"]]
 
     best, *others = ranking()
     assert (best["device"], best["ranks"], len(others)) == ("cuda", 2, 3)
     assert best["time_s"] == pytest.approx(1000 * 60000 / best["samples_per_s"])
     assert best["time_s_low"] == pytest.approx(1000 * 60000 / best["samples_per_s_high"])
-    for line in ("nodes=1", "ntasks-per-node=2", "gpus-per-node=2", "mem=8G", "time=0-00:05:00"):
+    for line in ("nodes=1", "ntasks-per-node=2", "gpus-per-node=2", "mem=8G", "time=0-00:10:00"):
         assert f"#SBATCH --{line}" in best["sbatch"].splitlines()
     assert [row["ranks"] for row in ranking("--minimize", "gpu-hours")] == [1, 2]
-    assert [row["ranks"] for row in ranking("--minimize", "gpu-hours", "--deadline", "5m")] == [2]
+    assert [row["ranks"] for row in ranking("--minimize", "gpu-hours", "--deadline", "10m")] == [2]
     assert ranking("--minimize", "energy", status=1) == []
     assert ranking("--minimize", "cost", status=1) == []
     (site.home / "site.yaml").write_text("currency: EUR\nprice: {core_hour: 0.05, gpu_hour: 2}\n")
@@ -232,6 +240,41 @@ def test_recommend_ranks_for_each_goal_and_writes_sbatch_lines(site):
     assert "GPU hours" in site.cli("recommend", "--samples", "1.5M").stdout
     site.cli("run", "fnn", "gan", "--repeat", "1")
     assert "name one of fnn, gan" in site.cli("recommend", "--epochs", "1", status=2).stderr
+
+
+def test_tuned_runs_are_ranked_and_only_stock_ones_give_a_time(site):
+    Fleet(site).add("a")
+    site.cli("run", "fnn", "--threads", "1", "--batch", "32,128", "--repeat", "2")
+    job = ("recommend", "--samples", "100M", "--deadline", "12h")
+    first, second = site.rows(*job)
+    assert [(row["place"], row["global_batch"]) for row in (first, second)] == [(1, 128), (2, 32)]
+    assert [first[name] for name in ("time_s", "training_s", "value")] == [None] * 3
+    assert second["relative_value"] == pytest.approx(4 / 3, rel=0.05)
+    text = site.cli(*job).stdout
+    assert "--time" not in text and "--mem" not in text
+    assert "own tuned loop" in text and "cannot judge the deadline" in text
+    assert f"Measure next: {first['next']}" in text
+
+    site.cli(*shlex.split(first["next"])[1:])
+    first, _ = site.rows(*job)
+    assert (first["tuning"], first["global_batch"], first["verdict"]) == ("stock", 128, "best")
+    assert first["time_s"] == pytest.approx(1e8 * 144 / 128 / 1e4, rel=0.03)
+    text = site.cli(*job).stdout
+    assert text.count("#SBATCH --time") == 1
+    assert "assume that global batches from 32 to 128 learn as much" in text
+    assert "Measure next" not in text  # There is no second node.
+    (fixed,) = site.rows(*job, "--global-batch", "32")
+    assert (fixed["place"], fixed["global_batch"]) == (1, 32)
+    assert "one of 32, 128" in site.cli(*job, "--global-batch", "64", status=2).stderr
+
+
+def test_a_job_is_given_in_tokens(site):
+    Fleet(site).add("a", finished={"tokens": 100 * 4 * 64})
+    site.cli("run", "llama-small", "--tuning", "stock", "--batch", "4", *ONCE)
+    for text, tokens in (("15B", 15e9), ("15e9", 15e9), ("300M", 3e8), ("1.5T", 1.5e12)):
+        (job,) = site.rows("recommend", "--tokens", text)
+        assert job["time_s"] == pytest.approx(tokens / job["tokens_per_s"])
+        assert job["verdict"] == "one run, no interval"
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_the_answers_work_on_real_runs(site):
     site.cli(*run)
     assert [step["limit"] != "unknown" for step in site.rows(*explain)] == [True, True]
     # Two short runs give too wide an interval for a deadline.
-    assert "#SBATCH" in site.cli(*recommend[: recommend.index("--deadline")]).stdout
+    assert "#SBATCH --time" in site.cli(*recommend[: recommend.index("--deadline")]).stdout
 
 
 def test_the_ready_queries_find_rows(site):

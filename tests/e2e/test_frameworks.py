@@ -95,10 +95,10 @@ def test_four_engines_learn_alike_and_stand_in_one_table(site):
     rows = site.rows("results")
     assert [row["engine"] for row in rows] == list(engines)
     assert {(row["samples"], row["param_count"]) for row in rows} == {(60000, 206922)}
-    times = [
-        job["training_s"] * job["samples_per_s"] for job in site.rows("recommend", "--epochs", "2")
-    ]
-    assert times == pytest.approx([120000] * 4)
+    jobs = [job for job in site.rows("recommend", "--epochs", "2") if job["time_s"]]
+    assert {job["engine"] for job in jobs} == set(engines) - {"libtorch"}
+    times = [job["training_s"] * job["samples_per_s"] for job in jobs]
+    assert times == pytest.approx([120000] * 3)
     accuracies = [row["test_accuracy"] for row in rows]
     assert min(accuracies) > 0.84 and max(accuracies) - min(accuracies) <= 0.02
     names = [row["framework_version"].split()[0] for row in rows[1:]]

@@ -1,6 +1,7 @@
 """What explain and recommend say about real scripts that never mention trainbench."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -127,3 +128,43 @@ def test_the_next_command_holds_after_the_edit_that_it_needs(site):
     write(site, body.format(0))
     (after,) = site.rows(*shlex.split(step["next"])[1:])
     assert after["samples_per_s"] > before["samples_per_s"]
+    assert after["threads"] > before["threads"]  # The workers that the edit adds need cores.
+
+
+def test_a_script_without_placeholders_gets_no_batch_and_its_refusal_has_the_remedy(site):
+    write(site, "train(loader())")
+    run, _ = site.rows("run", "train.py", "--device", "cpu", "--steps", "5", "--repeat", "2")
+    assert site.rows("explain")[0]["next"] is None
+    assert "Measure next" not in site.cli("recommend", "--samples", "1M").stdout
+    refusal = site.cli("run", "--like", run["case_id"], "--batch", "32,64", status=2).stderr
+    site.cli(*shlex.split(refusal.split("run: trainbench ")[1]))
+    assert site.sql("SELECT arguments FROM scripts")[-1] == {"arguments": '["--batch","{batch}"]'}
+
+
+@pytest.mark.parametrize("secret", [(), ("--hf-token", "hf_made_up")])
+def test_advice_holds_for_a_script_that_like_would_refuse(site, secret):
+    write(site, "train(loader(int(sys.argv[1])))")
+    site.cli("run", "train.py", *ONCE, "--steps", "5", "--batch", "4", "--", "{batch}", *secret)
+    write(site, "train(loader(int(sys.argv[1])))  # It has been edited.")
+    (step,) = site.rows("explain")
+    if secret:
+        assert step["next"] is None
+        assert "Next: run it again with --batch 4,8,16" in site.cli("explain").stdout
+    else:
+        site.cli(*shlex.split(step["next"])[1:])
+        assert [row["global_batch"] for row in site.rows("results")] == [4, 8, 16]
+
+
+def test_the_time_limit_covers_what_a_marked_loop_does_between_epochs(site):
+    body = """
+for epoch in range(3600):
+    for _ in trainbench.steps(range(10), samples=8):
+        time.sleep(0.02)
+    time.sleep(0.2)
+"""
+    write(site, body)
+    site.cli("run", "train.py", *ONCE, "--epochs", "3")
+    (job,) = site.rows("recommend", "--epochs", "18000")
+    days, hours, minutes = map(int, re.search(r"time=(\d+)-(\d+):(\d+)", job["sbatch"]).groups())
+    assert job["between_epochs_s"] >= 0.95 * 3600
+    assert 1440 * days + 60 * hours + minutes >= 120

@@ -54,6 +54,18 @@ def test_one_command_compares_partitions_and_releases_the_nodes(site):
     assert not list(site.folder.rglob("made"))
 
 
+@pytest.mark.parametrize(("partition", "has_two"), [("cpu", True), ("gpu", False)])
+def test_more_nodes_are_suggested_only_where_slurm_has_them(site, partition, has_two):
+    site.pace()
+    options = ("--tuning", "stock", "--device", "cpu", "--repeat", 2)
+    site.cli("run", "fnn", *options, "--slurm", partition)
+    done = site.cli("recommend", "--samples", "1M")
+    commands = re.findall(r"Measure next: trainbench (.*)", done.stdout)
+    assert (len(commands), done.stderr) == (has_two, "")
+    for command in commands:
+        assert [job["nodes"] for job in site.requests(*command.split())] == ["2"]
+
+
 def test_two_nodes_train_together(site):
     (row,) = site.rows("run", *QUICK, "--nodes", 2, "--slurm", "cpu", "--sbatch=--exclusive")
     assert (row["state"], row["ranks"], row["backend"]) == ("succeeded", 2, "gloo")

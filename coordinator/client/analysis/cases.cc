@@ -38,6 +38,19 @@ std::map<std::string, std::string> ParametersOf(const CaseRow& row) {
   return ParseParameters(SettingOf(row, Axis::kParameters));
 }
 
+bool GivesWorkers(const CaseRow& row, const std::string& key) {
+  if (row.work != Work::kScript) return false;
+  const auto arguments = nlohmann::json::parse(*row.script_arguments, nullptr, false);
+  std::string names = key;
+  for (size_t i = 0; arguments.is_array() && i < arguments.size(); ++i) {
+    const std::string word = arguments[i].get<std::string>();
+    const size_t place = word.find('{' + key + '}');
+    if (place == std::string::npos) continue;
+    names += place == 0 && i > 0 ? arguments[i - 1].get<std::string>() : word;
+  }
+  return Lowercase(names).find("worker") != std::string::npos;
+}
+
 Row ScalingFamily(const CaseRow& row) {
   using enum Axis;
   // The hash stands for the first five, and the precision that was used for the one asked for.

@@ -28,6 +28,11 @@ inline bool SkipsWork(const CaseRow& row) {
   return row.engine && !TraitsOf(*row.engine).counts_flops;
 }
 
+// A script that ran alone may not know how to share its work.
+inline bool MayHaveMoreRanks(const CaseRow& row) {
+  return row.work != Work::kScript || row.ranks > 1;
+}
+
 // Returns how much hardware a case uses: its GPUs, or on a CPU its cores, which ranks only divide.
 double Units(const CaseRow& row);
 
@@ -39,8 +44,10 @@ std::optional<int64_t> GivenBatch(const CaseRow& row);
 std::map<std::string, std::string> ParametersOf(const CaseRow& row);
 std::map<std::string, std::string> ParseParameters(const Cell& json);
 
-// This key is equal for cases that can be ranked for one training job, whatever their other
-// settings. Another batch needs another number of samples to learn as much.
+// Returns whether that key of --set, or the script's argument that it fills, speaks of workers.
+bool GivesWorkers(const CaseRow& row, const std::string& key);
+
+// This key is equal for cases that take the same steps in the same kind of loop.
 inline Row TrainingKey(const CaseRow& row) {
   return {row.work_hash, CellOf(row.tuning), CellOf(row.global_batch)};
 }

@@ -17,16 +17,14 @@ constexpr double kOptimizerShare = 1.0 / 3;
 constexpr double kOwnCodeShare = 1.0 / 3;
 constexpr double kLaunchingShare = 0.7;
 // Below this share of both ceilings, a short step consists of fixed costs.
-constexpr double kIdleShare = 0.15;
+constexpr double kIdleShare = 0.1;
 constexpr double kShortStepSeconds = 0.005;
 // Caches and fused kernels save some of the counted bytes, so memory must lead by this factor.
 constexpr double kMemoryLead = 1.25;
-// From this share of the peak FLOP/s on, compute is the limit whatever the bytes are.
-constexpr double kComputingShare = 0.5;
+// A ceiling is no limit to a step that uses less of it.
+constexpr double kNearShare = 0.5;
 // The count of FLOPs flatters some models, but never by this factor.
 constexpr double kMostOfPeak = 2;
-// A loader that is waited for less than this share of the time keeps up.
-constexpr double kKeepingUpShare = 0.05;
 
 // Takes the latest ceiling of the run's own device, or else of the same model, which for a CPU must
 // have as many threads. `ceilings` are oldest first. `cudnn_share` is the share of the arithmetic
@@ -39,8 +37,8 @@ Peaks PeaksFor(const CaseRow& row, const RunRow& run,
   const auto product_type = [&](Precision precision) {
     return precision == kIeee || (OnCpu(row) && precision == kTf32) ? kFp32 : precision;
   };
-  const auto peak = [&](Work work, Precision precision) {
-    std::optional<double> same_model;
+  const auto find = [&](Work work, Precision precision) {
+    const store::CeilingRow* same_model = nullptr;
     for (const store::CeilingRow& it : std::views::reverse(ceilings)) {
       const bool alike = OnCpu(row) ? it.cpu_model == run.cpu_model && it.threads == row.threads &&
                                           it.smt == row.smt
@@ -50,12 +48,18 @@ Peaks PeaksFor(const CaseRow& row, const RunRow& run,
         continue;
       }
       if (it.site == row.site && it.node == run.node && it.device_uuid == run.device_uuid)
-        return it.value;
-      if (!same_model) same_model = it.value;
+        return &it;
+      if (same_model == nullptr) same_model = &it;
     }
     return same_model;
   };
+  const auto peak = [&](Work work, Precision precision) {
+    const store::CeilingRow* found = find(work, precision);
+    return found != nullptr ? found->value : std::nullopt;
+  };
   Peaks peaks{peak(Work::kMatmul, CeilingPrecision(row)), peak(Work::kMemory, std::nullopt)};
+  if (const auto* matmul = find(Work::kMatmul, CeilingPrecision(row)))
+    peaks.seconds = matmul->seconds;
   if (OnGpu(row) && CeilingPrecision(row) == kFp32 && cudnn_share > 0) {
     const std::optional<double> fp32 = peaks.flops_per_s, tf32 = peak(Work::kMatmul, kTf32);
     peaks.flops_per_s.reset();
@@ -109,13 +113,11 @@ std::optional<Loader> LoaderOf(const RankList& ranks, const Explanation& step) {
   const std::optional<double> workers = Mean(ranks, &RankRow::loader_workers);
   if (!workers || !step.input_wait) return std::nullopt;
   Loader loader{.workers = std::lround(*workers), .needed = std::lround(*workers)};
-  if (const double wait = std::min(*step.input_wait, 0.99); wait >= kKeepingUpShare) {
+  if (const double wait = std::min(*step.input_wait, 0.99); wait >= kSmallShare) {
     // This keeps rounding errors from adding a worker.
     constexpr double kSlack = 1e-6;
     loader.needed = std::ceil((*workers > 0 ? *workers : wait) / (1 - wait) - kSlack);
   }
-  if (const auto cores = std::ranges::min(ranks, {}, &RankRow::node_cores)->node_cores)
-    loader.available_cores = *cores / (step.row->ranks / step.row->node_count);
   return loader;
 }
 
@@ -137,12 +139,13 @@ Limit FindCeiling(const Explanation& step) {
   const std::optional<double> compute = step.ComputeUse(), memory = step.MemoryUse();
   if (!step.bytes_per_s) {
     if (!compute) return Limit::kNoCeilings;
-    return compute >= kComputingShare ? Limit::kCompute : Limit::kNotCounted;
+    return compute >= kNearShare ? Limit::kCompute : Limit::kNotCounted;
   }
   if (!compute || !memory) return Limit::kNoCeilings;
   if (std::max(*compute, *memory) < kIdleShare && step.step_s < kShortStepSeconds)
     return Limit::kFixedCosts;
-  return *memory > kMemoryLead * *compute ? Limit::kMemory : Limit::kCompute;
+  if (*memory >= kNearShare && *memory > kMemoryLead * *compute) return Limit::kMemory;
+  return *compute >= kNearShare ? Limit::kCompute : Limit::kNoneNear;
 }
 
 // Returns the first limit that applies, and notes its evidence in the step.

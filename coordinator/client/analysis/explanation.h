@@ -23,11 +23,15 @@ enum class Limit : uint8_t {
   kFixedCosts,
   kMemory,
   kCompute,
-  // These three say why the limit is unknown.
+  // These four say why no limit is named.
+  kNoneNear,
   kNotCounted,
   kCeilingExceeded,
   kNoCeilings
 };
+
+// Below this share of a step, a phase is not worth naming.
+inline constexpr double kSmallShare = 0.05;
 
 inline std::optional<double> Over(std::optional<double> value, std::optional<double> base) {
   return value && base ? std::optional(*value / *base) : std::nullopt;
@@ -37,7 +41,8 @@ inline std::optional<double> Over(std::optional<double> value, std::optional<dou
 struct Peaks {
   std::optional<double> flops_per_s;
   std::optional<double> bytes_per_s;
-  bool is_that_of_mfu = false;  // No matmul was run, so the FLOP/s are the case's own peak.
+  std::optional<double> seconds;  // The matmul was asked to run so long.
+  bool is_that_of_mfu = false;    // No matmul was run, so the FLOP/s are the case's own peak.
 };
 
 // An operator with its seconds in a step, or a line that waits for the GPU with its count.
@@ -50,7 +55,6 @@ struct StepDetail {
 struct Loader {
   int64_t workers = 0;
   int64_t needed = 0;  // So many would keep up with the rest of a step.
-  std::optional<int64_t> available_cores;
 
   // The script itself takes one.
   int64_t NeededCores() const { return needed + 1; }
@@ -79,7 +83,7 @@ struct Explanation {
   std::optional<double> ComputeUse() const { return Over(flops_per_s, peaks.flops_per_s); }
   std::optional<double> MemoryUse() const { return Over(bytes_per_s, peaks.bytes_per_s); }
   std::optional<double> FlopsPerByte() const { return Over(flops_per_s, bytes_per_s); }
-  bool IsLimitKnown() const { return limit < Limit::kNotCounted; }
+  bool IsLimitKnown() const { return limit < Limit::kNoneNear; }
 };
 
 // Returns the precision of the ceiling that a case is held to. A script need not have asked for

@@ -17,8 +17,11 @@ std::string LoaderText(const Loader& loader, const CaseRow& row) {
 }
 
 std::string InputAdvice(const Explanation& step) {
-  if (step.row->work != Work::kScript)
-    return "keep the cache on a local disk. Synthetic data shows the gain";
+  if (step.row->work != Work::kScript) {
+    return SettingOf(*step.row, Axis::kData) == "synthetic"
+               ? "the host makes batches more slowly than they are used"
+               : "keep the cache on a local disk. Synthetic data shows the gain";
+  }
   return step.loader && step.loader->needed > step.loader->workers
              ? LoaderText(*step.loader, *step.row)
              : "load batches ahead in other processes, as a DataLoader's workers do, and repeat";
@@ -37,13 +40,34 @@ std::string UseText(const Explanation& step) {
                 " of the memory bandwidth if no cache held them");
 }
 
+// Where no limit is named, this is what the evidence does show. It continues a sentence.
+std::string PartsText(const Explanation& step) {
+  std::vector<Phase> phases = AllValues<Phase>();
+  std::erase_if(phases, [&](Phase phase) { return step.Share(phase) < kSmallShare; });
+  std::ranges::stable_sort(phases, std::greater(), [&](Phase phase) { return step.Share(phase); });
+  Words parts;
+  for (const Phase phase : phases) {
+    parts.push_back(Concat(Heading(Name(phase)), parts.empty() ? " takes " : " ",
+                           PercentText(*step.Share(phase))));
+  }
+  std::string text =
+      parts.empty() ? "" : Concat(". Of its ", DurationText(step.step_s), " step, ", Listed(parts));
+  if (step.host_step_s)
+    text += ". The host launches the kernels in " + DurationText(*step.host_step_s);
+  if (!step.operators.empty()) {
+    text += Concat(". Its costliest operator is ", step.operators[0].name, ", with ",
+                   DurationText(step.operators[0].value));
+  }
+  return text;
+}
+
 }  // namespace
 
 const char* LimitText(Limit limit) {
   constexpr std::array kTexts = {"throttling",      "input",     "input",    "straggler",
                                  "communication",   "optimizer", "own code", "launch overhead",
-                                 "launch overhead", "memory",    "compute",  "unknown",
-                                 "unknown",         "unknown"};
+                                 "launch overhead", "memory",    "compute",  "unclear",
+                                 "unknown",         "unknown",   "unknown"};
   static_assert(kTexts.size() == static_cast<size_t>(Limit::kNoCeilings) + 1);
   return kTexts[static_cast<size_t>(limit)];
 }
@@ -63,6 +87,12 @@ std::string Evidence(const Explanation& step) {
                     " computes a step in ", FormatFixed(step.straggler.slowdown, 2),
                     " times the others' time, and they wait for it");
     case Limit::kCommunication:
+      if (IsDivided(row)) {
+        return Concat("exchanging ",
+                      Variant(row).Configuration().tensor_parallel > 1 ? "activations" : "weights",
+                      " and gradients adds ", share(Phase::kCommunication),
+                      " that computing does not hide");
+      }
       return Concat("exchanging ",
                     row.param_count ? FormatBytes(4 * *row.param_count) + " of " : "",
                     "gradients adds ", share(Phase::kCommunication),
@@ -85,10 +115,15 @@ std::string Evidence(const Explanation& step) {
     case Limit::kMemory:
     case Limit::kCompute:
       return UseText(step);
+    case Limit::kNoneNear:
+      return Concat("no ceiling is near, since ", UseText(step), PartsText(step));
     case Limit::kNotCounted:
-      return Concat(step.input_wait ? "it hardly waits for input, and " : "",
+      return Concat(step.input_wait && *step.input_wait < kSmallShare
+                        ? "it hardly waits for input, and "
+                        : "",
                     step.ComputeUse() ? UseText(step) + ", but its bytes are not counted"
-                                      : "its operations and bytes are not counted");
+                                      : "its operations and bytes are not counted",
+                    PartsText(step));
     case Limit::kCeilingExceeded:
       return Concat("it reaches ", FormatFixed(*step.excess, 1),
                     " times the peak FLOP/s measured in ", Name(CeilingPrecision(row)),
@@ -114,7 +149,7 @@ std::string Remark(const Explanation& step) {
                 LoaderText(*step.loader, *step.row), ".");
 }
 
-Table Tabulate(const std::vector<Explanation>& explained, Advisor& advisor) {
+Table Tabulate(const std::vector<Explanation>& explained, const StepAdvice& advice) {
   return TableOf(explained, [&](const Explanation& step) {
     NamedCells cells = {
         {"case_id", step.row->case_id}, {"runs", step.runs}, {"step_s", step.step_s}};
@@ -128,7 +163,7 @@ Table Tabulate(const std::vector<Explanation>& explained, Advisor& advisor) {
                   {"memory_utilisation", step.MemoryUse()},
                   {"limit", LimitText(step.limit)},
                   {"evidence", Evidence(step)},
-                  {"next", advisor.Next(step)},
+                  {"next", TextOrNull(advice.Next(step).command)},
                   {"tokens_per_s", step.row->tokens_per_s},
                   {"peak_ram_bytes", step.row->peak_ram_bytes},
                   {"peak_device_bytes", step.row->peak_device_bytes},

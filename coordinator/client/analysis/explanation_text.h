@@ -1,7 +1,7 @@
 // Puts explanations into words and tables.
 #pragma once
 
-#include "coordinator/client/analysis/advice.h"
+#include "coordinator/client/analysis/step_advice.h"
 #include "coordinator/client/analysis/tables.h"
 
 namespace trainbench::analysis {
@@ -13,7 +13,7 @@ std::string Evidence(const Explanation& step);
 std::string Remark(const Explanation& step);
 
 // Returns the table for JSON and CSV.
-Table Tabulate(const std::vector<Explanation>& explained, Advisor& advisor);
+Table Tabulate(const std::vector<Explanation>& explained, const StepAdvice& advice);
 // Returns a table for each workload, in the order of `cases`.
 std::vector<Section> Present(const ExplanationsByCase& explained, const CaseList& cases);
 

@@ -36,6 +36,10 @@ std::string AboutFastest(const CaseList& rivals, const ComparedCases& compared) 
     return Concat("there is no clear difference between ", name(other), " and ", name(baseline),
                   ", which reach ", speed(other), " and ", speed(baseline), ".");
   }
+  if (compared[rivals[other]].verdict == Verdict::kNoInterval) {
+    return Concat(name(other), " reaches ", speed(other), " and ", name(baseline), ' ',
+                  speed(baseline), ", but one run cannot tell which is faster.");
+  }
   std::string start = name(0) + " is fastest, at " + speed(0);
   const auto lead = RateRatio(*rivals[0], *rivals[1]).interval;
   if (baseline > 1 && !compared[rivals[0]].time_to_accuracy && lead && lead->low <= 1)

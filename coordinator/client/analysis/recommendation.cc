@@ -6,6 +6,12 @@
 namespace trainbench::analysis {
 namespace {
 
+bool HasTime(const CaseRow& row) {
+  return row.tuning != run::Tuning::kTuned || (row.engine && TraitsOf(*row.engine).in_python);
+}
+
+Row RankingKey(const CaseRow& row) { return {row.work_hash, CellOf(row.tuning), HasTime(row)}; }
+
 LogSample Scaled(LogSample sample, double factor) {
   sample.mean += std::log(factor);
   return sample;
@@ -54,7 +60,7 @@ Rating Assess(Candidate& candidate, const TrainingJob& job, const std::vector<Ov
       candidate.value = candidate.ranked_value = Scaled(*joules, candidate.samples / 3.6e6);
     }
   }
-  if (!job.deadline_s) return Rating::kWorse;
+  if (!job.deadline_s || !candidate.has_time) return Rating::kWorse;
   const auto [seconds, interval] = Level(candidate.time_s);
   if (seconds > *job.deadline_s) return Rating::kMissesDeadline;
   return interval && interval->high > *job.deadline_s ? Rating::kMayMissDeadline : Rating::kWorse;
@@ -71,12 +77,17 @@ void Rank(Ranking& ranking, const TrainingJob& job) {
   std::ranges::stable_sort(ranking, {}, [](const Candidate& it) {
     return std::tuple(!it.IsRanked(), !it.value, it.ranked_value.value_or(it.time_s).mean);
   });
-  if (ranking[0].IsRanked()) ranking[0].verdict = Rating::kBest;
+  if (!ranking[0].IsRanked()) return;
+  bool is_clear = true;
   for (size_t i = 1; i < ranking.size() && ranking[i].IsRanked(); ++i) {
     const auto interval = Ratio(*ranking[i].ranked_value, *ranking[0].ranked_value).interval;
     if (!interval) ranking[i].verdict = Rating::kNoInterval;
     if (interval && interval->low <= 1) ranking[i].verdict = Rating::kNoClearDifference;
+    is_clear &= ranking[i].verdict == Rating::kWorse;
   }
+  ranking[0].verdict = !Level(*ranking[0].ranked_value).interval ? Rating::kNoInterval
+                       : is_clear                                ? Rating::kBest
+                                                                 : Rating::kLeads;
 }
 
 Row LineOf(const CaseRow& row, std::optional<int64_t> CaseRow::* batch) {
@@ -114,16 +125,17 @@ std::vector<Ranking> Recommend(const CaseList& measured, const RunList& runs,
       epoch_samples[metric.case_id] = metric.value;
   }
   std::vector<Ranking> rankings;
-  for (const CaseList& rivals : GroupBy(measured, TrainingKey)) {
+  for (const CaseList& rivals : GroupBy(measured, RankingKey)) {
     Ranking& ranking = rankings.emplace_back();
     for (const CaseRow* row : rivals) {
       const double samples = SamplesOf(job, *row, epoch_samples[row->case_id]);
       RunList& own = runs_by_case[row->case_id];
       const JobTime time(*row, own, by_run, samples, epoch_samples[row->case_id]);
-      ranking.push_back({row, std::move(own), samples, time, time.Whole()});
+      ranking.push_back({row, std::move(own), samples, HasTime(*row), time, time.Whole()});
     }
     Rank(ranking, job);
   }
+  std::ranges::stable_partition(rankings, [](const Ranking& it) { return it[0].has_time; });
   return rankings;
 }
 

@@ -23,6 +23,7 @@ struct TrainingJob {
 
 enum class Rating : uint8_t {
   kBest,
+  kLeads,  // It is first, but not clearly ahead of all others.
   kWorse,
   kNoClearDifference,
   kNoInterval,
@@ -41,6 +42,8 @@ struct Candidate {
   const CaseRow* row = nullptr;
   RunList runs;
   double samples = 0;
+  // Users do not run our tuned loops, so the figures of those only order the candidates.
+  bool has_time = true;
   JobTime job_time;
   LogSample time_s;                // It has all overheads that are known.
   std::optional<LogSample> value;  // It is in the unit of the goal.
@@ -52,12 +55,13 @@ struct Candidate {
   bool IsRanked() const { return verdict < Rating::kSkipsWork; }
 };
 
-// The cases of one TrainingKey, best first. Those that are not ranked come last.
+// The cases of one work and one kind of loop, best first. Those that are not ranked come last.
 using Ranking = std::vector<Candidate>;
 
 // Returns the overheads that all candidates know.
 std::vector<Overhead> SharedOverheads(const Ranking& ranking);
 
+// The rankings with times come first.
 // Throws InputError if the job is in epochs or tokens, and a case does not know their size.
 std::vector<Ranking> Recommend(const CaseList& measured, const RunList& runs,
                                const std::vector<store::MetricRow>& metrics, const TrainingJob& job,

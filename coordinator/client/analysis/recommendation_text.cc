@@ -3,7 +3,6 @@
 #include <cmath>
 #include <iomanip>
 
-#include "coordinator/client/analysis/advice.h"
 #include "coordinator/client/analysis/utilisation.h"
 #include "coordinator/client/analysis/wording.h"
 
@@ -21,7 +20,22 @@ std::string UnitText(const Candidate& candidate, const TrainingJob& job) {
 }
 
 std::optional<Estimate> ValueOf(const Candidate& candidate) {
-  return candidate.value ? std::optional(Level(*candidate.value)) : std::nullopt;
+  return candidate.value && candidate.has_time ? std::optional(Level(*candidate.value))
+                                               : std::nullopt;
+}
+
+std::optional<Estimate> TimeOf(const Candidate& candidate) {
+  return candidate.has_time ? std::optional(Level(candidate.time_s)) : std::nullopt;
+}
+
+// Returns how many times the first candidate's value it needs.
+std::optional<double> RelativeValue(const Candidate& candidate, const Ranking& ranking) {
+  if (!candidate.IsRanked()) return std::nullopt;
+  return Ratio(*candidate.ranked_value, *ranking[0].ranked_value).value;
+}
+
+bool Wins(const Candidate& candidate, const Ranking& ranking) {
+  return &candidate == ranking.data() && candidate.IsRanked();
 }
 
 Cell PlaceOf(const Candidate& candidate, const Ranking& ranking) {
@@ -31,13 +45,6 @@ Cell PlaceOf(const Candidate& candidate, const Ranking& ranking) {
 const char* OverheadText(Overhead overhead) {
   constexpr std::array kTexts = {"start-up", "validation", "checkpoints", "time between epochs"};
   return kTexts.at(static_cast<size_t>(overhead));
-}
-
-std::string Listed(Words words) {
-  if (words.size() < 2) return Join(words, "");
-  const std::string last = words.back();
-  words.pop_back();
-  return Join(words, ", ") + " and " + last;
 }
 
 std::string PartsText(const JobTime& time) {
@@ -67,9 +74,31 @@ std::string LeftOut(const Candidate& candidate) {
   return Listed(parts);
 }
 
-}  // namespace
+// Returns nothing if all candidates have the same global batch.
+std::string AssumptionText(const Ranking& ranking) {
+  std::set<int64_t> batches;
+  for (const Candidate& it : ranking) {
+    if (it.row->global_batch) batches.insert(*it.row->global_batch);
+  }
+  if (batches.size() < 2 || ranking[0].row->task == run::Task::kInfer) return "";
+  return Concat("The places assume that global batches from ", *batches.begin(), " to ",
+                *batches.rbegin(),
+                " learn as much from a sample, though a larger one may need more. If yours is "
+                "fixed, give it as --global-batch.");
+}
 
-std::string AboutTime(const Ranking& ranking, const TrainingJob& job) {
+Words WhyNoTime(const TrainingJob& job) {
+  return {
+      "This order holds for trainbench's own tuned loop. Your code may be several times slower, "
+      "and "
+      "rank the cases otherwise.",
+      Concat("So these runs give no time", job.goal == Goal::kTime ? "" : " and no ",
+             job.goal == Goal::kTime ? "" : Name(job.goal),
+             job.deadline_s ? ", and cannot judge the deadline" : "",
+             ": that takes stock runs, a framework's engine or your script.")};
+}
+
+Words WhatTimeHolds(const Ranking& ranking, const TrainingJob& job, JobAdvice& advice) {
   const Candidate& first = ranking[0];
   CaseList cases;
   for (const Candidate& candidate : ranking) cases.push_back(candidate.row);
@@ -79,8 +108,12 @@ std::string AboutTime(const Ranking& ranking, const TrainingJob& job) {
     lines.push_back("It leaves out " + left_out +
                     ", which only a run of your own script measures.");
   } else if (!left_out.empty()) {
-    lines.push_back("It leaves out " + left_out + ". If the script has any, measure that with");
-    lines.push_back("  " + CommandToMeasureOverheads(first));
+    lines.push_back("It leaves out " + left_out + ".");
+    if (const Advice next = advice.ForOverheads(first)) {
+      lines.back() += next.command.empty()
+                          ? " If the script has any, " + next.words + "."
+                          : " If the script has any, measure that with\n  " + next.command;
+    }
   }
   const std::vector<Overhead> shared = SharedOverheads(ranking);
   Words unshared;
@@ -97,11 +130,21 @@ std::string AboutTime(const Ranking& ranking, const TrainingJob& job) {
     lines.push_back("The places leave out " + Listed(unshared) +
                     ", which only some of the times include.");
   }
+  return lines;
+}
+
+}  // namespace
+
+std::string AboutTime(const Ranking& ranking, const TrainingJob& job, JobAdvice& advice) {
+  Words lines = ranking[0].has_time ? WhatTimeHolds(ranking, job, advice) : WhyNoTime(job);
+  lines.push_back(AssumptionText(ranking));
+  std::erase(lines, "");
   return Join(lines, "\n");
 }
 
 const char* RatingText(Rating rating) {
   constexpr std::array kTexts = {"best",
+                                 "first, but not clearly",
                                  "worse",
                                  "no clear difference",
                                  "one run, no interval",
@@ -134,17 +177,19 @@ std::string SbatchLines(const Candidate& winner) {
     lines.emplace_back(row.smt ? "hint=multithread" : "hint=nomultithread");
   if (OnGpu(row))
     lines.push_back(Concat("gpus-per-node=", row.gpu_type, row.gpu_type ? ":" : "", per_node));
+  const auto text = [&] { return "#SBATCH --" + Join(lines, "\n#SBATCH --"); };
+  if (!winner.has_time) return text();
   if (const auto peaks = Numbers(winner.runs, &RunRow::peak_ram_bytes); !peaks.empty()) {
     const double gib = std::ceil(std::ranges::max(peaks) * per_node * kMemoryMargin / 0x1p30);
     lines.push_back("mem=" + FormatFixed(gib, 0) + "G");
   }
   lines.push_back(Concat("time=", minutes / 1440, '-', std::setfill('0'), std::setw(2),
                          minutes / 60 % 24, ':', std::setw(2), minutes % 60, ":00"));
-  return "#SBATCH --" + Join(lines, "\n#SBATCH --");
+  return text();
 }
 
 Table Tabulate(const std::vector<Ranking>& rankings, const TrainingJob& job,
-               const std::vector<CaseRow>& cases, Table answer) {
+               const std::vector<CaseRow>& cases, Table answer, JobAdvice& advice) {
   answer = ColumnsBefore(std::move(answer), "work");
   Table settings{answer.columns};
   std::vector<std::pair<const Ranking*, const Candidate*>> entries;
@@ -156,20 +201,22 @@ Table Tabulate(const std::vector<Ranking>& rankings, const TrainingJob& job,
   }
   const auto describe = [&](const std::pair<const Ranking*, const Candidate*>& entry) {
     const Candidate& it = *entry.second;
+    const auto timed = [&](const auto& value) { return it.has_time ? CellOf(value) : Cell(); };
     NamedCells cells = {{"contest", entry.first - rankings.data() + 1},
                         {"place", PlaceOf(it, *entry.first)},
                         {"why_not", it.IsRanked() ? Cell() : RatingText(it.verdict)},
                         {"job_samples", it.samples}};
-    AddEstimate(cells, "time_s", Level(it.time_s));
+    AddEstimate(cells, "time_s", TimeOf(it));
     AddEstimate(cells, "value", ValueOf(it));
     cells.insert(cells.end(), {{"unit", UnitText(it, job)},
                                {"verdict", it.IsRanked() ? RatingText(it.verdict) : Cell()},
-                               {"sbatch", it.verdict == Rating::kBest ? SbatchLines(it) : Cell()},
-                               {"next", TextOrNull(CommandToDecide(it))},
-                               {"training_s", Level(it.job_time.Training()).value}});
+                               {"sbatch", Wins(it, *entry.first) ? SbatchLines(it) : Cell()},
+                               {"next", TextOrNull(advice.For(*entry.first, it).command)},
+                               {"training_s", timed(Level(it.job_time.Training()).value)}});
     for (const Overhead overhead : AllValues<Overhead>())
-      cells.emplace_back(Concat(Name(overhead), "_s"), it.job_time.Seconds(overhead));
-    cells.emplace_back("left_out", TextOrNull(LeftOut(it)));
+      cells.emplace_back(Concat(Name(overhead), "_s"), timed(it.job_time.Seconds(overhead)));
+    cells.insert(cells.end(), {{"left_out", timed(TextOrNull(LeftOut(it)))},
+                               {"relative_value", RelativeValue(it, *entry.first)}});
     return cells;
   };
   return TableOf(entries, describe, std::move(settings));
@@ -186,9 +233,14 @@ Section Present(const Ranking& ranking, const TrainingJob& job) {
   table.columns.insert(table.columns.begin(), "place");
   for (size_t i = 0; i < ranking.size(); ++i)
     table.rows[i].insert(table.rows[i].begin(), PlaceOf(ranking[i], ranking));
+  const auto two_decimals = [](double value) { return FormatFixed(value, 2); };
   const bool per_device = job.tokens > 0 && HasSeveralRanks(cases);
   const auto describe = [&](const Candidate& it) {
-    return NamedCells{{"time (95 %)", WithInterval(Level(it.time_s), DurationText)},
+    return NamedCells{{"time (95 %)", WithInterval(TimeOf(it), DurationText)},
+                      {"samples/s (95 %)",
+                       it.has_time ? Cell() : WithInterval(Throughput(*it.row), FormatNumber)},
+                      {Concat("relative ", Name(job.goal)),
+                       it.has_time ? Cell() : Shown(RelativeValue(it, ranking), two_decimals)},
                       {"tokens/s", job.tokens > 0 ? it.row->tokens_per_s : std::nullopt},
                       {"per device", per_device ? TokensPerDevice(*it.row) : std::nullopt},
                       {UnitText(it, job) + " (95 %)",
@@ -213,12 +265,14 @@ std::optional<Section> PresentScaling(const CaseRow& winner, const Refs<Candidat
                       {"ranks", it->row->ranks},
                       {noun + "s", units},
                       {"global batch", it->row->global_batch},
-                      {"training", DurationText(time_s)},
+                      {"training", it->has_time ? DurationText(time_s) : Cell()},
+                      {"samples/s", it->has_time ? std::nullopt : it->row->samples_per_s},
                       {"speed-up", FormatFixed(base_s / time_s, 2)},
                       {"scaling", PercentText(base_s / time_s * least_units / units)},
-                      {noun + " hours", units * time_s / 3600}};
+                      {noun + " hours", it->has_time ? units * time_s / 3600 : Cell()}};
   };
-  return Section{"Scaling on " + EscapeForTerminal(*winner.hardware), TableOf(family, describe)};
+  return Section{"Scaling on " + EscapeForTerminal(*winner.hardware),
+                 TableOf(family, describe).WithoutEmptyColumns()};
 }
 
 }  // namespace trainbench::analysis

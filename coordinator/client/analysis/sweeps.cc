@@ -22,18 +22,33 @@ Words Titles(const std::vector<CaseList>& groups) {
   return titles;
 }
 
+// A single run has no interval, and so is never clearly ahead.
+bool IsClearlyFaster(const CaseRow& row, const CaseRow& other) {
+  const std::optional<Interval> interval = RateRatio(row, other).interval;
+  return interval && interval->low > 1;
+}
+
 void AddBest(const CaseList& cases, const Dimension& dimension, Words& findings) {
   const std::vector<CaseList> lines = Lines(cases, {dimension});
   const Words titles = Titles(lines);
+  const std::string noun = dimension.axis == kThreads ? "thread count" : dimension.name;
   for (size_t i = 0; i < lines.size(); ++i) {
     const CaseRow& best = Fastest(lines[i]);
-    const CaseRow* enough = *std::ranges::find_if(
-        lines[i], [&](const CaseRow* row) { return !RateRatio(best, *row).IsAbove(1); });
-    const double top = *dimension.ValueIn(best), least = *dimension.ValueIn(*enough);
-    findings.push_back(
-        Concat(titles[i], ": the best ", dimension.axis == kBatch ? "batch" : "thread count",
-               " is ", top, ", at ", RateText(best.work, *best.samples_per_s),
-               least == top ? "." : Concat(", but ", least, " is not clearly slower.")));
+    const CaseList close = Where(
+        lines[i], [&](const CaseRow& row) { return &row != &best && !IsClearlyFaster(best, row); });
+    const double top = *dimension.ValueIn(best);
+    const std::string rate = RateText(best.work, *best.samples_per_s);
+    if (close.empty()) {
+      findings.push_back(Concat(titles[i], ": the best ", noun,
+                                dimension.axis == kParameters ? " value is " : " is ", top, ", at ",
+                                rate, "."));
+      continue;
+    }
+    findings.push_back(Concat(titles[i], ": ", noun, ' ', top, " reached the most, ", rate,
+                              ", but ",
+                              RateRatio(best, *close[0]).interval
+                                  ? Concat(*dimension.ValueIn(*close[0]), " is not clearly slower.")
+                                  : "one run cannot tell whether that holds."));
   }
 }
 
@@ -42,11 +57,12 @@ std::string Crossing(const Pairs& pairs, const Dimension& dimension, const std::
                      const std::string& whom) {
   const auto ratio = [&](size_t i) { return RateRatio(*pairs[i].first, *pairs[i].second); };
   size_t from = pairs.size();
-  while (from > 0 && ratio(from - 1).IsAbove(1)) --from;
+  while (from > 0 && IsClearlyFaster(*pairs[from - 1].first, *pairs[from - 1].second)) --from;
   const size_t shown = std::min(from, pairs.size() - 1);
   const double value = *dimension.ValueIn(*pairs[shown].first);
   const std::string& name = dimension.name;
-  const std::string times = TimesText(ratio(shown)) + " as fast.";
+  const std::string times =
+      TimesText(ratio(shown)) + (ratio(shown).interval ? " as fast." : " as fast in one run.");
   if (from == pairs.size()) {
     return Concat(who, " is not clearly ahead of ", whom, " at the largest ", name, ", ", value,
                   ": ", times);
@@ -172,7 +188,9 @@ Words SweepFindings(const CaseList& cases) {
   for (const CaseList& family : GroupBy(cases, &CaseRow::workload)) {
     const CaseList measured = Measured(family);
     for (const Dimension& dimension : DimensionsOf(measured)) {
-      if (dimension.axis != kParameters) AddBest(measured, dimension, findings);
+      // Other keys of --set may change the work, so that their rates do not compare.
+      if (dimension.axis != kParameters || GivesWorkers(*measured[0], dimension.name))
+        AddBest(measured, dimension, findings);
       if (dimension.IsSparsity()) AddSparseCrossings(measured, dimension, findings);
       if (dimension.axis != kThreads) AddGpuCrossings(measured, dimension, findings);
     }

@@ -22,8 +22,8 @@ std::vector<Dimension> DimensionsOf(const CaseList& cases);
 // Returns groups of at least two cases that differ only in these, each sorted by the first.
 std::vector<CaseList> Lines(const CaseList& cases, const std::vector<Dimension>& dimensions);
 
-// Returns sentences on the best batch and thread count, on where a GPU overtakes the CPU and sparse
-// layers dense ones, and on the largest model that fitted.
+// Returns sentences on the best batch, thread count and number of workers, on where a GPU overtakes
+// the CPU and sparse layers dense ones, and on the largest model that fitted.
 Words SweepFindings(const CaseList& cases);
 
 // For each workload that was swept in two dimensions or more, says how much each moves FLOP/s.

@@ -195,6 +195,13 @@ std::map<Text, std::string> VaryingSettings(const std::vector<store::AskedRow>& 
   return labels;
 }
 
+std::string Listed(Words words) {
+  if (words.size() < 2) return Join(words, "");
+  const std::string last = words.back();
+  words.pop_back();
+  return Join(words, ", ") + " and " + last;
+}
+
 std::string ParametersText(const std::map<std::string, std::string>& parameters) {
   Words pairs;
   for (const auto& [key, value] : parameters) pairs.push_back(Concat(key, '=', value));

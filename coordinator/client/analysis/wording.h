@@ -31,6 +31,9 @@ Words GroupLabels(const std::vector<CaseList>& groups);
 std::map<Text, std::string> VaryingSettings(const std::vector<store::AskedRow>& asked,
                                             store::Axes shown);
 
+// Returns "a, b and c".
+std::string Listed(Words words);
+
 // Returns "depth=4 width=16".
 std::string ParametersText(const std::map<std::string, std::string>& parameters);
 

@@ -1,5 +1,5 @@
 trainbench_program(trainbench
-  SOURCES answers.cc catalog_commands.cc check_command.cc compare_command.cc doctor.cc
+  SOURCES advice.cc answers.cc catalog_commands.cc check_command.cc compare_command.cc doctor.cc
           expectations.cc explain_command.cc installation_commands.cc invocation.cc
           layer_table.cc main.cc progress.cc read_commands.cc recommend_command.cc
           report_command.cc run_commands.cc slurm_commands.cc traces.cc transfer_commands.cc

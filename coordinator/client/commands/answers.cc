@@ -8,8 +8,6 @@
 #include "coordinator/client/analysis/published.h"
 #include "coordinator/client/analysis/utilisation.h"
 #include "coordinator/client/analysis/wording.h"
-#include "coordinator/client/request/command_line.h"
-#include "coordinator/client/request/earlier_campaign.h"
 #include "coordinator/client/slurm/slurm.h"
 #include "coordinator/client/studies/claims.h"
 #include "coordinator/client/studies/studies.h"
@@ -83,16 +81,6 @@ std::vector<Explanation> Explained(Client& client, const Words& campaigns, const
                       std::back_inserter(explained));
   }
   return explained;
-}
-
-Advisor AdvisorOf(Client& client, const Words& campaigns) {
-  const auto find_command = [&client, known = std::map<Text, Words>()](const Text& id) mutable {
-    if (!known.contains(id))
-      known[id] = CommandsOf(StoredRequest(*Fetch(client, store::Requests({*id})).at(0).request));
-    return known[id].size() == 1 ? known[id][0] : "";
-  };
-  return {Fetch(client, store::Descriptions(campaigns)), Fetch(client, store::Agents(true)),
-          find_command};
 }
 
 std::vector<Section> StudySections(Client& client, const Words& campaigns) {

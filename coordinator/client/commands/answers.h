@@ -1,7 +1,8 @@
 // What several commands gather about campaigns. An empty list of campaigns stands for all.
 #pragma once
 
-#include "coordinator/client/analysis/advice.h"
+#include "coordinator/client/analysis/advisor.h"
+#include "coordinator/client/analysis/explanation.h"
 #include "coordinator/client/analysis/tables.h"
 #include "coordinator/client/commands/invocation.h"
 
@@ -27,7 +28,7 @@ void PrintComparison(const Invocation& invocation, Client& client, const Words& 
 // Prints warnings and the causes of failures on standard error.
 void PrintProblems(Client& client, const Words& campaigns);
 
-// The client must outlive it.
-analysis::Advisor AdvisorOf(Client& client, const Words& campaigns);
+// `cases` are those of the campaigns. They and the client must outlive it.
+analysis::Advisor AdvisorOf(Client& client, const Words& campaigns, const store::CaseList& cases);
 
 }  // namespace trainbench::cli

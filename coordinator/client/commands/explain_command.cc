@@ -16,14 +16,30 @@ namespace {
 
 using namespace analysis;
 
-// Cases with the same verdict in the same words are named together.
+constexpr size_t kMostListed = 12;
+
+// Cases with the same verdict in the same words are named together. Advice is slow to find, so it
+// stops once there are more groups than are listed.
+std::vector<Refs<Explanation>> Groups(const std::vector<Explanation>& explained,
+                                      const StepAdvice& advice) {
+  const auto verdict = [](const Explanation& step) {
+    return std::tuple(step.limit, Evidence(step), Remark(step));
+  };
+  std::vector<Refs<Explanation>> groups;
+  for (const Refs<Explanation>& alike : GroupBy(RefsTo(explained), verdict)) {
+    if (groups.size() > kMostListed) break;
+    const auto next = [&](const Explanation& step) -> std::string {
+      return advice.Next(step).Text();
+    };
+    std::ranges::move(GroupBy(alike, next), std::back_inserter(groups));
+  }
+  return groups;
+}
+
 void PrintLimits(const std::vector<Explanation>& explained, const CaseList& cases,
-                 Advisor& advisor) {
-  constexpr size_t kMostListed = 12;
+                 const StepAdvice& advice) {
   const auto without_gain = GpusWithoutGain(cases);
-  const auto groups = GroupBy(RefsTo(explained), [&](const Explanation& step) {
-    return std::tuple(step.limit, Evidence(step), Remark(step), advisor.Next(step));
-  });
+  const auto groups = Groups(explained, advice);
   const CaseIds names(cases);
   for (size_t i = 0; i < std::min(groups.size(), kMostListed); ++i) {
     const Explanation& step = *groups[i][0];
@@ -34,7 +50,8 @@ void PrintLimits(const std::vector<Explanation>& explained, const CaseList& case
     if (const std::string remark = Remark(step); !remark.empty()) text += " " + remark;
     if (without_gain.contains(step.row) && step.IsLimitKnown() && step.limit != Limit::kCompute)
       text += " " + without_gain.at(step.row);
-    Say(std::cout, text + "\n  Next: " + advisor.Next(step));
+    if (const Advice next = advice.Next(step)) text += "\n  Next: " + next.Text();
+    Say(std::cout, text);
   }
   if (groups.size() > kMostListed)
     Say(std::cout, "\nFor the others, name a case's id, or use --format json.");
@@ -61,16 +78,17 @@ int PrintExplanation(const Invocation& invocation) {
     throw InputError("no run of a model or a script has succeeded there",
                      "see `trainbench status` and `trainbench logs`");
   }
-  Advisor advisor = AdvisorOf(client, campaigns);
+  Advisor advisor = AdvisorOf(client, campaigns, cases);
+  const StepAdvice advice(advisor, explained);
   if (invocation.ForMachines()) {
-    invocation.Print(Tabulate(explained, advisor));
+    invocation.Print(Tabulate(explained, advice));
     return 0;
   }
   PrintSections(Present(ByCase(explained), cases), invocation.Format());
   CaseList shown;
   for (const Explanation& step : explained) shown.push_back(step.row);
   PrintMfuNotes(shown);
-  PrintLimits(explained, cases, advisor);
+  PrintLimits(explained, cases, advice);
   for (const Section& section : PresentDetails(ByCase(explained), cases)) {
     std::cout << '\n';
     PrintSections({section}, invocation.Format());

@@ -5,7 +5,6 @@
 
 #include "common/base/error.h"
 #include "common/base/quantities.h"
-#include "coordinator/client/analysis/advice.h"
 #include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/recommendation_text.h"
 #include "coordinator/client/commands/answers.h"
@@ -26,6 +25,7 @@ struct JobArguments {
   std::string samples;
   std::string tokens;
   std::string deadline;
+  std::string global_batch;
 };
 
 std::optional<double> PricePerHour(const slurm::Prices& site, const CaseRow& row) {
@@ -56,23 +56,27 @@ TrainingJob JobOf(const JobArguments& arguments, const slurm::Prices& site) {
   return job;
 }
 
-void PrintRankings(const std::vector<Ranking>& rankings, const TrainingJob& job, Advisor advisor,
-                   bool one_size, TableFormat format) {
+void PrintRankings(const std::vector<Ranking>& rankings, const TrainingJob& job, JobAdvice& advice,
+                   TableFormat format) {
   const ScalingIndex scalings(rankings);
   for (const Ranking& ranking : rankings) {
     if (&ranking != rankings.data()) std::cout << '\n';
     PrintSections({Present(ranking, job)}, format);
-    Say(std::cout, "\n" + AboutTime(ranking, job));
-    if (const Candidate& first = ranking[0]; first.verdict == Rating::kBest) {
+    Say(std::cout, "\n" + AboutTime(ranking, job, advice));
+    const Candidate& first = ranking[0];
+    if (first.IsRanked() && (first.has_time || !advice.HasTimeFor(ranking))) {
       const std::string lines = "\n" + SbatchLines(first);
       Say(std::cout, format == TableFormat::kMarkdown ? "\n```" + lines + "\n```" : lines);
+    }
+    if (first.IsRanked()) {
       if (const auto scaling = PresentScaling(*first.row, scalings.For(*first.row))) {
         std::cout << '\n';
         PrintSections({*scaling}, format);
       }
     }
-    const std::set<std::string> next = advisor.Next(ranking, one_size);
-    if (!next.empty()) Say(std::cout, "\nMeasure next: " + Join(next, "\nMeasure next: "));
+    std::string next;
+    for (const Advice& it : advice.For(ranking)) next += "\nMeasure next: " + it.Text();
+    if (!next.empty()) Say(std::cout, next);
   }
 }
 
@@ -92,6 +96,19 @@ std::string NameInResults(Client& client, const std::filesystem::path& target) {
     if (!client.Query(store::LatestWith(name)).rows.empty()) return name;
   }
   return target;
+}
+
+CaseList WithGlobalBatch(const CaseList& measured, const std::string& text) {
+  if (text.empty()) return measured;
+  const int64_t batch = ParseCount("--global-batch", text);
+  CaseList chosen = Where(measured, &CaseRow::global_batch, batch);
+  if (!chosen.empty()) return chosen;
+  std::set<int64_t> others;
+  for (const CaseRow* row : Where(measured, &CaseRow::global_batch))
+    others.insert(*row->global_batch);
+  throw InputError(Concat("no case with a global batch of ", batch, " was measured"),
+                   others.empty() ? "leave --global-batch out"
+                                  : "measure one, or give one of " + Join(others, ", "));
 }
 
 int PrintRecommendation(const Invocation& invocation, const JobArguments& arguments) {
@@ -117,18 +134,24 @@ int PrintRecommendation(const Invocation& invocation, const JobArguments& argume
        UnrankedNotes(Where(RefsTo(cases), &CaseRow::workload, Text(workload))))
     Say("warning: " + note);
   const std::vector<Ranking> rankings =
-      Recommend(measured, RefsTo(runs), Fetch(client, store::CaseMetrics(campaigns)), job,
+      Recommend(WithGlobalBatch(measured, arguments.global_batch), RefsTo(runs),
+                Fetch(client, store::CaseMetrics(campaigns)), job,
                 Fetch(client, store::Overheads(campaigns)));
+  Advisor advisor = AdvisorOf(client, campaigns, RefsTo(cases));
+  JobAdvice advice(advisor, rankings);
   if (invocation.ForMachines()) {
-    invocation.Print(Tabulate(rankings, job, cases, std::move(answer)));
+    invocation.Print(Tabulate(rankings, job, cases, std::move(answer), advice));
   } else {
-    PrintRankings(rankings, job, AdvisorOf(client, campaigns), AllEqual(measured, &CaseRow::ranks),
-                  invocation.Format());
+    PrintRankings(rankings, job, advice, invocation.Format());
   }
   std::cout.flush();
   if (!chosen && latest.size() > 1)
     Say("note: this is the latest campaign with it; --all adds the others");
-  if (std::ranges::any_of(rankings, [](const Ranking& it) { return it[0].IsRanked(); })) return 0;
+  // A tuned loop's order is no answer where the cases with a time all miss the deadline.
+  const auto answers = [&](const Ranking& it) {
+    return it[0].IsRanked() && (it[0].has_time || !job.deadline_s || !advice.HasTimeFor(it));
+  };
+  if (std::ranges::any_of(rankings, answers)) return 0;
   Say(Concat("trainbench: no measured setting can be recommended: ",
              RatingText(rankings[0][0].verdict)));
   return 1;
@@ -150,8 +173,10 @@ void DeclareRecommend(Options app, Invocation& invocation) {
   recommend.Text("--tokens", "N", job->tokens, "Or in tokens, such as 15B");
   recommend.Text("--deadline", "TIME", job->deadline,
                  "Leave out what may take longer, such as 12h");
+  recommend.Text("--global-batch", "N", job->global_batch, "Rank only the cases with this one");
   recommend.Examples(
       {"trainbench recommend cnn-mnist --epochs 90",
+       "trainbench recommend gpt2 --tokens 15B --global-batch 512",
        "trainbench recommend resnet50 --all --samples 115M --minimize cost --deadline 2d"});
 }
 

@@ -7,6 +7,7 @@
 #include "common/protocol/json.h"
 #include "common/protocol/secrets.h"
 #include "coordinator/client/request/campaign_file.h"
+#include "coordinator/client/request/command_line.h"
 #include "coordinator/client/request/scripts.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/scripts.h"
@@ -169,6 +170,35 @@ void SupplySecrets(const Words& words, v1::CampaignRequest& request) {
       "`-- --hf-token VALUE`");
 }
 
+// The usual remedy is to add an argument, which --like does not take.
+void RefuseUnplacedOptions(v1::CampaignRequest request) {
+  for (int i = 0; i < request.sweeps_size(); ++i) {
+    const v1::Sweep& sweep = request.sweeps(i);
+    const auto is_script = [&](const std::string& name) {
+      return request.scripts().contains(name);
+    };
+    if (!std::ranges::all_of(sweep.workloads(), is_script)) continue;
+    Words unplaced;
+    for (const std::string& name : sweep.workloads()) {
+      v1::ScriptWork& script = request.mutable_scripts()->at(name);
+      for (const RunOption* option : scheduler::SweepOptions()) {
+        if (option->placeholder == scheduler::Placeholder::kNone ||
+            scheduler::FieldSize(sweep, option->sweep_field) == 0 ||
+            scheduler::HasPlaceholder(script, *option)) {
+          continue;
+        }
+        script.add_arguments(Concat("--", option->name));
+        script.add_arguments(Concat('{', option->name, '}'));
+        unplaced.push_back(Concat("--", option->name, " would not reach ", name));
+      }
+    }
+    if (unplaced.empty()) continue;
+    throw InputError(
+        unplaced[0] + ", and --like keeps a script's arguments",
+        "with the script's own name for the argument, run: " + CommandsOf(request).at(i));
+  }
+}
+
 }  // namespace
 
 v1::CampaignRequest StoredRequest(const std::string& json) {
@@ -215,6 +245,7 @@ v1::CampaignRequest RequestLike(v1::CampaignRequest request,
   request.mutable_sweeps()->Assign(sweeps.begin(), sweeps.end());
   SetCampaignOptions(options, request);
   SupplySecrets(options["arguments"], request);
+  RefuseUnplacedOptions(request);
   return request;
 }
 

@@ -122,6 +122,15 @@ std::string Slurm::BatchScripts(const SlurmOptions& options,
   return ScriptsOf(place_, PlanCampaignJobs(place_, options, request), Purpose::kCampaign);
 }
 
+bool Slurm::HasNodesFor(const SlurmOptions& options, const v1::CampaignRequest& request) const {
+  RequireOwnHome(place_);
+  const SiteFile site = ReadSiteFileForJobs(Home(), options.Parsed());
+  const Needs needs = NeedsOf(request, options.work_factor);
+  return std::ranges::any_of(
+      PlanPartitionJobs(options.PartitionNames(), ReadNodesFor(site), needs, site).jobs,
+      [&](const JobShape& job) { return job.nodes >= *needs.node_counts.rbegin(); });
+}
+
 std::vector<v1::SlurmJob> Slurm::StartPool(const SlurmOptions& options) const {
   return SubmitJobs(place_, PlanPool(place_, options), Purpose::kPool);
 }

@@ -55,6 +55,8 @@ class Slurm {
                                                      v1::CampaignRequest& request);
   // Returns the scripts that SubmitWithJobs would submit.
   std::string BatchScripts(const SlurmOptions& options, const v1::CampaignRequest& request) const;
+  // Returns whether one of those jobs would have the nodes of the largest case. It prints nothing.
+  bool HasNodesFor(const SlurmOptions& options, const v1::CampaignRequest& request) const;
   // Queues the request for the nodes of `allocation`, or else for the home's pool, or else as
   // Client::Submit does. It warns if that would compute on a login node.
   void SubmitWithoutJobs(const SlurmOptions& options, const std::optional<Allocation>& allocation,

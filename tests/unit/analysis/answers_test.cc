@@ -1,13 +1,12 @@
 #include <gmock/gmock.h>
 
-#include "common/catalog/catalog.h"
 #include "coordinator/client/analysis/checkup.h"
 #include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/recommendation_text.h"
 #include "coordinator/client/analysis/sweeps.h"
 #include "coordinator/client/analysis/wording.h"
-#include "tests/unit/analysis/rows.h"
+#include "tests/unit/analysis/advisors.h"
 
 namespace trainbench::analysis {
 namespace {
@@ -21,11 +20,6 @@ using testing::IsEmpty;
 Explanation ExplainOne(const CaseRow& row, const std::vector<RunRow>& runs, const Fields& rank,
                        const std::vector<CeilingRow>& ceilings) {
   return Explain({{row.case_id, {&row}}}, RefsTo(runs), OneRow<RankRow>(rank), ceilings).at(0);
-}
-
-Advisor AdvisorOn(const std::string& workload) {
-  return Advisor({{std::string("x"), workload, catalog::Bundled(workload).yaml}},
-                 OneRow<store::AgentRow>({{"state", "up"}, {"gpu_count", 1}}));
 }
 
 TEST(ExplainTest, NamesTheLimit) {
@@ -44,6 +38,9 @@ TEST(ExplainTest, NamesTheLimit) {
   } cases[] = {
       {"launch overhead", "--batch 64,128,256", {}, {{"traffic_per_step", 1e6}}},
       {"memory", "--batch", {}, {{"traffic_per_step", 8e7}}},
+      {"unclear", "--batch", {}, {{"traffic_per_step", 4e7}}},
+      // Both uses are nearly 0, and the step is too long for fixed costs.
+      {"unclear", "--batch", {}, {{"traffic_per_step", 1e8}}, {{"train_s", 100.0}}},
       {"compute", "--device cuda", heavy, {{"traffic_per_step", 1e6}}},
       // These use 64 % of the FLOP/s, and at most 70 % or 90 % of the bandwidth.
       {"compute", "--device cuda", heavy, {{"traffic_per_step", 7e7}}},
@@ -69,45 +66,24 @@ TEST(ExplainTest, NamesTheLimit) {
     const CaseRow row = OneRow<CaseRow>(c.settings, {{"flops_per_sample", 1e7 / 64}})[0];
     const Explanation explained = ExplainOne(row, OneRow<RunRow>(c.run, step), c.rank, ceilings);
     EXPECT_STREQ(LimitText(explained.limit), c.limit);
-    EXPECT_THAT(AdvisorOn("gan").Next(explained), HasSubstr(c.next));
+    EXPECT_THAT(Lab().Next(explained), HasSubstr(c.next));
   }
 }
 
-TEST(AdviceTest, SuggestsOnlyWhatTheEngineCanDoWithTheModel) {
-  const struct {
-    const char* workload;
-    Fields settings;
-    const char* after_compute;
-    bool more_nodes;
-  } cases[] = {
-      {"fnn", {}, "--device cuda", true},
-      {"fnn", {{"global_batch", 1}}, "--device cuda", false},
-      {"fnn", {{"device", "cuda"}}, "--precision fp32,bf16", true},
-      {"fnn", {{"device", "cuda"}, {"precision", "bf16+fp16"}}, "--ranks-per-node 1,all", true},
-      {"fnn", {{"engine", "native"}}, "--batch", false},
-      {"fnn", {{"engine", "native"}, {"task", "infer"}}, "--device cuda", false},
-      {"fnn", {{"engine", "native"}, {"task", "infer"}, {"device", "cuda"}}, "--batch", false},
-      {"fnn", {{"engine", "jax"}, {"device", "cuda"}, {"precision", "bf16"}}, "--batch", false},
-      {"xmc", {{"engine", "slide"}}, "--batch", false},
-      {"xmc", {{"device", "cuda"}}, "--batch", false}};
-  for (const auto& c : cases) {
-    SCOPED_TRACE(&c - cases);
-    const CaseRow row = OneRow<CaseRow>(c.settings, {{"workload", c.workload}})[0];
-    Advisor advisor = AdvisorOn(c.workload);
-    EXPECT_THAT(advisor.Next({.row = &row, .limit = Limit::kCompute}), HasSubstr(c.after_compute));
-    const Ranking ranking(1, {.row = &row, .verdict = Rating::kBest});
-    EXPECT_EQ(advisor.Next(ranking, /*one_size=*/true).size(), c.more_nodes ? 1 : 0);
-  }
-}
-
-TEST(AdviceTest, GivesNoBatchToAScriptThatChoosesItsOwnAndNoCeilingsToATpu) {
-  const CaseRow script = OneRow<CaseRow>({{"work", "script"}, {"asked_batch", Cell()}})[0];
-  Advisor advisor = AdvisorOn("fnn");
-  EXPECT_EQ(advisor.Next({.row = &script}), "trainbench run --like x-c1 --repeat 3");
-  EXPECT_THAT(advisor.Next(Ranking(1, {.row = &script, .verdict = Rating::kBest}), true),
-              ElementsAre("trainbench run --like x-c1 --nodes 1,2"));
-  const CaseRow tpu = OneRow<CaseRow>({{"engine", "jax"}, {"device", "tpu"}})[0];
-  EXPECT_THAT(advisor.Next({.row = &tpu, .limit = Limit::kNoCeilings}), HasSubstr("--batch"));
+TEST(ExplainTest, SaysWhatTheStepShowsWhenNoCeilingIsNear) {
+  const CaseRow row = OneRow<CaseRow>({{"flops_per_sample", 14e10}})[0];
+  const auto runs = OneRow<RunRow>({{"steps", 1000}, {"samples", 1}, {"train_s", 1.0}});
+  const Explanation step = ExplainOne(
+      row, runs, {{"traffic_per_step", 11e6}, {"phase_forward_s", 1}, {"phase_backward_s", 3}},
+      Rows<CeilingRow>(
+          {{{"ceiling", "matmul"}, {"value", 1e12}},
+           {{"ceiling", "memory"}, {"requested_precision", Cell()}, {"value", 1e11}}}));
+  EXPECT_STREQ(LimitText(step.limit), "unclear");
+  EXPECT_EQ(
+      Evidence(step),
+      "no ceiling is near, since it reaches 14 % of the peak FLOP/s, and its tensors would take "
+      "11 % of the memory bandwidth if no cache held them. Of its 1 ms step, backward takes 75 % "
+      "and forward 25 %");
 }
 
 TEST(ExplainTest, SaysWhyASmallGanIsNoFasterOnAGpu) {
@@ -120,7 +96,7 @@ TEST(ExplainTest, SaysWhyASmallGanIsNoFasterOnAGpu) {
   const Explanation step = ExplainOne(cases[0], runs, {{"host_step_s", 0.0061}}, {});
   EXPECT_EQ(step.limit, Limit::kKernelLaunches);
   EXPECT_THAT(Evidence(step), HasSubstr("6.1 ms to launch the kernels of a 6.21 ms step"));
-  EXPECT_EQ(AdvisorOn("gan").Next(step), "trainbench run --like x-c1 --tuning stock,tuned");
+  EXPECT_EQ(Lab().Next(step), "trainbench run --like x-c1 --tuning stock,tuned");
   EXPECT_THAT(GpusWithoutGain(RefsTo(cases)).at(cases.data()),
               HasSubstr("H100 is no faster than the CPU of c2"));
 }
@@ -162,7 +138,7 @@ TEST(SweepTest, FindsBestBatchCrossingAndLargestModel) {
   EXPECT_THAT(
       SweepFindings(RefsTo(Rows<CaseRow>(rows))),
       ElementsAre(
-          "gan (cpu): the best batch is 512, at 1,005 samples/s, but 64 is not clearly slower.",
+          "gan (cpu): batch 512 reached the most, 1,005 samples/s, but 64 is not clearly slower.",
           "gan (cuda): the best batch is 512, at 4,020 samples/s.",
           HasSubstr("the T4 overtakes the CPU at batch 512, where it is 4.00 times"),
           HasSubstr("has 1,234 parameters, at batch 512")));
@@ -231,7 +207,8 @@ TEST(RecommendTest, NeverRanksOnWhatIsUnknown) {
       {{{"samples_per_s", 100.0}},
        {{"case_id", "x-c2"}, {"samples_per_s", 1000.0}, {"device", "cuda"}},
        {{"case_id", "x-c3"}, {"samples_per_s", 3000.0}, {"device", "cuda"}, {"ranks", 4}},
-       {{"case_id", "x-c4"}, {"samples_per_s", 9000.0}, {"global_batch", 512}}});
+       {{"case_id", "x-c4"}, {"samples_per_s", 9000.0}, {"work_hash", "other"}}},
+      {{"tuning", "stock"}});
   const auto runs = Rows<RunRow>({{{"case_id", "x-c2"}, {"gpu_energy_j", 360.0}},
                                   {{"case_id", "x-c3"}, {"gpu_energy_j", 720.0}}},
                                  {{"samples", 1000}});
@@ -266,7 +243,7 @@ TEST(RecommendTest, AsksForTheMeasuredKindOfNodeAndItsCores) {
        "--cpus-per-task=4\n#SBATCH --hint=multithread\n"},
   };
   for (auto [fields, want] : cases) {
-    fields["samples_per_s"] = 100.0;
+    fields.insert({{"samples_per_s", 100.0}, {"tuning", "stock"}});
     const auto rows = OneRow<CaseRow>(fields);
     const std::vector<Ranking> rankings = Recommend(RefsTo(rows), {}, {}, {Goal::kTime, 1e6});
     EXPECT_THAT(SbatchLines(rankings.at(0).at(0)), HasSubstr(want));

@@ -5,19 +5,27 @@
 #include "coordinator/client/analysis/recommendation_text.h"
 #include "coordinator/client/analysis/step_details.h"
 #include "coordinator/client/analysis/sweeps.h"
-#include "tests/unit/analysis/rows.h"
+#include "tests/unit/analysis/advisors.h"
 
 namespace trainbench::analysis {
 namespace {
 
-using store::AgentRow, store::CeilingRow, store::RankRow, store::RunMetricRow;
+using store::CeilingRow, store::RankRow, store::RunMetricRow;
 using testing::ElementsAre, testing::EndsWith, testing::HasSubstr, testing::Not;
 
 // It was given --batch 8, and counts 64 samples in an update.
-const Fields kScript = {
-    {"work", "script"},   {"workload", "train.py"},  {"tuning", Cell()},
-    {"engine", Cell()},   {"precision", Cell()},     {"requested_precision", Cell()},
-    {"asked_batch", "8"}, {"given_global_batch", 8}, {"samples_per_s", 640.0}};
+const Fields kScript = {{"work", "script"},
+                        {"workload", "train.py"},
+                        {"tuning", Cell()},
+                        {"engine", Cell()},
+                        {"precision", Cell()},
+                        {"requested_precision", Cell()},
+                        {"asked_batch", "8"},
+                        {"given_global_batch", 8},
+                        {"samples_per_s", 640.0},
+                        {"by_command", 1},
+                        {"needs", R"({"script": {"path": "/train.py"}})"}};
+const Lab kAlone{{MakeHello("a", 4, 0)}};
 const Fields kRun = {{"steps", 10}, {"samples", 640}, {"train_s", 1.0}, {"samples_per_s", 640.0}};
 
 // The device has 1,000 GFLOP/s in fp32.
@@ -46,40 +54,61 @@ TEST(ScriptTest, NamesTheLimitAndACommandThatCanBeFollowed) {
     const char* next;
     Fields settings;
     Fields rank;
-  } cases[] = {
-      {"input", "--repeat 3", {}, Parts(0.6, 1, 2, 1)},
-      {"optimizer", "--batch 8,16,32", {}, Parts(0.25, 1, 8, 1)},
-      {"optimizer", "--repeat 3", {{"asked_batch", "max"}}, Parts(0, 1, 8, 1)},
-      {"optimizer",
-       "--batch 8,16,32",
-       {},
-       {{"phase_forward_s", 1}, {"phase_update_s", 9}, {"host_step_s", 0.1}}},
-      {"optimizer", "--batch 64,128,256", {{"work", "model"}}, Parts(0, 1, 1, 0)},
-      {"own code", "--trace trace.json", {}, Parts(0, 1, 1, 3)},
-      {"compute", "--batch 8,16,32", Reaching(0.7), even},
-      {"unknown", "--batch 8,16,32", Reaching(0.1), even},
-      {"unknown", "matmul memory --device cpu --threads 4 --precision fp32", Reaching(3), even}};
+  } cases[] = {{"input", "again with --threads 4", {{"threads", 1}}, Parts(0.6, 1, 2, 1)},
+               {"input", "", {}, Parts(0.6, 1, 2, 1)},
+               {"optimizer", "--batch 8,16,32", {}, Parts(0.25, 1, 8, 1)},
+               {"optimizer", "", {{"asked_batch", "max"}}, Parts(0, 1, 8, 1)},
+               {"optimizer",
+                "",
+                {{"asked_batch", Cell()}, {"given_global_batch", Cell()}},
+                Parts(0, 1, 8, 1)},
+               {"optimizer",
+                "--batch 8,16,32",
+                {},
+                {{"phase_forward_s", 1}, {"phase_update_s", 9}, {"host_step_s", 0.1}}},
+               {"own code", "--trace trace.json", {}, Parts(0, 1, 1, 3)},
+               {"compute", "--batch 8,16,32", Reaching(0.7), even},
+               {"unknown", "--batch 8,16,32", Reaching(0.1), even},
+               {"unknown", "matmul memory --device cpu --threads 4 --precision fp32 --seconds 10",
+                Reaching(3), even}};
   for (const auto& c : cases) {
     SCOPED_TRACE(&c - cases);
     const CaseRow row = OneRow<CaseRow>(c.settings, kScript)[0];
     const Explanation step = ExplainOne(row, c.rank);
     EXPECT_STREQ(LimitText(step.limit), c.limit) << Evidence(step);
-    EXPECT_THAT(Advisor({}, {}).Next(step), EndsWith(c.next));
+    EXPECT_THAT(kAlone.Next(step), EndsWith(c.next));
+    EXPECT_EQ(kAlone.Next(step).empty(), *c.next == '\0');
     EXPECT_LE(step.ComputeUse(), 1);
   }
 }
 
-TEST(ScriptTest, SuggestsAGpuOnlyWhereOneIsKnown) {
+TEST(ScriptTest, SuggestsAGpuOnlyWhereItCanUseOne) {
   const CaseRow row = OneRow<CaseRow>({}, kScript)[0];
-  const auto next = [&](const Fields& agent) {
-    return Advisor({}, OneRow<AgentRow>(agent, {{"state", "up"}, {"gpu_count", 1}}))
-        .Next({.row = &row, .limit = Limit::kCompute});
-  };
-  EXPECT_THAT(next({}), EndsWith("--device cuda"));
-  EXPECT_THAT(next({{"partition", "gpu"}}), EndsWith("--device cuda --slurm gpu"));
-  for (const Fields& agent :
-       {Fields{{"gpu_count", 0}}, Fields{{"site", "far"}}, Fields{{"problem", "no driver"}}})
-    EXPECT_THAT(next(agent), Not(HasSubstr("cuda")));
+  const Explanation step{.row = &row, .limit = Limit::kCompute};
+  Lab lab{{MakeHello("a", 4, 0), MakeHello("g", 4, 1)}};
+  EXPECT_THAT(lab.Next(step), EndsWith("--device cuda"));
+  lab.agents[1].clear_script_directories();
+  EXPECT_THAT(lab.Next(step), EndsWith("--batch 8,16,32"));
+  lab.agents[1] = MakeHello("g", 4, 1);
+  lab.agents[1].mutable_node()->set_gpu_problem("no driver");
+  EXPECT_THAT(lab.Next(step), EndsWith("--batch 8,16,32"));
+}
+
+TEST(ScriptTest, StatesAWaitThatIsNoLimitAndTheWorkersThatWouldDo) {
+  std::vector<Fields> rows;
+  for (const auto& [workers, rate] : {std::pair(2, 150.0), {4, 300.0}, {8, 630.0}, {16, 640.0}})
+    rows.push_back(
+        {{"settings", Concat(R"({"workers":")", workers, "\"}")}, {"samples_per_s", rate}});
+  auto cases = Rows<CaseRow>(rows, kScript);
+  const std::string evidence = Evidence(ExplainOne(cases[3], {{"input_wait", 0.19}}));
+  EXPECT_THAT(evidence, HasSubstr("input takes 19 %"));
+  EXPECT_THAT(evidence, Not(HasSubstr("hardly")));
+  EXPECT_THAT(
+      SweepFindings(RefsTo(cases)),
+      ElementsAre(
+          "train.py: workers 16 reached the most, 640 samples/s, but 8 is not clearly slower."));
+  cases.pop_back();
+  EXPECT_THAT(SweepFindings(RefsTo(cases)), ElementsAre(HasSubstr("the best workers value is 8,")));
 }
 
 TEST(ScriptTest, CountsTheWorkersThatWouldKeepUp) {
@@ -87,7 +116,7 @@ TEST(ScriptTest, CountsTheWorkersThatWouldKeepUp) {
                                        {"script_arguments", R"(["{depth}","--workers","{n}"])"}},
                                       kScript)[0];
   const auto with = [&](int workers, double wait) {
-    return ExplainOne(row, {{"loader_workers", workers}, {"input_wait", wait}, {"node_cores", 6}});
+    return ExplainOne(row, {{"loader_workers", workers}, {"input_wait", wait}});
   };
   EXPECT_EQ(with(0, 0.75).loader->needed, 3);
   EXPECT_EQ(with(2, 0.01).loader->needed, 2);
@@ -96,7 +125,7 @@ TEST(ScriptTest, CountsTheWorkersThatWouldKeepUp) {
   const Explanation starved = with(2, 0.75);
   EXPECT_THAT(Evidence(starved), HasSubstr("about 8 loader workers"));
   EXPECT_THAT(Evidence(starved), HasSubstr("need 9 cores, and it has too few, with 4"));
-  EXPECT_THAT(Advisor({}, {}).Next(starved), EndsWith("--set n=2,8 --threads 6"));
+  EXPECT_THAT(Lab{{MakeHello("a", 6, 0)}}.Next(starved), EndsWith("--set n=2,8 --threads 6"));
 }
 
 TEST(ScriptTest, ListsOperatorsAndWaitingLines) {
@@ -121,9 +150,11 @@ TEST(ScriptTest, CommandsAndTheBestBatchAreInTheBatchThatItWasGiven) {
                                      {"samples_per_s", 900.0}}},
                                    kScript);
   EXPECT_THAT(SweepFindings(RefsTo(cases)), ElementsAre(HasSubstr("the best batch is 16,")));
-  EXPECT_THAT(
-      Advisor({}, {}).Next(Ranking(1, {.row = cases.data(), .verdict = Rating::kBest}), true),
-      ElementsAre(EndsWith("--global-batch 8")));
+  EXPECT_THAT(Lab().Next(OneRow<CaseRow>({{"ranks", 2}}, kScript)),
+              ElementsAre(EndsWith("--nodes 1,2 --global-batch 8")));
+  EXPECT_THAT(Lab().Next(OneRow<CaseRow>({{"ranks", 2}, {"given_global_batch", Cell()}}, kScript)),
+              ElementsAre(EndsWith("--nodes 1,2")));
+  EXPECT_THAT(Lab().Next(OneRow<CaseRow>(kScript)), testing::IsEmpty());
 }
 
 std::vector<RunMetricRow> Overheads(const std::map<std::string, double>& values) {
@@ -131,6 +162,12 @@ std::vector<RunMetricRow> Overheads(const std::map<std::string, double>& values)
   rows.reserve(values.size());
   for (const auto& [name, value] : values) rows.push_back({{"name", name}, {"value", value}});
   return Rows<RunMetricRow>(rows);
+}
+
+std::string About(const Ranking& ranking, const TrainingJob& job) {
+  Advisor advisor = kAlone.AdvisorOf({ranking[0].row});
+  JobAdvice advice(advisor, {ranking});
+  return AboutTime(ranking, job, advice);
 }
 
 TEST(WholeJobTest, AddsWhatTheRunsMetToTimeCostAndLimit) {
@@ -149,7 +186,7 @@ TEST(WholeJobTest, AddsWhatTheRunsMetToTimeCostAndLimit) {
   EXPECT_NEAR(Level(ranking[0].time_s).value, 2.5 * 3600, 1e-6);
   EXPECT_NEAR(Level(*ranking[0].value).value, 5, 1e-9);
   EXPECT_THAT(SbatchLines(ranking[0]), HasSubstr("--time=0-03:0"));
-  const std::string text = AboutTime(ranking, job);
+  const std::string text = About(ranking, job);
   EXPECT_THAT(text, HasSubstr("60 min of training, 30 min of start-up and 60 min of validation"));
   EXPECT_THAT(text, HasSubstr("leaves out checkpoints (7 s each time"));
 }
@@ -165,7 +202,7 @@ TEST(WholeJobTest, ACaseDoesNotLoseForHavingMetValidation) {
           .at(0);
   EXPECT_EQ(*ranking[0].row->case_id, "x-c1");
   EXPECT_GT(ranking[0].time_s.mean, ranking[1].time_s.mean);
-  EXPECT_THAT(AboutTime(ranking, job), HasSubstr("The places leave out validation"));
+  EXPECT_THAT(About(ranking, job), HasSubstr("The places leave out validation"));
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 // Every way of asking for the same work must give the same settings. Requests are drawn from seeds.
 #include <gmock/gmock.h>
-#include <wordexp.h>
 
 #include <fstream>
 #include <random>
@@ -18,6 +17,8 @@
 #include "coordinator/scheduler/planner.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/scheduler/targets.h"
+#include "tests/unit/coordinator/commands.h"
+#include "tests/unit/coordinator/hellos.h"
 
 namespace trainbench::cli {
 namespace {
@@ -102,51 +103,12 @@ Texts SettingsOf(const std::function<v1::CampaignRequest()>& ask) {
   return texts;
 }
 
-// Reads a printed command as a shell and the program would.
-std::pair<Words, Choices> Parse(const std::string& command) {
-  wordexp_t parsed;
-  const std::string here = "cd " + ShellWord(std::filesystem::current_path()) + " && ";
-  EXPECT_EQ(command.starts_with(here), command.find(" -m ") != std::string::npos) << command;
-  const size_t start = command.starts_with(here) ? here.size() : 0;
-  EXPECT_EQ(wordexp(command.c_str() + start, &parsed, WRDE_NOCMD), 0) << command;
-  const Words words(parsed.we_wordv + 2, parsed.we_wordv + parsed.we_wordc);
-  wordfree(&parsed);
-  Words targets;
-  Choices choices;
-  for (auto word = words.begin(); word != words.end(); ++word) {
-    if (*word == "--") {
-      choices["arguments"].assign(word + 1, words.end());
-      break;
-    }
-    if (!word->starts_with("--")) {
-      targets.push_back(*word == "-m" ? ModuleTarget(*++word) : *word);
-      continue;
-    }
-    const std::string name = word->substr(2);
-    choices[name].push_back(scheduler::FindOption(name)->type == nullptr ? "true" : *++word);
-  }
-  return {targets, choices};
-}
-
 scheduler::Agent MakeAgent(const std::string& name, uint32_t cores, int gpus,
                            const std::string& tag) {
-  scheduler::Agent agent{.connected = true};
+  scheduler::Agent agent{.hello = MakeHello(name, cores, gpus), .connected = true};
   v1::Hello& hello = agent.hello;
-  hello.set_name(name);
   hello.add_tags(tag);
-  hello.add_script_directories("/");
   hello.mutable_allocation()->set_partition("p");
-  hello.mutable_node()->set_cpu_model("X");
-  hello.mutable_node()->set_cores(cores);
-  hello.mutable_node()->set_hardware_threads(gpus > 0 ? 2 * cores : cores);
-  for (int gpu = 0; gpu < gpus; ++gpu) hello.mutable_node()->add_gpus()->set_name("A100");
-  for (const std::string& engine : AllNames<run::Engine>()) {
-    hello.mutable_worker()->add_engines(engine);
-    (*hello.mutable_frameworks())[engine] = "1";
-  }
-  (*hello.mutable_frameworks())["python"] = "3";
-  hello.mutable_worker()->add_devices("cuda");
-  hello.mutable_worker()->add_backends("nccl");
   agent.kind = scheduler::HardwareKind(hello.node());
   return agent;
 }
