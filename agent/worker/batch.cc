@@ -21,8 +21,15 @@ using nlohmann::json;
 
 // A trial takes seconds, and a batch that is a little larger is no faster.
 constexpr double kGpuSlack = 0.02;
-// An estimate may be too low, and the system kills a process that takes too much.
-constexpr double kHostMargin = 1.15;
+// A later repeat may start with a few more pages, and must not refuse the batch that was found.
+constexpr double kSearchedShare = 0.98;
+
+// The estimate allows for LibTorch's CPU build. One with CUDA loads hundreds of megabytes more.
+uint64_t FurtherLibraryBytes() {
+  constexpr uint64_t kAllowedFor = 128 << 20;
+  static const uint64_t kBeforeTraining = PeakRamBytes().value_or(0);
+  return std::max(kBeforeTraining, kAllowedFor) - kAllowedFor;
+}
 
 // Estimates the host memory that one rank will need at its peak, without allocating any.
 uint64_t HostMemory(const Spec& spec, const model::Model& model, int64_t global_batch) {
@@ -36,9 +43,9 @@ uint64_t HostMemory(const Spec& spec, const model::Model& model, int64_t global_
   }
   const int64_t micro_batch = (batch + spec.accumulate - 1) / spec.accumulate;
   const double step =
-      kHostMargin *
+      model::kMemoryMargin *
       model::EstimateMemory(model, micro_batch, spec.Configuration(), spec.nodes).peak;
-  return data + static_cast<uint64_t>(step);
+  return data + FurtherLibraryBytes() + static_cast<uint64_t>(step);
 }
 
 // Returns the micro-batches of all ranks in one step.
@@ -47,7 +54,8 @@ int64_t PartsOfStep(const Spec& spec) { return spec.DataRanks() * spec.accumulat
 int64_t LargestOnHost(const Spec& spec, const model::Model& model, int64_t bound) {
   if (spec.memory_limit_bytes == 0) return bound;
   return LargestBatch(1, bound, /*slack=*/0, [&](int64_t batch) {
-    return HostMemory(spec, model, batch * PartsOfStep(spec)) <= spec.memory_limit_bytes;
+    return batch == 1 || HostMemory(spec, model, batch * PartsOfStep(spec)) <=
+                             kSearchedShare * spec.memory_limit_bytes;
   });
 }
 
@@ -92,6 +100,13 @@ json Follow(int descriptor) {
 }
 
 }  // namespace
+
+std::optional<uint64_t> PeakRamBytes() {
+  const std::string status = ReadFile("/proc/self/status").value_or("");
+  const size_t line = status.find("VmHWM:");
+  if (line == std::string::npos) return std::nullopt;
+  return std::strtoull(&status[line + 6], nullptr, 10) * 1024;
+}
 
 void RequireHostMemory(const Spec& spec, const model::Model& model, int64_t global_batch,
                        uint64_t pinned_bytes) {

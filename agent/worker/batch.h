@@ -11,6 +11,9 @@
 
 namespace trainbench::worker {
 
+// Returns the most that this process has had resident so far.
+std::optional<uint64_t> PeakRamBytes();
+
 // Throws kOutOfMemory if the rank's estimated peak and `pinned_bytes` exceed the spec's limit.
 void RequireHostMemory(const Spec& spec, const model::Model& model, int64_t global_batch,
                        uint64_t pinned_bytes = 0);

@@ -34,13 +34,6 @@ bool FlushSubnormals() {
 #endif
 }
 
-std::optional<uint64_t> PeakRamBytes() {
-  const std::string status = ReadFile("/proc/self/status").value_or("");
-  const size_t line = status.find("VmHWM:");
-  if (line == std::string::npos) return std::nullopt;
-  return std::strtoull(&status[line + 6], nullptr, 10) * 1024;
-}
-
 std::vector<Fact> FactsOf(const Spec& spec, const std::string& framework_version) {
   const Length& length = spec.length;
   std::string work = Concat(Name(spec.task), " with a batch of ", spec.global_batch);

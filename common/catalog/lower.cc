@@ -72,6 +72,7 @@ class Lowering {
     model_.optimizer = ReadOptimizer(origin_, top_, parameters_);
     model_.batch = top_.Integer("batch");
     if (!Sparse()) sparsity_ = parameters_.Number("sparsity", 0, Range::kFraction);
+    cut_ = parameters_.Integer("cut", 0, 0);
     defaults_ = parameters_.Finish();
     if (facts) FitToData(origin_, parameters_, *facts, model_);
     variables_["classes"] = Concat(model_.data.classes);
@@ -81,7 +82,7 @@ class Lowering {
 
   model::Model Build() && {
     variables_["values"] = Concat(InputValues());
-    model_.networks = BuildNetworks(top_, model_.data, model_.objective);
+    model_.networks = BuildNetworks(top_, model_.data, model_.objective, cut_);
     if (sparsity_ > 0) Prune();
     double macs = 0;
     for (const model::Network& network : model_.networks) {
@@ -269,6 +270,7 @@ class Lowering {
   Fields top_;
   Settings defaults_;
   double sparsity_ = 0;
+  int64_t cut_ = 0;
   model::Model model_;
 };
 

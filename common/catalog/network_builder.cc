@@ -30,8 +30,9 @@ bool IsTooLarge(const Shape& shape) {
   return values > 0x1p31;
 }
 
-NetworkBuilder::NetworkBuilder(std::string name, std::string prefix, const Yaml* blocks)
-    : network_{.name = std::move(name)}, prefix_(std::move(prefix)), blocks_(blocks) {}
+NetworkBuilder::NetworkBuilder(std::string name, std::string prefix, const Yaml* blocks,
+                               int64_t cut)
+    : network_{.name = std::move(name)}, prefix_(std::move(prefix)), blocks_(blocks), cut_(cut) {}
 
 void NetworkBuilder::AddInput(const Yaml& where, const Shape& shape, int64_t vocabulary,
                               bool source) {
@@ -101,7 +102,8 @@ void NetworkBuilder::AddRepeat(const Fields& fields) {
         Concat("'", values.Key(), "' has ", values.Items().size(), " values, not ", listed),
         "make the lists under 'over' equally long");
   }
-  const int64_t rounds = fields.Integer("times", listed, 0);
+  int64_t rounds = fields.Integer("times", listed, 0);
+  if (cut_ > 0 && fields.Find("times")) rounds = std::min(rounds, cut_);
   if (over && listed == 0 && rounds > 0) throw over->Problem("'over' has no values", "list some");
   const std::string counter = fields.Word("counter", "");
   Variables inner = fields.Scope();

@@ -16,8 +16,8 @@ bool IsTooLarge(const model::Shape& shape);
 class NetworkBuilder {
  public:
   // `prefix` goes before the names of operators. `blocks` holds the description's named lists of
-  // layers; it may be null, and else must outlive this.
-  NetworkBuilder(std::string name, std::string prefix, const Yaml* blocks);
+  // layers; it may be null, and else must outlive this. Unless `cut` is 0, it bounds each `times`.
+  NetworkBuilder(std::string name, std::string prefix, const Yaml* blocks, int64_t cut);
 
   // Starts a path at a new input, of tokens unless `vocabulary` is 0.
   void AddInput(const Yaml& where, const model::Shape& shape, int64_t vocabulary = 0,
@@ -69,6 +69,7 @@ class NetworkBuilder {
   model::Network network_;
   std::string prefix_;
   const Yaml* blocks_;
+  int64_t cut_;
   int64_t vocabulary_ = 0;
   int tip_ = -1;
   std::optional<int> encoder_;
@@ -84,6 +85,6 @@ class NetworkBuilder {
 // Returns the networks that `objective` needs, from the top level of a description, each checked to
 // end in what its loss takes. Throws InputError.
 std::vector<model::Network> BuildNetworks(const Fields& top, const model::Data& data,
-                                          model::Objective objective);
+                                          model::Objective objective, int64_t cut);
 
 }  // namespace trainbench::catalog

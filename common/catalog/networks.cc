@@ -38,10 +38,11 @@ void RequireSparseForm(const model::Network& network, const Yaml& layers) {
                        "see the workload xmc");
 }
 
-model::Network BuildNetwork(const Fields& top, const model::Data& data, Objective objective) {
+model::Network BuildNetwork(const Fields& top, const model::Data& data, Objective objective,
+                            int64_t cut) {
   const bool tokens = objective == Objective::kNextToken;
   const Yaml& layers = top.Get("layers");
-  NetworkBuilder network("model", "", top.Find("blocks"));
+  NetworkBuilder network("model", "", top.Find("blocks"), cut);
   if (const Yaml* encoder = top.Find("encoder")) {
     network.AddInput(top.Get("input"), {data.source_tokens}, data.classes, true);
     network.AddLayers(*encoder, top.Scope());
@@ -62,18 +63,18 @@ model::Network BuildNetwork(const Fields& top, const model::Data& data, Objectiv
   return built;
 }
 
-model::Network BuildGenerator(const Fields& top, const Shape& sample) {
+model::Network BuildGenerator(const Fields& top, const Shape& sample, int64_t cut) {
   const Yaml& layers = top.Get("generator");
-  NetworkBuilder generator("generator", "generator.", top.Find("blocks"));
+  NetworkBuilder generator("generator", "generator.", top.Find("blocks"), cut);
   generator.AddInput(top.Get("noise"), {top.Integer("noise")});
   generator.AddLayers(layers, top.Scope());
   EndInSample(generator, layers, sample);
   return std::move(generator).Finish(layers);
 }
 
-model::Network BuildDiscriminator(const Fields& top, const Shape& sample) {
+model::Network BuildDiscriminator(const Fields& top, const Shape& sample, int64_t cut) {
   const Yaml& layers = top.Get("discriminator");
-  NetworkBuilder discriminator("discriminator", "discriminator.", top.Find("blocks"));
+  NetworkBuilder discriminator("discriminator", "discriminator.", top.Find("blocks"), cut);
   discriminator.AddInput(top.Get("input"), sample);
   discriminator.AddLayers(layers, top.Scope());
   const std::string advice = "end with 'dense: 1' and 'sigmoid'";
@@ -88,13 +89,13 @@ model::Network BuildDiscriminator(const Fields& top, const Shape& sample) {
 }  // namespace
 
 std::vector<model::Network> BuildNetworks(const Fields& top, const model::Data& data,
-                                          Objective objective) {
+                                          Objective objective, int64_t cut) {
   std::vector<model::Network> networks;
   if (objective == Objective::kAdversarial) {
-    networks.push_back(BuildGenerator(top, data.shape));
-    networks.push_back(BuildDiscriminator(top, data.shape));
+    networks.push_back(BuildGenerator(top, data.shape, cut));
+    networks.push_back(BuildDiscriminator(top, data.shape, cut));
   } else {
-    networks.push_back(BuildNetwork(top, data, objective));
+    networks.push_back(BuildNetwork(top, data, objective, cut));
   }
   std::ranges::for_each(networks, model::MarkBlocks);
   return networks;

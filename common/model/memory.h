@@ -6,6 +6,9 @@
 
 namespace trainbench::model {
 
+// An estimate may be too low, so a run needs this many times as much to count as fitting.
+inline constexpr double kMemoryMargin = 1.15;
+
 // All is in bytes. Stored data is no part of it.
 struct MemoryEstimate {
   // These are each at their largest. Weights include FSDP's gathered ones if they all stay.

@@ -1,1 +1,1 @@
-trainbench_library(run SOURCES traits.cc LINK trainbench_base)
+trainbench_library(run SOURCES traits.cc tuning_variables.cc LINK trainbench_base)

@@ -187,6 +187,10 @@ const std::vector<SettingColumn>& SettingColumns() {
   return kColumns;
 }
 
+void ClearField(Message& message, std::string_view name) {
+  message.GetReflection()->ClearField(&message, FirstField(message, name));
+}
+
 int FieldSize(const Message& message, std::string_view path) {
   const FieldDescriptor* field = FirstField(message, path);
   const auto& fields = *message.GetReflection();

@@ -83,6 +83,7 @@ Words FieldValues(const google::protobuf::Message& message, std::string_view pat
 void AddFieldValue(google::protobuf::Message& message, std::string_view path,
                    const std::string& value);
 
+void ClearField(google::protobuf::Message& message, std::string_view name);
 // Returns how many values a field of any type has.
 int FieldSize(const google::protobuf::Message& message, std::string_view path);
 

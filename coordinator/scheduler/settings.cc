@@ -95,17 +95,6 @@ void CheckKeys(const v1::CampaignRequest& request, const v1::Sweep& sweep) {
   }
 }
 
-void CheckValues(const RunOption& option, const v1::Sweep& sweep) {
-  if (option.form != Form::kChoice && option.form != Form::kCount) return;
-  for (const std::string& value : FieldValues(sweep, option.sweep_field)) {
-    if (option.form == Form::kChoice) {
-      OneOf(option.name, value, option.choices);
-    } else if (value != "0" || option.choices.empty()) {
-      Within(option.name, std::stoull(value), option.least, option.most);
-    }
-  }
-}
-
 void CheckData(const std::string& source, const model::Model& model) {
   if (source == "synthetic") return;
   if (!source.starts_with('/')) {
@@ -193,6 +182,7 @@ class Grid {
       : request_(request), sweep_(sweep) {
     v1::RunSpec& spec = base_.spec;
     spec.set_workload(workload);
+    spec.set_probe(sweep.probe());
     spec.set_nodes(1);
     spec.set_ranks_per_node(1);
     spec.mutable_length()->set_seconds(kDefaultSeconds);
@@ -321,6 +311,17 @@ class Grid {
 
 }  // namespace
 
+void CheckValues(const RunOption& option, const v1::Sweep& sweep) {
+  if (option.form != Form::kChoice && option.form != Form::kCount) return;
+  for (const std::string& value : FieldValues(sweep, option.sweep_field)) {
+    if (option.form == Form::kChoice) {
+      OneOf(option.name, value, option.choices);
+    } else if (value != "0" || option.choices.empty()) {
+      Within(option.name, std::stoull(value), option.least, option.most);
+    }
+  }
+}
+
 v1::CampaignRequest Completed(v1::CampaignRequest request) {
   const std::string& id = request.id();
   if (id.size() < 4 || id.size() > 64 ||
@@ -332,7 +333,8 @@ v1::CampaignRequest Completed(v1::CampaignRequest request) {
                                            : Within("repeat", request.repeat(), 1, 10'000));
   if (request.auto_repeat()) request.set_repeat(analysis::kMostRounds);
   const auto lacks_workload = [](const v1::Sweep& sweep) { return sweep.workloads().empty(); };
-  if (request.sweeps().empty() || std::ranges::any_of(request.sweeps(), lacks_workload)) {
+  if ((request.sweeps().empty() && !request.has_plan()) ||
+      std::ranges::any_of(request.sweeps(), lacks_workload)) {
     throw InputError("no workload is named", "see `trainbench list`");
   }
   std::vector<std::string> known = catalog::BundledNames();

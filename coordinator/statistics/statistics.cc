@@ -13,8 +13,7 @@ namespace {
 constexpr double kStragglerSlowdown = 1.25;
 
 Estimate Around(double log_value, double standard_error, double freedom) {
-  const double margin =
-      standard_error * boost::math::quantile(boost::math::students_t(freedom), 0.975);
+  const double margin = Margin(standard_error, freedom);
   return {std::exp(log_value),
           Interval{std::exp(log_value - margin), std::exp(log_value + margin)}};
 }
@@ -24,6 +23,10 @@ double SquaredError(const LogSample& sample) {
 }
 
 }  // namespace
+
+double Margin(double standard_error, double freedom) {
+  return standard_error * boost::math::quantile(boost::math::students_t(freedom), 0.975);
+}
 
 LogSample SummariseLogs(const std::vector<double>& values) {
   LogSample sample{.count = std::ssize(values)};

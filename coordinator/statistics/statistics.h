@@ -28,6 +28,9 @@ struct LogSample {
   double deviation = 0;  // 0 for fewer than two values.
 };
 
+// Returns half the width of Student's interval.
+double Margin(double standard_error, double freedom);
+
 // `values` are positive, and at least one.
 LogSample SummariseLogs(const std::vector<double>& values);
 

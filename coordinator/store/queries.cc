@@ -66,9 +66,25 @@ Query Standing(const std::string& campaign) {
 Query LatestWith(const std::string& workload) {
   return {
       "SELECT campaign_id FROM client_campaigns AS p WHERE EXISTS (SELECT * FROM client_cases "
-      "WHERE campaign_id = p.campaign_id AND workload = ?1 AND samples_per_s > 0) "
+      "WHERE campaign_id = p.campaign_id AND workload = ?1 AND samples_per_s > 0 "
+      "AND spec -> '$.probe' ISNULL) "
       "ORDER BY position DESC LIMIT 2",
       {workload}};
+}
+
+Query WithProbes(const Words& keys, int days) {
+  return {Concat("SELECT campaign_id FROM campaigns WHERE site ISNULL AND ",
+                 "julianday(submitted_at) > julianday('now') - ", days,
+                 " AND campaign_id IN (SELECT campaign_id FROM client_cases "
+                 "WHERE spec ->> '$.probe' IN (SELECT value FROM json_each(?1))) "
+                 "ORDER BY submitted_at"),
+          {"[\"" + Join(keys, "\",\"") + "\"]"}};
+}
+
+Query CampaignsOfPlan(const std::string& campaign) {
+  return {
+      "SELECT value FROM campaigns, json_each(request, '$.plan.campaigns') WHERE campaign_id = ?1",
+      {campaign}};
 }
 
 RowQuery<CaseRow> Cases(const Ids& campaigns) {
@@ -80,7 +96,7 @@ RowQuery<CaseRow> Cases(const Ids& campaigns) {
        "unsteady_detail, unmasked_flops_per_sample, product_type, target, "
        "json_object('python', spec ->> '$.python', 'script', spec -> '$.script') AS needs, "
        "target ->> '$.job_id' NOTNULL AS in_job, target ->> '$.command_id' NOTNULL AS by_command, "
-       "spec ->> '$.script.trace' NOTNULL AS traced" +
+       "spec ->> '$.script.trace' NOTNULL AS traced, spec ->> '$.probe' AS probe" +
            OfCampaigns(campaigns, "cases") +
            "CROSS JOIN client_cases USING (case_id) ORDER BY chosen.position, number",
        campaigns}};

@@ -23,8 +23,13 @@ RowQuery<DescriptionRow> Descriptions(const Ids& campaigns);
 Query IfCancelled(const std::string& campaign);
 // Has one row with the campaign's state, and the counts of its ended runs and of all its runs.
 Query Standing(const std::string& campaign);
-// Finds the ids of the newest two campaigns in which the workload was measured.
+// Finds the ids of the newest two campaigns in which the workload was measured, and not for a plan.
 Query LatestWith(const std::string& workload);
+// Finds this site's campaigns of the last days that have one of these probes, oldest first. The
+// keys are hexadecimal.
+Query WithProbes(const Words& keys, int days);
+// Lists the campaigns that a plan rests on, and none for any other campaign.
+Query CampaignsOfPlan(const std::string& campaign);
 
 // Its columns are those of the view `cases`, then five from param_count on that `recommend` also
 // prints, and then some from `work` on that are never printed.

@@ -64,6 +64,7 @@ struct CaseRow {
   // It ran in a Slurm job that its campaign named, or on the agent that its command started.
   bool in_job = false, by_command = false;
   bool traced = false;
+  Text probe;  // It is the key under which `plan` finds a case of its own.
   // It is --batch, or "max". A script may have none, and may count another batch than it was given.
   Text asked_batch;
   Text script_arguments;  // A JSON list, with the placeholders.
@@ -91,7 +92,7 @@ struct CaseRow {
                      samples_per_s_low, samples_per_s_high, log_deviation, train_s, test_accuracy,
                      mfu, unmasked_flops_per_sample, peak_flops_per_s, peak_source,
                      mfu_missing_reason, product_type, exclusive, target, needs, in_job, by_command,
-                     traced)
+                     traced, probe)
 };
 
 // A run in any state.

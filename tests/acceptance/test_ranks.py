@@ -56,6 +56,20 @@ def test_collectives_give_the_right_values(site, two_ranks, device):
     assert len(site.sql("SELECT * FROM metrics WHERE name LIKE 'busbw/%' AND value > 0")) == 36
 
 
+def test_a_plan_is_verified(site, two_ranks, record_property, device):
+    pytest.importorskip("numpy", reason="needs the package numpy")
+    if device == "cpu":
+        pytest.skip("tests/e2e/test_plan.py verifies a plan on a CPU")
+    plan = ("plan", "gpt2", "--set", "layers=16", "--batch", 4, "--precision", "bf16")
+    plan += ("--shard", "zero3", "--python", site.python, "--seconds", 3, "--verify")
+    (row,) = site.rows(*plan, *two_ranks)
+    record_property("a plan's error of the step", row["step_error"])
+    record_property("a plan's error of the memory", row["peak_error"])
+    assert abs(row["peak_error"]) <= 0.15
+    if gpu_count() >= 2:  # Ranks that share one GPU take turns on it, at no steady pace.
+        assert abs(row["step_error"]) <= 0.2
+
+
 def test_sharded_ranks_train_as_one(site, two_ranks, record_property, device):
     pytest.importorskip("numpy", reason="needs the package numpy")
     run = ("run", "llama-small", "--set", "length=16", "--set", "layers=2", "--limit", 32)

@@ -11,6 +11,7 @@ Its settings are the JSON in the file that PACED names, read anew by each run:
   restarts      measures a slow window, and then goes back to warming up
   by_run, by_rank   further settings, by the number of the run (from 0) or of the rank
   peaks         the FLOP/s that it gives as the peak of one thread, by precision; no run is counted
+  layers        a model has so many unless it is cut, and a step takes 1 + its layers times as long
   says          lines to print; it also prints each variable of `shows`
 """
 
@@ -77,6 +78,8 @@ if plan.get("restarts"):
 # A step has a fixed cost, so larger batches are faster.
 steps, share = 100, batch // ranks
 seconds = steps * (16 + share) / (1e4 * speed)
+if "layers" in plan:
+    seconds *= 1 + int(run.get("settings", {}).get("cut", plan["layers"]))
 for index in range(4):
     part = {"steps": steps // 4, "samples": steps * share // 4, "seconds": seconds / 4}
     send(window={"index": index, "loss": 2 / (1 + index), **part, **plan.get("window", {})})

@@ -65,6 +65,9 @@ def test_its_commands_work(site, page):
     for command in commands(page):
         if re.search(OUTWARD, command):
             assert_options_exist(command)
+        elif command.startswith("trainbench plan "):  # test_plan.py runs probes.
+            _, *rest = shlex.split(re.sub(r"--slurm \S+|--verify", "", command))
+            assert "Predicted" in site.cli(*rest, "--dry-run").stdout
         elif re.search(NOT_HERE, command) or ("fashion" in command and not FASHION_MNIST.is_dir()):
             _, verb, *rest = shlex.split(re.sub(r"--(slurm|python) \S+", "", command))
             assert len(site.cli(verb, "--dry-run", *rest).stdout.splitlines()) > 2

@@ -190,7 +190,8 @@ def test_the_largest_batch_stays_within_the_memory_and_uses_much_of_it(tmp_path,
     run = {"data": data, "memory_limit": limit, "steps": 1, "tuning": tuning}
     rank = train(tmp_path, "cnn-mnist", max_batch=True, **run)
     assert limit / 4 < rank.finished["peak_ram_bytes"] < limit
-    (beyond,) = run_specs([make_spec("cnn-mnist", batch=rank.started["global_batch"] + 1, **run)])
+    larger = rank.started["global_batch"] * 11 // 10
+    (beyond,) = run_specs([make_spec("cnn-mnist", batch=larger, **run)])
     assert beyond.failure["reason"] == "out_of_memory"
     assert "1.0 GiB" in beyond.failure["detail"]
     assert "warmup" not in beyond.all("phase")

@@ -6,10 +6,6 @@
 namespace trainbench::analysis {
 namespace {
 
-bool HasTime(const CaseRow& row) {
-  return row.tuning != run::Tuning::kTuned || (row.engine && TraitsOf(*row.engine).in_python);
-}
-
 Row RankingKey(const CaseRow& row) { return {row.work_hash, CellOf(row.tuning), HasTime(row)}; }
 
 LogSample Scaled(LogSample sample, double factor) {
@@ -106,6 +102,10 @@ double SamplesOf(const TrainingJob& job, const CaseRow& row, std::optional<doubl
 }
 
 }  // namespace
+
+bool HasTime(const CaseRow& row) {
+  return row.tuning != run::Tuning::kTuned || (row.engine && TraitsOf(*row.engine).in_python);
+}
 
 std::vector<Overhead> SharedOverheads(const Ranking& ranking) {
   std::vector<Overhead> shared = AllValues<Overhead>();

@@ -37,12 +37,15 @@ enum class Rating : uint8_t {
   kMayMissDeadline
 };
 
+// Returns whether users run such code. They do not run our tuned loops.
+bool HasTime(const CaseRow& row);
+
 // What one case would take for the job.
 struct Candidate {
   const CaseRow* row = nullptr;
   RunList runs;
   double samples = 0;
-  // Users do not run our tuned loops, so the figures of those only order the candidates.
+  // Without one, its figures only order the candidates.
   bool has_time = true;
   JobTime job_time;
   LogSample time_s;                // It has all overheads that are known.

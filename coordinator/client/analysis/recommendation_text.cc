@@ -15,8 +15,7 @@ constexpr double kMemoryMargin = 1.25;
 
 std::string UnitText(const Candidate& candidate, const TrainingJob& job) {
   if (job.goal == Goal::kEnergy) return candidate.with_cpu_energy ? "kWh" : "kWh of GPUs alone";
-  if (job.goal == Goal::kCost) return job.currency.empty() ? "cost" : job.currency;
-  return job.goal == Goal::kTime ? "s" : "GPU hours";
+  return analysis::UnitText(job);
 }
 
 std::optional<Estimate> ValueOf(const Candidate& candidate) {
@@ -142,6 +141,11 @@ std::string AboutTime(const Ranking& ranking, const TrainingJob& job, JobAdvice&
   return Join(lines, "\n");
 }
 
+std::string UnitText(const TrainingJob& job) {
+  if (job.goal == Goal::kCost) return job.currency.empty() ? "cost" : job.currency;
+  return job.goal == Goal::kTime ? "s" : "GPU hours";
+}
+
 const char* RatingText(Rating rating) {
   constexpr std::array kTexts = {"best",
                                  "first, but not clearly",
@@ -159,12 +163,8 @@ const char* RatingText(Rating rating) {
   return kTexts[static_cast<size_t>(rating)];
 }
 
-std::string SbatchLines(const Candidate& winner) {
-  const CaseRow& row = *winner.row;
+std::string SbatchLines(const CaseRow& row, const JobNeeds& needs) {
   const int64_t per_node = row.ranks / row.node_count;
-  const auto [seconds, interval] = Level(winner.time_s);
-  const auto minutes =
-      static_cast<int64_t>(std::ceil(((interval ? interval->high : seconds) * kTimeMargin) / 60));
   Words lines;
   if (row.partition) lines.push_back("partition=" + *row.partition);
   if (row.node_constraint) lines.push_back("constraint=" + *row.node_constraint);
@@ -177,15 +177,28 @@ std::string SbatchLines(const Candidate& winner) {
     lines.emplace_back(row.smt ? "hint=multithread" : "hint=nomultithread");
   if (OnGpu(row))
     lines.push_back(Concat("gpus-per-node=", row.gpu_type, row.gpu_type ? ":" : "", per_node));
-  const auto text = [&] { return "#SBATCH --" + Join(lines, "\n#SBATCH --"); };
-  if (!winner.has_time) return text();
-  if (const auto peaks = Numbers(winner.runs, &RunRow::peak_ram_bytes); !peaks.empty()) {
-    const double gib = std::ceil(std::ranges::max(peaks) * per_node * kMemoryMargin / 0x1p30);
+  if (needs.ram_bytes) {
+    double gib = std::ceil(*needs.ram_bytes * per_node * kMemoryMargin / 0x1p30);
+    if (needs.node_bytes > 0)
+      gib = std::min(gib, std::max(1.0, std::floor(needs.node_bytes / 0x1p30)));
     lines.push_back("mem=" + FormatFixed(gib, 0) + "G");
   }
-  lines.push_back(Concat("time=", minutes / 1440, '-', std::setfill('0'), std::setw(2),
-                         minutes / 60 % 24, ':', std::setw(2), minutes % 60, ":00"));
-  return text();
+  if (needs.time_s) {
+    const auto [seconds, interval] = *needs.time_s;
+    const auto minutes = static_cast<int64_t>(
+        std::min(std::ceil((interval ? interval->high : seconds) * kTimeMargin / 60), 0x1p62));
+    lines.push_back(Concat("time=", minutes / 1440, '-', std::setfill('0'), std::setw(2),
+                           minutes / 60 % 24, ':', std::setw(2), minutes % 60, ":00"));
+  }
+  return "#SBATCH --" + Join(lines, "\n#SBATCH --");
+}
+
+std::string SbatchLines(const Candidate& winner) {
+  if (!winner.has_time) return SbatchLines(*winner.row, {});
+  const auto peaks = Numbers(winner.runs, &RunRow::peak_ram_bytes);
+  return SbatchLines(*winner.row,
+                     {Level(winner.time_s),
+                      peaks.empty() ? std::nullopt : std::optional(std::ranges::max(peaks))});
 }
 
 Table Tabulate(const std::vector<Ranking>& rankings, const TrainingJob& job,

@@ -7,6 +7,16 @@
 namespace trainbench::analysis {
 
 const char* RatingText(Rating rating);
+// Returns the unit of any goal but energy.
+std::string UnitText(const TrainingJob& job);
+
+// What a job needs beside the hardware of its case. Its limits add margins to these.
+struct JobNeeds {
+  std::optional<Estimate> time_s;
+  std::optional<double> ram_bytes;  // It is that of one rank.
+  uint64_t node_bytes = 0;          // No job can have more, unless it is 0.
+};
+std::string SbatchLines(const CaseRow& row, const JobNeeds& needs);
 // They have no limits of time and memory unless the winner has a time.
 std::string SbatchLines(const Candidate& winner);
 

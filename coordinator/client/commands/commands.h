@@ -9,6 +9,7 @@ void DeclareReadCommands(Options app, Invocation& invocation);
 void DeclareCompare(Options app, Invocation& invocation);
 void DeclareExplain(Options app, Invocation& invocation);
 void DeclareRecommend(Options app, Invocation& invocation);
+void DeclarePlan(Options app, Invocation& invocation);
 void DeclareReport(Options app, Invocation& invocation);
 void DeclareCheck(Options app, Invocation& invocation);
 void DeclareTransferCommands(Options app, Invocation& invocation);

@@ -5,6 +5,7 @@
 
 #include "common/base/error.h"
 #include "coordinator/client/analysis/wording.h"
+#include "coordinator/store/queries.h"
 
 namespace trainbench::cli {
 
@@ -50,7 +51,11 @@ Words Invocation::Campaigns(Client& client) const {
   if (all) return ids;
   for (const std::string& word : words.empty() ? Words{""} : words) {
     const std::string id = FindCampaign(client, word);
-    if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+    Words own = store::FirstColumn(client.Query(store::CampaignsOfPlan(id)));
+    own.push_back(id);
+    for (const std::string& one : own) {
+      if (std::ranges::count(ids, one) == 0) ids.push_back(one);
+    }
   }
   return ids;
 }

@@ -15,6 +15,7 @@ namespace trainbench::cli {
 struct Invocation {
   Place place;
   std::string format = "table";
+  Words typed;  // These are all of the program's arguments.
   Words words;
   bool all = false;
   // The chosen command sets it, and it returns the exit status.
@@ -32,7 +33,8 @@ struct Invocation {
   void TakeCache(Options command);
   void TakeCampaigns(Options command);
 
-  // Returns the ids of the campaigns named or the latest, and none for --all. Throws InputError.
+  // Returns the ids of the campaigns named or the latest, and none for --all. A plan brings
+  // those of its measurements. Throws InputError.
   Words Campaigns(Client& client) const;
 
   TableFormat Format() const { return ParseTableFormat(format); }

@@ -46,6 +46,7 @@ void Declare(Options app, Invocation& invocation) {
   DeclareCompare(app, invocation);
   DeclareExplain(app, invocation);
   DeclareRecommend(app, invocation);
+  DeclarePlan(app, invocation);
   DeclareReport(app, invocation);
   DeclareCheck(app, invocation);
   DeclareTransferCommands(app, invocation);
@@ -86,6 +87,7 @@ int main(int argc, char** argv) {
   Invocation invocation;
   trainbench::Words typed = WithSwitchValues({argv + 1, argv + argc});
   for (int i = 1; i < argc; ++i) argv[i] = typed[i - 1].data();
+  invocation.typed = typed;
   // The parser must not see a script's arguments. They follow the targets, from "--" on.
   trainbench::Words for_script;
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));

@@ -1,4 +1,3 @@
-#include <cmath>
 #include <filesystem>
 #include <iostream>
 #include <memory>
@@ -9,6 +8,7 @@
 #include "coordinator/client/analysis/recommendation_text.h"
 #include "coordinator/client/commands/answers.h"
 #include "coordinator/client/commands/commands.h"
+#include "coordinator/client/commands/job_arguments.h"
 #include "coordinator/client/slurm/slurm.h"
 #include "coordinator/client/terminal/output.h"
 #include "coordinator/store/evidence.h"
@@ -18,42 +18,14 @@ namespace {
 
 using namespace analysis;
 
-struct JobArguments {
+struct RecommendArguments : JobArguments {
   std::string workload;
-  std::string goal = "time";
-  std::string epochs;
-  std::string samples;
-  std::string tokens;
-  std::string deadline;
   std::string global_batch;
 };
 
-std::optional<double> PricePerHour(const slurm::Prices& site, const CaseRow& row) {
-  // The prices are this site's, and say nothing of imported results.
-  if (row.site) return std::nullopt;
-  const std::optional<slurm::Price> price = site.PriceOf(*row.partition);
-  if (!price || (OnGpu(row) && !price->gpu_hour && !price->node_hour)) return std::nullopt;
-  const double threads_per_core = row.smt ? std::max<int64_t>(1, row.threads_per_core) : 1;
-  const double cores = std::ceil(row.threads.value_or(0) / threads_per_core);
-  const double per_rank =
-      price->core_hour.value_or(0) * cores + (OnGpu(row) ? price->gpu_hour.value_or(0) : 0);
-  return price->node_hour.value_or(0) * row.node_count + per_rank * row.ranks;
-}
-
-TrainingJob JobOf(const JobArguments& arguments, const slurm::Prices& site) {
-  const std::optional<Goal> goal = FromName<Goal>(arguments.goal);
-  if (!goal) throw UnknownNameError("goal", arguments.goal, AllNames<Goal>());
-  if (std::ranges::count(Words{arguments.epochs, arguments.samples, arguments.tokens}, "") != 2) {
-    throw InputError("a recommendation is for a job of one size",
-                     "give one of --epochs, --samples and --tokens");
-  }
-  TrainingJob job{.goal = *goal, .currency = site.currency};
-  if (!arguments.epochs.empty()) job.epochs = ParseAmount("--epochs", arguments.epochs);
-  if (!arguments.samples.empty()) job.samples = ParseAmount("--samples", arguments.samples);
-  if (!arguments.tokens.empty()) job.tokens = ParseAmount("--tokens", arguments.tokens);
-  if (!arguments.deadline.empty()) job.deadline_s = ParseSeconds("--deadline", arguments.deadline);
-  job.price_per_hour = [site](const CaseRow& row) { return PricePerHour(site, row); };
-  return job;
+// A plan's probes are cut models, which nobody means to train.
+CaseList WithoutProbes(const std::vector<CaseRow>& cases) {
+  return Where(RefsTo(cases), &CaseRow::probe, Text());
 }
 
 void PrintRankings(const std::vector<Ranking>& rankings, const TrainingJob& job, JobAdvice& advice,
@@ -82,8 +54,8 @@ void PrintRankings(const std::vector<Ranking>& rankings, const TrainingJob& job,
 
 std::string SoleWorkload(const Invocation& invocation, Client& client) {
   std::set<std::string> names;
-  for (const CaseRow& row : Fetch(client, store::Cases(invocation.Campaigns(client))))
-    names.insert(*row.workload);
+  const auto cases = Fetch(client, store::Cases(invocation.Campaigns(client)));
+  for (const CaseRow* row : WithoutProbes(cases)) names.insert(*row->workload);
   if (names.size() == 1) return *names.begin();
   if (names.empty()) throw InputError("nothing has been measured", "start with `trainbench run`");
   throw InputError("several workloads were measured", "name one of " + Join(names, ", "));
@@ -111,8 +83,12 @@ CaseList WithGlobalBatch(const CaseList& measured, const std::string& text) {
                                   : "measure one, or give one of " + Join(others, ", "));
 }
 
-int PrintRecommendation(const Invocation& invocation, const JobArguments& arguments) {
-  const TrainingJob job = JobOf(arguments, slurm::Slurm(invocation.place).ReadPrices());
+int PrintRecommendation(const Invocation& invocation, const RecommendArguments& arguments) {
+  const TrainingJob job = arguments.Parsed(slurm::Slurm(invocation.place).ReadPrices());
+  if (arguments.Sizes() != 1) {
+    throw InputError("a recommendation is for a job of one size",
+                     "give one of --epochs, --samples and --tokens");
+  }
   Client client(invocation.place);
   const std::string workload = arguments.workload.empty()
                                    ? SoleWorkload(invocation, client)
@@ -128,10 +104,11 @@ int PrintRecommendation(const Invocation& invocation, const JobArguments& argume
   Table answer = client.Query(store::Cases(campaigns));
   const auto cases = store::LoadRows<CaseRow>(answer);
   if (!invocation.ForMachines()) answer = {};  // That frees its memory.
-  const CaseList measured = Measured(Where(RefsTo(cases), &CaseRow::workload, Text(workload)));
+  const CaseList measured =
+      Measured(Where(WithoutProbes(cases), &CaseRow::workload, Text(workload)));
   if (measured.empty()) throw InputError(unmeasured);
   for (const std::string& note :
-       UnrankedNotes(Where(RefsTo(cases), &CaseRow::workload, Text(workload))))
+       UnrankedNotes(Where(WithoutProbes(cases), &CaseRow::workload, Text(workload))))
     Say("warning: " + note);
   const std::vector<Ranking> rankings =
       Recommend(WithGlobalBatch(measured, arguments.global_batch), RefsTo(runs),
@@ -160,19 +137,14 @@ int PrintRecommendation(const Invocation& invocation, const JobArguments& argume
 }  // namespace
 
 void DeclareRecommend(Options app, Invocation& invocation) {
-  const auto job = std::make_shared<JobArguments>();
+  const auto job = std::make_shared<RecommendArguments>();
   Options recommend =
       invocation.TableCommand(app, "recommend", "Rank the measured settings for a job",
                               [&invocation, job] { return PrintRecommendation(invocation, *job); });
   recommend.Text("workload", "WORKLOAD", job->workload,
                  "As results name it; needed if there are several, or to name campaigns");
   invocation.TakeCampaigns(recommend);
-  recommend.Text("--minimize", "GOAL", job->goal, "time (default), gpu-hours, energy or cost");
-  recommend.Text("--epochs", "N", job->epochs, "The job's size, in epochs of the measured data");
-  recommend.Text("--samples", "N", job->samples, "Or in samples, such as 115M");
-  recommend.Text("--tokens", "N", job->tokens, "Or in tokens, such as 15B");
-  recommend.Text("--deadline", "TIME", job->deadline,
-                 "Leave out what may take longer, such as 12h");
+  job->Declare(recommend, "time (default), gpu-hours, energy or cost");
   recommend.Text("--global-batch", "N", job->global_batch, "Rank only the cases with this one");
   recommend.Examples(
       {"trainbench recommend cnn-mnist --epochs 90",

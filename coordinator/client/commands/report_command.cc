@@ -42,8 +42,9 @@ int WriteReport(const Invocation& invocation, const std::string& file) {
       .warnings = AllWarnings(client, campaigns, RefsTo(cases), RefsTo(runs))};
   material.compared = Compare(cases, material.metrics, material.runs);
   for (const store::CampaignRow& campaign : material.campaigns) {
-    std::ranges::move(CommandsOf(StoredRequest(*campaign.request)),
-                      std::back_inserter(material.commands));
+    const v1::CampaignRequest request = StoredRequest(*campaign.request);
+    if (request.has_plan()) material.plans.push_back(request.plan());
+    std::ranges::move(CommandsOf(request), std::back_inserter(material.commands));
   }
   material.points = [&](const Words& run_ids, store::Quantity quantity) {
     return Fetch(client, store::Curves(run_ids, quantity));

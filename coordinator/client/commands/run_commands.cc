@@ -7,14 +7,13 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "common/catalog/datasets/known.h"
-#include "common/protocol/connection.h"
 #include "common/protocol/run_spec.h"
 #include "common/protocol/secrets.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/commands/answers.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/commands/progress.h"
+#include "coordinator/client/commands/run_arguments.h"
 #include "coordinator/client/commands/traces.h"
 #include "coordinator/client/connection/interruption.h"
 #include "coordinator/client/request/campaign_file.h"
@@ -33,40 +32,11 @@ namespace {
 using namespace analysis;
 using slurm::Slurm;
 
-struct RunArguments {
-  Choices values;
-  std::map<std::string, bool> flags;
+struct Submission : RunArguments {
   bool dry_run = false;
   std::string like;
   Words modules;
-  slurm::SlurmOptions slurm;
-
-  Choices Given() const {
-    Choices given = values;
-    std::erase_if(given, [](const auto& entry) { return entry.second.empty(); });
-    for (const auto& [name, on] : flags) {
-      if (on) given[name] = {"true"};
-    }
-    return given;
-  }
 };
-
-// Agents of a running coordinator may see files that this machine does not.
-void CheckLocalData(const Invocation& invocation, const v1::CampaignRequest& request) {
-  if (!invocation.place.connect.empty() ||
-      std::filesystem::exists(ConnectionFile(HomeDirectory(invocation.place.home)))) {
-    return;
-  }
-  for (const v1::Sweep& sweep : request.sweeps()) {
-    for (const std::string& source : sweep.data()) {
-      std::error_code ignored;
-      if (source.starts_with('/') && !std::filesystem::exists(source, ignored)) {
-        throw InputError("there is no data at " + source,
-                         "check the path, or see `trainbench data list` for names");
-      }
-    }
-  }
-}
 
 void WarnOfUnusableGpus(Client& client, const std::string& campaign_id) {
   const auto cases = Fetch(client, store::Cases({campaign_id}));
@@ -108,7 +78,7 @@ int PrintOutcome(const Invocation& invocation, Client& client, const std::string
   return ExitStatus(client, campaign_id);
 }
 
-v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& arguments) {
+v1::CampaignRequest RequestOf(const Invocation& invocation, Submission& arguments) {
   const auto dashes = std::ranges::find(invocation.words, "--");
   Words targets;
   std::ranges::transform(arguments.modules, std::back_inserter(targets), ModuleTarget);
@@ -128,7 +98,7 @@ v1::CampaignRequest RequestOf(const Invocation& invocation, RunArguments& argume
   return request;
 }
 
-int Submit(const Invocation& invocation, RunArguments arguments, bool follow) {
+int Submit(const Invocation& invocation, Submission arguments, bool follow) {
   v1::CampaignRequest request = RequestOf(invocation, arguments);
   request.set_id(RandomHex(12));
   ConcealSecrets(request);
@@ -197,7 +167,7 @@ int Cancel(const Invocation& invocation) {
 
 void DeclareSubmission(Options app, Invocation& invocation, const std::string& name,
                        const std::string& summary) {
-  const auto arguments = std::make_shared<RunArguments>();
+  const auto arguments = std::make_shared<Submission>();
   Options command = invocation.TableCommand(app, name, summary, [&invocation, arguments, name] {
     return Submit(invocation, *arguments, name == "run");
   });
@@ -209,21 +179,7 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
   command.Text("--like", "CAMPAIGN|CASE", arguments->like,
                "Instead, repeat a campaign or a case; other options change it");
   command.Suggest("target", catalog::BundledNames());
-  for (const scheduler::RunOption& option : scheduler::RunOptions()) {
-    const std::string flag = Concat("--", option.name);
-    std::string help = option.help;
-    if (option.form == scheduler::Form::kChoice && option.type == std::string_view("NAME"))
-      help += ": " + Join(option.choices, ", ");
-    if (*option.default_value != '\0') help += Concat(" (default: ", option.default_value, ")");
-    if (option.type == nullptr) {
-      command.Flag(flag, arguments->flags[option.name], help);
-    } else {
-      command.List(flag, option.type, arguments->values[option.name], help);
-      command.Suggest(flag,
-                      option.form == scheduler::Form::kData ? datasets::Names() : option.choices);
-    }
-  }
-  arguments->slurm.Declare(command);
+  arguments->Declare(command);
   command.Flag(
       "--dry-run", arguments->dry_run,
       "Print the cases and their memory, or with --slurm the batch scripts, and submit nothing");

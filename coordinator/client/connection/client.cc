@@ -179,7 +179,8 @@ void Client::Submit(v1::CampaignRequest request) {
   request.clear_command_id();
   ConcealSecrets(request);  // The inbox's file is private only if its secrets are set apart.
 
-  if (!request.jobs().empty()) {  // Jobs bring the coordinator, so none is started here.
+  // Jobs bring the coordinator, and a plan needs none, so none is started here.
+  if (!request.jobs().empty() || request.has_plan()) {
     v1::Notice notice;
     *notice.mutable_submit() = request;
     server::PostNotice(home_, notice);

@@ -1,5 +1,6 @@
 #include "coordinator/client/report/report.h"
 
+#include "common/base/ranges.h"
 #include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/published.h"
@@ -54,6 +55,8 @@ void AddTitles(const Material& material, Page& page) {
   const std::string work =
       workloads.size() <= 4 ? Join(workloads, ", ") : Counted(workloads.size(), "workload");
   page.title = campaigns.size() == 1 && campaigns[0].name ? *campaigns[0].name + ": " + work : work;
+  if (material.plans.size() == 1 && material.plans[0].campaigns_size() + 1 == std::ssize(campaigns))
+    page.title = Concat(campaigns.back().name, ": ", material.plans[0].workload());
   const std::vector<CaseList> kinds = GroupBy(Where(cases, &CaseRow::hardware), &CaseRow::hardware);
   page.subtitle = Concat(
       large(material.runs.size(), "run"), " of ", large(cases.size(), "case"), " on ",
@@ -101,6 +104,11 @@ Page ComposePage(const Material& material) {
   const ExplanationsByCase steps = ByCase(material.explained);
   Page page{.findings = Findings(material.compared, steps),
             .warnings = Shortened(material.warnings)};
+  // What the probes say of cut models would only hide what the plan says of the whole one.
+  if (std::ranges::all_of(cases, [](const CaseRow* row) { return bool(row->probe); }) &&
+      !material.plans.empty())
+    page.findings.clear();
+  page.findings = Both(Mapped(material.plans, PlanFinding), page.findings);
   if (page.findings.empty())
     page.findings.emplace_back(cases.empty() ? "Nothing has been measured yet."
                                              : "All cases succeeded; see the tables below.");
@@ -112,6 +120,7 @@ Page ComposePage(const Material& material) {
   };
   constexpr const char* kTrainingTime = "training time (s)";
   page.chapters = {
+      PlanChapter(material.plans),
       {.title = "The study", .tables = material.studies},
       {.title = "Speed",
        .introduction = "Only cases that did the same work are ranked together. Intervals are 95 %, "

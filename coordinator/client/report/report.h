@@ -1,12 +1,14 @@
 #pragma once
 
 #include "coordinator/client/report/charts.h"
+#include "coordinator/client/report/plan_chapter.h"
 
 namespace trainbench::report {
 
 // All that is known of the chosen campaigns.
 struct Material {
   std::vector<store::CampaignRow> campaigns;
+  std::vector<v1::Plan> plans;
   std::vector<store::MetricRow> metrics;
   std::vector<store::EnvironmentRow> environments;
   store::RunList runs;

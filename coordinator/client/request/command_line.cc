@@ -54,6 +54,7 @@ std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep
 }  // namespace
 
 Words CommandsOf(const v1::CampaignRequest& request) {
+  if (request.has_plan()) return {request.plan().command()};
   if (!request.study().empty())
     return {"trainbench run " + request.study() + (request.quick() ? " --quick" : "") +
             "  # or, with any changes: trainbench run --like " + request.id()};

@@ -28,46 +28,6 @@ Message Parsed(const std::string& json) {
   return message;
 }
 
-// Returns the lists that yield this one case. What its spec cannot tell comes from `stored`, the
-// campaign's sweeps that have its workload.
-v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored) {
-  const auto& [spec, target, same_hardware] = one_case;
-  using scheduler::Work;
-  const Work work = spec.has_model()    ? Work::kModel
-                    : spec.has_script() ? Work::kScript
-                                        : scheduler::WorkOfBuiltIn(spec.workload());
-  v1::Sweep sweep;
-  sweep.add_workloads(spec.workload());
-  for (const auto& [key, value] : spec.settings())
-    (*sweep.mutable_settings())[Lowercase(key)].add_values(value);
-  if (!spec.length().adapts() && !stored.lengths().empty()) *sweep.add_lengths() = spec.length();
-  sweep.set_python(stored.python());  // A further --engine may need it.
-  for (const RunOption* option : scheduler::SweepOptions()) {
-    if (*option->spec_field == '\0' || !option->works.Contains(work)) continue;
-    for (const std::string& value : scheduler::FieldValues(spec, option->spec_field))
-      scheduler::AddFieldValue(sweep, option->sweep_field, value);
-  }
-  const std::string selector = scheduler::SelectorOf(target, same_hardware);
-  if (!selector.empty()) sweep.add_on(selector);
-  // A case that found no agent still stands for all that was asked.
-  if (target.hardware_kind().empty() && target.agent_names().empty()) {
-    if (std::ranges::count(stored.on(), "each") > 0) sweep.add_on("each");
-    const auto& ranks = stored.ranks_per_node();
-    if (spec.ranks_per_node() == 1 && std::ranges::count(ranks, 0) > 0 &&
-        std::ranges::count(ranks, 1) == 0)
-      sweep.set_ranks_per_node(0, 0);
-  }
-  const uint32_t global = spec.model().global_batch() + spec.script().global_batch();
-  if (spec.model().max_batch() || spec.script().max_batch()) {
-    sweep.add_batches()->set_max(true);
-  } else if (global > 0 && std::ranges::count(stored.batches(), global, &v1::Batch::global) > 0) {
-    sweep.add_batches()->set_global(global);
-  } else if (global > 0) {
-    sweep.add_batches()->set_per_rank(global / DataParallelCount(spec) / MicroBatchCount(spec));
-  }
-  return sweep;
-}
-
 // The later of two options holds, so these narrow what the campaign asked for.
 void KeepKindOfNode(const v1::SlurmJob& job, v1::CampaignRequest& request) {
   const auto add = [&](const std::string& option, const std::string& value) {
@@ -113,6 +73,7 @@ void KeepCase(v1::CampaignRequest& request, const StoredCase& one_case, const Ch
 // since other clients may have sent lists that no command line can express.
 v1::Sweep Changed(v1::Sweep sweep, const Choices& options) {
   Choices earlier = ChoicesOf(sweep), kept;
+  sweep.clear_probe();                                 // Its key stands for the earlier settings.
   if (options.contains("data")) sweep.clear_layout();  // It describes the earlier data's files.
   for (const RunOption& option : scheduler::RunOptions()) {
     const auto shares_field = [&](const auto& given) {
@@ -124,8 +85,7 @@ v1::Sweep Changed(v1::Sweep sweep, const Choices& options) {
       if (std::ranges::none_of(options, shares_field)) continue;
       kept.insert(earlier.extract(option.name));
     }
-    sweep.GetReflection()->ClearField(&sweep,
-                                      v1::Sweep::descriptor()->FindFieldByName(option.sweep_field));
+    scheduler::ClearField(sweep, option.sweep_field);
   }
   sweep.MergeFrom(SweepOf(Override(kept, options)));
   return sweep;
@@ -201,6 +161,44 @@ void RefuseUnplacedOptions(v1::CampaignRequest request) {
 
 }  // namespace
 
+v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored) {
+  const auto& [spec, target, same_hardware] = one_case;
+  using scheduler::Work;
+  const Work work = spec.has_model()    ? Work::kModel
+                    : spec.has_script() ? Work::kScript
+                                        : scheduler::WorkOfBuiltIn(spec.workload());
+  v1::Sweep sweep;
+  sweep.add_workloads(spec.workload());
+  for (const auto& [key, value] : spec.settings())
+    (*sweep.mutable_settings())[Lowercase(key)].add_values(value);
+  if (!spec.length().adapts() && !stored.lengths().empty()) *sweep.add_lengths() = spec.length();
+  sweep.set_python(stored.python());  // A further --engine may need it.
+  for (const RunOption* option : scheduler::SweepOptions()) {
+    if (*option->spec_field == '\0' || !option->works.Contains(work)) continue;
+    for (const std::string& value : scheduler::FieldValues(spec, option->spec_field))
+      scheduler::AddFieldValue(sweep, option->sweep_field, value);
+  }
+  const std::string selector = scheduler::SelectorOf(target, same_hardware);
+  if (!selector.empty()) sweep.add_on(selector);
+  // A case that found no agent still stands for all that was asked.
+  if (target.hardware_kind().empty() && target.agent_names().empty()) {
+    if (std::ranges::count(stored.on(), "each") > 0) sweep.add_on("each");
+    const auto& ranks = stored.ranks_per_node();
+    if (spec.ranks_per_node() == 1 && std::ranges::count(ranks, 0) > 0 &&
+        std::ranges::count(ranks, 1) == 0)
+      sweep.set_ranks_per_node(0, 0);
+  }
+  const uint32_t global = spec.model().global_batch() + spec.script().global_batch();
+  if (spec.model().max_batch() || spec.script().max_batch()) {
+    sweep.add_batches()->set_max(true);
+  } else if (global > 0 && std::ranges::count(stored.batches(), global, &v1::Batch::global) > 0) {
+    sweep.add_batches()->set_global(global);
+  } else if (global > 0) {
+    sweep.add_batches()->set_per_rank(global / DataParallelCount(spec) / MicroBatchCount(spec));
+  }
+  return sweep;
+}
+
 v1::CampaignRequest StoredRequest(const std::string& json) {
   return Parsed<v1::CampaignRequest>(json);
 }
@@ -221,6 +219,10 @@ v1::CampaignRequest RequestLike(v1::CampaignRequest request,
                                 const std::optional<StoredCase>& one_case, Choices options) {
   if (options.contains("quick"))
     throw InputError("--like keeps the form of a study", "name the study to run it with --quick");
+  if (request.has_plan()) {
+    throw InputError("campaign " + request.id() + " is a plan, and has no runs",
+                     "to plan again, run: " + request.plan().command());
+  }
   options = WithAbsolutePaths(options);
   if (one_case) KeepCase(request, *one_case, options);
   std::vector<v1::Sweep> sweeps;

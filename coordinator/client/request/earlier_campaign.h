@@ -15,6 +15,10 @@ struct StoredCase {
   bool same_hardware = true;  // Only agents of the case's hardware kind may repeat it.
 };
 
+// Returns the lists that yield this one case. What its spec cannot tell comes from `stored`, the
+// campaign's sweeps that have its workload.
+v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored);
+
 // Returns the request, or that of one of its cases, changed by `options`. It keeps its Slurm jobs
 // and the options that shaped them. Throws InputError.
 v1::CampaignRequest RequestLike(v1::CampaignRequest request,

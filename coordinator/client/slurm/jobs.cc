@@ -131,6 +131,25 @@ bool Slurm::HasNodesFor(const SlurmOptions& options, const v1::CampaignRequest& 
       [&](const JobShape& job) { return job.nodes >= *needs.node_counts.rbegin(); });
 }
 
+std::vector<Offer> Slurm::Offers(const SlurmOptions& options,
+                                 const v1::CampaignRequest& request) const {
+  const std::vector<JobShape> shapes = PlanCampaignJobs(place_, options, request);
+  return Mapped(shapes, [&](const JobShape& shape) {
+    Offer offer{options, JobOf("", shape)};
+    offer.job.set_nodes(shape.kind_nodes);
+    if (shape.kind_memory_mib > 1) offer.memory_bytes = shape.kind_memory_mib * 0x1p20;
+    const bool typed = !shape.gpu_type.empty() && shape.gpu_type != kAnyGpu;
+    offer.options.partitions = {shape.partition + (typed ? ":" + shape.gpu_type : "")};
+    if (std::ranges::count(shapes, shape.partition, &JobShape::partition) > 1) {
+      // The later of two options holds, so these narrow what the user asked for.
+      if (!offer.job.constraint().empty())
+        offer.options.sbatch.push_back("--constraint=" + offer.job.constraint());
+      if (!shape.exclude.empty()) offer.options.sbatch.push_back("--exclude=" + shape.exclude);
+    }
+    return offer;
+  });
+}
+
 std::vector<v1::SlurmJob> Slurm::StartPool(const SlurmOptions& options) const {
   return SubmitJobs(place_, PlanPool(place_, options), Purpose::kPool);
 }

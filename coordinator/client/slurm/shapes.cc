@@ -117,6 +117,8 @@ JobShape Sized(JobShape job, Nodes nodes, const Needs& needs) {
   const auto most_memory = [&](const Node& node) { return Capacity(node, chosen).memory_mib; };
   std::ranges::sort(nodes, std::greater(), most_memory);
   const double largest_mib = most_memory(nodes.at(job.nodes - 1));
+  job.kind_nodes = nodes.size();
+  job.kind_memory_mib = chosen.memory_mib > 0 ? *chosen.memory_mib : most_memory(nodes.back());
   const double needed_mib =
       chooses_memory ? std::min(std::ceil(needs.memory_mib(job.gpus)), largest_mib) : 0;
   std::erase_if(nodes, [&](const Node& node) { return most_memory(node) < needed_mib; });

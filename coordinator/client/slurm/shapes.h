@@ -55,6 +55,9 @@ struct JobShape {
   uint32_t cpus_per_core = 1;
   // The largest of its nodes offers so many CPUs to jobs.
   uint32_t node_cpus = 0;
+  // So many nodes are of its kind, and each can give a job at least this memory.
+  uint32_t kind_nodes = 0;
+  double kind_memory_mib = 0;
 
   // Returns a name such as "gpu:a100" or "cpu (genoa)".
   std::string Label() const;

@@ -26,6 +26,15 @@ struct Allocation {
   bool is_here = false;
 };
 
+// One kind of node that jobs can have.
+struct Offer {
+  // They ask for this kind alone.
+  SlurmOptions options;
+  // It has no id, and has all usable nodes of the kind.
+  v1::SlurmJob job;
+  uint64_t memory_bytes = 0;  // It is 0 where Slurm does not count memory.
+};
+
 // One line of `trainbench doctor`.
 struct Finding {
   const char* status;
@@ -57,6 +66,8 @@ class Slurm {
   std::string BatchScripts(const SlurmOptions& options, const v1::CampaignRequest& request) const;
   // Returns whether one of those jobs would have the nodes of the largest case. It prints nothing.
   bool HasNodesFor(const SlurmOptions& options, const v1::CampaignRequest& request) const;
+  // Returns the kinds of node that SubmitWithJobs would ask for.
+  std::vector<Offer> Offers(const SlurmOptions& options, const v1::CampaignRequest& request) const;
   // Queues the request for the nodes of `allocation`, or else for the home's pool, or else as
   // Client::Submit does. It warns if that would compute on a login node.
   void SubmitWithoutJobs(const SlurmOptions& options, const std::optional<Allocation>& allocation,

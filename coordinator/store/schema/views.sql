@@ -215,6 +215,25 @@ FROM stored_telemetry AS t JOIN stored_runs ON id = run;
 CREATE VIEW logs AS
 SELECT run_id, rank, sequence, line FROM stored_logs JOIN stored_runs ON id = run;
 
+CREATE VIEW predictions AS
+SELECT
+  campaign_id, request ->> '$.plan.workload' AS workload, value ->> '$.place' AS place,
+  value ->> '$.verdict' AS verdict, value ->> '$.hardware' AS hardware,
+  value ->> '$.partition' AS partition, value ->> '$.device' AS device,
+  value ->> '$.engine' AS engine, value ->> '$.tuning' AS tuning,
+  value ->> '$.precision' AS precision, value ->> '$.shard' AS shard,
+  value ->> '$.tensor_parallel' AS tensor_parallel,
+  coalesce(value ->> '$.recompute', 0) AS recompute, value ->> '$.nodes' AS nodes,
+  value ->> '$.ranks_per_node' AS ranks_per_node, value ->> '$.threads' AS threads,
+  value ->> '$.batch' AS batch, value ->> '$.accumulate' AS accumulate,
+  value ->> '$.global_batch' AS global_batch, coalesce(value ->> '$.fits', 0) AS fits,
+  value ->> '$.peak_bytes' AS peak_bytes, value ->> '$.step_s.value' AS step_s,
+  value ->> '$.step_s.low' AS step_s_low, value ->> '$.step_s.high' AS step_s_high,
+  value ->> '$.time_s.value' AS time_s, value ->> '$.extrapolated' AS extrapolated,
+  value ->> '$.measured_step_s' AS measured_step_s,
+  value ->> '$.measured_peak_bytes' AS measured_peak_bytes
+FROM stored_campaigns, json_each(request, '$.plan.predictions');
+
 -- These two serve the client's questions about Slurm jobs.
 CREATE VIEW client_job_agents AS
 SELECT

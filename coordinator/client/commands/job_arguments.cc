@@ -1,0 +1,51 @@
+#include "coordinator/client/commands/job_arguments.h"
+
+#include <cmath>
+
+#include "common/base/error.h"
+#include "common/base/quantities.h"
+
+namespace trainbench::cli {
+namespace {
+
+using namespace analysis;
+
+std::optional<double> PricePerHour(const slurm::Prices& site, const CaseRow& row) {
+  // The prices are this site's, and say nothing of imported results.
+  if (row.site) return std::nullopt;
+  const std::optional<slurm::Price> price = site.PriceOf(*row.partition);
+  if (!price || (OnGpu(row) && !price->gpu_hour && !price->node_hour)) return std::nullopt;
+  const double threads_per_core = row.smt ? std::max<int64_t>(1, row.threads_per_core) : 1;
+  const double cores = std::ceil(row.threads.value_or(0) / threads_per_core);
+  const double per_rank =
+      price->core_hour.value_or(0) * cores + (OnGpu(row) ? price->gpu_hour.value_or(0) : 0);
+  return price->node_hour.value_or(0) * row.node_count + per_rank * row.ranks;
+}
+
+}  // namespace
+
+void JobArguments::Declare(Options command, const std::string& goals) {
+  command.Text("--minimize", "GOAL", goal, goals);
+  command.Text("--epochs", "N", epochs, "The job's size, in epochs of the measured data");
+  command.Text("--samples", "N", samples, "Or in samples, such as 115M");
+  command.Text("--tokens", "N", tokens, "Or in tokens, such as 15B");
+  command.Text("--deadline", "TIME", deadline, "Leave out what may take longer, such as 12h");
+}
+
+int64_t JobArguments::Sizes() const {
+  return std::ranges::count(Words{epochs, samples, tokens}, false, &std::string::empty);
+}
+
+TrainingJob JobArguments::Parsed(const slurm::Prices& site) const {
+  const std::optional<Goal> named = FromName<Goal>(goal);
+  if (!named) throw UnknownNameError("goal", goal, AllNames<Goal>());
+  TrainingJob job{.goal = *named, .currency = site.currency};
+  if (!epochs.empty()) job.epochs = ParseAmount("--epochs", epochs);
+  if (!samples.empty()) job.samples = ParseAmount("--samples", samples);
+  if (!tokens.empty()) job.tokens = ParseAmount("--tokens", tokens);
+  if (!deadline.empty()) job.deadline_s = ParseSeconds("--deadline", deadline);
+  job.price_per_hour = [site](const CaseRow& row) { return PricePerHour(site, row); };
+  return job;
+}
+
+}  // namespace trainbench::cli

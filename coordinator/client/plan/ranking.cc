@@ -1,0 +1,172 @@
+#include "coordinator/client/plan/ranking.h"
+
+#include "common/base/error.h"
+#include "common/protocol/secrets.h"
+#include "coordinator/client/analysis/recommendation_text.h"
+#include "coordinator/client/plan/measurements.h"
+#include "coordinator/client/request/command_line.h"
+#include "coordinator/scheduler/lowered_models.h"
+
+namespace trainbench::plan {
+namespace {
+
+using analysis::Estimate, analysis::Goal, analysis::Rating, analysis::TrainingJob;
+
+int64_t TokensInSample(const model::Model& model) {
+  return model::IsTokens(model.data.kind) ? model.data.shape[0] : 0;
+}
+
+Estimate Times(Estimate estimate, double factor) {
+  estimate.value *= factor;
+  if (auto& it = estimate.interval) it = {it->low * factor, it->high * factor};
+  return estimate;
+}
+
+void Store(const Estimate& estimate, v1::Predicted& stored) {
+  stored.set_value(estimate.value);
+  if (!estimate.interval) return;
+  stored.set_low(estimate.interval->low);
+  stored.set_high(estimate.interval->high);
+}
+
+// Returns 0 for a job without a size.
+double SamplesOf(const Question& question, const TrainingJob& job, const Forecast& forecast) {
+  if (job.tokens > 0) return job.tokens / TokensInSample(question.subject.whole);
+  if (job.epochs == 0) return job.samples;
+  if (forecast.deepest->epoch_samples > 0) return job.epochs * *forecast.deepest->epoch_samples;
+  throw InputError("the size of an epoch is unknown", "give --samples or --tokens instead");
+}
+
+std::string CommandToCheck(const Question& question, const Candidate& candidate) {
+  v1::CampaignRequest request = RequestToCheck(question, candidate);
+  request.mutable_sweeps(0)->set_workloads(0, question.target);
+  if (const std::optional<slurm::Offer>& offer = candidate.hardware->offer) {
+    *request.add_jobs() = offer->job;
+    offer->options.StoreIn(request);
+  }
+  ConcealSecrets(request);
+  return cli::CommandsOf(request).front();
+}
+
+v1::Prediction SettingsOf(const Question& question, const Candidate& candidate) {
+  const v1::RunSpec& spec = candidate.spec;
+  v1::Prediction it;
+  it.set_hardware(candidate.hardware->kind);
+  if (candidate.hardware->offer) it.set_partition(candidate.hardware->offer->options.partitions[0]);
+  it.set_device(spec.device());
+  it.set_engine(spec.engine());
+  it.set_tuning(spec.tuning());
+  it.set_precision(spec.precision());
+  it.set_shard(spec.model().shard());
+  it.set_tensor_parallel(TensorParallelCount(spec));
+  it.set_recompute(spec.model().recompute());
+  it.set_nodes(spec.nodes());
+  it.set_ranks_per_node(spec.ranks_per_node());
+  it.set_threads(spec.threads());
+  it.set_batch(scheduler::MicroBatch(spec));
+  it.set_accumulate(MicroBatchCount(spec));
+  it.set_global_batch(spec.model().global_batch());
+  it.set_sequence_length(TokensInSample(question.subject.whole));
+  it.set_peak_bytes(candidate.estimated_bytes);
+  it.set_room_bytes(candidate.room_bytes);
+  it.set_fits(candidate.fits);
+  it.set_verdict(candidate.why_not);
+  return it;
+}
+
+// Adds the forecast to the prediction. Returns the goal's value for one sample, if it has a place.
+std::optional<Estimate> Assess(const Question& question, const Candidate& candidate,
+                               const Forecast& forecast, const TrainingJob& job,
+                               v1::Prediction& it) {
+  store::CaseRow row = forecast.deepest->row;
+  row.node_count = candidate.spec.nodes();
+  row.ranks = RankCount(candidate.spec);
+  it.set_hardware(*row.hardware);
+  it.set_threads(row.threads.value_or(0));
+  it.set_peak_bytes(forecast.peak_bytes);
+  if (!candidate.why_not.empty()) return std::nullopt;
+  Store(forecast.step_s, *it.mutable_step_s());
+  if (row.ranks > 1) it.set_communication(forecast.communication);
+  it.set_extrapolated(forecast.extrapolated);
+  const bool can_run = candidate.spec.nodes() <= candidate.hardware->nodes;
+  if (can_run) it.set_check(CommandToCheck(question, candidate));
+
+  const Estimate sample_s = Times(forecast.step_s, 1.0 / it.global_batch());
+  const double samples = analysis::HasTime(row) ? SamplesOf(question, job, forecast) : 0;
+  const auto time_s = samples > 0 ? std::optional(Times(sample_s, samples)) : std::nullopt;
+  if (time_s) Store(*time_s, *it.mutable_time_s());
+  const auto leave_out = [&](Rating rating) {
+    it.set_verdict(RatingText(rating));
+    return std::nullopt;
+  };
+  double per_second = 1;
+  if (job.goal == Goal::kGpuHours) {
+    if (!OnGpu(candidate.spec)) return leave_out(Rating::kNoGpu);
+    per_second = row.ranks / 3600.0;
+  } else if (job.goal == Goal::kCost) {
+    const std::optional<double> price = job.price_per_hour(row);
+    if (price <= 0) return leave_out(Rating::kNoPrice);
+    per_second = *price / 3600;
+  }
+  if (time_s) Store(Times(*time_s, per_second), *it.mutable_value());
+  if (time_s && job.deadline_s) {
+    if (time_s->value > *job.deadline_s) return leave_out(Rating::kMissesDeadline);
+    if (time_s->interval && time_s->interval->high > *job.deadline_s)
+      return leave_out(Rating::kMayMissDeadline);
+  }
+  if (can_run) {
+    const auto ram_bytes = OnGpu(candidate.spec) ? row.peak_ram_bytes : forecast.peak_bytes;
+    it.set_sbatch(
+        analysis::SbatchLines(row, {time_s, analysis::HasTime(row) ? ram_bytes : std::nullopt,
+                                    candidate.hardware->host_bytes}));
+  }
+  return Times(sample_s, per_second);
+}
+
+Rating Against(const Estimate& value, const Estimate& first) {
+  if (!value.interval || !first.interval) return Rating::kNoInterval;
+  return value.interval->low > first.interval->high ? Rating::kWorse : Rating::kNoClearDifference;
+}
+
+}  // namespace
+
+void CheckSize(const Subject& subject, const TrainingJob& job) {
+  if (job.tokens > 0 && TokensInSample(subject.whole) == 0)
+    throw InputError("this model reads no tokens", "give --samples or --epochs instead");
+}
+
+std::vector<Ranked> Rank(const Question& question, const std::vector<Candidate>& candidates,
+                         const std::vector<std::optional<Forecast>>& forecasts,
+                         const TrainingJob& job) {
+  std::vector<std::pair<Ranked, std::optional<Estimate>>> entries;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    auto& [ranked, value] = entries.emplace_back();
+    ranked = {&candidates[i], SettingsOf(question, candidates[i])};
+    if (forecasts[i])
+      value = Assess(question, candidates[i], *forecasts[i], job, ranked.prediction);
+  }
+  std::ranges::stable_sort(entries, {}, [](const auto& entry) {
+    const v1::Prediction& it = entry.first.prediction;
+    return std::tuple(!entry.second, !it.has_step_s(), !it.fits(),
+                      entry.second ? entry.second->value : it.step_s().value() / it.global_batch());
+  });
+  bool is_clear = true;
+  for (size_t i = 1; i < entries.size() && entries[i].second; ++i) {
+    const Rating rating = Against(*entries[i].second, *entries[0].second);
+    is_clear &= rating == Rating::kWorse;
+    entries[i].first.prediction.set_verdict(RatingText(rating));
+  }
+  std::vector<Ranked> ranking;
+  for (auto& [ranked, value] : entries) {
+    if (value) ranked.prediction.set_place(ranking.size() + 1);
+    if (value && ranking.empty()) {
+      ranked.prediction.set_verdict(RatingText(!value->interval ? Rating::kNoInterval
+                                               : is_clear       ? Rating::kBest
+                                                                : Rating::kLeads));
+    }
+    ranking.push_back(std::move(ranked));
+  }
+  return ranking;
+}
+
+}  // namespace trainbench::plan
