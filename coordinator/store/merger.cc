@@ -98,6 +98,14 @@ constexpr const char* kEndedRuns =
     "CROSS JOIN stored_cases USING (case_id) "
     "WHERE r.state IN ('succeeded', 'failed', 'cancelled') AND id > ? ORDER BY id";
 
+// No run leads to a plan's campaign.
+void CopyPlans(SQLite::Database& from, Copier& campaigns, const std::string& site) {
+  SQLite::Statement plans(
+      from,
+      "SELECT campaign_id FROM stored_campaigns WHERE request -> '$.plan' NOTNULL ORDER BY rowid");
+  while (plans.executeStep()) campaigns.Copy(plans.getColumn(0).getString(), site);
+}
+
 void RefuseOwnCampaigns(SQLite::Database& from, SQLite::Database& into) {
   SQLite::Statement ended(from, kEndedRuns);
   SQLite::Statement lacks(into,
@@ -155,7 +163,7 @@ void Merger::AddPart(Database& db) {
   ended.bind(1, last_row_);
   for (const double start = MonotonicSeconds(); MonotonicSeconds() - start < kPartSeconds;) {
     done_ = !ended.executeStep();
-    if (done_) return;
+    if (done_) return CopyPlans(from, campaigns, site_);
     last_row_ = ended.getColumn(0).getInt64();
     const auto [run, case_id, campaign] =
         std::array{ended.getColumn(1).getString(), ended.getColumn(2).getString(),

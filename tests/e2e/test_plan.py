@@ -20,7 +20,7 @@ layers:
         - residual: [rms_norm, {grouped_attention: {heads: 4}}]
         - residual: [rms_norm, {gated_mlp: 1024}]
   - dense: $vocabulary
-optimizer: adamw
+optimizer: {adamw: {lr: 0.001}}
 batch: 2
 """
 PACED = ("llama-small", "--set", "layers=32", "--engine", "libtorch")
@@ -137,7 +137,7 @@ def test_on_slurm_it_takes_two_nodes_at_most_and_prints_lines_that_sbatch_accept
     nodes = [f"NodeName=n{number} CPUs=1" for number in (1, 2, 3)]
     nodes += ["NodeName=g1 Gres=gpu:a100:2", "PartitionName=gpu Nodes=g1"]
     with own_cluster(tmp_path, *nodes, "PartitionName=cpu Nodes=n[1-3] Default=YES") as site:
-        site.pace(layers=32, cuda=True, noise=0.001)
+        site.pace(layers=32, cuda=True, finished={"peak_ram_bytes": 1 << 29})
         plan = ("plan", *PACED, "--samples", 1000, "--repeat", 1)
         rows = site.rows(*plan, "--slurm", "cpu", "--nodes", "3,4")
         assert site.sql("SELECT nodes FROM jobs") == [{"nodes": 2}]

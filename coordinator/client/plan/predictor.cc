@@ -10,6 +10,8 @@ namespace {
 
 // An interval allows this much for each kind of extrapolation, beside the spread of the runs.
 constexpr double kAllowance = 0.05;
+// A CPU's heap leaves gaps between tensors, so real layers take about this much of their estimate.
+constexpr double kHeapGrowth = 1.15;
 
 bool HasResult(const Probe& probe, const Timing& timing) {
   return probe.spec.has_model() ? timing.row.samples_per_s > 0 : timing.link.message_s > 0;
@@ -83,13 +85,16 @@ analysis::LogSample PooledSpread(const Timings& timings, const store::CaseRow& l
 // The estimate gives the growth from the deepest cut on, and that cut's peak corrects its level.
 double PeakOf(const Subject& subject, const Candidate& candidate, const Basis& basis,
               const Timings& timings) {
-  double peak = candidate.estimated_bytes;
+  double peak = candidate.estimated_bytes, further = 0;
   for (const auto& [probe, cut, weight] : basis.models) {
     const store::CaseRow& row = timings.at(probe.Key()).row;
     const auto measured = OnGpu(probe.spec) ? row.peak_device_bytes : row.peak_ram_bytes;
-    if (cut == &subject.cuts.back() && measured)
-      peak += weight * (*measured - EstimatedBytes(cut->model, probe.spec));
+    if (cut != &subject.cuts.back() || !measured) continue;
+    const double estimated = EstimatedBytes(cut->model, probe.spec);
+    peak += weight * (*measured - estimated);
+    further += weight * (candidate.estimated_bytes - estimated);
   }
+  if (!OnGpu(candidate.spec)) peak += (kHeapGrowth - 1) * std::max(0.0, further);
   const model::MemoryEstimate parts =
       EstimateMemory(subject.whole, 1, ConfigurationOf(candidate.spec), candidate.spec.nodes());
   return std::max(peak, parts.weights + parts.optimizer);

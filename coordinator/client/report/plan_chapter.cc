@@ -43,7 +43,7 @@ Chart RateByNodes(const v1::Plan& plan, const Refs<Prediction>& timed) {
 Charts ChartsOf(const v1::Plan& plan) {
   Refs<Prediction> timed;
   for (const Prediction& it : plan.predictions()) {
-    if (it.has_step_s()) timed.push_back(&it);
+    if (RateOf(it)) timed.push_back(&it);
   }
   if (timed.empty()) return {};
   Charts charts;

@@ -267,7 +267,7 @@ TEST(PlanProperty, EveryProbeAndEveryCheckCanRunAndACheckIsNoProbe) {
       SCOPED_TRACE(it.check());
       const auto [own_targets, own_choices] = cli::Parse(it.check());
       const v1::RunSpec spec = SoleCase(cli::BuildRequest(own_targets, own_choices), nodes);
-      EXPECT_EQ(EstimatedBytes(plan->question.subject.whole, spec), it.peak_bytes());
+      EXPECT_EQ(EstimatedBytes(plan->question.subject.whole, spec), candidate->estimated_bytes);
       EXPECT_LT(it.peak_bytes(), it.room_bytes());
       EXPECT_EQ(std::tuple(spec.nodes(), spec.ranks_per_node(), spec.model().global_batch(),
                            MicroBatchCount(spec), spec.engine(), spec.tuning(), spec.device()),
