@@ -37,6 +37,8 @@ std::string OneOf(const char* kind, const std::string& value,
       {Name(kFp32), {"float", "float32", "f32", "32"}},
       {Name(run::Engine::kPyTorch), {"torch"}},
       {Name(run::Engine::kTensorFlow), {"tf", "keras"}},
+      {Name(run::Shard::kZero3), {"fsdp", "fsdp2", "full_shard"}},
+      {Name(run::Shard::kNone), {"ddp"}},
       {Name(run::Task::kTrain), {"training"}},
       {Name(run::Task::kInfer), {"inference", "eval"}}};
   for (const auto& [meant, words] : synonyms) {

@@ -12,14 +12,19 @@ import shlex
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tests.bench.runs import chosen, turns
 from tests.e2e.faults.lab import Lab, call
 from tests.e2e.faults.network import Network
 
+Arguments = tuple[object, ...]
+Errors = tuple[float, float, bool]
+
 PAIR = ("--ranks-per-node", 2)
-LAYOUTS = [
+LAYOUTS: list[Arguments] = [
     (),
     (*PAIR, "--shard", "none"),
     (*PAIR, "--shard", "zero3"),
@@ -37,12 +42,12 @@ LINKS = {"link0": (1, "none"), "link1": (2, "zero3")}
 LINK_RATE = "1gbit"
 
 
-def draw_model(number, folder):
+def draw_model(number: int, folder: Path) -> Arguments:
     """Returns the words that name a model of 16 to 28 layers, and its batch."""
     draw = random.Random(f"{os.environ.get('BENCH_SEED', 'held out')} {number}")
     heads, kind = draw.choice([4, 6, 8]), draw.choice(["gpt2", "llama", "qwen2", "qwen3"])
     width, depth = 32 * heads, draw.randrange(16, 29)
-    config = {"model_type": kind, "vocab_size": draw.choice([1000, 2048, 4096])}
+    config: dict[str, object] = {"model_type": kind, "vocab_size": draw.choice([1000, 2048, 4096])}
     if kind == "gpt2":
         config |= {"n_embd": width, "n_head": heads, "n_layer": depth}
         config |= {f"{part}_pdrop": 0 for part in ("attn", "embd", "resid")}
@@ -57,7 +62,7 @@ def draw_model(number, folder):
 
 
 @contextlib.contextmanager
-def new_lab():
+def new_lab() -> Iterator[Lab]:
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         contextlib.closing(Lab(Path(folder))) as lab,
@@ -65,7 +70,7 @@ def new_lab():
         yield lab
 
 
-def slow_nodes(lab):
+def slow_nodes(lab: Lab) -> None:
     """Starts two agents with a core each, joined by a link of LINK_RATE."""
     network = Network(lab)
     network.coordinator()
@@ -77,7 +82,7 @@ def slow_nodes(lab):
         lab.wait_for_log(agent, "joined")
 
 
-def measure(lab, prediction, *options):
+def measure(lab: Lab, prediction: Any, *options: object) -> Any:
     check = shlex.split(prediction["check"])[1:]
     at = check.index("--repeat")
     campaign = lab.rows(*check[:at], *check[at + 2 :], *options)[0]["campaign_id"]
@@ -85,13 +90,13 @@ def measure(lab, prediction, *options):
     return case
 
 
-def errors_of(name):
+def errors_of(name: str) -> Errors:
     """Returns the relative errors of the step and the memory, and whether the interval held."""
     with new_lab() as lab:
         if name in LINKS:
             number, shard = LINKS[name]
             slow_nodes(lab)
-            layout = ("--nodes", 2, "--shard", shard)
+            layout: Arguments = ("--nodes", 2, "--shard", shard)
         else:
             number, layout = int(name), LAYOUTS[int(name)]
         (row,) = lab.rows("plan", *draw_model(number, lab.folder), "--device", "cpu", *layout)
@@ -108,9 +113,9 @@ def errors_of(name):
     return step, memory, held
 
 
-def cost_is_met():
+def cost_is_met() -> bool:
     """Times a plan, and `run` with its default length and repeats for the same layouts."""
-    model = ("llama-small", "--set", "layers=32", "--set", "length=128", "--batch", 2)
+    model: Arguments = ("llama-small", "--set", "layers=32", "--set", "length=128", "--batch", 2)
     model += ("--device", "cpu", *PAIR, "--shard", "none,zero3", "--tuning", "stock")
     seconds = {}
     for command in ("plan", "run"):
@@ -126,7 +131,7 @@ def cost_is_met():
     return share < 0.25
 
 
-def accuracy_is_met(what, results):
+def accuracy_is_met(what: str, results: list[Errors]) -> bool:
     steps, memories, held = (
         [abs(value) for value in column] for column in zip(*results, strict=True)
     )
@@ -141,7 +146,7 @@ def accuracy_is_met(what, results):
     return met
 
 
-def run():
+def run() -> bool:
     models = [str(number) for number in range(len(LAYOUTS))]
     names = chosen("BENCH_WORKLOADS", [*models, *LINKS, "cost"])
     met = True

@@ -95,6 +95,8 @@ def test_plans_are_stored_drawn_and_exported_apart_from_results(site):
     )
     assert "no steady" in site.cli("recommend", "llama-small", "--samples", 9, status=2).stderr
 
+    assert not any("--like" in (step["next"] or "") for step in site.rows("explain"))
+
     site.cli("export", "plans.db")
     other = ("--home", site.folder / "other")
     site.cli("import", "plans.db", *other)
@@ -123,7 +125,7 @@ def test_a_probe_that_fails_gives_no_prediction(site):
         (("matmul",), "is no model"),
         (("gpt2", "--set", "layers=8,16"), "give one value for --set layers"),
         (("gpt2", "--deadline", "1h"), "needs the job's size"),
-        (("gpt2", "--shard", "zero4"), "unknown shard"),
+        (("gpt2", "--shard", "fsdp"), "did you mean 'zero3'"),
         (("gpt2", "--tensor-parallel", 5, "--ranks-per-node", 5), "does not divide"),
     ],
 )

@@ -6,6 +6,7 @@ import itertools
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
@@ -247,7 +248,10 @@ class Loop:
         tallies = []
         for step in range(test.steps_per_epoch):
             batches, targets = self._take(test, step)
-            tallies.append((self._engine.test(batches), targets))
+            tally: Sequence[Any] = self._engine.test(batches)
+            if self._job.device == "cpu":  # Kept tensors would split the heap, and raise the peak.
+                tally = [float(total) for total in tally[: len(self._names)]]
+            tallies.append((tally, targets))
             self._events.progress += 1
         scores = Scores()
         for tally, targets in tallies:

@@ -61,12 +61,14 @@ Advice Advisor::Repeat(const CaseRow& row, const Changes& changes) {
 Advice Advisor::RepeatCampaign(const Text& campaign_id, const Changes& changes,
                                const std::function<bool(const CaseRow&)>& test) {
   const bool holds = std::ranges::all_of(campaigns_.at(campaign_id), [&](const CaseRow* row) {
-    return row->samples_per_s && !row->site && test(*row) && agents_.For(Variant(*row));
+    return row->samples_per_s && !row->site && !row->probe && test(*row) &&
+           agents_.For(Variant(*row));
   });
   return holds && requests_.can_repeat(campaign_id) ? Advice{Like(campaign_id, changes)} : Advice();
 }
 
 Advice Advisor::Again(const CaseRow& row, const Changes& changes, bool may_use_like) const {
+  if (row.probe) return {};  // Nobody means to train a plan's cut model.
   if (!row.site) {
     if (may_use_like && requests_.can_repeat(row.campaign_id)) return {Like(row.case_id, changes)};
     if (std::string command = requests_.spell_out(row, changes); !command.empty()) return {command};

@@ -206,6 +206,11 @@ Words AboutPlan(const v1::Plan& plan) {
         "It is trainbench's own tuned loop, which your job will not run, so it has no time and no "
         "deadline; those take --tuning stock or --engine pytorch.");
   }
+  if (first.batch() * first.accumulate() * (first.nodes() * first.ranks_per_node()) !=
+      first.global_batch() * first.tensor_parallel()) {
+    lines.push_back(Concat("Its global batch does not divide evenly, so ", first.batch(),
+                           " is its largest micro-batch."));
+  }
   const Predictions placed = Where(AllOf(plan), &Prediction::place);
   if (!store::AllEqual(placed, &Prediction::global_batch)) {
     lines.emplace_back(
@@ -215,19 +220,21 @@ Words AboutPlan(const v1::Plan& plan) {
   return lines;
 }
 
-std::string VerificationText(const Prediction& it) {
-  const v1::Predicted& step_s = it.step_s();
-  std::string text = Concat("Place ", it.place(), " was measured: a step takes ",
-                            DurationText(it.measured_step_s()), ". The prediction was ",
-                            ErrorText(StepError(it).value_or(0)));
+std::string VerificationText(const Prediction& verified) {
+  const v1::Predicted& step_s = verified.step_s();
+  const double measured_s = verified.measured_step_s();
+  std::string text =
+      Concat("Place ", verified.place(), " was measured. A step takes ", DurationText(measured_s),
+             ", so the predicted ", DurationText(step_s.value()), " was ",
+             ErrorText(StepError(verified).value_or(0)));
   if (step_s.has_low()) {
-    const bool within =
-        step_s.low() <= it.measured_step_s() && it.measured_step_s() <= step_s.high();
+    const bool within = step_s.low() <= measured_s && measured_s <= step_s.high();
     text += within ? ", and its interval held" : ", and its interval did not hold";
   }
-  if (const std::optional<double> error = PeakError(it)) {
-    text += Concat(". A rank needs ", FormatBytes(it.measured_peak_bytes()),
-                   ", and that prediction was ", ErrorText(*error));
+  if (const std::optional<double> error = PeakError(verified)) {
+    text += Concat(". A rank needs ", FormatBytes(verified.measured_peak_bytes()),
+                   ", so the predicted ", FormatBytes(verified.peak_bytes()), " was ",
+                   ErrorText(*error));
   }
   return text + ".";
 }

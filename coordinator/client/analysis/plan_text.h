@@ -19,7 +19,7 @@ std::vector<Section> Present(const v1::Plan& plan);
 // Says what was extrapolated for the first place, and what its time leaves out.
 Words AboutPlan(const v1::Plan& plan);
 // Compares a verified prediction with its measurement.
-std::string VerificationText(const v1::Prediction& prediction);
+std::string VerificationText(const v1::Prediction& verified);
 
 // Returns tokens per second, or for a model without tokens samples per second.
 std::optional<Estimate> RateOf(const v1::Prediction& prediction);

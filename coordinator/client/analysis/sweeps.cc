@@ -12,7 +12,7 @@ using enum Axis;
 // Each pair has a case and its rival.
 using Pairs = std::vector<std::pair<const CaseRow*, const CaseRow*>>;
 
-// Returns "cnn-mnist (stock, cpu)" for each group, which is named by its first case.
+// Returns "cnn-mnist (stock, cpu)" for each group.
 Words Titles(const std::vector<CaseList>& groups) {
   Words titles = GroupLabels(groups);
   for (size_t i = 0; i < titles.size(); ++i) {

@@ -2,6 +2,8 @@
 
 #include <iomanip>
 
+#include "common/base/ranges.h"
+
 namespace trainbench::analysis {
 namespace {
 
@@ -145,7 +147,9 @@ Section SettingsOf(const CaseList& cases) {
   return {heading, TableOf(cases, describe)};
 }
 
-Words Labels(const CaseList& cases) {
+Words GroupLabels(const std::vector<CaseList>& groups) {
+  CaseList cases;
+  for (const CaseList& group : groups) cases.push_back(group.front());
   Refs<Attribute> named;
   const auto named_values = [&](const CaseRow& row) {
     Row values;
@@ -159,19 +163,19 @@ Words Labels(const CaseList& cases) {
       named.push_back(attribute);
   }
   Words labels;
-  for (const CaseRow* row : cases) {
+  for (const CaseList& group : groups) {
     Words own;
-    for (const Attribute* attribute : named)
-      AddLabel(own, attribute->column, attribute->value(*row));
-    labels.push_back(own.empty() ? *row->workload : Join(own, ", "));
+    for (const Attribute* attribute : named) {
+      if (AllEqual(group, attribute->value))
+        AddLabel(own, attribute->column, attribute->value(*group[0]));
+    }
+    labels.push_back(own.empty() ? *group[0]->workload : Join(own, ", "));
   }
   return labels;
 }
 
-Words GroupLabels(const std::vector<CaseList>& groups) {
-  CaseList firsts;
-  for (const CaseList& group : groups) firsts.push_back(group.front());
-  return Labels(firsts);
+Words Labels(const CaseList& cases) {
+  return GroupLabels(Mapped(cases, [](const CaseRow* row) { return CaseList{row}; }));
 }
 
 std::map<Text, std::string> VaryingSettings(const std::vector<store::AskedRow>& asked,

@@ -23,7 +23,7 @@ inline Section SectionOf(const CaseList& cases,
 // Names each case by the settings in which they differ, as in "stock, threads 2", or if there are
 // none by its workload.
 Words Labels(const CaseList& cases);
-// Names each group by its first case.
+// Does the same for groups, and leaves out what the cases of a group do not share.
 Words GroupLabels(const std::vector<CaseList>& groups);
 
 // Returns, by the id of each case, all settings in which the cases differ but those that are

@@ -7,6 +7,8 @@
 #include "common/protocol/secrets.h"
 #include "coordinator/client/analysis/plan_text.h"
 #include "coordinator/client/analysis/recommendation_text.h"
+#include "coordinator/client/analysis/wording.h"
+#include "coordinator/client/commands/answers.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/commands/job_arguments.h"
 #include "coordinator/client/commands/progress.h"
@@ -37,20 +39,26 @@ TrainingJob JobOf(const Invocation& invocation, const PlanArguments& arguments) 
   TrainingJob job = arguments.job.Parsed(slurm::Slurm(invocation.place).ReadPrices());
   if (job.goal == analysis::Goal::kEnergy)
     throw InputError("a plan predicts no energy", "give --minimize time, gpu-hours or cost");
-  if (job.deadline_s && arguments.job.Sizes() == 0)
-    throw InputError("--deadline needs the job's size", "add --tokens, --samples or --epochs");
+  if ((job.deadline_s || job.goal != analysis::Goal::kTime) && arguments.job.Sizes() == 0) {
+    throw InputError(Concat(job.deadline_s ? "--deadline" : "--minimize", " needs the job's size"),
+                     "add --tokens, --samples or --epochs");
+  }
   if (arguments.verify && arguments.dry_run)
     throw InputError("--verify measures, and --dry-run does not", "leave one of them out");
   return job;
 }
 
-std::string SizeText(const TrainingJob& job) {
+std::string JobText(const TrainingJob& job, const v1::RunSpec& spec) {
   const double amount = job.tokens + job.samples + job.epochs;
   if (amount == 0) return "";
-  return Concat(" for ", FormatNumber(amount),
-                job.tokens > 0    ? " tokens"
-                : job.samples > 0 ? " samples"
-                                  : " epochs");
+  const std::string unit = job.tokens > 0 ? "tokens"
+                           : job.samples > 0
+                               ? "samples"
+                               : "epochs of " + spec.model().data().source() + " data";
+  const bool by_time = job.goal == analysis::Goal::kTime;
+  return Concat(" for ", FormatNumber(amount), ' ', unit,
+                job.deadline_s ? " within " + analysis::DurationText(*job.deadline_s) : "",
+                by_time ? "" : Concat(" at the least ", Name(job.goal)));
 }
 
 class Planning {
@@ -81,6 +89,7 @@ class Planning {
     if (invocation_.ForMachines()) invocation_.Print(analysis::Tabulate(made));
     std::cout.flush();
     if (arguments_.dry_run) return ranking.front().prediction.fits() ? 0 : 1;
+    if (!measurements_.Campaigns().empty()) PrintProblems(client_, measurements_.Campaigns());
     Store(made);
     if (!has_place) Say("trainbench: no way to run it was found: " + made.predictions(0).verdict());
     if (has_place && arguments_.verify && !can_check)
@@ -143,7 +152,7 @@ class Planning {
     made.set_workload(question_.settings.front().spec.workload());
     const std::string command = "trainbench " + Join(Mapped(invocation_.typed, ShellWord), " ");
     made.set_command(ValidUtf8(Secrets().Scrub(command)));
-    made.set_job(SizeText(job_));
+    made.set_job(JobText(job_, question_.settings.front().spec));
     made.set_goal(Name(job_.goal));
     made.set_unit(analysis::UnitText(job_));
     for (const Ranked& it : ranking) *made.add_predictions() = it.prediction;

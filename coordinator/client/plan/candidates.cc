@@ -68,7 +68,7 @@ class Crossing {
         AddRecomputing(spec);
       } else {
         found_.push_back(
-            {.hardware = &hardware_, .spec = WithBatch(spec, 1, 1), .why_not = refusal});
+            {.hardware = &hardware_, .spec = WithBatch(spec, 0, 1), .why_not = refusal});
       }
     }
   }
@@ -144,7 +144,8 @@ class Crossing {
         Candidate{.hardware = &hardware_, .spec = spec, .why_not = RefusalOf(spec)});
     const uint64_t parts = uint64_t{DataParallelCount(spec)} * MicroBatchCount(spec);
     if (const uint32_t global = spec.model().global_batch(); global < parts) {
-      it.why_not = Concat("a global batch of ", global, " cannot fill ", parts, " micro-batches");
+      it.why_not = Concat("a global batch of ", global, " cannot fill ", parts,
+                          " micro-batches; raise it, or use fewer ranks or a lower --accumulate");
     } else if (global > INT32_MAX ||
                MicroBatchCount(spec) > scheduler::FindOption("accumulate")->most) {
       it.why_not = "its global batch is too large";

@@ -38,6 +38,6 @@ std::vector<Hardware> FindHardware(cli::Client& client, const scheduler::Setting
                                    const slurm::SlurmOptions& options, const Survey& survey);
 
 // Does the same for agents that are known.
-std::vector<Hardware> HardwareOf(const std::vector<v1::Hello>& agents, scheduler::Setting setting);
+std::vector<Hardware> HardwareOf(const std::vector<v1::Hello>& hellos, scheduler::Setting setting);
 
 }  // namespace trainbench::plan

@@ -109,12 +109,13 @@ Words Extrapolations(const Subject& subject, const v1::RunSpec& spec, const Basi
                            subject.cuts.back().layers));
   }
   if (scheduler::MicroBatch(first) != scheduler::MicroBatch(last)) {
-    parts.push_back(Concat("batch ", scheduler::MicroBatch(spec), " from ",
-                           scheduler::MicroBatch(first), " and ", scheduler::MicroBatch(last)));
+    parts.push_back(Concat("batch ", MeanMicroBatch(spec), " from ", scheduler::MicroBatch(first),
+                           " and ", scheduler::MicroBatch(last)));
   }
   if (MicroBatchCount(spec) != MicroBatchCount(first))
-    parts.push_back(
-        Concat("accumulating ", MicroBatchCount(spec), " from ", MicroBatchCount(first)));
+    parts.push_back(Concat(MicroBatchCount(spec),
+                           MicroBatchCount(spec) == 1 ? " micro-batch" : " micro-batches", " from ",
+                           MicroBatchCount(first)));
   if (spec.nodes() != first.nodes())
     parts.push_back(Concat(spec.nodes(), " nodes from ", first.nodes(), " and collectives on 2"));
   return parts;

@@ -63,8 +63,10 @@ v1::Prediction SettingsOf(const Question& question, const Candidate& candidate) 
   it.set_nodes(spec.nodes());
   it.set_ranks_per_node(spec.ranks_per_node());
   it.set_threads(spec.threads());
-  it.set_batch(scheduler::MicroBatch(spec));
-  it.set_accumulate(MicroBatchCount(spec));
+  if (spec.model().global_batch() > 0) {
+    it.set_batch(scheduler::MicroBatch(spec));
+    it.set_accumulate(MicroBatchCount(spec));
+  }
   it.set_global_batch(spec.model().global_batch());
   it.set_sequence_length(TokensInSample(question.subject.whole));
   it.set_peak_bytes(candidate.estimated_bytes);
@@ -147,10 +149,14 @@ std::vector<Ranked> Rank(const Question& question, const std::vector<Candidate>&
   }
   std::ranges::stable_sort(entries, {}, [](const auto& entry) {
     const v1::Prediction& it = entry.first.prediction;
-    return std::tuple(!entry.second, !it.has_step_s(), !it.fits(),
-                      entry.second ? entry.second->value : it.step_s().value() / it.global_batch());
+    return std::tuple(
+        !entry.second, !it.has_step_s(), !it.fits(),
+        entry.second ? entry.second->value : it.step_s().value() / std::max(1U, it.global_batch()));
   });
-  bool is_clear = true;
+  // What fits and has no time might be the best.
+  bool is_clear = std::ranges::none_of(entries, [](const auto& entry) {
+    return entry.first.prediction.fits() && !entry.first.prediction.has_step_s();
+  });
   for (size_t i = 1; i < entries.size() && entries[i].second; ++i) {
     const Rating rating = Against(*entries[i].second, *entries[0].second);
     is_clear &= rating == Rating::kWorse;

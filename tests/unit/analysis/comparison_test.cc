@@ -88,6 +88,14 @@ TEST(GroupingTest, AnOptionThatAnalysisDoesNotKnowKeepsCasesApart) {
   EXPECT_GT(unknown, 0);
 }
 
+TEST(GroupingTest, AGroupIsNotNamedAfterTheNodeOfOneOfItsCases) {
+  const auto rows = Rows<CaseRow>({{{"threads", 1}, {"node", "a"}},
+                                   {{"threads", 1}, {"node", "b"}},
+                                   {{"threads", 2}, {"node", "b"}}});
+  EXPECT_EQ(GroupLabels({{rows.data(), &rows[1]}, {&rows[2]}}),
+            (Words{"threads 1", "threads 2, b"}));
+}
+
 TEST(RowsTest, NullIsAbsentAndNeverZero) {
   EXPECT_EQ(OneRow<CaseRow>({{"threads", Cell()}})[0].threads, std::nullopt);
   EXPECT_EQ(OneRow<CaseRow>({{"device", Cell()}})[0].device, std::nullopt);

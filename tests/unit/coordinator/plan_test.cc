@@ -18,8 +18,8 @@ using v1::Prediction;
 std::vector<v1::Hello> Nodes(int count, int gpus, uint64_t memory_bytes = 320'000'000'000) {
   std::vector<v1::Hello> nodes;
   nodes.reserve(count);
-  for (char name = 'a'; name < 'a' + count; ++name)
-    nodes.push_back(MakeHello(std::string(1, name), 8, gpus, memory_bytes));
+  for (int i = 0; i < count; ++i)
+    nodes.push_back(MakeHello(std::string(1, static_cast<char>('a' + i)), 8, gpus, memory_bytes));
   return nodes;
 }
 
@@ -177,6 +177,7 @@ TEST(Plan, WithoutASecondNodeMoreNodesHaveMemoryButNoTime) {
   const Prediction& two = plan.With("zero3", 2);
   EXPECT_TRUE(two.fits());
   EXPECT_FALSE(two.has_step_s());
+  EXPECT_EQ(plan.With("none").verdict(), "first, but not clearly");
   EXPECT_THAT(two.verdict(), HasSubstr("timing it takes 2 nodes, and there is 1"));
 }
 
