@@ -62,6 +62,32 @@ def test_a_lone_node_is_held_to_its_history_and_to_expectations(site):
     assert again[0]["value"] == pytest.approx(0.7 * again[0]["usual"], rel=0.05)
 
 
+def test_a_peer_that_was_slow_before_or_is_new_clears_no_node(site):
+    fleet = Fleet(site)
+    fleet.add("n1")
+    fleet.add("n2", speed=0.25)
+    assert check(site)[1] == "--exclude=n2"
+    fleet.pace("n1", speed=0.25)
+    fleet.add("n3", speed=0.25)
+    rows = [row for row in site.rows("check", status=1) if row["test"] == "matmul"]
+    assert [(row["verdict"], row["detail"].split(" as fast as ")[1]) for row in rows] == [
+        ("slow", "its own history"),
+        ("slow", "its kind's history"),
+        ("slow", "its kind's history"),
+    ]
+
+
+def test_an_expected_figure_that_was_not_measured_is_untested(site):
+    fleet = Fleet(site)
+    fleet.add("a")
+    (site.folder / "expected.yaml").write_text("{link: 100M, cuda: {matmul: 50T}}")
+    odd, _ = check(site, "--expect", "expected.yaml")
+    assert odd == {("a", "matmul", "untested"), ("a", "allreduce", "untested")}
+    fleet.add("b")
+    odd, _ = check(site, "--expect", "expected.yaml")
+    assert odd == {("a", "matmul", "untested"), ("b", "matmul", "untested")}
+
+
 def test_no_node_passes_for_lack_of_a_test_or_of_its_like(site):
     fleet = Fleet(site, "--lease", "10")
     leaver = fleet.add("gone", hold=True)

@@ -2,6 +2,7 @@
 
 #include <iomanip>
 
+#include "common/base/ranges.h"
 #include "coordinator/store/warnings.h"
 
 namespace trainbench::analysis {
@@ -190,6 +191,30 @@ std::set<NodeTest> Checkup::Suspects() const {
   return tests;
 }
 
+void Checkup::AddUnmeasured() {
+  const std::set<std::string> bad = Bad();
+  std::set<NodeTest> judged;
+  for (const Diagnosis& it : diagnoses_) {
+    for (const std::string& node : Split(it.test.nodes, '+'))
+      judged.insert({node, it.test.test, it.test.IsLink() ? std::nullopt : it.test.device});
+  }
+  const auto require = [&](const NodeTest& test, const std::string& why) {
+    if (judged.insert(test).second)
+      diagnoses_.push_back({test, kUntested, "--expect has a figure for it, but " + why});
+  };
+  for (const AgentRow& agent : nodes_) {
+    for (const Expectation& wanted : ExpectationsOf(*agent.node)) {
+      for (const auto& [device, test] : KeysOf(wanted.rates)) {
+        require({*agent.node, test, device},
+                run::IsGpu(device) && agent.gpu_count == 0 ? "it has no GPU" : "it did not run");
+      }
+      // A bad node takes no part in the tests of links.
+      if (wanted.link && !bad.contains(*agent.node))
+        require({*agent.node, "allreduce"}, "no other node of its kind was there with it");
+    }
+  }
+}
+
 void Checkup::Conclude(const std::string& campaign, const Readings& readings) {
   auto further = BySubject(Where(RefsTo(readings), &ReadingRow::campaign_id, Text(campaign)));
   const std::vector<Screening> screenings = Screen(probes_, thresholds_);
@@ -216,13 +241,14 @@ void Checkup::Conclude(const std::string& campaign, const Readings& readings) {
       details.emplace_back("nothing to compare with yet");
     const double usual = screening.below_expected ? *probe.expected
                          : screening.below_history || (!screening.has_peers && probe.history)
-                             ? *probe.history
+                             ? *screening.history
                              : screening.usual;
     if (throttling_.contains(nodes) && test == "matmul" && run::IsGpu(device))
       details.push_back(throttling_[nodes]);
     diagnoses_.push_back({subject.test, verdict, Join(details, "; "), subject.device_uuid,
                           Level(SummariseLogs(probe.values)).value, usual});
   }
+  AddUnmeasured();
   std::ranges::stable_sort(diagnoses_, {}, [](const Diagnosis& diagnosis) {
     return std::pair(diagnosis.test.IsLink(), diagnosis.test.nodes);
   });

@@ -81,6 +81,8 @@ class Checkup {
 
  private:
   void AddProbes(const std::string& campaign, const Readings& readings);
+  // An expected figure that nothing has measured must not pass.
+  void AddUnmeasured();
   void CheckInventory();
   void CheckArithmetic(const RunList& runs);
   std::vector<Expectation> ExpectationsOf(const std::string& nodes) const;

@@ -32,6 +32,8 @@ struct Probe {
 struct Screening {
   // This is the median of its kind, or the best if there are fewer than five.
   double usual = 0;
+  // It is the probe's own, or its kind's if that is higher and a peer has fallen below its own.
+  std::optional<double> history;
   bool has_peers = false;
   bool below_kind = false;
   bool below_history = false;
