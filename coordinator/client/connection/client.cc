@@ -183,7 +183,7 @@ void Client::Submit(v1::CampaignRequest request) {
   if (!request.jobs().empty() || request.has_plan()) {
     v1::Notice notice;
     *notice.mutable_submit() = request;
-    server::PostNotice(home_, notice);
+    if (place_.connect.empty()) server::PostNotice(home_, notice);
     return Reach({.live = [&](Remote& remote) { remote.Submit(request); },
                   .alone = [&] { ChangeAlone([&](auto& to) { to.Submit(request); }); },
                   .beside = [] {}});
