@@ -128,17 +128,20 @@ def test_the_largest_batch_is_that_of_a_micro_batch(tmp_path):
     assert 0.9 * one < three / 3 <= one
 
 
-def test_recomputing_halves_the_activations_of_twelve_layers(tmp_path):
-    """What does not grow with the batch cancels out."""
+@pytest.mark.parametrize(("tuning", "share"), [("stock", 0.25), ("tuned", 0.75)])
+def test_recomputing_shrinks_the_activations_of_twelve_layers(tmp_path, monkeypatch, tuning, share):
+    """What does not grow with the batch cancels out. A stock run returns each freed tensor here, so
+    its peak is that of the activations. A tuned one keeps its heap, whose gaps vary."""
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
     model = lower_text(DECODER.format(head=32, dropout=0).replace("times: 2", "times: 12"))
     model["data"] |= {"train_samples": 1, "test_samples": 1}
 
     def growth(recompute):
-        run = {"steps": 1, "recompute": recompute}
+        run = {"steps": 1, "recompute": recompute, "tuning": tuning}
         small_peak, large_peak = (
             int(train(tmp_path, model, batch=batch, **run).finished["peak_ram_bytes"])
             for batch in (1, 128)
         )
         return large_peak - small_peak
 
-    assert 0 < growth(True) < growth(False) / 2
+    assert 0 < growth(True) < share * growth(False)
