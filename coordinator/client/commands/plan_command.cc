@@ -224,7 +224,7 @@ void DeclarePlan(Options app, Invocation& invocation) {
        "Micro-batches of one rank; max tries the powers of two (default: the workload's, "
        "or max with --global-batch)"},
       {"global-batch", "Samples in one step of all ranks; the plan accumulates to reach it"},
-      {"seconds", "Measure each probe for this time (default: 3)"},
+      {"seconds", "Measure each probe for this time (default: 2)"},
       {"repeat", "Runs of each probe (default: 2)"}};
   for (const char* name :
        {"task", "epochs", "until-accuracy", "count-samples", "trace", "sample", "quick", "wait"})

@@ -10,7 +10,7 @@ namespace trainbench::plan {
 namespace {
 
 // A deeper cut costs more, and a shallower one magnifies the noise of its runs.
-constexpr int64_t kLeastLayers = 4, kMostCutLayers = 6;
+constexpr int64_t kLeastLayers = 4, kMostCutLayers = 4;
 // Layers count as alike if their parameters and their arithmetic give about the same depth.
 constexpr double kMostDisagreement = 0.25;
 

@@ -12,7 +12,7 @@ namespace {
 using run::Shard;
 
 constexpr uint32_t kRepeat = 2;
-constexpr double kModelSeconds = 3, kLinkSeconds = 1;
+constexpr double kModelSeconds = 2, kLinkSeconds = 1;
 // Larger messages are no faster for each byte.
 constexpr double kLargestOnCpu = 64 << 20, kLargestOnGpu = 1 << 30;
 

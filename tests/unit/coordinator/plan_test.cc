@@ -136,7 +136,7 @@ TEST(Plan, ItFindsTheTrueStepOfDeeperModelsOtherBatchesAndMoreNodes) {
     EXPECT_NEAR(it.step_s().value() / truth, 1, 1e-9) << it.DebugString();
     EXPECT_EQ(it.check().empty(), it.nodes() > 2);
     EXPECT_EQ(it.sbatch().empty(), it.nodes() > 2);
-    EXPECT_THAT(it.extrapolated(), HasSubstr("40 layers from 1 and 6"));
+    EXPECT_THAT(it.extrapolated(), HasSubstr("40 layers from 1 and 4"));
   }
   for (const Probe& probe : plan.probes) EXPECT_LE(probe.spec.nodes(), 2);
 }
