@@ -12,7 +12,7 @@ endfunction()
 
 trainbench_messages(proto spec events node)
 
-trainbench_messages(protocol agent campaign control plan)
+trainbench_messages(protocol agent campaign check control plan)
 target_link_libraries(trainbench_protocol PUBLIC trainbench_proto)
 
 trainbench_messages(services services transfer)

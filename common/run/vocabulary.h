@@ -36,9 +36,18 @@ inline constexpr std::array kTaskNames = {"train", "infer"};
 constexpr NameList Names(Task /*any*/) { return kTaskNames; }
 
 // The last three are the ceilings, whose samples are millions of operations or of bytes.
-enum class Work : uint8_t { kModel, kScript, kCollective, kMatmul, kMemory, kTransfer };
-inline constexpr std::array kWorkNames = {"model",  "script", "collective",
-                                          "matmul", "memory", "transfer"};
+enum class Work : uint8_t {
+  kModel,
+  kScript,
+  kCollective,
+  kMatmul,
+  kMemory,
+  kTransfer,
+  kMemtest,
+  kStorage
+};
+inline constexpr std::array kWorkNames = {"model",  "script",   "collective", "matmul",
+                                          "memory", "transfer", "memtest",    "storage"};
 constexpr NameList Names(Work /*any*/) { return kWorkNames; }
 
 // The state of a run, or of a case.
@@ -68,6 +77,7 @@ enum class Reason : uint8_t {
   kNcclError,
   kNoAgent,
   kNoProgress,
+  kNoSpace,
   kNoSteps,
   kOutOfMemory,
   kPeerLost,
@@ -75,6 +85,7 @@ enum class Reason : uint8_t {
   kScriptError,
   kScriptExited,
   kStopped,
+  kStorageError,
   kTimeLimit,
   kTimeout,
   kUnsteady,
@@ -105,6 +116,7 @@ inline constexpr std::array kReasonNames = {"accuracy_not_reached",
                                             "nccl_error",
                                             "no_agent",
                                             "no_progress",
+                                            "no_space",
                                             "no_steps",
                                             "out_of_memory",
                                             "peer_lost",
@@ -112,6 +124,7 @@ inline constexpr std::array kReasonNames = {"accuracy_not_reached",
                                             "script_error",
                                             "script_exited",
                                             "stopped",
+                                            "storage_error",
                                             "time_limit",
                                             "timeout",
                                             "unsteady",

@@ -16,7 +16,8 @@ using enum Form;
 using enum Work;
 
 std::vector<RunOption> MakeTable() {
-  const EnumSet<Work> kNoScripts = {kModel, kCollective, kMatmul, kMemory, kTransfer};
+  const EnumSet<Work> kNoScripts = {kModel,    kCollective, kMatmul, kMemory,
+                                    kTransfer, kMemtest,    kStorage};
   // clang-format off
   return {
     {.name = "set", .type = "KEY=VALUE",

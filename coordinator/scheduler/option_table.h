@@ -52,8 +52,8 @@ struct RunOption {
   // The names of its fields in v1::Sweep and v1::RunSpec, with dots for nested ones.
   const char* sweep_field = "";
   const char* spec_field = "";
-  EnumSet<Work> works = {Work::kModel,  Work::kScript, Work::kCollective,
-                         Work::kMatmul, Work::kMemory, Work::kTransfer};
+  EnumSet<Work> works = {Work::kModel,  Work::kScript,   Work::kCollective, Work::kMatmul,
+                         Work::kMemory, Work::kTransfer, Work::kMemtest,    Work::kStorage};
   Placeholder placeholder = Placeholder::kNone;
   // Giving this option takes these back, as --steps does the --epochs of a campaign file.
   Words replaces;

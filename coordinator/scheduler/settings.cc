@@ -335,7 +335,7 @@ v1::CampaignRequest Completed(v1::CampaignRequest request) {
                                            : Within("repeat", request.repeat(), 1, 10'000));
   if (request.auto_repeat()) request.set_repeat(analysis::kMostRounds);
   const auto lacks_workload = [](const v1::Sweep& sweep) { return sweep.workloads().empty(); };
-  if ((request.sweeps().empty() && !request.has_plan()) ||
+  if ((request.sweeps().empty() && !request.has_plan() && !request.has_check()) ||
       std::ranges::any_of(request.sweeps(), lacks_workload)) {
     throw InputError("no workload is named", "see `trainbench list`");
   }

@@ -12,8 +12,8 @@ namespace {
 // Healthy ranks differ by up to a tenth.
 constexpr double kStragglerSlowdown = 1.25;
 
-Estimate Around(double log_value, double standard_error, double freedom) {
-  const double margin = Margin(standard_error, freedom);
+Estimate Around(double log_value, double standard_error, double freedom, double risk = 0.05) {
+  const double margin = Margin(standard_error, freedom, risk);
   return {std::exp(log_value),
           Interval{std::exp(log_value - margin), std::exp(log_value + margin)}};
 }
@@ -24,8 +24,8 @@ double SquaredError(const LogSample& sample) {
 
 }  // namespace
 
-double Margin(double standard_error, double freedom) {
-  return standard_error * boost::math::quantile(boost::math::students_t(freedom), 0.975);
+double Margin(double standard_error, double freedom, double risk) {
+  return standard_error * boost::math::quantile(boost::math::students_t(freedom), 1 - risk / 2);
 }
 
 LogSample SummariseLogs(const std::vector<double>& values) {
@@ -77,7 +77,7 @@ double ScaledMad(const std::vector<double>& values) {
   return 1.482602218505602 * Median(distances);
 }
 
-Estimate Trend(const std::vector<double>& values) {
+Estimate Trend(const std::vector<double>& values, double risk) {
   const LogSample all = SummariseLogs(values);
   const auto span = static_cast<double>(all.count - 1);
   double squares = 0, products = 0;
@@ -88,7 +88,7 @@ Estimate Trend(const std::vector<double>& values) {
   }
   const double slope = products / squares;
   const double residual = std::max(0.0, all.deviation * all.deviation * span - slope * products);
-  return Around(slope, std::sqrt(residual / (span - 1) / squares), span - 1);
+  return Around(slope, std::sqrt(residual / (span - 1) / squares), span - 1, risk);
 }
 
 std::optional<Straggler> FindStraggler(const std::vector<double>& step_seconds) {

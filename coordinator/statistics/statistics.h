@@ -28,8 +28,8 @@ struct LogSample {
   double deviation = 0;  // 0 for fewer than two values.
 };
 
-// Returns half the width of Student's interval.
-double Margin(double standard_error, double freedom);
+// Returns half the width of Student's interval, which misses the truth with the chance `risk`.
+double Margin(double standard_error, double freedom, double risk = 0.05);
 
 // `values` are positive, and at least one.
 LogSample SummariseLogs(const std::vector<double>& values);
@@ -52,7 +52,7 @@ double ScaledMad(const std::vector<double>& values);
 
 // Returns the factor by which positive values grow from the first to the last, along the
 // least-squares line through their logarithms. There must be at least three.
-Estimate Trend(const std::vector<double>& values);
+Estimate Trend(const std::vector<double>& values, double risk = 0.05);
 
 struct Straggler {
   size_t rank = 0;

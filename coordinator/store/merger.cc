@@ -98,12 +98,12 @@ constexpr const char* kEndedRuns =
     "CROSS JOIN stored_cases USING (case_id) "
     "WHERE r.state IN ('succeeded', 'failed', 'cancelled') AND id > ? ORDER BY id";
 
-// No run leads to a plan's campaign.
-void CopyPlans(SQLite::Database& from, Copier& campaigns, const std::string& site) {
-  SQLite::Statement plans(
+// No run leads to the campaign of a plan or of a check's verdicts.
+void CopyConclusions(SQLite::Database& from, Copier& campaigns, const std::string& site) {
+  SQLite::Statement found(
       from,
-      "SELECT campaign_id FROM stored_campaigns WHERE request -> '$.plan' NOTNULL ORDER BY rowid");
-  while (plans.executeStep()) campaigns.Copy(plans.getColumn(0).getString(), site);
+      "SELECT campaign_id FROM stored_campaigns WHERE request -> '$.sweeps' ISNULL ORDER BY rowid");
+  while (found.executeStep()) campaigns.Copy(found.getColumn(0).getString(), site);
 }
 
 void RefuseOwnCampaigns(SQLite::Database& from, SQLite::Database& into) {
@@ -163,7 +163,7 @@ void Merger::AddPart(Database& db) {
   ended.bind(1, last_row_);
   for (const double start = MonotonicSeconds(); MonotonicSeconds() - start < kPartSeconds;) {
     done_ = !ended.executeStep();
-    if (done_) return CopyPlans(from, campaigns, site_);
+    if (done_) return CopyConclusions(from, campaigns, site_);
     last_row_ = ended.getColumn(0).getInt64();
     const auto [run, case_id, campaign] =
         std::array{ended.getColumn(1).getString(), ended.getColumn(2).getString(),

@@ -223,6 +223,8 @@ RateUnit UnitOf(Work work) {
       return {"GFLOP/s", 1e-3};
     case Work::kMemory:
     case Work::kTransfer:
+    case Work::kMemtest:
+    case Work::kStorage:
       return {"GB/s", 1e-3};
     case Work::kModel:
     case Work::kScript:

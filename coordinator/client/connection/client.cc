@@ -175,12 +175,14 @@ OwnAgent& Client::AgentFor(const v1::CampaignRequest& request) {
 
 void Client::Submit(v1::CampaignRequest request) {
   CatchInterruptions();
-  RefuseIfInterrupted();
+  // A plan or a verdict starts no work, and is worth keeping after Ctrl-C.
+  const bool has_work = !request.sweeps().empty();
+  if (has_work) RefuseIfInterrupted();
   request.clear_command_id();
   ConcealSecrets(request);  // The inbox's file is private only if its secrets are set apart.
 
-  // Jobs bring the coordinator, and a plan needs none, so none is started here.
-  if (!request.jobs().empty() || request.has_plan()) {
+  // Jobs bring the coordinator, and only work needs one, so none is started here.
+  if (!request.jobs().empty() || !has_work) {
     v1::Notice notice;
     *notice.mutable_submit() = request;
     if (place_.connect.empty()) server::PostNotice(home_, notice);

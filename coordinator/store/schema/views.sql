@@ -135,7 +135,10 @@ SELECT
 FROM stored_cases WHERE spec -> '$.script' IS NOT NULL;
 
 CREATE VIEW campaigns AS
-SELECT campaign_id, name, site, state, submitted_at, request FROM stored_campaigns;
+SELECT
+  campaign_id, name, site, state, submitted_at, request,
+  request ->> '$.submitted_by' AS submitted_by
+FROM stored_campaigns;
 
 CREATE VIEW jobs AS
 SELECT
@@ -231,8 +234,38 @@ SELECT
   value ->> '$.step_s.low' AS step_s_low, value ->> '$.step_s.high' AS step_s_high,
   value ->> '$.time_s.value' AS time_s, value ->> '$.extrapolated' AS extrapolated,
   value ->> '$.measured_step_s' AS measured_step_s,
-  value ->> '$.measured_peak_bytes' AS measured_peak_bytes
+  value ->> '$.measured_peak_bytes' AS measured_peak_bytes,
+  value ->> '$.checkpoint_s' AS checkpoint_s
 FROM stored_campaigns, json_each(request, '$.plan.predictions');
+
+CREATE VIEW health AS
+SELECT
+  campaign_id, name AS campaign_name, site, submitted_at AS checked_at, d.value ->> '$.node' AS node,
+  d.value ->> '$.hardware' AS hardware, d.value ->> '$.test' AS test,
+  d.value ->> '$.device' AS device, d.value ->> '$.device_uuid' AS device_uuid,
+  d.value ->> '$.serial' AS serial, d.value ->> '$.verdict' AS verdict,
+  d.value ->> '$.value' AS value, d.value ->> '$.low' AS value_low,
+  d.value ->> '$.high' AS value_high, d.value ->> '$.reference' AS reference,
+  d.value ->> '$.unit' AS unit, d.value ->> '$.against' AS against,
+  d.value ->> '$.clause' AS clause, d.value ->> '$.detail' AS detail
+FROM stored_campaigns, json_each(request, '$.check.diagnoses') AS d;
+
+CREATE VIEW node_health AS
+SELECT
+  campaign_id, name AS campaign_name, site, submitted_at AS checked_at, value ->> '$.node' AS node,
+  value ->> '$.hardware' AS hardware, value ->> '$.serial' AS serial, value ->> '$.state' AS state,
+  value ->> '$.reason' AS reason
+FROM stored_campaigns, json_each(request, '$.check.nodes');
+
+CREATE VIEW inspections AS
+SELECT
+  r.run_id, k.rank, a.node, i.value ->> '$.test' AS test, i.value ->> '$.device' AS device,
+  i.value ->> '$.verdict' AS verdict, i.value ->> '$.value' AS value,
+  i.value ->> '$.reference' AS reference, i.value ->> '$.unit' AS unit,
+  i.value ->> '$.detail' AS detail
+FROM stored_runs AS r
+JOIN stored_ranks AS k ON k.run = r.id
+JOIN stored_agents AS a USING (incarnation), json_each(k.ended, '$.inspections') AS i;
 
 -- These two serve the client's questions about Slurm jobs.
 CREATE VIEW client_job_agents AS

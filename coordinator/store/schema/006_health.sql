@@ -1,0 +1,1 @@
+-- No table changes. The views on checks are new, and `campaigns` says who submitted each.
