@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "coordinator/scheduler/obstacle.h"
 
 namespace trainbench::scheduler {
 namespace {
@@ -42,9 +43,11 @@ void MakeCollectives(std::vector<Setting>& settings, const std::string& name) {
 
 void MakeCeilings(std::vector<Setting>& settings, const std::string& name) {
   for (Setting& setting : settings) setting.spec.mutable_ceiling()->set_kind(name);
-  if (name != "transfer") return;
+  if (!NeedsGpu(settings.front().spec)) return;
   std::erase_if(settings, [](const Setting& s) { return DeviceOf(s.spec) == run::Device::kCpu; });
-  if (settings.empty()) throw InputError("transfer copies to a GPU", "give --device cuda");
+  if (!settings.empty()) return;
+  throw InputError(name == "memtest" ? "memtest tests a GPU's memory" : "transfer copies to a GPU",
+                   "give --device cuda");
 }
 
 // Beside a model, such options apply to that alone.
@@ -72,6 +75,7 @@ const std::vector<BuiltIn>& BuiltIns() {
       {"sendrecv", kCollective, true},
       {"matmul", "The device's peak FLOP/s, on large matrix products"},
       {"memory", "The bandwidth of the device's memory"},
+      {"memtest", "Whether all of a GPU's free memory keeps what is written to it"},
       {"transfer", "The bandwidth from the host's pinned memory to a GPU"}};
   return kAll;
 }

@@ -9,8 +9,6 @@
 namespace trainbench::scheduler {
 namespace {
 
-bool IsTransfer(const v1::RunSpec& spec) { return spec.ceiling().kind() == "transfer"; }
-
 std::string PythonObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
   if (spec.has_script() && !LiesUnder(spec.script().path(), hello.script_directories())) {
     return Concat("may not run scripts in ",
@@ -38,7 +36,7 @@ std::string WorkerObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
   if (!absl::c_linear_search(hello.worker().engines(), spec.engine())) {
     return "lacks the engine " + spec.engine();
   }
-  return DeviceOf(spec) == run::Device::kCpu && IsTransfer(spec) ? "has no GPU" : "";
+  return DeviceOf(spec) == run::Device::kCpu && NeedsGpu(spec) ? "has no GPU" : "";
 }
 
 std::string GpuObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
@@ -65,6 +63,10 @@ std::string GpuObstacle(const v1::Hello& hello, const v1::RunSpec& spec) {
 
 }  // namespace
 
+bool NeedsGpu(const v1::RunSpec& spec) {
+  return spec.ceiling().kind() == "transfer" || spec.ceiling().kind() == "memtest";
+}
+
 std::string Obstacle(const Agent& agent, const v1::RunSpec& spec) {
   if (DeviceOf(spec) == run::Device::kTpu && EngineOf(spec) &&
       !EngineTraitsOf(spec).trains_on.Contains(run::Device::kTpu))
@@ -72,14 +74,14 @@ std::string Obstacle(const Agent& agent, const v1::RunSpec& spec) {
   std::string obstacle =
       RunsInPython(spec) ? PythonObstacle(agent.hello, spec) : WorkerObstacle(agent.hello, spec);
   if (!obstacle.empty()) return obstacle;
-  return OnGpu(spec) || IsTransfer(spec) ? GpuObstacle(agent.hello, spec) : "";
+  return OnGpu(spec) || NeedsGpu(spec) ? GpuObstacle(agent.hello, spec) : "";
 }
 
 std::string ObstacleKey(const v1::RunSpec& spec) {
   const v1::ScriptWork& script = spec.script();
   return Concat(script.path(), "\n", script.module().empty() ? "" : script.directory(), "\n",
                 spec.python(), "\n", spec.device(), " ", spec.engine(), " ", spec.nodes(), " ",
-                spec.ranks_per_node(), IsTransfer(spec) ? " transfer" : "");
+                spec.ranks_per_node(), NeedsGpu(spec) ? " gpu" : "");
 }
 
 }  // namespace trainbench::scheduler

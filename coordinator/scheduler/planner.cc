@@ -53,11 +53,11 @@ v1::RunSpec Resolve(const Setting& setting, const Choice& choice) {
   return spec;
 }
 
-// Beside other work, `transfer` means "on all GPUs there are", which may be none.
+// Beside other work, work for GPUs alone means "on all GPUs there are", which may be none.
 bool IsOptional(const Setting& setting, const Campaign& campaign) {
-  const auto is_transfer = [](const Setting& s) { return s.spec.ceiling().kind() == "transfer"; };
-  return is_transfer(setting) && setting.spec.device().empty() &&
-         !std::ranges::all_of(campaign.settings, is_transfer);
+  const auto needs_gpu = [](const Setting& s) { return NeedsGpu(s.spec); };
+  return needs_gpu(setting) && setting.spec.device().empty() &&
+         !std::ranges::all_of(campaign.settings, needs_gpu);
 }
 
 // Marks the jobs whose nodes are all there, and returns the agents that the campaign may use.

@@ -15,6 +15,7 @@ What a test may give, in given/ (each is optional, and the same for all ranks):
   noise            a GAN's, as [steps, 2, global batch, width]: for D's update, then for G's
   gradients/NAME   [steps, ...] for every parameter. The steps of a test that records then run
                    the optimizer alone
+  stuck_bits       for memtest, int64 rows of a word's number, a bit's, and the value that it keeps
 
 What it may record, in rankN/KIND/:
   initial, final   the weights, by name

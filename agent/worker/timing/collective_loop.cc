@@ -109,6 +109,8 @@ Finished MeasureCeiling(const Bench& bench, Ceiling& ceiling, const std::string&
   const double rate =
       ceiling.OwnRate().value_or(ceiling.Amount() / (loop.result.train_s / loop.result.steps));
   bench.events.Send(Metric{"ceiling", rate, kind == "matmul" || kind == "peak" ? "FLOP/s" : "B/s"});
+  if (kind == "memtest")
+    bench.events.Send(Metric{"tested_bytes", static_cast<double>(ceiling.Amount()), "B"});
   bench.events.Phase("report");
   return loop.result;
 }

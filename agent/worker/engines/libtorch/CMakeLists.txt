@@ -17,8 +17,8 @@ endif()
 trainbench_library(libtorch
   SOURCES attention.cc autograd.cc ceilings.cc collectives.cc device.cc engine.cc feed.cc
           framework.cc fusions.cc head_loss.cc
-          inspector.cc layers.cc learner.cc network.cc objective.cc optimizer.cc ranks.cc
-          rehearsal.cc sparse_engine.cc tensors.cc
+          inspector.cc layers.cc learner.cc memtest.cc network.cc objective.cc optimizer.cc
+          ranks.cc rehearsal.cc sparse_engine.cc tensors.cc
           cpu/convolutions.cc cpu/language.cc cpu/peak.cc cpu/processor.cc cpu/sequences.cc
   LINK trainbench_kernels trainbench_worker)
 add_library(trainbench_torch INTERFACE)

@@ -6,6 +6,7 @@
 
 #include "agent/worker/engines/libtorch/cpu/peak.h"
 #include "agent/worker/engines/libtorch/cpu/processor.h"
+#include "agent/worker/engines/libtorch/memtest.h"
 #include "agent/worker/engines/libtorch/parts.h"
 #include "agent/worker/precision.h"
 #include "common/base/text.h"
@@ -123,6 +124,7 @@ class Movement : public Ceiling {
 std::unique_ptr<Ceiling> MakeCeiling(const Spec& spec, Device& device, const std::string& kind) {
   const at::ScalarType asked = LowType(spec).value_or(at::kFloat);
   if (kind == "matmul") return std::make_unique<MatrixProduct>(spec, device, asked);
+  if (kind == "memtest") return MakeMemoryTest(spec, device);
   if (kind == "peak") {
     if (device.IsCpu()) return MakeCpuPeak(spec);
     // A GPU emulates a type that it lacks with its fp32 instructions.
