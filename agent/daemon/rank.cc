@@ -4,6 +4,7 @@
 
 #include "agent/daemon/diagnosis.h"
 #include "agent/daemon/rank_command.h"
+#include "agent/telemetry/firmware.h"
 #include "common/base/text.h"
 #include "common/protocol/json.h"
 #include "common/protocol/run_spec.h"
@@ -30,6 +31,7 @@ Rank::Rank(const Context& context, v1::WorkerSpec spec,
     nccl_.emplace(context, spec.rendezvous().own_address(), command);
   }
   environment_ = StoredEnvironment(context.hello.node(), spec, command);
+  environment_.merge(telemetry::ChangedFirmware(context.system.root, context.hello.node()));
   if (listener >= 0) {
     command.descriptors[kListenDescriptor] = listener;
     spec.mutable_rendezvous()->set_listen_descriptor(kListenDescriptor);
@@ -49,6 +51,12 @@ Rank::Rank(const Context& context, v1::WorkerSpec spec,
   context.loop.Offload([meter = meter_, system = context.system,
                         pid = computing_pid != 0 ? computing_pid : Pid(), placement = placement_,
                         role] { meter->emplace(system, pid, placement, role); });
+  if (spec.run().has_ceiling() || spec.run().has_collective()) {
+    inspection_ = std::make_shared<std::optional<telemetry::Inspection>>();
+    context.loop.Offload(
+        [inspection = inspection_, system = context.system, gpu = placement_.gpu_uuid,
+         with_ports = role.agent.has_value()] { inspection->emplace(system, gpu, with_ports); });
+  }
   pause_ticker_ = context.loop.Every(PauseWatch::kIntervalSeconds, [this] { CheckForPause(); });
   ticker_ = context.loop.Every(1, [this] { Tick(); });
 }
@@ -61,6 +69,7 @@ void Rank::Report(v1::RunEvent event) {
 void Rank::Stop(const v1::Failure& why) {
   if (!HasOutcome()) *outcome_.mutable_failure() = why;
   child_->Kill();
+  if (!overdue_) Inspect();  // A sick GPU may keep the process from ever ending.
   LimitWaitForEnd();
 }
 
@@ -101,6 +110,7 @@ void Rank::Relay(v1::WorkerEvent event) {
     if (event.phase() == "measure") pauses_.NoteMeasuring();
     if (event.phase() == "warmup") pauses_.NoteWarmingUp();
     context_.loop.Offload([meter = meter_, phase = event.phase()] { (*meter)->SetPhase(phase); });
+    SampleUnderLoad();
   }
   if (event.has_started()) AddEnvironment(*event.mutable_started());
   v1::RunEvent relayed;
@@ -178,6 +188,21 @@ void Rank::Tick() {
       if (disturbance && !HasOutcome()) Stop(*disturbance);
     });
   });
+  SampleUnderLoad();
+}
+
+void Rank::SampleUnderLoad() {
+  if (!inspection_ || HasOutcome() || outcome_.phase() != "measure") return;
+  context_.loop.Offload([inspection = inspection_] { (*inspection)->SampleUnderLoad(); });
+}
+
+void Rank::Inspect() {
+  if (!inspection_) return;
+  context_.loop.Offload([this, inspection = inspection_, &loop = context_.loop] {
+    loop.Post([this, rows = (*inspection)->Report()] {
+      outcome_.mutable_inspections()->Assign(rows.begin(), rows.end());
+    });
+  });
 }
 
 void Rank::OnExit(const Exit& exit) {
@@ -190,6 +215,7 @@ void Rank::OnExit(const Exit& exit) {
         DiagnoseExit(context_.hello, exit, oom_kill, child_->LastOutput());
   }
   LimitWaitForEnd();
+  Inspect();
   const uint64_t own_peak = outcome_.finished().peak_ram_bytes();
   context_.loop.Offload([this, meter = meter_, &loop = context_.loop, own_peak] {
     const v1::Usage usage = (*meter)->Finish(own_peak);

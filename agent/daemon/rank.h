@@ -6,6 +6,7 @@
 #include "agent/daemon/thinner.h"
 #include "agent/daemon/watchdog.h"
 #include "agent/telemetry/cgroup.h"
+#include "agent/telemetry/inspection.h"
 #include "agent/telemetry/meter.h"
 
 namespace trainbench::agent {
@@ -32,6 +33,8 @@ class Rank {
   void AddEnvironment(v1::Started& started);
   void SetOutcome(const v1::WorkerEvent& event);
   void Tick();
+  void SampleUnderLoad();
+  void Inspect();
   void CheckForPause();
   void StopIfPaused(std::optional<PauseWatch::Lifetime> lifetime = std::nullopt);
   void OnExit(const Exit& exit);
@@ -61,6 +64,8 @@ class Rank {
   Thinner thinner_{[this](v1::WorkerEvent event) { Relay(std::move(event)); }};
   // Only the loop's second thread uses the meter, since reading a GPU blocks.
   std::shared_ptr<std::optional<telemetry::Meter>> meter_;
+  // The same holds for this. It is null if the run has a model or a script.
+  std::shared_ptr<std::optional<telemetry::Inspection>> inspection_;
   Subscription ticker_;
   Subscription pause_ticker_;
   Subscription grace_;

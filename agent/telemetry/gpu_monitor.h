@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "agent/telemetry/reading.h"
@@ -8,6 +9,8 @@
 #include "trainbench/v1/node.pb.h"
 
 namespace trainbench::telemetry {
+
+class Inspector;
 
 struct GpuProcess {
   uint32_t pid = 0;  // It may be the host's number, and not our container's.
@@ -30,6 +33,8 @@ class GpuMonitor {
   virtual std::optional<std::vector<GpuProcess>> Processes(const std::string& uuid) const = 0;
   // Returns the energy since the driver was loaded. It takes too long to call every second.
   virtual Reading<double> EnergyJoules(const std::string& uuid) const = 0;
+  // Starts the tests of the GPU's own health. This monitor must outlive them.
+  virtual std::vector<std::unique_ptr<Inspector>> Inspect(const std::string& uuid) const = 0;
 };
 
 }  // namespace trainbench::telemetry

@@ -6,8 +6,10 @@
 #include <cmath>
 
 #include "agent/telemetry/cgroup.h"
+#include "agent/telemetry/firmware.h"
 #include "agent/telemetry/kernel_files.h"
 #include "agent/telemetry/placement.h"
+#include "agent/telemetry/ports.h"
 #include "common/base/text.h"
 
 namespace trainbench::telemetry {
@@ -50,12 +52,12 @@ void AddCpus(const System& system, v1::Node& node) {
   node.set_slow_cores(node.cores() - std::min(node.cores(), fast));
 }
 
-uint64_t MemoryLimit(const System& system, uint64_t cpus) {
+uint64_t MemoryLimit(const System& system, std::optional<uint64_t> installed, uint64_t cpus) {
   uint64_t least = UINT64_MAX;
   const auto lower_to = [&](std::optional<uint64_t> limit) {
     least = std::min(least, limit.value_or(least));
   };
-  lower_to(NumberField(ReadTrimmed(system.root / "proc/meminfo"), "MemTotal"));
+  lower_to(installed);
   lower_to(CgroupMemoryBytes(system.root));
   if (const auto mebibytes = SlurmNumber("SLURM_MEM_PER_NODE")) lower_to(*mebibytes << 20);
   if (const auto mebibytes = SlurmNumber("SLURM_MEM_PER_CPU")) {
@@ -83,7 +85,13 @@ v1::Node DescribeNode(const System& system) {
   if (utsname names{}; uname(&names) == 0) node.set_kernel(names.release);
   system.gpus->AddGpus(node);
   AddCpus(system, node);
-  node.set_memory_bytes(MemoryLimit(system, node.cpus_size()));
+  const auto installed = NumberField(ReadTrimmed(system.root / "proc/meminfo"), "MemTotal");
+  node.set_memory_bytes(MemoryLimit(system, installed, node.cpus_size()));
+  node.set_machine_memory_bytes(installed.value_or(0));
+  AddFirmware(system.root, node);
+  double gigabits = 0;
+  for (const Port& port : ReadPorts(system.root)) gigabits += port.IsActive() ? port.gigabits : 0;
+  node.set_rdma_megabits_per_s(std::lround(gigabits * 1000));
   return node;
 }
 

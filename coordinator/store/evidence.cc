@@ -93,6 +93,9 @@ RowQuery<EnvironmentRow> Environments(const Ids& campaigns) {
            "'kernel', hello ->> '$.node.kernel', 'driver', hello ->> '$.node.driver_version', "
            "'exclusive', hello ->> '$.allocation.exclusive', "
            "coalesce(engine, 'script'), framework)) "
+           // A run's environment has what has changed since its agent started.
+           "UNION SELECT hardware, key, value FROM used, json_each(hello, '$.node.firmware') "
+           "WHERE environment -> key IS NULL "
            "UNION SELECT hardware, key, value FROM used, json_each(environment) "
            "WHERE key NOT IN ('threads', 'matrix_size', 'array_bytes')) "
            "WHERE value IS NOT NULL ORDER BY 1, 2, 3",

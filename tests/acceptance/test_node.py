@@ -57,6 +57,23 @@ def test_a_run_describes_its_gpu_and_its_step(site):
     assert 0.5 < phases["seconds"] / tuned["step_s"] < 2
 
 
+@pytest.mark.gpu
+def test_each_gpu_keeps_its_memory_and_reports_no_fault(site, record_property):
+    import torch
+
+    for number, gpu in enumerate(visible_gpus()):
+        total = torch.cuda.get_device_properties(number).total_memory
+        (run,) = site.rows("run", "memtest", "--repeat", 1, env={"CUDA_VISIBLE_DEVICES": gpu})
+        of_run = f"run_id = '{run['run_id']}'"
+        (tested,) = site.sql(f"SELECT value FROM metrics WHERE {of_run} AND name = 'tested_bytes'")
+        record_property(f"share of GPU {number}'s memory tested", tested["value"] / total)
+        assert 0.8 * total < tested["value"] < total
+        rows = site.sql(f"SELECT * FROM inspections WHERE {of_run}")
+        print(*rows, sep="\n")
+        assert [row for row in rows if row["verdict"] == "failed"] == []
+        assert "xid" in {row["test"] for row in rows}
+
+
 NEIGHBOUR = """
 import sys, torch
 x = torch.randn(4096, 4096, device="cuda")

@@ -1,15 +1,14 @@
 #include "agent/telemetry/nvml/nvml.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <boost/uuid/uuid_io.hpp>
 #include <chrono>
 #include <cstdio>
 
+#include "agent/telemetry/firmware.h"
 #include "agent/telemetry/kernel_files.h"
-#include "agent/telemetry/nvml/abi.h"
+#include "agent/telemetry/nvml/inspectors.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
 
@@ -22,35 +21,18 @@ using Gpus = std::vector<Reading<v1::Gpu>>;
 constexpr unsigned kTextSize = 96;
 using Text = std::array<char, kTextSize>;
 
-// A library of NVIDIA's driver. It is never unloaded, because the driver's threads may outlive us.
-class Library {
- public:
-  explicit Library(const std::string& name)
-      : handle_(dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL)) {}
-
-  bool Loaded() const { return handle_ != nullptr; }
-  void* Find(const char* function) const { return Loaded() ? dlsym(handle_, function) : nullptr; }
-
-  // The arguments' types must be exactly those of the library's declaration.
-  template <typename... Arguments>
-  int operator()(const char* function, Arguments... arguments) const {
-    const auto call = reinterpret_cast<int (*)(Arguments...)>(Find(function));
-    return call == nullptr ? nvml_abi::kFunctionNotFound : call(arguments...);
-  }
-
- private:
-  void* handle_;
-};
-
 // Returns the UUIDs of the GPUs that CUDA would show this process, in its order, or none if its
 // driver does not say. Loading that driver takes time and memory.
 Words GpusInCudasOrder() {
   const Library cuda("libcuda.so.1");
-  if (cuda("cuInit", 0U) != kSuccess) return {};
+  constexpr Symbol<int(unsigned)> kInit{"cuInit"};
+  constexpr Symbol<int(int*, int)> kGetDevice{"cuDeviceGet"};
+  constexpr Symbol<int(void*, int)> kGetUuid{"cuDeviceGetUuid"};
+  if (cuda(kInit, 0) != kSuccess) return {};
   Words uuids;
-  for (int index = 0, device = 0; cuda("cuDeviceGet", &device, index) == kSuccess; ++index) {
+  for (int index = 0, device = 0; cuda(kGetDevice, &device, index) == kSuccess; ++index) {
     boost::uuids::uuid uuid{};
-    if (cuda("cuDeviceGetUuid", uuid.begin(), device) != kSuccess) return {};
+    if (cuda(kGetUuid, uuid.begin(), device) != kSuccess) return {};
     uuids.push_back("GPU-" + to_string(uuid));
   }
   return uuids;
@@ -74,6 +56,15 @@ bool SeemsToHaveGpu(const std::filesystem::path& root) {
          });
 }
 
+// This is the form of Linux and hwloc. NVML's own has a longer domain.
+std::string PciAddress(const NvmlDevice& gpu) {
+  nvml_abi::PciInfo pci{};
+  if (gpu(NVML(nvmlDeviceGetPciInfo_v3), &pci) != kSuccess) return "";
+  Text address{};
+  std::snprintf(address.data(), kTextSize, "%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device);
+  return address.data();
+}
+
 class Nvml final : public GpuMonitor {
  public:
   explicit Nvml(std::filesystem::path root)
@@ -82,12 +73,12 @@ class Nvml final : public GpuMonitor {
     if (!nvml_.Loaded()) {
       problem_ = Concat("cannot load NVML: ", dlerror(),
                         "; install the NVIDIA driver, or put its libraries on LD_LIBRARY_PATH");
-    } else if (const int status = nvml_("nvmlInit_v2"); status != kSuccess) {
+    } else if (const int status = nvml_(NVML(nvmlInit_v2)); status != kSuccess) {
       problem_ = Explain(status) + "; check that nvidia-smi works on this node";
     }
   }
   ~Nvml() override {
-    if (problem_.empty()) nvml_("nvmlShutdown");
+    if (problem_.empty()) nvml_(NVML(nvmlShutdown));
   }
 
   void AddGpus(v1::Node& node) const override {
@@ -98,7 +89,7 @@ class Nvml final : public GpuMonitor {
       return;
     }
     Text version{};
-    nvml_("nvmlSystemGetDriverVersion", version.data(), kTextSize);
+    nvml_(NVML(nvmlSystemGetDriverVersion), version.data(), kTextSize);
     node.set_driver_version(version.data());
     for (const auto& [gpu, problem] : VisibleGpus(visible)) {
       // NCCL refuses two ranks on one GPU, even in two of its MIG instances.
@@ -109,11 +100,15 @@ class Nvml final : public GpuMonitor {
       if (!gpu) node.set_gpu_problem(problem + "; see what nvidia-smi -L lists on this node");
       if (gpu && std::ranges::none_of(node.gpus(), is_same)) *node.add_gpus() = *gpu;
     }
+    std::set<std::string> versions;
+    for (const v1::Gpu& gpu : node.gpus())
+      versions.insert(WholeGpu(gpu.uuid()).Text(NVML(nvmlDeviceGetVbiosVersion)));
+    SetFirmware("vbios", versions, node);
   }
 
   Reading<double> Utilisation(const std::string& uuid) const override {
     nvml_abi::Utilization percent{};
-    const int status = Query("nvmlDeviceGetUtilizationRates", uuid, &percent);
+    const int status = Query(NVML(nvmlDeviceGetUtilizationRates), uuid, &percent);
     if (status != kSuccess) return {.problem = Explain(status)};
     return {.value = percent.gpu / 100.0};
   }
@@ -121,21 +116,22 @@ class Nvml final : public GpuMonitor {
   void AddSensors(const std::string& uuid, v1::Telemetry& sample) const override {
     void* device = nullptr;
     if (FindDevice(uuid, device) != kSuccess) return;
-    const auto read = [&](const char* function, auto... arguments) {
+    const auto read = [&](auto function, auto... arguments) {
       return nvml_(function, device, arguments...) == kSuccess;
     };
     nvml_abi::Memory memory{};
     unsigned value = 0;
     unsigned long long reasons = 0;
-    if (read("nvmlDeviceGetMemoryInfo", &memory)) sample.set_gpu_memory_bytes(memory.used);
-    if (read("nvmlDeviceGetPowerUsage", &value)) sample.set_gpu_power_w(value / 1e3);
-    if (read("nvmlDeviceGetClockInfo", nvml_abi::kSmClock, &value)) sample.set_gpu_clock_mhz(value);
-    if (read("nvmlDeviceGetTemperature", nvml_abi::kDieTemperature, &value)) {
+    if (read(NVML(nvmlDeviceGetMemoryInfo), &memory)) sample.set_gpu_memory_bytes(memory.used);
+    if (read(NVML(nvmlDeviceGetPowerUsage), &value)) sample.set_gpu_power_w(value / 1e3);
+    if (read(NVML(nvmlDeviceGetClockInfo), nvml_abi::kSmClock, &value))
+      sample.set_gpu_clock_mhz(value);
+    if (read(NVML(nvmlDeviceGetTemperature), nvml_abi::kDieTemperature, &value)) {
       sample.set_gpu_temperature_c(value);
     }
     // Drivers before 535 know only the second name.
-    if (read("nvmlDeviceGetCurrentClocksEventReasons", &reasons) ||
-        read("nvmlDeviceGetCurrentClocksThrottleReasons", &reasons)) {
+    if (read(NVML(nvmlDeviceGetCurrentClocksEventReasons), &reasons) ||
+        read(NVML(nvmlDeviceGetCurrentClocksThrottleReasons), &reasons)) {
       sample.set_gpu_throttle_reasons(reasons);
     }
   }
@@ -144,7 +140,8 @@ class Nvml final : public GpuMonitor {
     constexpr unsigned kMost = 1024;
     std::vector<nvml_abi::ProcessInfo> listed(kMost);
     unsigned count = kMost;
-    if (Query("nvmlDeviceGetComputeRunningProcesses_v3", uuid, &count, listed.data()) != kSuccess) {
+    if (Query(NVML(nvmlDeviceGetComputeRunningProcesses_v3), uuid, &count, listed.data()) !=
+        kSuccess) {
       return std::nullopt;
     }
     listed.resize(count);
@@ -154,7 +151,7 @@ class Nvml final : public GpuMonitor {
     std::vector<nvml_abi::ProcessSample> samples(kMost);
     count = kMost;
     const int status =
-        Query("nvmlDeviceGetProcessUtilization", uuid, samples.data(), &count, since);
+        Query(NVML(nvmlDeviceGetProcessUtilization), uuid, samples.data(), &count, since);
     samples.resize(status == kSuccess ? count : 0);
 
     std::vector<GpuProcess> processes;
@@ -175,20 +172,37 @@ class Nvml final : public GpuMonitor {
 
   Reading<double> EnergyJoules(const std::string& uuid) const override {
     unsigned long long millijoules = 0;
-    const int status = Query("nvmlDeviceGetTotalEnergyConsumption", uuid, &millijoules);
+    const int status = Query(NVML(nvmlDeviceGetTotalEnergyConsumption), uuid, &millijoules);
     if (status != kSuccess) return {.problem = Explain(status)};
     return {.value = millijoules / 1e3};
   }
 
+  Inspectors Inspect(const std::string& uuid) const override {
+    const NvmlDevice gpu = WholeGpu(uuid);
+    Inspectors all;
+    all.push_back(InspectXids(gpu, uuid));  // The first, so that it listens soonest.
+    all.push_back(InspectEcc(gpu, uuid));
+    all.push_back(InspectRemappedRows(gpu, uuid));
+    all.push_back(InspectPcie(gpu, uuid, root_ / "sys/bus/pci/devices" / PciAddress(gpu) / ".."));
+    all.push_back(InspectNvLink(gpu, uuid));
+    return all;
+  }
+
  private:
+  NvmlDevice WholeGpu(const std::string& uuid) const {
+    NvmlDevice gpu{nvml_};
+    gpu.status = FindDevice(uuid, gpu.handle);
+    return gpu.Whole();
+  }
+
   int FindDevice(const std::string& uuid, void*& device) const {
     if (!problem_.empty()) return nvml_abi::kNotFound;
-    return nvml_("nvmlDeviceGetHandleByUUID", uuid.c_str(), &device);
+    return nvml_(NVML(nvmlDeviceGetHandleByUUID), uuid.c_str(), &device);
   }
 
   // Calls a function whose first parameter is a device.
-  template <typename... Arguments>
-  int Query(const char* function, const std::string& uuid, Arguments... arguments) const {
+  template <typename Signature, typename... Arguments>
+  int Query(Symbol<Signature> function, const std::string& uuid, Arguments... arguments) const {
     void* device = nullptr;
     const int status = FindDevice(uuid, device);
     return status == kSuccess ? nvml_(function, device, arguments...) : status;
@@ -196,30 +210,25 @@ class Nvml final : public GpuMonitor {
 
   std::string Explain(int status) const {
     if (!problem_.empty()) return "NVML is not available";
-    const auto text = reinterpret_cast<const char* (*)(int)>(nvml_.Find("nvmlErrorString"));
-    return "NVML reports: " + (text == nullptr ? Concat("error ", status) : text(status));
+    return ExplainStatus(nvml_, status);
   }
 
-  // A MIG instance gets the PCI address of the GPU that it is part of.
+  // A MIG instance gets the PCI address and serial number of the GPU that it is part of.
   Reading<v1::Gpu> Describe(void* device) const {
     Text uuid{}, name{};
-    int status = nvml_("nvmlDeviceGetUUID", device, uuid.data(), kTextSize);
-    if (status == kSuccess) status = nvml_("nvmlDeviceGetName", device, name.data(), kTextSize);
+    int status = nvml_(NVML(nvmlDeviceGetUUID), device, uuid.data(), kTextSize);
+    if (status == kSuccess) status = nvml_(NVML(nvmlDeviceGetName), device, name.data(), kTextSize);
     if (status != kSuccess) return {.problem = Explain(status)};
     v1::Gpu gpu;
     gpu.set_uuid(uuid.data());
     gpu.set_name(name.data());
-    if (nvml_abi::Memory memory{}; nvml_("nvmlDeviceGetMemoryInfo", device, &memory) == kSuccess) {
+    if (nvml_abi::Memory memory{};
+        nvml_(NVML(nvmlDeviceGetMemoryInfo), device, &memory) == kSuccess) {
       gpu.set_memory_bytes(memory.total);
     }
-    void* whole = nullptr;
-    if (nvml_("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", device, &whole) != kSuccess)
-      whole = device;
-    if (nvml_abi::PciInfo pci{}; nvml_("nvmlDeviceGetPciInfo_v3", whole, &pci) == kSuccess) {
-      Text address{};  // This is the form of Linux and hwloc. NVML's own has a longer domain.
-      std::snprintf(address.data(), kTextSize, "%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device);
-      gpu.set_pci_address(address.data());
-    }
+    const NvmlDevice whole = NvmlDevice{nvml_, device}.Whole();
+    gpu.set_pci_address(PciAddress(whole));
+    gpu.set_serial(whole.Text(NVML(nvmlDeviceGetSerial)));
     return {.value = gpu};
   }
 
@@ -227,14 +236,12 @@ class Nvml final : public GpuMonitor {
   // call which found the device.
   Reading<v1::Gpu> DescribeUsablePart(int status, void* device) const {
     if (status != kSuccess) return {.problem = Explain(status)};
-    unsigned divided = 0, pending = 0, places = 0;
-    if (nvml_("nvmlDeviceGetMigMode", device, &divided, &pending) != kSuccess || divided == 0) {
-      return Describe(device);
-    }
-    nvml_("nvmlDeviceGetMaxMigDeviceCount", device, &places);
+    if (!NvmlDevice{nvml_, device}.IsDivided()) return Describe(device);
+    unsigned places = 0;
+    nvml_(NVML(nvmlDeviceGetMaxMigDeviceCount), device, &places);
     for (unsigned place = 0; place < places; ++place) {
       void* instance = nullptr;
-      if (nvml_("nvmlDeviceGetMigDeviceHandleByIndex", device, place, &instance) == kSuccess) {
+      if (nvml_(NVML(nvmlDeviceGetMigDeviceHandleByIndex), device, place, &instance) == kSuccess) {
         return Describe(instance);
       }
     }
@@ -244,13 +251,13 @@ class Nvml final : public GpuMonitor {
   // Returns the GPUs that this process may open, in PCI order. A broken one keeps its place.
   Gpus AllGpus() const {
     unsigned count = 0;
-    if (const int status = nvml_("nvmlDeviceGetCount_v2", &count); status != kSuccess) {
+    if (const int status = nvml_(NVML(nvmlDeviceGetCount_v2), &count); status != kSuccess) {
       return {{.problem = Explain(status)}};
     }
     Gpus gpus;
     for (unsigned index = 0; index < count; ++index) {
       void* device = nullptr;
-      const int status = nvml_("nvmlDeviceGetHandleByIndex_v2", index, &device);
+      const int status = nvml_(NVML(nvmlDeviceGetHandleByIndex_v2), index, &device);
       // CUDA does not count a GPU that belongs to another job.
       if (status != nvml_abi::kNoPermission) gpus.push_back(DescribeUsablePart(status, device));
     }

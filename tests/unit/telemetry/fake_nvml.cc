@@ -14,6 +14,9 @@
 //                                                  on a GPU (4: no permission, 15: lost)
 // GPU N is GPU-0000000N-0000-0000-0000-<host, 12 digits>, on PCI bus N + 1, and its instances are
 // MIG-0000000N-0 and -1. Under the name libcuda.so.1, it lists the GPUs in reverse.
+// fake_nvml_health.cc has the settings that plant faults.
+
+#include "tests/unit/telemetry/fake_nvml.h"
 
 #include <algorithm>
 #include <chrono>
@@ -23,20 +26,7 @@
 #include <sstream>
 #include <string>
 
-#include "agent/telemetry/nvml/abi.h"
-
-namespace {
-
-namespace nvml = trainbench::telemetry::nvml_abi;
-
-struct Device {
-  unsigned index;
-  int instance = -1;
-};
-
-constexpr unsigned kMostGpus = 16;
-Device devices[kMostGpus];
-Device instances[kMostGpus][2];
+namespace fake_nvml {
 
 long long Setting(const std::string& key, long long fallback) {
   std::stringstream words;
@@ -54,15 +44,15 @@ long long Setting(const Device* device, const std::string& key, long long fallba
   return Setting(key + "." + std::to_string(device->index), Setting(key, fallback));
 }
 
-int Status(const Device* device, const char* own_error = "error") {
-  return static_cast<int>(Setting(device, "error", Setting(device, own_error, nvml::kSuccess)));
-}
+}  // namespace fake_nvml
 
-template <typename Number>
-int Answer(const Device* device, const char* key, long long fallback, Number* out) {
-  *out = static_cast<Number>(Setting(device, key, fallback));
-  return Status(device, (std::string(key) + "_error").c_str());
-}
+using namespace fake_nvml;
+
+namespace {
+
+constexpr unsigned kMostGpus = 16;
+Device devices[kMostGpus];
+Device instances[kMostGpus][2];
 
 constexpr long long kPowerMilliwatts = 694'668;
 
