@@ -11,6 +11,7 @@ from tests.e2e.fleet import Fleet
 from tests.e2e.support import BIN, FASHION_MNIST, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 # These need a download, a cluster or a framework, so they are only planned.
 NOT_HERE = (
     r"--slurm|--data (?!fashion)|--engine \S*(pytorch|jax|slide)|--shard|\.py\b|run -m "
@@ -48,7 +49,9 @@ def assert_options_exist(command):
     assert given <= set(re.findall(r"^ {2,10}(?:-\w, +)?(--[\w-]+)", usage, re.M)), command
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page) and page != TUTORIAL], ids=name
+)
 def test_its_commands_work(site, page):
     fleet = Fleet(site)
     for node in range(4 if "--nodes" in " ".join(commands(page)) else 1):
@@ -111,3 +114,33 @@ def test_its_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_the_table_of_reasons_has_every_code():
+    vocabulary = (ROOT / "common/run/vocabulary.h").read_text()
+    codes = set(re.findall(r'"(\w+)"', re.search(r"kReasonNames = {(.*?)}", vocabulary, re.S)[1]))
+    # The Python code may name reasons that C++ only passes on.
+    for source in (ROOT / "agent/python").rglob("*.py"):
+        codes |= set(re.findall(r'\bFailure\(\s*"(\w+)"', source.read_text()))
+    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/reasons.md").read_text(), re.M)
+    assert rows == ["reason", *sorted(codes)]
+
+
+def test_the_tutorial_works_on_real_runs(site):
+    (script,) = blocks(TUTORIAL, "python")
+    (config,) = blocks(TUTORIAL, "json")
+    (site.folder / "train.py").write_text(script)
+    (site.folder / "my-model").mkdir()
+    (site.folder / "my-model/config.json").write_text(config)
+    printed = {}
+    for command in commands(TUTORIAL):
+        # Other load distorts the parts of a step far less with one thread.
+        short = command.replace("--seconds 1", "--steps 8 --repeat 1 --threads 1")
+        _, verb, *rest = shlex.split(short)
+        printed[verb] = site.cli(verb, *rest).stdout
+    assert site.sql("SELECT state FROM results") == [{"state": "succeeded"}] * 6
+    assert "c2: the limit is input" in printed["explain"]
+    (wait,) = re.findall(r"^train\.py:\d+ +item\(\)", TUTORIAL.read_text(), re.M)
+    assert wait in printed["explain"]
+    assert "3,679,488 parameters" in printed["show"]
+    assert "my-model/config.json" in (site.folder / "report.html").read_text()
