@@ -51,8 +51,12 @@ std::string ScriptHash(const v1::ScriptWork& script) {
   return hash.Hex();
 }
 
+// A folder is where storage's work is done, as hardware is, so folders are ranked together.
 std::string CeilingHash(const v1::CeilingWork& ceiling) {
-  return Sha256().Add(Concat(R"({"ceiling":")", ceiling.kind(), R"(","version":1})")).Hex();
+  const std::string size = ceiling.bytes() > 0 ? Concat(R"("bytes":)", ceiling.bytes(), ',') : "";
+  return Sha256()
+      .Add(Concat('{', size, R"("ceiling":")", ceiling.kind(), R"(","version":1})"))
+      .Hex();
 }
 
 std::string CollectiveHash(const v1::CollectiveWork& work) {

@@ -3,10 +3,11 @@ trainbench_library(worker
   SOURCES batch.cc engine.cc events.cc group.cc precision.cc probe.cc run.cc spec.cc
           input/array.cc input/dataset.cc input/prefetcher.cc input/schedule.cc input/sparse.cc
           input/synthetic.cc input/tokens.cc
+          storage/contents.cc storage/folder.cc storage/measure.cc
           timing/anatomy.cc timing/collective_loop.cc timing/model_loop.cc timing/steady.cc
           timing/stopwatch.cc
   LINK trainbench_model Threads::Threads)
-set_source_files_properties(input/synthetic.cc PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(input/synthetic.cc storage/contents.cc PROPERTIES COMPILE_OPTIONS -O3)
 if(TRAINBENCH_WITHOUT_WORKER)
   return()
 endif()

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "agent/worker/batch.h"
+#include "agent/worker/storage/measure.h"
 #include "agent/worker/timing/loops.h"
 #include "common/base/files.h"
 #include "common/base/process.h"
@@ -99,9 +100,10 @@ Finished Run::Execute(const std::string& spec_json, std::optional<int64_t> trial
     ExecuteTrial(*trial_batch);
     return {};
   }
-  Finished finished = spec_.collective        ? ExecuteCollective()
-                      : spec_.ceiling.empty() ? ExecuteModel(spec_json)
-                                              : ExecuteCeiling();
+  Finished finished = spec_.collective             ? ExecuteCollective()
+                      : spec_.ceiling.empty()      ? ExecuteModel(spec_json)
+                      : spec_.ceiling == "storage" ? ExecuteStorage(spec_json)
+                                                   : ExecuteCeiling();
   LeaveGroup();
   finished.peak_ram_bytes = PeakRamBytes();
   return finished;
@@ -246,6 +248,19 @@ Finished Run::ExecuteCeiling() {
   const double setup_s = MonotonicSeconds() - start_s_;
   Finished finished = MeasureCeiling({MonotonicSeconds, *group_, events_, spec_.rank}, *ceiling,
                                      spec_.ceiling, spec_.length, started);
+  finished.setup_s = setup_s;
+  return finished;
+}
+
+Finished Run::ExecuteStorage(const std::string& spec_json) {
+  const storage::Work work = storage::ParseWork(spec_json);
+  JoinGroup();
+  Connect();
+  Started started;
+  framework_->Describe(started);
+  const double setup_s = MonotonicSeconds() - start_s_;
+  Finished finished =
+      storage::Measure({MonotonicSeconds, *group_, events_, spec_.rank}, spec_, work, started);
   finished.setup_s = setup_s;
   return finished;
 }

@@ -29,6 +29,7 @@ class Run {
   void ExecuteTrial(int64_t global_batch);
   Finished ExecuteCollective();
   Finished ExecuteCeiling();
+  Finished ExecuteStorage(const std::string& spec_json);
   // Joins the other ranks, if there are any, and checks that they are to do the same work.
   void JoinGroup();
   void Connect();

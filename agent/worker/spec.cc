@@ -128,8 +128,8 @@ Spec Parse(const json& message) {
   if (run.contains("collective")) {
     spec.collective = ParseCollective(run["collective"]);
   } else if (run.contains("ceiling")) {
-    spec.ceiling =
-        Choice(run["ceiling"], "kind", {"matmul", "memory", "transfer", "memtest", "peak"});
+    spec.ceiling = Choice(run["ceiling"], "kind",
+                          {"matmul", "memory", "transfer", "memtest", "storage", "peak"});
   } else {
     Require(run.contains("model"), "the spec has no kind of work that this worker knows");
     ParseModelWork(message, run["model"], spec);

@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "coordinator/scheduler/obstacle.h"
+#include "coordinator/scheduler/storage.h"
 
 namespace trainbench::scheduler {
 namespace {
@@ -76,7 +77,8 @@ const std::vector<BuiltIn>& BuiltIns() {
       {"matmul", "The device's peak FLOP/s, on large matrix products"},
       {"memory", "The bandwidth of the device's memory"},
       {"memtest", "Whether all of a GPU's free memory keeps what is written to it"},
-      {"transfer", "The bandwidth from the host's pinned memory to a GPU"}};
+      {"transfer", "The bandwidth from the host's pinned memory to a GPU"},
+      {"storage", "How fast all ranks write checkpoints to a folder, and read files back"}};
   return kAll;
 }
 
@@ -85,6 +87,7 @@ bool IsBuiltIn(const std::string& workload) {
 }
 
 std::map<std::string, std::string> BuiltInParameters(const std::string& workload) {
+  if (WorkOfBuiltIn(workload) == Work::kStorage) return kStorageParameters;
   if (!IsCollective(workload)) return {};
   return {{"min_bytes", "1K"}, {"max_bytes", "64M"}, {"factor", "4"}};
 }
@@ -115,6 +118,7 @@ void MakeBuiltIns(std::vector<Setting>& settings, const v1::Sweep& sweep) {
     setting.spec.set_tuning(Name(run::Tuning::kTuned));
     if (setting.spec.precision().empty()) setting.spec.set_precision(Name(run::Precision::kFp32));
   }
+  if (WorkOfBuiltIn(name) == Work::kStorage) return MakeStorage(settings, sweep);
   (IsCollective(name) ? MakeCollectives : MakeCeilings)(settings, name);
 }
 

@@ -78,7 +78,8 @@ RowQuery<MetricRow> CaseMetrics(const Ids& campaigns) {
                "CROSS JOIN client_runs USING (case_id) CROSS JOIN client_metrics USING (run) "
                "WHERE state = 'succeeded' AND reason IS NOT 'unsteady' AND rank = 0 "
                "AND (name IN ('exposed_communication', "
-               "'latency_p50', 'latency_p99', 'time_to_accuracy', 'epoch_samples') "
+               "'latency_p50', 'latency_p99', 'time_to_accuracy', 'epoch_samples', "
+               "'read_bytes_per_s', 'small_writes_per_s', 'small_reads_per_s') "
                "OR name GLOB '*/[0-9]*') GROUP BY case_id, name",
            campaigns}};
 }

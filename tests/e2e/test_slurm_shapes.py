@@ -208,3 +208,12 @@ def test_a_run_that_would_outlast_the_partitions_limit_is_not_queued(tmp_path):
     with own_cluster(tmp_path, *lines) as site:
         refusal = site.cli("run", "fnn", "--seconds", "10m", "--slurm", "short", status=2).stderr
         assert "lower --seconds" in refusal and site.queue() == []
+
+
+def test_storage_runs_once_on_a_gpu_node_and_has_time_for_a_whole_checkpoint(site):
+    storage = ("run", "storage", "--slurm", "threads", "--repeat", 1)
+    (row,) = site.rows(*storage)
+    assert (row["state"], row["device"], row["threads"]) == ("succeeded", "cpu", 1)
+    (large,) = site.requests(*storage, "--set", "bytes=100G")
+    assert "gpus-per-node" not in large and "gres" not in large
+    assert large["time"] == "2:30:00"  # Writing and reading it may go at 25 MB/s.

@@ -1,6 +1,6 @@
 trainbench_library(
   analysis
-  SOURCES advisor.cc cases.cc checkup.cc comparison.cc explanation.cc explanation_text.cc
+  SOURCES advisor.cc cases.cc checkpoints.cc checkup.cc comparison.cc explanation.cc explanation_text.cc
           feasibility.cc findings.cc gate.cc health.cc job_advice.cc job_time.cc known_agents.cc
           plan_text.cc presentation.cc published.cc recommendation.cc recommendation_text.cc sensitivity.cc
           step_advice.cc step_details.cc sweeps.cc utilisation.cc variant.cc wording.cc

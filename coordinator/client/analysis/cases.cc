@@ -53,11 +53,13 @@ bool GivesWorkers(const CaseRow& row, const std::string& key) {
 
 Row ScalingFamily(const CaseRow& row) {
   using enum Axis;
+  // Storage's hash leaves out the folder.
+  const Cell folder = row.work == Work::kStorage ? Cell(ParametersOf(row)["path"]) : Cell();
   // The hash stands for the first five, and the precision that was used for the one asked for.
   return SettingsExcept(row,
                         {kWorkload, kParameters, kData, kLimit, kTask, kPrecision, kThreads, kNodes,
                          kRanks, kBatch, kLength, kSeed},
-                        {row.work_hash, row.precision, row.hardware});
+                        {row.work_hash, row.precision, row.hardware, folder});
 }
 
 std::map<Row, const CaseRow*> FastestOnCpu(const CaseList& measured) {

@@ -96,7 +96,10 @@ void AddMetrics(const std::vector<store::MetricRow>& metrics, ComparedCases& com
       {"exposed_communication", &Comparison::exposed_communication},
       {"latency_p50", &Comparison::latency_p50},
       {"latency_p99", &Comparison::latency_p99},
-      {"time_to_accuracy", &Comparison::time_to_accuracy}};
+      {"time_to_accuracy", &Comparison::time_to_accuracy},
+      {"read_bytes_per_s", &Comparison::read_bytes_per_s},
+      {"small_writes_per_s", &Comparison::small_writes_per_s},
+      {"small_reads_per_s", &Comparison::small_reads_per_s}};
   auto by_id = IndexBy(compared.cases, &CaseRow::case_id);
   for (const store::MetricRow& metric : metrics) {
     // A mean of only the runs that reached an accuracy would flatter the case.

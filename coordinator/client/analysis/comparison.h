@@ -23,6 +23,7 @@ struct Comparison {
   std::optional<Estimate> speedup;
   std::optional<double> scaling_efficiency;
   std::optional<double> exposed_communication, latency_p50, latency_p99, time_to_accuracy;
+  std::optional<double> read_bytes_per_s, small_writes_per_s, small_reads_per_s;
 };
 
 struct ComparedCases {

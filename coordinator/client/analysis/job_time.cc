@@ -31,7 +31,8 @@ std::optional<double> MeanOf(const Values& values) {
 }  // namespace
 
 JobTime::JobTime(const CaseRow& row, const RunList& all_runs, const RunMetrics& metrics,
-                 double samples, std::optional<double> epoch_samples)
+                 double samples, std::optional<double> epoch_samples,
+                 const Checkpoints& checkpoints)
     : training_(SampleOf(row)), knows_epochs_(epoch_samples > 0) {
   training_.mean = std::log(samples) - training_.mean;
   const RunList runs =
@@ -56,7 +57,14 @@ JobTime::JobTime(const CaseRow& row, const RunList& all_runs, const RunMetrics& 
     } else if (overhead == Overhead::kBetweenEpochs && knows_epochs_) {
       count = samples / *epoch_samples;
     }
-    const std::optional<double> usual = MeanOf(seconds);
+    std::optional<double> usual = MeanOf(seconds);
+    if (overhead == Overhead::kCheckpoint) {
+      timed_checkpoints_ = usual.has_value();
+      if (!usual) stored_checkpoint_s_ = checkpoints.SecondsOfOne(row);
+      if (stored_checkpoint_s_) usual = Level(*stored_checkpoint_s_).value;
+      if (checkpoints.AreAsked())
+        count = checkpoints.Count(Level(training_).value, samples / step_samples);
+    }
     if (!usual) continue;
     one_s_[overhead] = *usual;
     if (!count) continue;
@@ -73,7 +81,16 @@ LogSample JobTime::With(const std::vector<Overhead>& overheads) const {
     if (std::ranges::count(overheads, overhead) > 0)
       std::ranges::transform(totals, seconds, totals.begin(), std::plus());
   }
-  return SummariseLogs(totals);
+  LogSample total = SummariseLogs(totals);
+  const std::optional<double> checkpoint_s = Seconds(Overhead::kCheckpoint);
+  if (stored_checkpoint_s_ && checkpoint_s && total.count > 1 &&
+      std::ranges::count(overheads, Overhead::kCheckpoint) > 0) {
+    // All runs share the storage's rate, so their spread lacks its error.
+    const double error = *checkpoint_s / std::exp(total.mean) * stored_checkpoint_s_->deviation /
+                         std::sqrt(stored_checkpoint_s_->count);
+    total.deviation = std::hypot(total.deviation, error * std::sqrt(total.count));
+  }
+  return total;
 }
 
 std::optional<double> JobTime::Seconds(Overhead overhead) const {

@@ -1,7 +1,7 @@
 // What a whole training job takes: its steps, and what comes before and between them.
 #pragma once
 
-#include "coordinator/client/analysis/cases.h"
+#include "coordinator/client/analysis/checkpoints.h"
 
 namespace trainbench::analysis {
 
@@ -18,7 +18,7 @@ class JobTime {
  public:
   JobTime() = default;
   JobTime(const CaseRow& row, const RunList& runs, const RunMetrics& metrics, double samples,
-          std::optional<double> epoch_samples);
+          std::optional<double> epoch_samples, const Checkpoints& checkpoints);
 
   // It leaves out all overheads.
   const LogSample& Training() const { return training_; }
@@ -31,10 +31,13 @@ class JobTime {
   // Returns the seconds of one occurrence, also if no run could tell how often it comes.
   std::optional<double> SecondsOfOne(Overhead overhead) const;
   bool KnowsEpochs() const { return knows_epochs_; }
+  // Then no result of `storage` is used.
+  bool TimedItsCheckpoints() const { return timed_checkpoints_; }
 
  private:
   LogSample training_;
-  bool knows_epochs_ = false;
+  bool knows_epochs_ = false, timed_checkpoints_ = false;
+  std::optional<LogSample> stored_checkpoint_s_;
   // These two have seconds for each run.
   std::vector<double> training_s_;
   std::map<Overhead, std::vector<double>> overhead_s_;

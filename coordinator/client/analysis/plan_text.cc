@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "coordinator/client/analysis/checkpoints.h"
 #include "coordinator/client/analysis/wording.h"
 #include "trainbench/v1/plan.pb.h"
 
@@ -139,7 +140,8 @@ Table Tabulate(const v1::Plan& plan) {
                   {"measured_step_s", it.has_measured_step_s() ? it.measured_step_s() : Cell()},
                   {"measured_peak_bytes", UnlessZero(it.measured_peak_bytes())},
                   {"step_error", StepError(it)},
-                  {"peak_error", PeakError(it)}});
+                  {"peak_error", PeakError(it)},
+                  {"checkpoint_s", it.has_checkpoint_s() ? it.checkpoint_s() : Cell()}});
     return cells;
   });
 }
@@ -170,6 +172,7 @@ std::vector<Section> Present(const v1::Plan& plan) {
          {"time (95 %)", WithInterval(EstimateOf(it->time_s()), DurationText)},
          {plan.unit() + " (95 %)", WithInterval(value, FormatNumber)},
          {"communication", it->has_communication() ? PercentText(it->communication()) : Cell()},
+         {"checkpoint", it->has_checkpoint_s() ? DurationText(it->checkpoint_s()) : Cell()},
          {it->place() > 0 ? "verdict" : "why not", it->verdict()}});
     return cells;
   };
@@ -195,7 +198,11 @@ Words AboutPlan(const v1::Plan& plan) {
   Words lines = {first.extrapolated().empty()
                      ? "Place 1 was timed as it is, in short runs."
                      : "Place 1 is extrapolated: " + first.extrapolated() + "."};
-  if (first.has_time_s()) {
+  const bool has_checkpoints = plan.job().find(kWithCheckpoints) != std::string::npos;
+  if (first.has_time_s() && has_checkpoints && first.has_checkpoint_s()) {
+    lines.emplace_back(
+        "Its time is that of the steps and the checkpoints, without start-up and validation.");
+  } else if (first.has_time_s()) {
     lines.emplace_back(
         "Its time is that of the steps, without start-up, validation and checkpoints.");
   } else if (plan.job().empty()) {
@@ -212,6 +219,12 @@ Words AboutPlan(const v1::Plan& plan) {
                            " is its largest micro-batch."));
   }
   const Predictions placed = Where(AllOf(plan), &Prediction::place);
+  if (has_checkpoints && !store::AllEqual(Where(AllOf(plan), &Prediction::has_step_s),
+                                          &Prediction::has_checkpoint_s)) {
+    lines.emplace_back(
+        "The places leave out checkpoints, which only some of the times include. Run `storage` on "
+        "the other hardware too.");
+  }
   if (!store::AllEqual(placed, &Prediction::global_batch)) {
     lines.emplace_back(
         "The places assume that all these global batches learn as much from a sample. If yours is "

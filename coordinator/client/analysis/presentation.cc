@@ -37,6 +37,7 @@ Section Throughputs(const CaseList& cases, const ComparedCases& compared, bool r
   const bool paired = std::ranges::any_of(cases, [&](auto* row) { return compared[row].paired; });
   // Their column takes the room of the time saved, which follows from the speed-up.
   const bool has_tokens = !Where(cases, &CaseRow::tokens_per_s).empty();
+  const bool of_storage = cases[0]->work == Work::kStorage;
   const bool several_ranks = HasSeveralRanks(cases);
   const std::string speedup =
       Concat("speed-up", cases[0]->ends_by == Ending::kAccuracy ? " to accuracy" : "",
@@ -49,13 +50,18 @@ Section Throughputs(const CaseList& cases, const ComparedCases& compared, bool r
     const bool equal_work = row->ends_by != Ending::kTime;
     return NamedCells{
         {"runs", row->runs},
-        {unit.name + " (95 %)", WithInterval(Throughput(*row), rate_text)},
+        {(of_storage ? "write " : "") + unit.name + " (95 %)",
+         WithInterval(Throughput(*row), rate_text)},
+        {"read GB/s", Shown(it.read_bytes_per_s, Giga)},
+        {"small writes/s", it.small_writes_per_s},
+        {"small reads/s", it.small_reads_per_s},
         {"tokens/s", row->tokens_per_s},
         {"per device", several_ranks ? TokensPerDevice(*row) : std::nullopt},
         {"MFU", Shown(row->mfu, MfuText)},
         {speedup, ranked ? WithInterval(it.speedup, Times) : Cell()},
-        {"time saved",
-         ranked && !has_tokens ? WithInterval(TimeSaved(it), WholePercent, " %") : Cell()},
+        {"time saved", ranked && !has_tokens && !of_storage
+                           ? WithInterval(TimeSaved(it), WholePercent, " %")
+                           : Cell()},
         {"verdict", ranked ? VerdictText(it) : Cell()},
         {"peak memory", PeakMemory(*row)},
         {"node shared", row->shared ? "yes" : Cell()},
@@ -108,7 +114,10 @@ Table Tabulate(const ComparedCases& compared, Table cases) {
                   {"exposed_communication", it.exposed_communication},
                   {"latency_p50", it.latency_p50},
                   {"latency_p99", it.latency_p99},
-                  {"time_to_accuracy", it.time_to_accuracy}});
+                  {"time_to_accuracy", it.time_to_accuracy},
+                  {"read_bytes_per_s", it.read_bytes_per_s},
+                  {"small_writes_per_s", it.small_writes_per_s},
+                  {"small_reads_per_s", it.small_reads_per_s}});
     return cells;
   };
   return TableOf(compared.comparisons, describe, ColumnsBefore(std::move(cases), "param_count"));

@@ -130,7 +130,7 @@ std::vector<Ranking> Recommend(const CaseList& measured, const RunList& runs,
     for (const CaseRow* row : rivals) {
       const double samples = SamplesOf(job, *row, epoch_samples[row->case_id]);
       RunList& own = runs_by_case[row->case_id];
-      const JobTime time(*row, own, by_run, samples, epoch_samples[row->case_id]);
+      const JobTime time(*row, own, by_run, samples, epoch_samples[row->case_id], job.checkpoints);
       ranking.push_back({row, std::move(own), samples, HasTime(*row), time, time.Whole()});
     }
     Rank(ranking, job);

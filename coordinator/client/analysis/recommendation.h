@@ -19,6 +19,7 @@ struct TrainingJob {
   std::function<std::optional<double>(const CaseRow&)> price_per_hour;
   std::string currency;
   double tokens = 0;
+  Checkpoints checkpoints;
 };
 
 enum class Rating : uint8_t {

@@ -103,9 +103,12 @@ Words WhatTimeHolds(const Ranking& ranking, const TrainingJob& job, JobAdvice& a
   for (const Candidate& candidate : ranking) cases.push_back(candidate.row);
   Words lines = {
       Concat("The time of ", CaseIds(cases).Of(first.row), " is ", PartsText(first.job_time), ".")};
+  const std::string about_checkpoints =
+      first.job_time.TimedItsCheckpoints() ? "" : job.checkpoints.About(*first.row);
   if (const std::string left_out = LeftOut(first); first.row->work != Work::kScript) {
-    lines.push_back("It leaves out " + left_out +
-                    ", which only a run of your own script measures.");
+    lines.push_back(
+        "It leaves out " + left_out +
+        (about_checkpoints.empty() ? ", which only a run of your own script measures." : "."));
   } else if (!left_out.empty()) {
     lines.push_back("It leaves out " + left_out + ".");
     if (const Advice next = advice.ForOverheads(first)) {
@@ -114,6 +117,7 @@ Words WhatTimeHolds(const Ranking& ranking, const TrainingJob& job, JobAdvice& a
                           : " If the script has any, measure that with\n  " + next.command;
     }
   }
+  lines.push_back(about_checkpoints);
   const std::vector<Overhead> shared = SharedOverheads(ranking);
   Words unshared;
   for (const Overhead overhead : AllValues<Overhead>()) {
@@ -241,6 +245,7 @@ Section Present(const Ranking& ranking, const TrainingJob& job) {
   auto [heading, table] = SettingsOf(cases);
   heading += job.tokens > 0 ? "\nfor " + FormatNumber(job.tokens) + " tokens"
                             : "\nfor " + FormatNumber(ranking[0].samples) + " samples";
+  heading += job.checkpoints.JobText();
   if (job.epochs > 0 && SettingOf(*cases[0], Axis::kData) == "synthetic")
     heading += ", in epochs of the synthetic data; give --samples for your own";
   table.columns.insert(table.columns.begin(), "place");

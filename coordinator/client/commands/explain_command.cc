@@ -75,8 +75,10 @@ int PrintExplanation(const Invocation& invocation) {
     };
     if (const CaseList unsteady = Where(cases, is_meant); !unsteady.empty())
       throw InputError("no steady run is there to explain", *unsteady[0]->unsteady_detail);
+    const bool has_figures = Where(cases, RunsModel).empty() && !Measured(cases).empty();
     throw InputError("no run of a model or a script has succeeded there",
-                     "see `trainbench status` and `trainbench logs`");
+                     has_figures ? "`trainbench compare` shows what was measured"
+                                 : "see `trainbench status` and `trainbench logs`");
   }
   Advisor advisor = AdvisorOf(client, campaigns, cases);
   const StepAdvice advice(advisor, explained);

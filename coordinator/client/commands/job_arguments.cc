@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/quantities.h"
+#include "coordinator/scheduler/storage.h"
 
 namespace trainbench::cli {
 namespace {
@@ -30,6 +31,10 @@ void JobArguments::Declare(Options command, const std::string& goals) {
   command.Text("--samples", "N", samples, "Or in samples, such as 115M");
   command.Text("--tokens", "N", tokens, "Or in tokens, such as 15B");
   command.Text("--deadline", "TIME", deadline, "Leave out what may take longer, such as 12h");
+  command.Text("--checkpoint-every", "TIME|STEPS", checkpoint_every,
+               "Add checkpoints, at the speed that `run storage` measured: 30m or 1000steps");
+  command.Text("--checkpoint-path", "FOLDER", checkpoint_path,
+               "Where they go (default: the folder that was measured last)");
 }
 
 int64_t JobArguments::Sizes() const {
@@ -44,6 +49,8 @@ TrainingJob JobArguments::Parsed(const slurm::Prices& site) const {
   if (!samples.empty()) job.samples = ParseAmount("--samples", samples);
   if (!tokens.empty()) job.tokens = ParseAmount("--tokens", tokens);
   if (!deadline.empty()) job.deadline_s = ParseSeconds("--deadline", deadline);
+  if (!checkpoint_every.empty()) job.checkpoints.ParseEvery(checkpoint_every);
+  if (!checkpoint_path.empty()) job.checkpoints.folder = scheduler::AbsoluteFolder(checkpoint_path);
   job.price_per_hour = [site](const CaseRow& row) { return PricePerHour(site, row); };
   return job;
 }

@@ -13,6 +13,8 @@ struct JobArguments {
   std::string samples;
   std::string tokens;
   std::string deadline;
+  std::string checkpoint_every;
+  std::string checkpoint_path;
 
   // `goals` says in words which there are.
   void Declare(Options command, const std::string& goals);

@@ -43,6 +43,9 @@ TrainingJob JobOf(const Invocation& invocation, const PlanArguments& arguments) 
     throw InputError(Concat(job.deadline_s ? "--deadline" : "--minimize", " needs the job's size"),
                      "add --tokens, --samples or --epochs");
   }
+  if (job.checkpoints.AreAsked() && arguments.job.Sizes() == 0)
+    throw InputError("--checkpoint-every needs the job's size",
+                     "add --tokens, --samples or --epochs");
   if (arguments.verify && arguments.dry_run)
     throw InputError("--verify measures, and --dry-run does not", "leave one of them out");
   return job;
@@ -58,7 +61,7 @@ std::string JobText(const TrainingJob& job, const v1::RunSpec& spec) {
   const bool by_time = job.goal == analysis::Goal::kTime;
   return Concat(" for ", FormatNumber(amount), ' ', unit,
                 job.deadline_s ? " within " + analysis::DurationText(*job.deadline_s) : "",
-                by_time ? "" : Concat(" at the least ", Name(job.goal)));
+                job.checkpoints.JobText(), by_time ? "" : Concat(" at the least ", Name(job.goal)));
 }
 
 class Planning {
@@ -82,7 +85,10 @@ class Planning {
         ranking, [](const Ranked& it) { return !it.prediction.sbatch().empty(); });
     const bool can_check = chosen != ranking.end();
     if (!invocation_.ForMachines())
-      Print(PlanOf(ranking), can_check ? &chosen->prediction : nullptr);
+      Print(PlanOf(ranking), can_check ? &chosen->prediction : nullptr,
+            ranking.front().about_checkpoints);
+    else if (job_.checkpoints.AreAsked() && !ranking.front().prediction.has_checkpoint_s())
+      Say("warning: " + ranking.front().about_checkpoints);
     const bool has_place = ranking.front().prediction.place() > 0;
     const bool verified = !arguments_.verify || (can_check && Verify(*chosen));
     const v1::Plan made = PlanOf(ranking);
@@ -127,6 +133,10 @@ class Planning {
     forecasts.reserve(bases.size());
     for (size_t i = 0; i < bases.size(); ++i)
       forecasts.push_back(plan::Predict(question_.subject, candidates_[i], bases[i], timings));
+    if (plan::HasResults(client_))
+      job_.checkpoints.measured = Fetch(client_, store::StorageRates());
+    job_.checkpoints.bytes_of = [bytes = analysis::CheckpointBytes(question_.subject.whole)](
+                                    const store::CaseRow&) { return bytes; };
     return Rank(question_, candidates_, forecasts, job_);
   }
 
@@ -161,10 +171,12 @@ class Planning {
   }
 
   // `chosen` is the first place that the known nodes can run, if any.
-  void Print(const v1::Plan& made, const v1::Prediction* chosen) const {
+  void Print(const v1::Plan& made, const v1::Prediction* chosen,
+             const std::string& about_checkpoints) const {
     PrintSections(analysis::Present(made), invocation_.Format());
     Words lines = analysis::AboutPlan(made);
     if (lines.empty()) return;
+    if (!about_checkpoints.empty()) lines.push_back(about_checkpoints);
     if (chosen == nullptr || chosen->place() > 1) {
       lines.push_back(Concat("It needs more nodes than there are, so ",
                              chosen ? Concat("what follows is for place ", chosen->place())

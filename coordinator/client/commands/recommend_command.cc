@@ -84,7 +84,7 @@ CaseList WithGlobalBatch(const CaseList& measured, const std::string& text) {
 }
 
 int PrintRecommendation(const Invocation& invocation, const RecommendArguments& arguments) {
-  const TrainingJob job = arguments.Parsed(slurm::Slurm(invocation.place).ReadPrices());
+  TrainingJob job = arguments.Parsed(slurm::Slurm(invocation.place).ReadPrices());
   if (arguments.Sizes() != 1) {
     throw InputError("a recommendation is for a job of one size",
                      "give one of --epochs, --samples and --tokens");
@@ -110,6 +110,9 @@ int PrintRecommendation(const Invocation& invocation, const RecommendArguments& 
   for (const std::string& note :
        UnrankedNotes(Where(WithoutProbes(cases), &CaseRow::workload, Text(workload))))
     Say("warning: " + note);
+  job.checkpoints.measured = Fetch(client, store::StorageRates());
+  job.checkpoints.bytes_of = [all = Fetch(client, store::Descriptions(campaigns))](
+                                 const CaseRow& row) { return CheckpointBytes(row, all); };
   const std::vector<Ranking> rankings =
       Recommend(WithGlobalBatch(measured, arguments.global_batch), RefsTo(runs),
                 Fetch(client, store::CaseMetrics(campaigns)), job,
@@ -118,6 +121,9 @@ int PrintRecommendation(const Invocation& invocation, const RecommendArguments& 
   JobAdvice advice(advisor, rankings);
   if (invocation.ForMachines()) {
     invocation.Print(Tabulate(rankings, job, cases, std::move(answer), advice));
+    const Candidate& first = rankings[0][0];
+    if (job.checkpoints.AreAsked() && !first.job_time.Seconds(Overhead::kCheckpoint))
+      Say("warning: " + job.checkpoints.About(*first.row));
   } else {
     PrintRankings(rankings, job, advice, invocation.Format());
   }

@@ -76,13 +76,45 @@ v1::Prediction SettingsOf(const Question& question, const Candidate& candidate) 
   return it;
 }
 
-// Adds the forecast to the prediction. Returns the goal's value for one sample, if it has a place.
-std::optional<Estimate> Assess(const Question& question, const Candidate& candidate,
-                               const Forecast& forecast, const TrainingJob& job,
-                               v1::Prediction& it) {
-  store::CaseRow row = forecast.deepest->row;
+// Returns where the candidate would run, and on how many ranks.
+store::CaseRow PlaceOf(const Candidate& candidate, const std::optional<Forecast>& forecast) {
+  store::CaseRow row;
+  if (forecast) {
+    row = forecast->deepest->row;
+  } else {
+    const Hardware& hardware = *candidate.hardware;
+    row.hardware = hardware.kind;
+    row.in_job = hardware.offer.has_value();
+    row.by_command = hardware.on.empty();
+    if (hardware.offer) row.partition = hardware.offer->job.partition();
+  }
   row.node_count = candidate.spec.nodes();
   row.ranks = RankCount(candidate.spec);
+  return row;
+}
+
+// Adds to a step its share of a checkpoint. The interval's ends take those of both.
+Estimate WithCheckpoints(Estimate step_s, const store::CaseRow& row, const TrainingJob& job) {
+  const auto measured = job.checkpoints.SecondsOfOne(row);
+  if (!measured || !job.checkpoints.AreAsked()) return step_s;
+  const auto [one_s, range] = analysis::Level(*measured);
+  const auto add = [&](double& step, double checkpoint) {
+    step += job.checkpoints.Count(step, 1) * checkpoint;
+  };
+  add(step_s.value, one_s);
+  if (step_s.interval) {
+    add(step_s.interval->low, range ? range->low : one_s);
+    add(step_s.interval->high, range ? range->high : one_s);
+  }
+  return step_s;
+}
+
+// Adds the forecast to the prediction. Returns the goal's value for one sample, if it has a place.
+// That value has checkpoints only if `rank_checkpoints` says that those of all rivals are known.
+std::optional<Estimate> Assess(const Question& question, const Candidate& candidate,
+                               const Forecast& forecast, const TrainingJob& job,
+                               bool rank_checkpoints, v1::Prediction& it) {
+  const store::CaseRow row = PlaceOf(candidate, forecast);
   it.set_hardware(*row.hardware);
   it.set_threads(row.threads.value_or(0));
   it.set_peak_bytes(forecast.peak_bytes);
@@ -93,7 +125,8 @@ std::optional<Estimate> Assess(const Question& question, const Candidate& candid
   const bool can_run = candidate.spec.nodes() <= candidate.hardware->nodes;
   if (can_run) it.set_check(CommandToCheck(question, candidate));
 
-  const Estimate sample_s = Times(forecast.step_s, 1.0 / it.global_batch());
+  const Estimate sample_s =
+      Times(WithCheckpoints(forecast.step_s, row, job), 1.0 / it.global_batch());
   const double samples = analysis::HasTime(row) ? SamplesOf(question, job, forecast) : 0;
   const auto time_s = samples > 0 ? std::optional(Times(sample_s, samples)) : std::nullopt;
   if (time_s) Store(*time_s, *it.mutable_time_s());
@@ -122,7 +155,8 @@ std::optional<Estimate> Assess(const Question& question, const Candidate& candid
         analysis::SbatchLines(row, {time_s, analysis::HasTime(row) ? ram_bytes : std::nullopt,
                                     candidate.hardware->host_bytes}));
   }
-  return Times(sample_s, per_second);
+  return rank_checkpoints ? Times(sample_s, per_second)
+                          : Times(forecast.step_s, per_second / it.global_batch());
 }
 
 Rating Against(const Estimate& value, const Estimate& first) {
@@ -141,11 +175,21 @@ std::vector<Ranked> Rank(const Question& question, const std::vector<Candidate>&
                          const std::vector<std::optional<Forecast>>& forecasts,
                          const TrainingJob& job) {
   std::vector<std::pair<Ranked, std::optional<Estimate>>> entries;
+  bool rank_checkpoints = true;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (forecasts[i] && !job.checkpoints.SecondsOfOne(PlaceOf(candidates[i], forecasts[i])))
+      rank_checkpoints = false;
+  }
   for (size_t i = 0; i < candidates.size(); ++i) {
     auto& [ranked, value] = entries.emplace_back();
     ranked = {&candidates[i], SettingsOf(question, candidates[i])};
+    const store::CaseRow place = PlaceOf(candidates[i], forecasts[i]);
+    ranked.about_checkpoints = job.checkpoints.About(place, candidates[i].hardware->nodes);
+    if (const auto seconds = job.checkpoints.SecondsOfOne(place))
+      ranked.prediction.set_checkpoint_s(analysis::Level(*seconds).value);
     if (forecasts[i])
-      value = Assess(question, candidates[i], *forecasts[i], job, ranked.prediction);
+      value =
+          Assess(question, candidates[i], *forecasts[i], job, rank_checkpoints, ranked.prediction);
   }
   std::ranges::stable_sort(entries, {}, [](const auto& entry) {
     const v1::Prediction& it = entry.first.prediction;

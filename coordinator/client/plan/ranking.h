@@ -9,6 +9,7 @@ namespace trainbench::plan {
 struct Ranked {
   const Candidate* candidate = nullptr;
   v1::Prediction prediction;
+  std::string about_checkpoints;
 };
 
 // There is a forecast for each candidate. The job may lack a size, but then has no deadline. Throws

@@ -14,6 +14,7 @@
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/settings.h"
+#include "coordinator/scheduler/storage.h"
 
 namespace trainbench::cli {
 namespace {
@@ -112,6 +113,7 @@ class RequestBuilder {
         }
       }
     }
+    folder_.clear();
     if (!workloads.empty()) AddSweeps({{"workload", workloads}});
     if (options_.contains("quick") && request_.study().empty()) {
       throw InputError("only a study has a --quick form",
@@ -138,7 +140,11 @@ class RequestBuilder {
     for (std::string& workload : choices["workload"]) {
       if (IsScript(workload)) workload = AddScript(workload, choices, request_);
     }
-    const std::vector<v1::Sweep> sweeps = Sampled(SweepOf(choices), choices);
+    v1::Sweep whole = SweepOf(choices);
+    const bool is_typed = options_.contains("set") &&
+                          SweepOf({{"set", options_.at("set")}}).settings().contains("path");
+    scheduler::ResolveStoragePaths(whole, is_typed ? "" : folder_);
+    const std::vector<v1::Sweep> sweeps = Sampled(whole, choices);
     request_.mutable_sweeps()->Add(sweeps.begin(), sweeps.end());
     return sweeps;
   }
@@ -183,6 +189,7 @@ class RequestBuilder {
   }
 
   void AddCampaign(const Yaml& root, const fs::path& folder, const std::string& name) {
+    folder_ = folder;
     const Choices top = Read(root, folder, /*is_case=*/false);
     whole_ = Override(whole_, top);
     if (!whole_.contains("name")) whole_["name"] = {name};
@@ -309,6 +316,7 @@ class RequestBuilder {
 
   Choices options_;
   Choices whole_;
+  fs::path folder_;  // It is that of the campaign file that is being added.
   // It was given to a sweep without scripts, which is right only if another has some.
   const scheduler::RunOption* dropped_ = nullptr;
   v1::CampaignRequest request_;

@@ -11,6 +11,7 @@
 #include "coordinator/client/request/scripts.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/scripts.h"
+#include "coordinator/scheduler/storage.h"
 #include "coordinator/scheduler/targets.h"
 #include "coordinator/store/queries.h"
 
@@ -88,6 +89,7 @@ v1::Sweep Changed(v1::Sweep sweep, const Choices& options) {
     scheduler::ClearField(sweep, option.sweep_field);
   }
   sweep.MergeFrom(SweepOf(Override(kept, options)));
+  scheduler::ResolveStoragePaths(sweep);
   return sweep;
 }
 

@@ -28,6 +28,7 @@ namespace {
 constexpr double kCoreFlops = 10e9;
 constexpr double kMostUsefulCores = 16;
 constexpr double kGpuFlops = 3e12;
+constexpr double kStorageBytesPerSecond = 25e6;
 constexpr double kLeastStepSeconds = 2e-3;
 constexpr double kWarmUpSteps = 10;
 constexpr double kSecondsAroundRun = 20;
@@ -107,6 +108,9 @@ RunWork WorkOf(const v1::RunSpec& spec, scheduler::LoweredModels& models) {
   if (!spec.has_model()) {
     run_work.searches_always = spec.script().max_batch();
     if (!spec.has_ceiling()) run_work.seconds += kUnknownRunSeconds;
+    // Each step of storage writes a checkpoint and reads it back, and the last is never cut short.
+    run_work.seconds +=
+        2.0 * spec.ceiling().bytes() * std::max<double>(1, length.steps()) / kStorageBytesPerSecond;
     return run_work;
   }
   const v1::ModelWork& work = spec.model();
@@ -160,7 +164,9 @@ MemoryNeed MemoryNeedOf(const scheduler::Setting& setting, scheduler::LoweredMod
                     .on_cpu = kProgramBytes,
                     .on_gpu = kProgramBytes,
                     .unknown = spec.has_script()};
-  if (spec.has_ceiling()) memory.on_cpu = kCeilingBytes;
+  // A rank of storage needs only room for the pages that it has not yet flushed.
+  if (spec.has_ceiling())
+    memory.on_cpu = spec.ceiling().bytes() > 0 ? 3 * kProgramBytes : kCeilingBytes;
   if (spec.has_collective()) {
     spec.set_device(Name(run::Device::kCpu));
     scheduler::ChooseMessageSizes(spec);

@@ -1,6 +1,7 @@
 trainbench_test(worker SOURCES batch_test.cc input_test.cc loop_test.cc spec_test.cc
                 LINK trainbench_catalog trainbench_worker)
 trainbench_test(slide SOURCES slide_test.cc LINK trainbench_slide)
+trainbench_test(storage SOURCES storage_test.cc LINK trainbench_worker)
 
 # For tests/e2e/test_steady.py, which holds its decisions against Python's.
 add_executable(steady EXCLUDE_FROM_ALL steady_main.cc)

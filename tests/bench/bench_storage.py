@@ -1,0 +1,79 @@
+"""The workload `storage` against fio, which must be installed, on the same folder.
+
+BENCH_FOLDER names the folder (the temporary one), and BENCH_PAIRS the number of turns (14).
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from tests.bench.ratios import check, paired_ratio, take_turns
+from tests.bench.runs import metric, run_once, turns
+
+BYTES = 128 * 2**20
+CHECKPOINTS = 8
+
+
+def fio_seconds(file: Path, direction: str, *options: str) -> float:
+    command = ["fio", "--name=rival", f"--filename={file.name}", f"--size={BYTES}"]
+    command += [f"--rw={direction}", "--invalidate=0", "--output-format=json", *options]
+    (job,) = json.loads(subprocess.check_output(command, cwd=file.parent))["jobs"]
+    assert job[direction]["io_bytes"] == BYTES
+    return float(job[direction]["runtime"]) / 1000
+
+
+def with_fio(folder: str, reads: list[float]) -> float:
+    """Returns the bytes written in a second, and adds those read to `reads`."""
+    file, write_s, read_s = Path(folder, "fio"), 0.0, 0.0
+    for _ in range(CHECKPOINTS):
+        write_s += fio_seconds(file, "write", "--bs=1M", "--end_fsync=1", "--fallocate=none")
+        # fio would count the time in which it drops the file from the page cache.
+        with file.open() as cached:
+            os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        read_s += fio_seconds(
+            file, "read", "--bs=4M", "--direct=1", "--ioengine=libaio", "--iodepth=4"
+        )
+        file.unlink()
+    reads.append(CHECKPOINTS * BYTES / read_s)
+    return CHECKPOINTS * BYTES / write_s
+
+
+def with_trainbench(home: str, folder: str, reads: list[float]) -> float:
+    row = run_once(home, "storage", {"path": folder, "bytes": BYTES}, "--steps", CHECKPOINTS)
+    read = metric(home, row, "read_bytes_per_s")
+    if read is None:
+        raise RuntimeError(f"{row['warnings']}; name a folder on a disk in BENCH_FOLDER")
+    reads.append(read)
+    return 1e6 * float(row["samples_per_s"])
+
+
+def run() -> bool:
+    if not shutil.which("fio"):
+        print("fio is missing; install it, for example with `apt install fio`")
+        return False
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})  # A rank has one core, so fio gets the same one.
+    reads: dict[str, list[float]] = {"storage": [], "fio": []}
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
+        tempfile.TemporaryDirectory(dir=os.environ.get("BENCH_FOLDER")) as folder,
+    ):
+        rivals = {
+            "storage": partial(with_trainbench, home, folder, reads["storage"]),
+            "fio": partial(with_fio, folder, reads["fio"]),
+        }
+        writes = take_turns(rivals, turns(14))
+    os.sched_setaffinity(0, cores)
+    met = True
+    for what, rates in (("write", writes), ("read", reads)):
+        for name, values in rates.items():
+            print(f"{what}, {name}: {statistics.geometric_mean(values) / 1e9:.2f} GB/s")
+        ratio = paired_ratio(rates["storage"], rates["fio"])
+        met &= check(f"{what} over fio", ratio, at_least=0.85)
+        met &= check(f"{what} over fio", ratio, at_most=1.15)
+    return met
