@@ -20,7 +20,7 @@ inline constexpr std::array kGateVerdictNames = {
     "other work"};
 constexpr NameList Names(GateVerdict /*any*/) { return kGateVerdictNames; }
 
-// One setting on one kind of hardware.
+// One setting on one kind of hardware, or on one device of that kind.
 struct GateRow {
   // One is null if only the other side has the setting.
   const CaseRow* before = nullptr;
@@ -28,12 +28,16 @@ struct GateRow {
   GateVerdict verdict = GateVerdict::kInconclusive;
   std::optional<int64_t> paired_devices;
   std::optional<Estimate> ratio;  // It is that of after over before.
+  // It is set in the rows after a kind's own, one for each device that did worse than its kind.
+  std::string device;
 };
 
 struct Gate {
   GateVerdict verdict = GateVerdict::kInconclusive;
   std::vector<GateRow> rows;
   Words changes;  // They read "driver on KIND: 550 -> 580".
+  // If the verdict is inconclusive, this is "cause; remedy".
+  std::string why_inconclusive;
 };
 
 struct GateSide {
@@ -43,7 +47,8 @@ struct GateSide {
 };
 
 // A setting fails if its whole interval lies below 1 - `tolerance`, or if it no longer works. It
-// passes if the whole interval lies above. The sides must outlive the result.
+// passes if the whole interval lies above. That holds for each device too, and all that were
+// measured before must have been measured again. The sides must outlive the result.
 Gate JudgeUpgrade(const GateSide& before, const GateSide& after, double tolerance);
 
 }  // namespace trainbench::analysis

@@ -1,5 +1,5 @@
 trainbench_test(analysis SOURCES advice_test.cc answers_test.cc checkpoints_test.cc
-                comparison_test.cc scripts_test.cc
+                comparison_test.cc gate_test.cc scripts_test.cc
                 simulation_test.cc utilisation_test.cc LINK trainbench_analysis)
 
 # For tests/e2e/test_statistics.py, which holds its answers against SciPy's.
