@@ -46,7 +46,7 @@ void SpoolWriter::Append(const v1::RunEvent& event, bool durable) {
   if (!file_) {
     std::error_code ignored;  // open() reports it.
     std::filesystem::create_directories(path_.parent_path(), ignored);
-    file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+    file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     record = kHeader;
     const Descriptor folder(open(path_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
     if (file_ && folder) fsync(folder.Get());  // Or a crash could lose the file's name.

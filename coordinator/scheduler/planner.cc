@@ -175,6 +175,7 @@ CasePlan PlanCases(const Campaign& campaign, const AgentList& all_agents) {
       add({setting.spec, TargetOf(job),
            Verdict::Failed(run::Reason::kJobEnded,
                            Concat("Slurm job ", job.slurm.id(),
+                                  job.slurm.node().empty() ? "" : " for " + job.slurm.node(),
                                   " ended before its agents joined: ", job.detail))});
       plan.placed[i] = true;
     }

@@ -2,6 +2,8 @@
 
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -62,7 +64,12 @@ Credentials MakeCredentials() {
 }  // namespace
 
 Credentials LoadCredentials(const std::filesystem::path& home) {
-  const std::filesystem::path file = home / "credentials.json";
+  std::filesystem::path file = home / "credentials.json";
+  // In a shared home, that file is the first user's.
+  if (struct stat status{}; stat(file.c_str(), &status) == 0 && status.st_uid != getuid() &&
+                            access(file.c_str(), R_OK) != 0) {
+    file.replace_filename("credentials-" + std::to_string(getuid()) + ".json");
+  }
   if (!std::filesystem::exists(file)) {
     WriteFileAtomically(file, nlohmann::json(MakeCredentials()).dump(2), 0600);
   }

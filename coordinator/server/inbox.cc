@@ -16,7 +16,7 @@ void PostNotice(const fs::path& home, const v1::Notice& notice) {
   fs::create_directories(home / "inbox", ignored);
   const std::string kind = notice.has_submit() ? "campaign-" : "job-";
   WriteFileAtomically(home / "inbox" / (kind + RandomHex(12) + ".json"), MessageToJson(notice),
-                      notice.submit().secrets().empty() ? 0644 : 0600);
+                      notice.submit().secrets().empty() ? 0666 : 0600);
 }
 
 std::vector<fs::path> ApplyInbox(const fs::path& home, Dispatcher& dispatcher, double now) {

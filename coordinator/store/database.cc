@@ -1,6 +1,7 @@
 #include "coordinator/store/database.h"
 
 #include <sqlite3.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -26,6 +27,8 @@ SQLite::Database Open(const std::filesystem::path& file) {
     throw Error(Concat("SQLite ", sqlite3_libversion(), " can corrupt a shared database"),
                 "use 3.51.3 or later; check LD_PRELOAD and LD_LIBRARY_PATH");
   }
+  // SQLite would not let the group write, whatever the umask. Its journals take this file's mode.
+  mknod(file.c_str(), S_IFREG | 0666, 0);
   try {
     return {file.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE | SQLite::OPEN_NOMUTEX,
             kBusyTimeoutMs};

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <map>
+#include <set>
+
 #include "common/run/vocabulary.h"
+#include "coordinator/store/queries.h"
 #include "coordinator/store/row_loader.h"
 
 // What the client asks about Slurm jobs. `results` is anything with the method Query of Client.
@@ -27,12 +31,44 @@ inline std::string SameCluster(const std::string& one, const std::string& other)
   return Concat(" coalesce(nullif(", one, ", '') = nullif(", other, ", ''), 1) ");
 }
 
-// Returns the jobs that open campaigns still count on.
-CampaignJobs OpenJobs(auto&& results) {
+// Returns the jobs that this user's open campaigns still count on.
+CampaignJobs OpenJobs(auto& results, const std::string& user) {
   return LoadRows<CampaignJob>(results.Query(
       {"SELECT jobs.*, job_id AS id, jobs.state = 'pending' AS pending, NULL AS problem "
        "FROM jobs JOIN campaigns USING (campaign_id) "
-       "WHERE campaigns.state = 'open' AND jobs.state <> 'ended'"}));
+       "WHERE campaigns.state = 'open' AND jobs.state <> 'ended' "
+       "AND coalesce(request ->> '$.submitted_by', ?1) = ?1",
+       {user}}));
+}
+
+// Returns the values of one key of the campaign's slurm_options.
+Words SlurmOption(auto& results, const std::string& campaign, const std::string& key) {
+  return FirstColumn(
+      results.Query({"SELECT value FROM campaigns, json_each(request, ?2) WHERE campaign_id = ?1",
+                     {campaign, "$.slurm_options.\"" + key + "\".values"}}));
+}
+
+// Returns the nodes for which the job was asked by name, or "".
+std::string AskedNodes(auto& results, const CampaignJob& job) {
+  const char* sql =
+      "SELECT value ->> '$.node' FROM campaigns, json_each(request, '$.jobs') "
+      "WHERE campaign_id = ?1 AND value ->> '$.id' = ?2 AND value -> '$.node' NOTNULL";
+  return Join(FirstColumn(results.Query({sql, {job.campaign_id, job.id}})), ",");
+}
+
+// Returns the nodes on which each job ran the campaign's cases, or only that case, by the job's id.
+std::map<std::string, std::set<std::string>> NodesOfJobs(auto& results, const std::string& campaign,
+                                                         const std::string& only_case) {
+  const std::string sql = Concat(
+      "SELECT DISTINCT target ->> '$.job_id', node FROM client_cases AS c "
+      "CROSS JOIN cases USING (case_id) WHERE target ->> '$.job_id' NOTNULL AND node NOTNULL AND ",
+      only_case.empty() ? "c.campaign_id" : "c.case_id", " = ?1");
+  const Table found = results.Query({sql, {only_case.empty() ? campaign : only_case}});
+  std::map<std::string, std::set<std::string>> nodes;
+  for (const Row& row : found.rows) {
+    for (const std::string& name : Split(TextOf(row[1]), ',')) nodes[TextOf(row[0])].insert(name);
+  }
+  return nodes;
 }
 
 CampaignJobs JobsOf(auto& results, const std::string& campaign) {

@@ -32,7 +32,8 @@ Query CampaignOverview(int most) {
       "SELECT p.campaign_id, p.name, p.state, p.submitted_at, "
       "group_concat(DISTINCT c.workload) AS workloads" +
           counts +
-          " FROM (SELECT position, campaign_id, name, state, submitted_at FROM client_campaigns "
+          ", p.submitted_by FROM (SELECT position, campaign_id, name, state, submitted_at, "
+          "request ->> '$.submitted_by' AS submitted_by FROM client_campaigns "
           "ORDER BY position DESC LIMIT CAST(?1 AS INTEGER)) AS p "
           "LEFT JOIN client_cases AS c USING (campaign_id) "
           "LEFT JOIN client_runs AS r USING (case_id) GROUP BY p.position ORDER BY p.position",

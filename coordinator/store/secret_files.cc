@@ -12,7 +12,8 @@ namespace fs = std::filesystem;
 
 void KeepSecrets(const fs::path& home, const std::string& campaign_id, const Secrets& secrets) {
   if (secrets.All().empty()) return;
-  mkdir((home / "secrets").c_str(), 0700);  // Writing reports a failure.
+  // The files are private, and the folder serves all who share the home. Writing reports a failure.
+  mkdir((home / "secrets").c_str(), 0777);
   WriteFileAtomically(home / "secrets" / campaign_id, nlohmann::json(secrets.All()).dump(), 0600);
 }
 

@@ -64,6 +64,7 @@ bool SlurmHasNodes(Client& client, const CaseRow& row, const Changes& changes) {
 
 analysis::Advisor AdvisorOf(Client& client, const Words& campaigns, const store::CaseList& cases) {
   const auto can_repeat = [&client, known = std::map<Text, bool>()](const Text& id) mutable {
+    if (client.IsExport()) return false;  // --like would look for it in the user's own home.
     if (!known.contains(id))
       known[id] = CanRepeat(StoredRequest(*Fetch(client, store::Requests({*id})).at(0).request));
     return known[id];

@@ -12,6 +12,7 @@
 #include "coordinator/client/analysis/tables.h"
 #include "coordinator/client/commands/commands.h"
 #include "coordinator/client/connection/remote.h"
+#include "coordinator/client/connection/sharing.h"
 #include "coordinator/client/slurm/slurm.h"
 #include "coordinator/server/home_lock.h"
 #include "coordinator/store/database.h"
@@ -46,6 +47,10 @@ class Doctor {
     Check("home", [this] { CheckHome(); });
     Check("cache", [this] { CheckFolder(CacheDirectory(place_.cache), "--cache", 1 << 30); });
     Check("connection", [this] { CheckConnection(); });
+    Check("site", [this] {
+      for (const auto& [status, finding, remedy] : slurm::Slurm(place_).ExamineSite())
+        Add(status, finding, remedy);
+    });
     Check("slurm", [this] {
       for (const auto& [status, finding, remedy] : slurm::Slurm(place_).Examine())
         Add(status, finding, remedy);
@@ -162,6 +167,7 @@ class Doctor {
 
   void CheckHome() {
     const fs::path home = HomeDirectory(place_.home);
+    if (const auto refusal = WriteRefusal(home)) throw Error(*refusal);
     CheckFolder(home, "--home", 100 << 20);
     const auto lock = server::HomeLock::TryAcquire(home, "client");
     home_is_free_ = lock.has_value();
@@ -175,6 +181,10 @@ class Doctor {
         copied ? fs::path(place_.connect) : ConnectionFile(HomeDirectory(place_.home));
     if (!copied && (home_is_free_ || !fs::exists(file))) {
       return Add("ok", "no coordinator is running; `run` starts one when it needs it");
+    }
+    if (const auto user = copied ? std::nullopt : OtherServer(file.parent_path())) {
+      return Add("warning", "a coordinator of the user " + *user + " serves this home",
+                 "you can read results now, and start runs once it has ended");
     }
     const auto connection = ReadConnection(file);
     if (!connection) {

@@ -93,6 +93,8 @@ class Planning {
     const bool verified = !arguments_.verify || (can_check && Verify(*chosen));
     const v1::Plan made = PlanOf(ranking);
     if (invocation_.ForMachines()) invocation_.Print(analysis::Tabulate(made));
+    if (const auto file = measurements_.SiteSource())
+      Say(invocation_.BelowTable(), "This rests on the site's results in " + *file + ".");
     std::cout.flush();
     if (arguments_.dry_run) return ranking.front().prediction.fits() ? 0 : 1;
     if (!measurements_.Campaigns().empty()) PrintProblems(client_, measurements_.Campaigns());
@@ -133,8 +135,7 @@ class Planning {
     forecasts.reserve(bases.size());
     for (size_t i = 0; i < bases.size(); ++i)
       forecasts.push_back(plan::Predict(question_.subject, candidates_[i], bases[i], timings));
-    if (plan::HasResults(client_))
-      job_.checkpoints.measured = Fetch(client_, store::StorageRates());
+    job_.checkpoints.measured = measurements_.StorageRates();
     job_.checkpoints.bytes_of = [bytes = analysis::CheckpointBytes(question_.subject.whole)](
                                     const store::CaseRow&) { return bytes; };
     return Rank(question_, candidates_, forecasts, job_);
@@ -191,6 +192,8 @@ class Planning {
   }
 
   void Store(const v1::Plan& made) {
+    if (!client_.CanWrite())
+      return Say("note: the plan is not stored, since the home is read-only");
     v1::CampaignRequest request;
     request.set_id(question_.request.id());
     request.set_name(question_.request.name().empty() ? "plan" : question_.request.name());

@@ -50,7 +50,7 @@ int Status(const Invocation& invocation) {
         {"run_id", "workload", "node", "device", "threads", "repeat", "state", "reason", "detail"},
         {Axis::kWorkload, Axis::kDevice, Axis::kThreads}));
   }
-  if (!client.Live() && !client.SawSuspension()) std::cerr << "no coordinator is running\n";
+  if (!client.MayBeServed()) std::cerr << "no coordinator is running\n";
   return 0;
 }
 
@@ -79,7 +79,8 @@ int Agents(const Invocation& invocation) {
   Table agents =
       analysis::ColumnsBefore(client.Query(store::Agents(invocation.all)), "lacks_worker");
   if (!client.Live()) {
-    Say("no coordinator is running");
+    Say(client.MayBeServed() ? "the coordinator cannot be asked which agents are up"
+                             : "no coordinator is running");
   } else if (agents.rows.empty()) {
     Say("no agent has joined; start trainbench-agent on each machine to be measured");
   }

@@ -70,6 +70,22 @@ std::string NameInResults(Client& client, const std::filesystem::path& target) {
   return target;
 }
 
+bool HasMeasured(const Place& place, const std::string& workload) {
+  Client client(place);
+  if (!client.HasResults()) return false;
+  if (!workload.empty())
+    return !client.Query(store::LatestWith(NameInResults(client, workload))).rows.empty();
+  return !client.Query({"SELECT 1 FROM client_cases WHERE spec -> '$.probe' ISNULL LIMIT 1"})
+              .rows.empty();
+}
+
+// Returns the site's export if only that has the workload.
+std::optional<Place> SiteInstead(const Invocation& invocation, const std::string& workload) {
+  if (HasMeasured(invocation.place, workload)) return std::nullopt;
+  std::optional<Place> site = slurm::Slurm(invocation.place).SiteResults();
+  return site && HasMeasured(*site, workload) ? site : std::nullopt;
+}
+
 CaseList WithGlobalBatch(const CaseList& measured, const std::string& text) {
   if (text.empty()) return measured;
   const int64_t batch = ParseCount("--global-batch", text);
@@ -89,7 +105,8 @@ int PrintRecommendation(const Invocation& invocation, const RecommendArguments& 
     throw InputError("a recommendation is for a job of one size",
                      "give one of --epochs, --samples and --tokens");
   }
-  Client client(invocation.place);
+  const std::optional<Place> site = SiteInstead(invocation, arguments.workload);
+  Client client(site.value_or(invocation.place));
   const std::string workload = arguments.workload.empty()
                                    ? SoleWorkload(invocation, client)
                                    : NameInResults(client, arguments.workload);
@@ -127,6 +144,7 @@ int PrintRecommendation(const Invocation& invocation, const RecommendArguments& 
   } else {
     PrintRankings(rankings, job, advice, invocation.Format());
   }
+  if (site) Say(invocation.BelowTable(), "This rests on the site's results in " + site->home + ".");
   std::cout.flush();
   if (!chosen && latest.size() > 1)
     Say("note: this is the latest campaign with it; --all adds the others");

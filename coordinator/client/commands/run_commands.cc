@@ -61,7 +61,7 @@ int ExitStatus(Client& client, const std::string& campaign_id) {
   const bool cancelled = !client.Query(store::IfCancelled(campaign_id)).rows.empty();
   if (cancelled) std::cerr << "trainbench: campaign " << campaign_id << " was cancelled\n";
   const bool complete = measured && std::ranges::all_of(cases, is_result) &&
-                        Slurm(client).UnmeasuredGpus(campaign_id).empty();
+                        Slurm(client).Unmeasured(campaign_id).empty();
   return complete && !cancelled ? 0 : 1;
 }
 
@@ -92,14 +92,15 @@ v1::CampaignRequest RequestOf(const Invocation& invocation, Submission& argument
     given["arguments"].assign(dashes + 1, invocation.words.end());
   if (arguments.like.empty()) return BuildRequest(targets, given);
   Client client(invocation.place);
-  v1::CampaignRequest request =
-      RequestLike(client, arguments.like, given, !arguments.slurm.partitions.empty());
+  const bool elsewhere = !arguments.slurm.partitions.empty() || !arguments.slurm.nodelist.empty();
+  v1::CampaignRequest request = RequestLike(client, arguments.like, given, elsewhere);
   Slurm::InheritJobs(request, arguments.slurm);
   return request;
 }
 
 int Submit(const Invocation& invocation, Submission arguments, bool follow) {
   v1::CampaignRequest request = RequestOf(invocation, arguments);
+  Slurm(invocation.place).ResolveNodelist(arguments.slurm, request);
   request.set_id(RandomHex(12));
   ConcealSecrets(request);
   std::set<std::string> hidden;
@@ -180,6 +181,8 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
                "Instead, repeat a campaign or a case; other options change it");
   command.Suggest("target", catalog::BundledNames());
   arguments->Declare(command);
+  command.Text("--nodelist", "NODES", arguments->slurm.nodelist,
+               "Measure each of these, such as gpu[01-04]; with --slurm, --on each takes all");
   command.Flag(
       "--dry-run", arguments->dry_run,
       "Print the cases and their memory, or with --slurm the batch scripts, and submit nothing");
@@ -190,7 +193,7 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
        start + " cnn-mnist --data fashion-mnist --epochs 1 --threads 1,2",
        start + " fnn gan --tuning stock,tuned --on each",
        start + " resnet50 --device cuda --nodes 1,2 --ranks-per-node 4",
-       start + " cnn-mnist --slurm cpu,gpu",
+       start + " cnn-mnist --slurm cpu,gpu", start + " resnet50 --slurm gpu --on each",
        start + " train.py --batch 64,128 -- --batch-size {batch}",
        start + " -m project.train --set data.workers=2,4 -- data.workers={data.workers}",
        start + " my-campaign.yaml --dry-run"});

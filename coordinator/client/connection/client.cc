@@ -11,12 +11,12 @@
 #include "common/protocol/spool.h"
 #include "coordinator/client/connection/interruption.h"
 #include "coordinator/client/connection/remote.h"
+#include "coordinator/client/connection/sharing.h"
 #include "coordinator/server/dispatcher.h"
 #include "coordinator/server/home_lock.h"
 #include "coordinator/server/inbox.h"
 #include "coordinator/store/database.h"
 #include "coordinator/store/queries.h"
-#include "coordinator/store/transfer.h"
 
 namespace trainbench::cli {
 namespace {
@@ -54,6 +54,10 @@ void Client::Attempt(const Handlers& handlers) {
     if (Reap(*std::exchange(started_, std::nullopt)).code != 0) ++failed_starts_;
   }
   if (!remote_ && place_.connect.empty() && !started_) {
+    if (const auto refusal = WriteRefusal(home_)) {
+      if (!handlers.beside) throw Error(*refusal);
+      return handlers.beside();
+    }
     if (const auto lock = server::HomeLock::TryAcquire(home_, "client")) return handlers.alone();
     if (const auto owner = server::HomeLock::SilentOwner(home_)) {
       const std::string cause = Concat("the ", owner->role, " that holds this home (process ",
@@ -64,6 +68,11 @@ void Client::Attempt(const Handlers& handlers) {
       }
       return handlers.beside();
     }
+  }
+  if (const auto user = remote_ || home_.empty() ? std::nullopt : OtherServer(home_)) {
+    if (handlers.beside) return handlers.beside();
+    throw Unreachable("a coordinator of the user " + *user + " serves " + home_.string(),
+                      "wait until it has ended, or choose another --home");
   }
   if (!remote_) {
     const auto connection =
@@ -128,13 +137,17 @@ void Client::Sweep() {
 }
 
 void Client::Read(const std::function<void(Remote&)>& live, const std::function<void()>& direct) {
-  if (place_.connect.empty() && !fs::is_directory(home_)) {
-    throw InputError("there are no results in " + home_.string(),
-                     "start with `trainbench run`, or name another --home");
+  if (place_.connect.empty()) {
+    const bool absent = access(ResultsFile().c_str(), R_OK) != 0;
+    if (absent && errno == EACCES) {
+      throw SystemError("read " + ResultsFile().string(),
+                        "ask its owner for access, or name another --home");
+    }
+    if (absent && (!fs::is_directory(home_) || !CanWrite())) {
+      throw InputError("there are no results in " + home_.string(),
+                       "start with `trainbench run`, or name another --home");
+    }
   }
-  const bool read_only = place_.connect.empty() && fs::exists(store::ResultsFile(home_)) &&
-                         access(home_.c_str(), W_OK) != 0;
-  if (read_only) return direct();
   const auto alone = [&] {
     if (!swept_) Sweep();
     direct();
@@ -145,7 +158,7 @@ void Client::Read(const std::function<void(Remote&)>& live, const std::function<
 Table Client::Query(const store::Query& query) {
   Table table;
   Read([&](Remote& remote) { table = remote.Query(query); },
-       [&] { table = store::RunQuery(store::ResultsFile(home_), query); });
+       [&] { table = QueryAsGuest(ResultsFile(), query); });
   return table;
 }
 
@@ -178,7 +191,11 @@ void Client::Submit(v1::CampaignRequest request) {
   // A plan or a verdict starts no work, and is worth keeping after Ctrl-C.
   const bool has_work = !request.sweeps().empty();
   if (has_work) RefuseIfInterrupted();
+  if (has_work) AwaitTurn();
+  if (const auto refusal = home_.empty() ? std::nullopt : WriteRefusal(home_))
+    throw Error(*refusal);
   request.clear_command_id();
+  request.set_submitted_by(UserName());
   ConcealSecrets(request);  // The inbox's file is private only if its secrets are set apart.
 
   // Jobs bring the coordinator, and only work needs one, so none is started here.
@@ -209,7 +226,7 @@ bool Client::Cancel(const std::string& campaign_id) {
 }
 
 v1::WatchResponse Client::StoredProgress(const std::string& campaign_id) const {
-  const Table stored = store::RunQuery(store::ResultsFile(home_), store::Standing(campaign_id));
+  const Table stored = QueryAsGuest(ResultsFile(), store::Standing(campaign_id));
   v1::WatchResponse progress;
   progress.set_state(Name(scheduler::CampaignState::kOpen));
   if (stored.rows.empty()) return progress;  // The campaign still waits in the inbox.
@@ -252,45 +269,6 @@ void Client::Watch(const std::string& campaign_id,
            .beside = [&] { stored = StoredProgress(campaign_id); }});
     if (stored && update(*stored)) SleepSeconds(1);
   }
-}
-
-void Client::Export(const fs::path& file) {
-  if (fs::exists(fs::symlink_status(file))) {
-    throw InputError(file.string() + " exists", "remove it, or choose another name");
-  }
-  Query(store::FindCampaigns(""));  // A missing home is reported before any file is made.
-  store::ScratchFile copy(fs::absolute(file).parent_path());
-  const auto direct = [&] {
-    copy.Clear();
-    store::Snapshot(store::ResultsFile(home_), copy);
-  };
-  Read([&](Remote& remote) { remote.Export(copy); }, direct);
-  copy.MoveTo(file);
-}
-
-std::string Client::Import(const fs::path& file, const std::string& site) {
-  if (!fs::is_regular_file(file)) {
-    throw InputError("there is no file " + file.string(), "make one with `trainbench export`");
-  }
-  const store::ScratchFile copy(fs::temp_directory_path());
-  try {
-    store::Snapshot(file, copy);
-  } catch (const Error& error) {
-    throw InputError(error.what(), "");
-  }
-  store::CheckSiteLabel(site);
-  uint64_t added = 0, known = 0;
-  const auto live = [&](Remote& remote) { std::tie(added, known) = remote.Import(copy, site); };
-  const auto merge = [&](server::Dispatcher& to) {
-    store::Merger merger(copy.Path(), site);
-    merger.Check(store::ResultsFile(home_), fs::temp_directory_path());
-    while (!merger.Done()) to.Merge(merger);
-    added = merger.Added();
-    known = merger.Known();
-  };
-  Reach({live, [&] { ChangeAlone(merge); }});
-  return Concat("imported ", Counted(added, "run"), "; ", known, known == 1 ? " was" : " were",
-                " here already");
 }
 
 std::string FindCampaign(Client& client, const std::string& word) {

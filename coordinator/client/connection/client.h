@@ -29,8 +29,10 @@ struct Place {
 };
 
 // Reaches a home: through its coordinator while one lives, and otherwise by taking the lock for a
-// moment and running the same code. Beside a suspended holder of the lock, it can only read. Calls
-// ride out a coordinator's restart, for up to TRAINBENCH_PATIENCE seconds, and then throw Error.
+// moment and running the same code. It can only read beside a suspended holder of the lock, beside
+// another user's coordinator, in a home that is not writable, and in an export given as the home.
+// Calls ride out a coordinator's restart, for up to TRAINBENCH_PATIENCE seconds, and then throw
+// Error.
 class Client {
  public:
   explicit Client(Place place);
@@ -40,6 +42,8 @@ class Client {
   // Unless a service or the request's jobs bring agents, starts one on this machine, and a
   // coordinator if there is none.
   void Submit(v1::CampaignRequest request);
+  // Throws Error unless this user may start work in the home now. Submit calls it too.
+  void AwaitTurn();
   bool Cancel(const std::string& campaign_id);
   // Shows progress until the campaign ends or `show` returns false. `show` may make other calls.
   void Watch(const std::string& campaign_id,
@@ -54,7 +58,12 @@ class Client {
   bool Live() const { return remote_ != nullptr; }
   // Returns whether that was one which no command started.
   bool HasService() const { return Live() && !was_local_; }
-  bool SawSuspension() const { return told_of_suspension_; }
+  // Returns whether there is a coordinator, even one that is suspended or another user's.
+  bool MayBeServed() const;
+  // A home cannot be queried before its first campaign.
+  bool HasResults() const;
+  bool CanWrite() const;
+  bool IsExport() const;
   const std::filesystem::path& Home() const { return home_; }
   const Place& GetPlace() const { return place_; }
 
@@ -63,7 +72,8 @@ class Client {
   struct Handlers {
     std::function<void(Remote&)> live;  // A coordinator holds it.
     std::function<void()> alone;        // We hold it.
-    std::function<void()> beside;  // Its holder is suspended. If this is empty, the call waits.
+    // We can neither have it nor call its holder. If this is empty, the call waits or fails.
+    std::function<void()> beside;
   };
 
   // Calls the handler that applies, again and again while that throws Unreachable.
@@ -76,6 +86,7 @@ class Client {
   // Does the same with no change, which is often much cheaper.
   void Sweep();
   void StartLocalCoordinator();
+  std::filesystem::path ResultsFile() const;
   OwnAgent& AgentFor(const v1::CampaignRequest& request);
   v1::WatchResponse StoredProgress(const std::string& campaign_id) const;
 

@@ -20,7 +20,7 @@ Descriptor OpenLocalLog(const fs::path& home) {
   std::error_code absent;
   const bool large = fs::file_size(file, absent) > (1 << 20);
   Descriptor log(
-      open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (large ? O_TRUNC : 0), 0644));
+      open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (large ? O_TRUNC : 0), 0666));
   if (!log) throw SystemError("write " + file.string());
   return log;
 }

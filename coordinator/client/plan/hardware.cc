@@ -57,7 +57,7 @@ const v1::Hello& ThisMachine() {
 }
 
 std::vector<v1::Hello> AgentsUp(cli::Client& client) {
-  if (!HasResults(client)) return {};
+  if (!client.HasResults()) return {};
   std::vector<v1::Hello> agents;
   for (const store::HelloRow& row : Fetch(client, store::Hellos())) {
     v1::Hello hello;

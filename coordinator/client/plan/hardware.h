@@ -24,11 +24,6 @@ struct Hardware {
   bool operator==(const Hardware& other) const { return key == other.key; }
 };
 
-// A plan may be the first command of a home, which cannot be queried before it exists.
-inline bool HasResults(const cli::Client& client) {
-  return !client.GetPlace().connect.empty() || std::filesystem::is_directory(client.Home());
-}
-
 // Runs a request of one tiny case there, unless it has run before, and returns that case's agent.
 using Survey = std::function<v1::Hello(const Hardware&, const v1::RunSpec&)>;
 

@@ -18,6 +18,8 @@ using store::CaseRow, store::RankRow, store::RefsTo, store::Text;
 
 // Drivers, firmware and neighbours change, and a stored run cannot tell.
 constexpr int kReuseDays = 30;
+// The administrator says how long the site's results hold, by replacing them.
+constexpr int kSiteReuseDays = 100 * 365;
 
 void TakeShares(const store::Refs<RankRow>& ranks, Timing& timing) {
   const auto mean = [&](std::optional<double> RankRow::* field) {
@@ -44,6 +46,27 @@ void TakeMetric(const store::MetricRow& metric, Timing& timing) {
   if (bytes != kTinyMessage) timing.link.message_bytes = bytes;
 }
 
+// Later campaigns replace the timings of earlier ones.
+Timings Read(cli::Client& client, const Words& campaigns) {
+  if (campaigns.empty()) return {};
+  std::map<Text, Text> case_of_run;
+  for (const store::RunRow& run : Fetch(client, store::GoodRuns(campaigns)))
+    case_of_run[run.run_id] = run.case_id;
+  const auto all_ranks = Fetch(client, store::RankFigures(campaigns, {}));
+  auto ranks =
+      IndexBy(RefsTo(all_ranks), [&](const RankRow& it) { return case_of_run[it.run_id]; });
+  const auto all_metrics = Fetch(client, store::CaseMetrics(campaigns));
+  auto metrics = IndexBy(RefsTo(all_metrics), &store::MetricRow::case_id);
+  Timings timings;
+  for (const CaseRow& row : Fetch(client, store::Cases(campaigns))) {
+    if (!row.probe) continue;
+    Timing& timing = timings[*row.probe] = {row};
+    TakeShares(ranks[row.case_id], timing);
+    for (const store::MetricRow* metric : metrics[row.case_id]) TakeMetric(*metric, timing);
+  }
+  return timings;
+}
+
 v1::CampaignRequest EmptyRequest(const Question& question, const std::string& name) {
   v1::CampaignRequest request;
   request.set_name(name);
@@ -64,13 +87,21 @@ Timings Measurements::Of(const std::vector<Probe>& probes) {
   std::map<std::string, const Probe*> wanted;
   for (const Probe& probe : probes) wanted[probe.Key()] = &probe;
   Timings timings =
-      Read(policy_.reuses && HasResults(client_)
+      Read(client_,
+           policy_.reuses && client_.HasResults()
                ? store::FirstColumn(client_.Query(store::WithProbes(KeysOf(wanted), kReuseDays)))
                : campaigns_);
-  std::erase_if(timings, [&](const auto& entry) {
+  const auto is_useless = [&](const auto& entry) {
     const CaseRow& row = entry.second.row;
     return !wanted.contains(entry.first) || row.state != run::State::kSucceeded || row.runs == 0;
-  });
+  };
+  std::erase_if(timings, is_useless);
+  if (policy_.reuses && timings.size() < wanted.size()) {
+    for (auto& entry : ReadAtSite(KeysOf(wanted))) {
+      if (!is_useless(entry) && timings.insert(entry).second)
+        site_campaigns_.insert(*entry.second.row.campaign_id);
+    }
+  }
   Requests requests;
   std::set<std::string> asked;
   for (const Probe& probe : probes) {
@@ -87,7 +118,7 @@ Timings Measurements::Of(const std::vector<Probe>& probes) {
   };
   if (const auto reused = std::ranges::count_if(timings, is_earlier); reused > 0)
     cli::Say(Concat("reusing ", Counted(reused, "stored probe"), "; --fresh would time all again"));
-  if (policy_.measures) timings.merge(Read(Run(std::move(requests))));
+  if (policy_.measures) timings.merge(Read(client_, Run(std::move(requests))));
   for (const auto& [key, timing] : timings) {
     const std::string& kind = wanted.at(key)->hardware->kind;
     if (!kind.empty() && timing.row.hardware && *timing.row.hardware != kind) {
@@ -95,7 +126,7 @@ Timings Measurements::Of(const std::vector<Probe>& probes) {
                          timing.row.hardware),
                   "plan again, now that those agents have joined");
     }
-    Note(*timing.row.campaign_id);
+    if (!site_campaigns_.contains(*timing.row.campaign_id)) Note(*timing.row.campaign_id);
   }
   return timings;
 }
@@ -109,7 +140,8 @@ v1::Hello Measurements::AgentOf(const Hardware& hardware, const v1::RunSpec& set
   const CaseRow& row = timings.begin()->second.row;
   v1::Target target;
   const bool has_target = JsonToMessage(*row.target, target) && !target.hardware_kind().empty();
-  for (const store::HelloRow& known : Fetch(client_, store::Hellos())) {
+  cli::Client& source = site_campaigns_.contains(*row.campaign_id) ? *site_ : client_;
+  for (const store::HelloRow& known : Fetch(source, store::Hellos())) {
     scheduler::Agent agent{.kind = *known.hardware};
     if (has_target && JsonToMessage(*known.hello, agent.hello) && Fits(agent, target)) {
       agent.hello.clear_command_id();
@@ -119,30 +151,29 @@ v1::Hello Measurements::AgentOf(const Hardware& hardware, const v1::RunSpec& set
   throw Error(Concat("no node could be looked at: ", row.detail), "");
 }
 
+std::vector<store::StorageRow> Measurements::StorageRates() {
+  std::vector<store::StorageRow> rates;
+  if (client_.HasResults()) rates = Fetch(client_, store::StorageRates());
+  return rates.empty() && SiteSource() ? Fetch(*site_, store::StorageRates()) : rates;
+}
+
 CaseRow Measurements::Verify(const Candidate& candidate) {
   const Words ids = Run({{candidate.hardware, RequestToCheck(question_, candidate)}});
   Note(ids.front());
   return Fetch(client_, store::Cases(ids)).at(0);
 }
 
-Timings Measurements::Read(const Words& campaigns) {
-  if (campaigns.empty()) return {};
-  std::map<Text, Text> case_of_run;
-  for (const store::RunRow& run : Fetch(client_, store::GoodRuns(campaigns)))
-    case_of_run[run.run_id] = run.case_id;
-  const auto all_ranks = Fetch(client_, store::RankFigures(campaigns, {}));
-  auto ranks =
-      IndexBy(RefsTo(all_ranks), [&](const RankRow& it) { return case_of_run[it.run_id]; });
-  const auto all_metrics = Fetch(client_, store::CaseMetrics(campaigns));
-  auto metrics = IndexBy(RefsTo(all_metrics), &store::MetricRow::case_id);
-  Timings timings;
-  for (const CaseRow& row : Fetch(client_, store::Cases(campaigns))) {
-    if (!row.probe) continue;
-    Timing& timing = timings[*row.probe] = {row};
-    TakeShares(ranks[row.case_id], timing);
-    for (const store::MetricRow* metric : metrics[row.case_id]) TakeMetric(*metric, timing);
+Timings Measurements::ReadAtSite(const Words& keys) {
+  if (!site_) {
+    const auto place = slurm::Slurm(client_).SiteResults();
+    if (!place) return {};
+    site_.emplace(*place);
   }
-  return timings;
+  return Read(*site_, store::FirstColumn(site_->Query(store::WithProbes(keys, kSiteReuseDays))));
+}
+
+std::optional<std::string> Measurements::SiteSource() const {
+  return site_campaigns_.empty() ? std::nullopt : std::optional(site_->Home().string());
 }
 
 Words Measurements::Run(Requests requests) {

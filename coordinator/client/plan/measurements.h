@@ -1,7 +1,8 @@
-// Finds the results of probes in the home, and runs those that have none.
+// Finds the results of probes in the home or the site's export, and runs those that have none.
 #pragma once
 
 #include "coordinator/client/plan/predictor.h"
+#include "coordinator/store/storage_rates.h"
 
 namespace trainbench::plan {
 
@@ -26,17 +27,21 @@ class Measurements {
   Timings Of(const std::vector<Probe>& probes);
   // Serves as a Survey.
   v1::Hello AgentOf(const Hardware& hardware, const v1::RunSpec& setting);
+  // Returns the home's, or if it has none and some timing came from the site's export, that one's.
+  std::vector<store::StorageRow> StorageRates();
   // Measures the whole model, and returns its case.
   store::CaseRow Verify(const Candidate& candidate);
 
-  // Returns those that gave all this, in order.
+  // Returns those of the home that gave all this, in order.
   const Words& Campaigns() const { return campaigns_; }
+  // Returns the path of the site's export, if some timing came from it.
+  std::optional<std::string> SiteSource() const;
 
  private:
   using Requests = std::vector<std::pair<const Hardware*, v1::CampaignRequest>>;
 
-  // Later campaigns replace the timings of earlier ones.
-  Timings Read(const Words& campaigns);
+  // Returns what the site's export has for these probes.
+  Timings ReadAtSite(const Words& keys);
   // Returns the ids of the campaigns once they have ended.
   Words Run(Requests requests);
   void Note(const std::string& campaign_id);
@@ -46,6 +51,8 @@ class Measurements {
   slurm::SlurmOptions options_;
   Policy policy_;
   Words campaigns_;
+  std::optional<cli::Client> site_;
+  std::set<std::string> site_campaigns_;
 };
 
 // Returns the request that measures the candidate, as `run` would make it but without an id.

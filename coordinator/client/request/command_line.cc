@@ -39,7 +39,7 @@ std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep
   }
   if (!request.jobs().empty())
     words.insert(words.end(), {"--slurm", Join(PartitionsOf(request), ",")});
-  for (const char* name : {"cpus", "mem", "time", "idle", "sbatch"}) {
+  for (const char* name : {kNodelistKey, "cpus", "mem", "time", "idle", "sbatch"}) {
     const auto option = request.slurm_options().find(name);
     if (option == request.slurm_options().end()) continue;
     for (const std::string& value : option->second.values())

@@ -8,12 +8,13 @@
 #include "common/protocol/secrets.h"
 #include "coordinator/client/request/campaign_file.h"
 #include "coordinator/client/request/command_line.h"
+#include "coordinator/client/request/same_nodes.h"
 #include "coordinator/client/request/scripts.h"
 #include "coordinator/scheduler/builtins.h"
 #include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/storage.h"
 #include "coordinator/scheduler/targets.h"
-#include "coordinator/store/queries.h"
+#include "coordinator/store/job_queries.h"
 
 namespace trainbench::cli {
 namespace {
@@ -207,7 +208,17 @@ v1::CampaignRequest StoredRequest(const std::string& json) {
 
 v1::RunSpec StoredSpec(const std::string& json) { return Parsed<v1::RunSpec>(json); }
 
+bool AsksForEach(const v1::CampaignRequest& request) {
+  return std::ranges::any_of(request.sweeps(), [](const v1::Sweep& sweep) {
+    return std::ranges::count(sweep.on(), "each") > 0;
+  });
+}
+
 Words PartitionsOf(const v1::CampaignRequest& request) {
+  // Some partition may have had all its nodes left out.
+  const auto named = request.slurm_options().find(kPartitionsKey);
+  if (named != request.slurm_options().end())
+    return {named->second.values().begin(), named->second.values().end()};
   Words partitions;
   for (const v1::SlurmJob& job : request.jobs()) {
     const bool typed = !job.gpu_type().empty() && job.gpu_type() != "any";
@@ -258,13 +269,22 @@ v1::CampaignRequest RequestLike(Client& client, const std::string& word, const C
   const auto found = Fetch(client, store::FindCase(word));
   const std::string id = found.empty() ? FindCampaign(client, word) : *found[0].campaign_id;
   const auto request = StoredRequest(*Fetch(client, store::Requests({id})).at(0).request);
-  if (found.empty()) return RequestLike(request, std::nullopt, options);
-  // Otherwise the command's own agent runs it, whatever this machine is.
-  const bool chooses_agents = client.HasService() || request.wait() ||
-                              std::ranges::any_of(request.sweeps(), &v1::Sweep::on_size);
-  const StoredCase stored{StoredSpec(*found[0].spec), Parsed<v1::Target>(*found[0].target),
-                          chooses_agents && !elsewhere};
-  return RequestLike(request, stored, options);
+  std::optional<StoredCase> one_case;
+  if (!found.empty()) {
+    // Otherwise the command's own agent runs it, whatever this machine is.
+    const bool chooses_agents = client.HasService() || request.wait() ||
+                                std::ranges::any_of(request.sweeps(), &v1::Sweep::on_size);
+    one_case = {StoredSpec(*found[0].spec), Parsed<v1::Target>(*found[0].target),
+                chooses_agents && !elsewhere};
+  }
+  v1::CampaignRequest like = RequestLike(request, one_case, options);
+  if (like.jobs().empty()) return like;
+  if (elsewhere || options.contains("on")) {
+    ForgetNodes(like);
+  } else {
+    KeepNodes(store::NodesOfJobs(client, id, one_case ? word : ""), request, one_case, like);
+  }
+  return like;
 }
 
 }  // namespace trainbench::cli

@@ -9,6 +9,11 @@
 // Measuring again what a stored campaign measured.
 namespace trainbench::cli {
 
+// A campaign that gave every node a job has these keys among its slurm_options: all the nodes that
+// it was meant for, and partitions that have them, as --slurm takes them.
+inline constexpr const char* kNodelistKey = "nodelist";
+inline constexpr const char* kPartitionsKey = "partitions";
+
 struct StoredCase {
   v1::RunSpec spec;
   v1::Target target;
@@ -24,9 +29,13 @@ v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored);
 v1::CampaignRequest RequestLike(v1::CampaignRequest request,
                                 const std::optional<StoredCase>& one_case, Choices options);
 
-// Does the same for the word of --like. `elsewhere` says that the user names other hardware.
+// Does the same for the word of --like, and gives each job the nodes that it measured, as far as
+// the request should return to them. `elsewhere` says that the user names other hardware.
 v1::CampaignRequest RequestLike(Client& client, const std::string& word, const Choices& options,
                                 bool elsewhere);
+
+// Returns whether a sweep has `--on each`.
+bool AsksForEach(const v1::CampaignRequest& request);
 
 // Returns "PARTITION" or "PARTITION:GPU_TYPE" for each of its jobs, as --slurm takes them.
 std::vector<std::string> PartitionsOf(const v1::CampaignRequest& request);

@@ -1,7 +1,9 @@
-// Slurm::Examine, which tries the jobs of `run` on each partition without submitting them.
+// What `doctor` says of the site files, and of Slurm. It tries the jobs of `run` on each partition
+// without submitting them.
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/ranges.h"
 #include "coordinator/client/slurm/cluster.h"
 #include "coordinator/client/slurm/own_jobs.h"
 #include "coordinator/client/slurm/plans.h"
@@ -37,7 +39,35 @@ Finding TryPartition(const std::string& partition, const Nodes& cluster, const S
           "set its account, qos, constraint, cpus or mem in " + SitePath(home).string()};
 }
 
+std::string FilesNaming(const std::string& partition, const fs::path& home) {
+  const auto names_it = [&](const fs::path& file) {
+    return ReadOneSiteFile(file).partitions.contains(partition);
+  };
+  return Join(Mapped(Filtered(SitePaths(home), names_it), [](auto& it) { return it.string(); }),
+              " and ");
+}
+
 }  // namespace
+
+std::vector<Finding> Slurm::ExamineSite() const {
+  try {
+    ReadSiteFile(Home());
+  } catch (const InputError&) {
+    return {};  // Examine reports it.
+  }
+  const Words files = Mapped(SitePaths(Home()), [](const fs::path& it) { return it.string(); });
+  if (files.empty()) return {{"ok", "there is no site file"}};
+  std::vector<Finding> findings = {{"ok", "settings: " + Join(files, ", overridden by ")}};
+  try {
+    if (const auto results = SiteResults()) {
+      const size_t count = cli::Client(*results).Query(store::Requests({})).rows.size();
+      findings.push_back({"ok", "results: " + Counted(count, "campaign") + " in " + results->home});
+    }
+  } catch (const Error& error) {
+    findings.push_back({"problem", error.what(), "correct `results` in the site file"});
+  }
+  return findings;
+}
 
 std::vector<Finding> Slurm::Examine() const {
   const fs::path home = Home();
@@ -66,7 +96,7 @@ std::vector<Finding> Slurm::Examine() const {
   for (const auto& [name, section] : site.partitions) {
     if (in_lower_case.contains(name)) continue;
     findings.push_back({"problem", "Slurm has no partition " + name,
-                        "correct or remove it in " + SitePath(home).string()});
+                        "correct or remove it in " + FilesNaming(name, home)});
   }
   bool any_takes = false;
   for (const std::string& partition : partitions) {

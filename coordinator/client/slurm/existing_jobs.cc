@@ -164,7 +164,7 @@ void AddPoolJobs(Client& client, v1::CampaignRequest& request) {
 // StartStep hands on to the step's script.
 Descriptor LockStep(const Paths& paths, const std::string& job_id) {
   const fs::path file = LogFile(paths.home, job_id);
-  Descriptor log(open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
+  Descriptor log(open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!log) throw SystemError("write " + file.string());
   if (flock(log.Get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     Say("waiting for an earlier command's agents to leave Slurm job " + job_id);
@@ -196,6 +196,7 @@ void SubmitToAllocation(Client& client, const SlurmOptions& options, const Alloc
   settings.agent = Chain(settings.agent, cli::AgentPermissions(request));
   // The next command may be waiting for these agents to leave.
   settings.idle_s = std::min(settings.idle_s.value_or(UINT32_MAX), options.default_idle_s);
+  client.AwaitTurn();
   const Paths paths = PrepareHome(client.GetPlace());
   const Descriptor log = LockStep(paths, allocation.job.id());
   // The user may have started agents there.
@@ -207,6 +208,19 @@ void SubmitToAllocation(Client& client, const SlurmOptions& options, const Alloc
   client.Submit(request);
   StartStep(allocation, settings, paths, log);
   Say(Concat("measuring on ", allocation.node_list, " of Slurm job ", allocation.job.id()));
+}
+
+void ReturnToNodes(const v1::CampaignRequest& earlier, SlurmOptions& options) {
+  const auto& stored = earlier.slurm_options();
+  if (stored.contains(cli::kNodelistKey)) {
+    options.nodelist = Join(stored.at(cli::kNodelistKey).values(), ",");
+    return;
+  }
+  for (const v1::SlurmJob& job : earlier.jobs()) {
+    if (job.node().empty()) continue;
+    for (const std::string& name : Split(job.node(), ','))
+      options.former_nodes[job.partition()].insert(name);
+  }
 }
 
 }  // namespace
@@ -256,6 +270,7 @@ void Slurm::InheritJobs(v1::CampaignRequest& earlier, SlurmOptions& options) {
                        "repeat it there, or name partitions of this one with --slurm");
     }
     options.partitions = cli::PartitionsOf(earlier);
+    if (options.nodelist.empty()) ReturnToNodes(earlier, options);
   }
   if (!options.partitions.empty()) options.Inherit(earlier);
   earlier.clear_slurm_options();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <set>
 #include <string>
 
 #include "common/base/program.h"
@@ -9,6 +11,9 @@
 namespace trainbench::slurm {
 
 struct JobSettings;
+
+// This key of a request's slurm_options has a sentence for the nodes that got no job of their own.
+inline constexpr const char* kLeftOutKey = "left-out";
 
 struct SlurmOptions {
   // These hold the text as the user wrote it.
@@ -26,6 +31,8 @@ struct SlurmOptions {
 
   // Each node gets an exclusive job, where otherwise each kind of node gets one job.
   bool each_node = false;
+  // For --like: the nodes that were measured before, by partition.
+  std::map<std::string, std::set<std::string>> former_nodes;
   // A command may have more work for the jobs than its first campaign. These say how many times as
   // much, and how long agents wait for it without --idle.
   double work_factor = 1;

@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/base/ranges.h"
+#include "coordinator/client/connection/sharing.h"
 #include "coordinator/client/slurm/cluster.h"
 #include "coordinator/server/inbox.h"
 
@@ -112,7 +113,7 @@ Paths PrepareHome(const cli::Place& place) {
   }
   if (const std::string cluster = ClusterName(); !cluster.empty()) {
     const Descriptor first(
-        open(FirstClusterFile(home).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+        open(FirstClusterFile(home).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     if (first) WriteAll(first.Get(), cluster);
   }
   MakeFolder(JobFolder(home));
@@ -129,6 +130,7 @@ v1::SlurmJob JobOf(const std::string& id, const JobShape& shape) {
   job.set_nodes(shape.nodes);
   job.set_constraint(shape.settings.constraint);
   job.set_exclude(shape.exclude);
+  job.set_node(shape.node);
   return job;
 }
 
@@ -221,6 +223,10 @@ void EndStep(const fs::path& home, const std::string& job_id) {
 bool MayHaveJobs(const cli::Place& place) {
   return place.connect.empty() &&
          access(SlurmFolder(HomeDirectory(place.home)).c_str(), W_OK) == 0 && IsInstalled();
+}
+
+store::CampaignJobs OpenJobs(cli::Client& client) {
+  return store::OpenJobs(client, cli::UserName());
 }
 
 std::string LabelOf(const store::CampaignJob& job) {

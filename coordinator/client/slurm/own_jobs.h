@@ -68,6 +68,9 @@ void EndStep(const fs::path& home, const std::string& job_id);
 // Returns whether jobs were ever submitted for this home, and Slurm's commands are installed.
 bool MayHaveJobs(const cli::Place& place);
 
+// Returns the jobs that this user's open campaigns count on. Slurm may hide those of others.
+store::CampaignJobs OpenJobs(cli::Client& client);
+
 std::string LabelOf(const store::CampaignJob& job);
 
 // Returns the ids of the jobs that are on this cluster.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "common/base/error.h"
 #include "common/base/ranges.h"
@@ -135,7 +136,16 @@ class KindPlanner {
                                      : std::max(1U, needs_.gpus);
     }
     KeepOn(kind, job);
+    ReturnToFormerNodes(kind, job);
     plan_.jobs.push_back(Sized(job, kind, needs_));
+  }
+
+  void ReturnToFormerNodes(const Nodes& kind, JobShape& job) const {
+    const auto former = needs_.former_nodes.find(job.partition);
+    if (former == needs_.former_nodes.end()) return;
+    const Words names =
+        Filtered(NamesOf(kind), [&](const auto& name) { return former->second.contains(name); });
+    if (names.size() >= job.nodes) job.node = Join(std::span(names).first(job.nodes), ",");
   }
 
   void KeepOn(const Nodes& kind, JobShape& job) const {

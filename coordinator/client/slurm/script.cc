@@ -65,7 +65,9 @@ Words SbatchArguments(const JobShape& job, const std::filesystem::path& logs) {
     throw InputError("Slurm cannot write logs to " + folder,
                      "choose a --home without backslashes and control characters");
   }
-  const JobSettings& settings = job.settings;
+  JobSettings settings = job.settings;
+  // The user's list has served to choose this job's nodes, and would now replace them.
+  if (!job.node.empty()) settings.TakeSbatchValue("--nodelist", "-w");
   Words arguments = {"--partition=" + job.partition, Concat("--nodes=", job.nodes),
                      "--time=" + FormatMinutes(*settings.minutes),
                      "--output=" + Join(Split(folder, '%'), "%%") + "/%j.log"};

@@ -80,7 +80,7 @@ bool UserChoseMemory(const JobSettings& settings) {
 }  // namespace
 
 std::string JobShape::Label() const {
-  if (!node.empty()) return "node " + node;
+  if (!node.empty()) return (nodes > 1 ? "nodes " : "node ") + node;
   return Concat(partition, gpu_type.empty() || gpu_type == kAnyGpu ? "" : ":" + gpu_type,
                 settings.constraint.empty() ? "" : " (" + settings.constraint + ")");
 }

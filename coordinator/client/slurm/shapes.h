@@ -34,6 +34,8 @@ struct Needs {
   std::function<double(uint32_t cores, uint32_t gpus)> seconds = [](uint32_t, uint32_t) {
     return 0;
   };
+  // The work ran on these nodes before, by partition, and returns to them where it can.
+  std::map<std::string, std::set<std::string>> former_nodes;
 };
 
 struct JobShape {
@@ -41,7 +43,7 @@ struct JobShape {
   std::string gpu_type;  // It is empty without GPUs.
   uint32_t nodes = 1;
   uint32_t gpus = 0;  // Each node has so many.
-  // If set, the job has this node, and all of it if `exclusive`.
+  // If set, the job has these nodes, joined by commas, and all of them if `exclusive`.
   std::string node;
   bool exclusive = false;
   // A planned job always has its cpus and minutes set.

@@ -31,6 +31,12 @@ std::map<std::string, Activity> ReadActivity(cli::Client& client) {
   return jobs;
 }
 
+// Returns the job's label, and its nodes if it was asked for certain ones.
+std::string PlaceOf(cli::Client& client, const store::CampaignJob& job) {
+  const std::string nodes = store::AskedNodes(client, job);
+  return nodes.empty() ? LabelOf(job) : nodes + " of " + LabelOf(job);
+}
+
 // Tells each agent to leave once its run has ended, and waits for those runs.
 void Drain(cli::Client& client, const Queue& jobs) {
   const Words running = SignalOrCancel(jobs, "URG");
@@ -58,6 +64,16 @@ std::string Slurm::HostList(const Words& names) { return slurm::HostList(names);
 Words Slurm::ExpandHostList(const std::string& list) { return slurm::ExpandHostList(list); }
 Prices Slurm::ReadPrices() const { return ReadSiteFile(Home()).prices; }
 
+std::optional<cli::Place> Slurm::SiteResults() const {
+  const SiteFile site = ReadSiteFile(Home());
+  if (!site.results) return std::nullopt;
+  const fs::path file = site.results->file;
+  std::error_code ignored;
+  if (fs::is_regular_file(file, ignored)) return cli::Place{.home = file};
+  throw site.results->entry.Problem("there is no file " + file.string() + " that you can reach",
+                                    "name one that `trainbench export` wrote");
+}
+
 void Slurm::Release(const std::string& campaign_id) {
   if (!MayHaveJobs(place_)) return;
   try {
@@ -71,7 +87,7 @@ void Slurm::Release(const std::string& campaign_id) {
       }
     }
     if (unused.empty()) return;
-    for (const std::string& id : ReachableIds(store::OpenJobs(Results()))) unused.erase(id);
+    for (const std::string& id : ReachableIds(OpenJobs(Results()))) unused.erase(id);
     for (const std::string& id : unused) EndStep(Home(), id);
     Queue jobs = ReadOwnJobs(Home(), Purpose::kCampaign);
     std::erase_if(jobs, [&](const auto& entry) { return !unused.contains(entry.first); });
@@ -82,22 +98,27 @@ void Slurm::Release(const std::string& campaign_id) {
   }
 }
 
-Words Slurm::UnmeasuredGpus(const std::string& campaign_id) {
-  return Mapped(store::JobsWithUnusableGpus(Results(), campaign_id), [](const auto& job) {
-    return Concat("not measured: the GPUs of ", LabelOf(job), ", since Slurm job ", job.id,
-                  " could use none; run `trainbench doctor` in such a job");
-  });
+Words Slurm::Unmeasured(const std::string& campaign_id) {
+  Words sentences = Mapped(store::SlurmOption(Results(), campaign_id, kLeftOutKey),
+                           [](const std::string& what) { return "not measured: " + what; });
+  for (const store::CampaignJob& job : store::JobsWithUnusableGpus(Results(), campaign_id)) {
+    sentences.push_back(Concat("not measured: the GPUs of ", PlaceOf(Results(), job),
+                               ", since Slurm job ", job.id,
+                               " could use none; run `trainbench doctor` in such a job"));
+  }
+  return sentences;
 }
 
 void Slurm::PrintUnmeasured(const std::string& campaign_id) {
   for (const store::CampaignJob& job : store::JobsOf(Results(), campaign_id)) {
     if (job.pending) {
-      Say(Concat("not measured: ", LabelOf(job), ", since Slurm job ", job.id, " has not joined"));
+      Say(Concat("not measured: ", PlaceOf(Results(), job), ", since Slurm job ", job.id,
+                 " has not joined"));
     } else if (!job.problem.empty()) {
-      Say(Concat("warning: ", LabelOf(job), " (Slurm job ", job.id, "): ", job.problem));
+      Say(Concat("warning: ", PlaceOf(Results(), job), " (Slurm job ", job.id, "): ", job.problem));
     }
   }
-  for (const std::string& sentence : UnmeasuredGpus(campaign_id)) Say(sentence);
+  for (const std::string& sentence : Unmeasured(campaign_id)) Say(sentence);
 }
 
 Table Slurm::Status() {
@@ -106,7 +127,7 @@ Table Slurm::Status() {
   store::CampaignJobs open;
   std::map<std::string, Activity> activity;
   if (fs::is_directory(home)) {
-    open = store::OpenJobs(Results());
+    open = OpenJobs(Results());
     activity = ReadActivity(Results());
   }
   std::map<std::string, Words> campaigns;

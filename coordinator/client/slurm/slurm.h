@@ -59,9 +59,13 @@ class Slurm {
   // Campaigns. A request must be completed, and gains the jobs that it waits for.
 
   // Checks the data, submits the jobs that the request needs, and queues it. A failure leaves no
-  // job behind. With options.each_node, it returns the job of each node.
+  // job behind. Every node gets a job if the request has `--on each` or the options name nodes.
+  // With options.each_node, it returns the job of each node.
   std::map<std::string, v1::SlurmJob> SubmitWithJobs(const SlurmOptions& options,
                                                      v1::CampaignRequest& request);
+  // Makes the request measure each node of options.nodelist. If those are the user's own
+  // allocation, or agents outside Slurm, it selects them in the request and clears the option.
+  void ResolveNodelist(SlurmOptions& options, v1::CampaignRequest& request) const;
   // Returns the scripts that SubmitWithJobs would submit.
   std::string BatchScripts(const SlurmOptions& options, const v1::CampaignRequest& request) const;
   // Returns whether one of those jobs would have the nodes of the largest case. It prints nothing.
@@ -78,8 +82,9 @@ class Slurm {
   // Ends the campaign's jobs that no open campaign uses, and waits briefly for that. In the user's
   // own allocation only the agents end. A failure is only a warning.
   void Release(const std::string& campaign_id);
-  // Returns a sentence for each job of the campaign that was given GPUs and could use none.
-  Words UnmeasuredGpus(const std::string& campaign_id);
+  // Returns a sentence for each job of the campaign that was given GPUs and could use none, and
+  // for the nodes that it was to measure one by one and that got no job.
+  Words Unmeasured(const std::string& campaign_id);
   // Prints those sentences on standard error, and names the jobs that are late or have a problem.
   void PrintUnmeasured(const std::string& campaign_id);
   // Tells the home of jobs that ended while nobody watched, unless Slurm was asked a moment ago.
@@ -114,7 +119,11 @@ class Slurm {
   std::set<std::string> SelectedNodes(const SlurmOptions& options) const;
   // Asks whether each partition would take the jobs of `run`.
   std::vector<Finding> Examine() const;
+  // Says which site files are in force, and whether the results that they name can be read.
+  std::vector<Finding> ExamineSite() const;
   Prices ReadPrices() const;
+  // Returns the export that the site file names, if any. Throws InputError if it is not there.
+  std::optional<cli::Place> SiteResults() const;
 
  private:
   std::filesystem::path Home() const { return HomeDirectory(place_.home); }

@@ -57,7 +57,7 @@ Words Slurm::Watcher::News() {
 }
 
 Words Slurm::Watcher::Poll() {
-  const store::CampaignJobs open = store::OpenJobs(client_);
+  const store::CampaignJobs open = OpenJobs(client_);
   const auto own = Filtered(open, [&](const auto& job) { return job.campaign_id == campaign_id_; });
   has_jobs_ = all_pending_ = !own.empty();
   if (!has_jobs_) return {};
@@ -110,7 +110,7 @@ void Slurm::CatchUp() {
     const auto polled_at = fs::last_write_time(PollStamp(home), never);
     const std::chrono::seconds interval(PollSeconds(home));
     if (!never && fs::file_time_type::clock::now() - polled_at < interval) return;
-    const store::CampaignJobs open = store::OpenJobs(Results());
+    const store::CampaignJobs open = OpenJobs(Results());
     const Deadline deadline(kCatchUpSeconds);
     if (!open.empty()) PollSlurm(home, open);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)

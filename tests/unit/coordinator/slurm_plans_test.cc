@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "coordinator/client/slurm/every_node.h"
 #include "coordinator/client/slurm/kinds.h"
 #include "coordinator/client/slurm/notation.h"
 #include "coordinator/client/slurm/plans.h"
@@ -229,6 +230,31 @@ TEST(NodeJobsTest, GivesEachUsableNodeAJobOfItsOwn) {
               HasSubstr("--mem=0M --gres=gpu:4 --nodelist=a1 --exclusive"));
   EXPECT_THAT(Asked(plan({}, {"c2"})), ElementsAre("node c2 0 32 0 10"));
   EXPECT_THROW(plan({"gpu"}, {"c2"}), InputError);
+}
+
+TEST(EveryNodeTest, CoversEachNodeThatCanRunTheWorkAndNamesTheOthers) {
+  const auto plan = [](const Nodes& nodes, const Needs& needs, const Words& sbatch = {}) {
+    return PlanEveryNode(nodes, needs, WithSbatch(sbatch), [](const JobShape&) { return true; });
+  };
+  const Plan gpus = plan(kCluster, {.gpus = 4, .only_gpus = true});
+  EXPECT_THAT(Asked(gpus), ElementsAre("node a1 4 64 0 10"));
+  EXPECT_THAT(gpus.left_out, ElementsAre(HasSubstr("k1: down"), "c[1-2],v1: fewer than 4 GPUs"));
+  EXPECT_THAT(plan(kCluster, {.cores = 32}).left_out,
+              ElementsAre(HasSubstr("k1"), "v1: too few CPUs"));
+  EXPECT_THROW(plan(kCluster, {.cores = 128}), InputError);
+
+  const Nodes mixed = {Featured("a", {"x"}), Featured("b", {"y"}), Featured("c", {"x"}),
+                       Featured("d", {"x"})};
+  const Plan pairs = plan(mixed, {.node_counts = {1, 2}}, {"--nodelist=a,b,c,d"});
+  ASSERT_EQ(pairs.jobs.size(), 2);
+  EXPECT_EQ(pairs.jobs[0].Label(), "nodes a,c");
+  EXPECT_THAT(Join(SbatchArguments(pairs.jobs[1], "/h"), " "),
+              testing::EndsWith("--nodelist=c,d --exclusive"));
+  EXPECT_THAT(pairs.left_out, ElementsAre("b: fewer than 2 nodes of this kind"));
+
+  const Plan part = plan({kCluster[2]}, {.gpus = 1}, {"--cpus-per-task=8", "--mem=1G"});
+  EXPECT_THAT(Asked(part), ElementsAre("node a1 1 8 1024 10"));
+  EXPECT_FALSE(part.jobs[0].exclusive);
 }
 
 TEST(NodeJobsTest, ChoosesAPartitionThatTakesTheJob) {

@@ -1,0 +1,56 @@
+// Slurm::ResolveNodelist, for the nodes of --nodelist that need no jobs of their own.
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/ranges.h"
+#include "coordinator/client/slurm/every_node.h"
+#include "coordinator/client/slurm/slurm.h"
+
+namespace trainbench::slurm {
+namespace {
+
+// Each team is a selector of its own, so that one without agents fails instead of being skipped.
+void SelectAgents(const Words& names, v1::Sweep& sweep) {
+  for (const std::string& selector : sweep.on()) {
+    if (selector == "each" || selector.starts_with("node=")) continue;
+    throw InputError("--nodelist and --on " + selector + " both choose the agents",
+                     "leave one of them out");
+  }
+  const size_t size = sweep.nodes().empty() ? 1 : std::max(1U, std::ranges::max(sweep.nodes()));
+  if (names.size() < size) {
+    throw InputError(Concat("--nodelist names fewer than the ", size, " nodes of a run"),
+                     "name more, or lower --nodes");
+  }
+  sweep.clear_on();
+  for (const Words& team : Teams(names, size)) sweep.add_on("node=" + Join(team, "+"));
+}
+
+}  // namespace
+
+void Slurm::ResolveNodelist(SlurmOptions& options, v1::CampaignRequest& request) const {
+  if (options.nodelist.empty()) return;
+  const bool has_slurm = IsSetUp();
+  if (!has_slurm && options.partitions.empty() && options.nodelist.find('[') != std::string::npos) {
+    throw InputError("only Slurm can read the ranges in --nodelist, and it is not set up here",
+                     "list the agents with commas, as in a,b");
+  }
+  if (options.partitions.empty()) {
+    const Words names = has_slurm ? ExpandHostList(options.nodelist)
+                                  : Mapped(Split(options.nodelist, ','), [](const auto& word) {
+                                      return std::string(Trim(word));
+                                    });
+    // Jobs of their own would wait for the very nodes that the user holds.
+    const auto allocation = has_slurm ? SurroundingAllocation() : std::nullopt;
+    const Words held = allocation ? ExpandHostList(allocation->node_list) : Words();
+    const auto is_held = [&](const auto& name) { return std::ranges::count(held, name) > 0; };
+    if (!has_slurm || !place_.connect.empty() || std::ranges::all_of(names, is_held)) {
+      for (v1::Sweep& sweep : *request.mutable_sweeps()) SelectAgents(names, sweep);
+      options.nodelist.clear();
+    }
+  }
+  for (v1::Sweep& sweep : *request.mutable_sweeps()) {
+    if (std::ranges::count(sweep.on(), "each") == 0) sweep.add_on("each");
+  }
+}
+
+}  // namespace trainbench::slurm
