@@ -1,4 +1,4 @@
 install(FILES completion/trainbench.bash DESTINATION share/bash-completion/completions
         RENAME trainbench)
 install(FILES completion/_trainbench DESTINATION share/zsh/site-functions)
-install(DIRECTORY modulefiles slurm systemd DESTINATION share/trainbench)
+install(DIRECTORY grafana modulefiles slurm systemd DESTINATION share/trainbench)

@@ -12,7 +12,8 @@ configure_file(schema_text.h.in ${PROJECT_BINARY_DIR}/generated/schema_text.h @O
 
 trainbench_library(
   store
-  SOURCES database.cc erase_secrets.cc evidence.cc merger.cc queries.cc reader.cc row_groups.cc
+  SOURCES database.cc erase_secrets.cc evidence.cc health_queries.cc merger.cc
+          queries.cc reader.cc row_groups.cc
           secret_files.cc store.cc store_load.cc store_modules.cc store_results.cc transfer.cc
           warnings.cc
   LINK trainbench_digest trainbench_scheduler SQLiteCpp sqlite3)

@@ -113,19 +113,6 @@ RowQuery<CeilingRow> Ceilings() {
        "GROUP BY case_id, rank, node ORDER BY max(run)"}};
 }
 
-RowQuery<ReadingRow> Readings() {
-  return {
-      {"SELECT campaign_id, workload AS test, hardware, device, device_name, threads, value, "
-       "iif(workload = 'allreduce', node || '+' || "
-       "(SELECT node FROM ranks WHERE run_id = k.run_id AND rank = 1), node) AS node, "
-       "iif(workload = 'allreduce', NULL, device_uuid) AS device_uuid "
-       "FROM client_good_ranks AS k CROSS JOIN client_metrics USING (run, rank) "
-       "WHERE workload IN ('matmul', 'memory', 'transfer', 'allreduce') AND site IS NULL "
-       "AND value > 0 AND coalesce(requested_precision, 'fp32') = 'fp32' "
-       "AND iif(workload = 'allreduce', name = 'busbw/16777216' AND node_count = 2 "
-       "AND ranks = 2 AND rank = 0, name = 'ceiling') ORDER BY run, rank"}};
-}
-
 RowQuery<PointRow> Curves(const Ids& runs, Quantity quantity) {
   return {{"WITH chosen AS (SELECT run_id FROM client_runs WHERE run_id IN (" +
                Join(Ids(runs.size(), "?"), ", ") +

@@ -22,9 +22,8 @@ RowQuery<RunMetricRow> Overheads(const Ids& campaigns);
 RowQuery<MetricRow> CaseMetrics(const Ids& campaigns);
 RowQuery<EnvironmentRow> Environments(const Ids& campaigns);
 
-// These two cover all campaigns, oldest first.
+// It covers all campaigns, oldest first.
 RowQuery<CeilingRow> Ceilings();
-RowQuery<ReadingRow> Readings();
 
 // What a run records over time. The energies are sums since its start.
 enum class Quantity : uint8_t {

@@ -82,9 +82,10 @@ Query WithProbes(const Words& keys, int days) {
           {"[\"" + Join(keys, "\",\"") + "\"]"}};
 }
 
-Query CampaignsOfPlan(const std::string& campaign) {
+Query CampaignsBehind(const std::string& campaign) {
   return {
-      "SELECT value FROM campaigns, json_each(request, '$.plan.campaigns') WHERE campaign_id = ?1",
+      "SELECT value FROM campaigns, json_each(coalesce(request -> '$.plan.campaigns', "
+      "request -> '$.check.campaigns')) WHERE campaign_id = ?1",
       {campaign}};
 }
 

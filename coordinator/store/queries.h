@@ -28,8 +28,8 @@ Query LatestWith(const std::string& workload);
 // Finds this site's campaigns of the last days that have one of these probes, oldest first. The
 // keys are hexadecimal.
 Query WithProbes(const Words& keys, int days);
-// Lists the campaigns that a plan rests on, and none for any other campaign.
-Query CampaignsOfPlan(const std::string& campaign);
+// Lists the campaigns that a plan or a check rests on, and none for any other campaign.
+Query CampaignsBehind(const std::string& campaign);
 
 // Its columns are those of the view `cases`, then five from param_count on that `recommend` also
 // prints, and then some from `work` on that are never printed.

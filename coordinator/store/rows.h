@@ -172,17 +172,6 @@ struct CeilingRow {
                      requested_precision, smt, threads, value, seconds)
 };
 
-// The rate of a device in one run of a ceiling, or that of a link in one run of allreduce.
-struct ReadingRow {
-  Text campaign_id, test, hardware, device_name, device_uuid;
-  Text node;  // A link has two names, joined by '+'.
-  run::Device device = {};
-  std::optional<int64_t> threads;
-  double value = 0;
-  TRAINBENCH_COLUMNS(campaign_id, test, hardware, device_name, device_uuid, node, device, threads,
-                     value)
-};
-
 // A version or a library setting that was in force on a kind of hardware.
 struct EnvironmentRow {
   Text hardware, name, value;

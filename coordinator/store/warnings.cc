@@ -1,6 +1,7 @@
 #include "coordinator/store/warnings.h"
 
 #include <cmath>
+#include <set>
 
 namespace trainbench::store {
 namespace {
@@ -36,11 +37,12 @@ Warning Outlier(const RunList& runs) {
                 " than the median; it still counts, so repeat on a quiet node");
 }
 
-Warning OtherLoad(const RunList& runs) {
-  const std::optional<double> load = Mean(runs, &RunRow::other_load);
-  if (load < 0.1) return {};
+Warning OtherLoad(const RunList& runs, bool is_exclusive) {
+  const std::optional<double> load = FindOtherLoad(runs);
+  if (!load) return {};
   return Concat("other processes took ", PercentText(*load), " of its cores on ", runs[0]->node,
-                "; stop them, or under Slurm add --sbatch=--exclusive");
+                is_exclusive ? ", though its job was exclusive; have an administrator look for them"
+                             : "; stop them, or under Slurm add --sbatch=--exclusive");
 }
 
 Warning Throttled(const RunList& runs) {
@@ -67,6 +69,11 @@ std::map<Text, std::string> TooManyThreads(const CaseList& cases) {
 
 }  // namespace
 
+std::optional<double> FindOtherLoad(const RunList& runs) {
+  const std::optional<double> load = Mean(runs, &RunRow::other_load);
+  return load < 0.1 ? std::nullopt : load;
+}
+
 std::optional<Throttling> FindThrottling(const RunList& runs) {
   const std::optional<double> share = Mean(runs, &RunRow::throttled);
   if (share < 0.2) return std::nullopt;
@@ -87,7 +94,13 @@ CaseWarnings WarningsByCase(const CaseList& cases, const RunList& runs) {
   CaseWarnings warnings;
   const auto has_rate = [](const RunRow& run) { return run.samples_per_s > 0; };
   const auto by_case = IndexBy(Where(runs, has_rate), &RunRow::case_id);
-  for (const auto find : {Throttled, OtherLoad, Drift, Outlier}) {
+  std::set<Text> exclusive;
+  for (const CaseRow* row : Where(cases, &CaseRow::exclusive)) exclusive.insert(row->case_id);
+  const std::function<Warning(const RunList&)> finders[] = {
+      Throttled,
+      [&](const RunList& own) { return OtherLoad(own, exclusive.contains(own[0]->case_id)); },
+      Drift, Outlier};
+  for (const auto& find : finders) {
     auto& found = warnings.emplace_back();
     for (const auto& [case_id, own_runs] : by_case) {
       if (const Warning warning = find(own_runs)) found[case_id] = *warning;

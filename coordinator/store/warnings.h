@@ -11,6 +11,9 @@ using CaseWarnings = std::vector<std::map<Text, std::string>>;
 // `runs` are the good runs of the cases, oldest first.
 CaseWarnings WarningsByCase(const CaseList& cases, const RunList& runs);
 
+// Returns the share of the runs' cores that other processes took, if it is large enough to matter.
+std::optional<double> FindOtherLoad(const RunList& runs);
+
 struct Throttling {
   Text node;
   uint32_t reasons = 0;  // NVML's bits.

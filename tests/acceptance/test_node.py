@@ -20,13 +20,14 @@ def test_doctor_finds_no_problem(site, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_check_finds_the_node_healthy(site, record_property, device):
-    print(site.cli("check").stdout)
+    print(site.cli("check", *site.low_floor()).stdout)
     query = (
         "SELECT workload, avg(value) AS rate, unit FROM results JOIN metrics USING (run_id) "
         f"WHERE name = 'ceiling' AND device = '{device}' GROUP BY workload"
     )
     ceilings = {row["workload"]: row for row in site.sql(query)}
-    assert set(ceilings) == {"matmul", "memory"} | ({"transfer"} if device == "cuda" else set())
+    only_on_gpus = {"transfer", "memtest"} if device == "cuda" else set()
+    assert set(ceilings) == {"matmul", "memory"} | only_on_gpus
     for name, row in ceilings.items():
         record_property(f"{name} on {device}, {row['unit']}", row["rate"])
 

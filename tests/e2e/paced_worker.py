@@ -10,6 +10,8 @@ Its settings are the JSON in the file that PACED names, read anew by each run:
   accuracies    the test accuracy after each epoch
   restarts      measures a slow window, and then goes back to warming up
   by_run, by_rank   further settings, by the number of the run (from 0) or of the rank
+  by_precision, by_workload   further factors on the speed, by name
+  by_node       further settings, by Slurm's name of the node
   peaks         the FLOP/s that it gives as the peak of one thread, by precision; no run is counted
   layers        a model has so many unless it is cut, and a step takes 1 + its layers times as long
   says          lines to print; it also prints each variable of `shows`
@@ -24,6 +26,7 @@ from pathlib import Path
 
 PLAN = Path(os.environ["PACED"])
 plan = json.loads(PLAN.read_text())
+plan |= plan.get("by_node", {}).get(os.environ.get("SLURMD_NODENAME"), {})
 version = plan.get("version", "LibTorch 2.10.0")
 
 if "--describe" in sys.argv:
@@ -57,6 +60,9 @@ speed *= random.Random(f"{PLAN.name} {rank} {number}").lognormvariate(0, plan.ge
 speed *= {"tuned": 2}.get(run["tuning"], 1) * {"cuda": 10}.get(run["device"], 1)
 ranks = run["nodes"] * run["ranks_per_node"]
 batch = run.get("model", {}).get("global_batch", ranks * 1000)
+
+speed *= plan.get("by_precision", {}).get(run["precision"], 1)
+speed *= plan.get("by_workload", {}).get(run["workload"], 1)
 
 send(phase="warmup")
 shown = [f"{name}={os.environ.get(name)}" for name in plan.get("shows", [])]

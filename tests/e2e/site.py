@@ -74,6 +74,11 @@ class Site:
     def sql(self, query):
         return self.rows("sql", query)
 
+    def low_floor(self):
+        """The options of a contract that any node meets, so that `check` can pass a lone one."""
+        (self.folder / "low.yaml").write_text("cpu: {matmul: 1M}")
+        return ("--expect", "low.yaml")
+
     def submit(self, *arguments):
         return self.cli("submit", *arguments).stdout.strip()
 

@@ -42,6 +42,7 @@ def test_a_slow_node_a_wrong_one_and_a_slow_link_are_named(site):
 def test_a_lone_node_is_held_to_its_history_and_to_expectations(site):
     fleet = Fleet(site)
     fleet.add("gpu1", nvml="gpus=2")
+    assert check(site) == ({("gpu1", "all", "inconclusive")}, "--exclude=")
     assert check(site, status=0) == (set(), "All nodes are healthy.")
     tested = {(row["test"], row["device_uuid"]) for row in site.rows("check", "--duration", "1m")}
     assert sum(test == "transfer" for test, _ in tested) == 2
@@ -66,7 +67,10 @@ def test_a_peer_that_was_slow_before_or_is_new_clears_no_node(site):
     fleet = Fleet(site)
     fleet.add("n1")
     fleet.add("n2", speed=0.25)
-    assert check(site)[1] == "--exclude=n2"
+    # To be faster than a sick node proves nothing, but is no reason to avoid a node.
+    odd, last = check(site)
+    assert ("n1", "all", "inconclusive") in odd and last == "--exclude=n2"
+    assert {verdict for _, _, verdict in check(site, "--nodelist", "n2")[0]} == {"slow"}
     fleet.pace("n1", speed=0.25)
     fleet.add("n3", speed=0.25)
     rows = [row for row in site.rows("check", status=1) if row["test"] == "matmul"]
@@ -77,15 +81,31 @@ def test_a_peer_that_was_slow_before_or_is_new_clears_no_node(site):
     ]
 
 
-def test_an_expected_figure_that_was_not_measured_is_untested(site):
+def test_a_noisy_node_runs_until_its_interval_can_tell(site):
+    Fleet(site).add("a", noise=0.6)
+    (site.folder / "floor.yaml").write_text("cpu: {matmul: 20G}")
+    rows = site.rows("check", "--expect", "floor.yaml", "--deadline", "15s", status=1)
+    (row,) = (row for row in rows if row["test"] == "matmul")
+    assert row["verdict"] == "inconclusive" and row["value_low"] <= 20 <= row["value_high"]
+
+
+def test_a_deliberate_slowdown_can_be_forgotten(site):
     fleet = Fleet(site)
     fleet.add("a")
-    (site.folder / "expected.yaml").write_text("{link: 100M, cuda: {matmul: 50T}}")
-    odd, _ = check(site, "--expect", "expected.yaml")
-    assert odd == {("a", "matmul", "untested"), ("a", "allreduce", "untested")}
-    fleet.add("b")
-    odd, _ = check(site, "--expect", "expected.yaml")
-    assert odd == {("a", "matmul", "untested"), ("b", "matmul", "untested")}
+    site.cli("check", *site.low_floor())
+    fleet.pace("a", speed=0.5)
+    assert check(site, *site.low_floor())[1] == "--exclude=a"
+    site.cli("check", *site.low_floor(), "--since", "0.001s")
+
+
+def test_a_gpu_that_reports_a_fault_makes_its_node_bad(site):
+    fleet = Fleet(site)
+    fleet.add("a", nvml="gpus=2")
+    fleet.add("b", nvml="gpus=2 ecc_uncorrected.1=1")
+    rows = site.rows("check", status=1)
+    (fault,) = (row for row in rows if row["verdict"] != "ok")
+    assert (fault["node"], fault["test"], fault["serial"][-3:]) == ("b", "ecc", "001")
+    assert {"memtest", "pcie", "xid"} <= {row["test"] for row in rows if row["node"] == "a"}
 
 
 def test_no_node_passes_for_lack_of_a_test_or_of_its_like(site):
@@ -102,20 +122,6 @@ def test_no_node_passes_for_lack_of_a_test_or_of_its_like(site):
     text = checking.log.read_text()
     assert text.splitlines()[-3:] == ["bad: short", "untested: gone", "--exclude=gone,short"]
     assert "no entry of --expect fits" in text
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("gpu: 4", "gpus"),
-        ("cuda: {matmul: 48}", "48T"),
-        ("hardware: H100\nlink: fast", "line 2"),
-        ("hardware: H100", "expects nothing"),
-    ],
-)
-def test_a_wrong_file_of_expectations_is_refused(site, text, words):
-    (site.folder / "expected.yaml").write_text(text)
-    assert words in site.cli("check", "--expect", "expected.yaml", status=2).stderr
 
 
 def test_real_workers_pass_the_suite_but_for_a_rate_that_no_processor_has(site):

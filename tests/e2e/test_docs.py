@@ -54,12 +54,15 @@ def assert_options_exist(command):
 )
 def test_its_commands_work(site, page):
     fleet = Fleet(site)
-    for node in range(4 if "--nodes" in " ".join(commands(page)) else 1):
+    said = " ".join(commands(page))
+    for node in range(4 if "--nodes" in said else 2 if "trainbench check" in said else 1):
         fleet.add(f"n{node}", nvml="gpus=4")
     site.cli("run", "cnn-mnist", "--repeat", "2")
     site.cli("export", "cluster.db")
     for model in blocks(ROOT / "docs" / "your-own-model.md", "yaml")[:1]:
         (site.folder / "my-model.yaml").write_text(model)
+    if "trainbench health" in said:
+        site.cli("check", *site.low_floor())
     for folder in ("project", "my-model"):
         (site.folder / folder).mkdir()
     (site.folder / "my-model/config.json").write_text('{"model_type": "gpt2", "n_layer": 1}')
@@ -98,6 +101,16 @@ def test_the_ready_queries_find_rows(site):
     assert [bool(site.sql(query)) for query in blocks(page, "sql")] == [True] * 3
     (program,) = blocks(page, "python")
     assert b"-r3" in subprocess.check_output([sys.executable, "-c", program], cwd=site.home)
+
+
+def test_the_contract_is_valid(site):
+    (contract,) = blocks(ROOT / "docs" / "contracts.md", "yaml")
+    (site.folder / "contract.yaml").write_text(contract)
+    planned = site.rows("check", "--expect", "contract.yaml", "--dry-run")
+    assert {"test": "matmul bf16", "on": "cuda of hardware H100"}.items() <= next(
+        row for row in planned if row["clause"] == "at least 600,000 GFLOP/s"
+    ).items()
+    assert not site.home.exists()
 
 
 def test_the_campaign_file_is_valid(site):

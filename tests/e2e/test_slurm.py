@@ -376,11 +376,11 @@ def test_check_gives_each_node_a_job_and_lists_a_drained_one(site):
     site.slurm("scontrol", "update", "nodename=g1", "state=drain", "reason=test")
     try:
         quick = ("--seconds", "0.05", "--suspect", "99%", "--format", "json")
-        done = site.cli("check", "--nodelist", "n[1-2],g1", *quick, status=1)
+        done = site.cli("check", "--nodelist", "n[1-2],g1", *quick)
     finally:
         site.slurm("scontrol", "update", "nodename=g1", "state=resume")
     verdicts = {(row["node"], row["verdict"]) for row in json.loads(done.stdout)}
-    assert verdicts == {("n1", "ok"), ("n2", "ok"), ("n1+n2", "ok"), ("g1", "untested")}
-    assert done.stderr.splitlines()[-1] == "--exclude=g1"
+    assert verdicts == {("n1", "ok"), ("n2", "ok"), ("n1+n2", "ok"), ("g1", "drained")}
+    assert done.stderr.splitlines()[-2:] == ["drained: g1", "All other nodes are healthy."]
     assert "transfer" not in done.stderr  # These jobs asked for no GPU.
     assert site.queue() == []

@@ -58,7 +58,7 @@ def test_agents_get_all_that_the_job_has_on_their_node(site):
     ("options", "nodes"), [((), {"n1", "n2", "n1+n2"}), (("--nodelist", "n2"), {"n2"})]
 )
 def test_check_inside_salloc_tests_the_allocated_nodes(site, options, nodes):
-    done = site.within(SALLOC, "check", "--format", "json", *options)
+    done = site.within(SALLOC, "check", "--format", "json", *options, *site.low_floor())
     assert {(row["node"], row["verdict"]) for row in json.loads(done.stdout)} == {
         (node, "ok") for node in nodes
     }
@@ -95,7 +95,7 @@ def test_a_command_on_its_jobs_only_node_stores_how_it_had_the_node(site):
 
 
 def test_check_in_a_batch_script_tests_its_node(site):
-    log = site.batch("-w n2", "trainbench check --format csv")
+    log = site.batch("-w n2", "trainbench check --format csv " + " ".join(site.low_floor()))
     assert "n2,matmul" in log and "n1" not in log and "All nodes are healthy" in log
 
 

@@ -103,7 +103,7 @@ def test_gpu_models_that_are_only_features_each_get_a_job(tmp_path):
 
 
 def test_check_finds_a_partition_that_takes_the_users_job(site):
-    done = site.cli("check", "--nodelist", "n2", "--format", "json")
+    done = site.cli("check", "--nodelist", "n2", "--format", "json", *site.low_floor())
     assert verdicts(done) == {("n2", "ok")}
     assert site.sql("SELECT DISTINCT partition FROM jobs") == [{"partition": "cpu"}]
 
@@ -125,8 +125,8 @@ def test_only_partitions_that_the_user_can_get_are_offered(site):
 @pytest.mark.parametrize("flags", ["maint,ignore_jobs", "ignore_jobs"])
 def test_a_reserved_node_is_not_waited_for(site, flags):
     with reserved(site, "n2", flags):
-        done = site.cli("check", "--slurm", "cpu", "--format", "json", status=1)
-        assert verdicts(done) == {("n1", "ok"), ("n2", "untested"), ("n3", "untested")}
+        done = site.cli("check", "--slurm", "cpu", "--format", "json", *site.low_floor(), status=1)
+        assert verdicts(done) == {("n1", "ok"), ("n2", "untested"), ("n3", "drained")}
         assert [job["constraint"] for job in site.requests("run", "fnn", "--slurm", "cpu")] == [
             "genoa"
         ]

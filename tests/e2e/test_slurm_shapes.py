@@ -56,8 +56,11 @@ def test_default_jobs_leave_out_the_cores_that_the_site_reserves(site):
     (row,) = site.rows("run", "fnn", "--repeat", 1, "--slurm", "reserved")
     assert (row["state"], row["exclusive"]) == ("succeeded", 1)
     assert site.job_fields(site.sql("SELECT job_id FROM jobs")[0]["job_id"])["NumCPUs"] == "3"
-    assert "All nodes are healthy" in site.cli("check", "--slurm", "reserved").stdout
-    assert "All nodes are healthy" in site.cli("check", "--slurm", "part").stdout
+    assert (
+        "All nodes are healthy"
+        in site.cli("check", "--slurm", "reserved", *site.low_floor()).stdout
+    )
+    assert "All nodes are healthy" in site.cli("check", "--slurm", "part", *site.low_floor()).stdout
     site.cli("slurm", "up", "--partition", "reserved", *HELD)
     assert site.queue("%c") == ["3"]
 

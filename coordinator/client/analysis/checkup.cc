@@ -8,26 +8,10 @@
 namespace trainbench::analysis {
 namespace {
 
-using store::AgentRow, store::ReadingRow;
 using enum Health;
 
-// The tests are matmul, memory and arithmetic, and on a GPU also transfer.
-constexpr size_t kCpuTests = 3, kGpuTests = 4;
-
-std::map<Subject, std::vector<double>> BySubject(const Refs<ReadingRow>& readings) {
-  std::map<Subject, std::vector<double>> values;
-  for (const ReadingRow* it : readings) {
-    const NodeTest test{*it->node, *it->test, it->device};
-    values[{test, it->device_uuid, it->threads, it->hardware, it->device_name}].push_back(
-        it->value);
-  }
-  return values;
-}
-
-bool Fits(const AgentRow& node, const Expectation& wanted) {
-  return Lowercase(*node.hardware).find(Lowercase(wanted.hardware)) != std::string::npos &&
-         (wanted.partition.empty() || wanted.partition == *node.partition);
-}
+// The tests are matmul, memory and arithmetic, and on a GPU also transfer and memtest.
+constexpr size_t kCpuTests = 3, kGpuTests = 5;
 
 // The node is not to blame for these.
 bool IsMishap(const CaseRow& row) {
@@ -35,45 +19,43 @@ bool IsMishap(const CaseRow& row) {
   const std::optional<Reason> reason = FromName<Reason>(*row.reason);
   constexpr EnumSet<Reason> kMishaps = {kAgentLost, kInterrupted, kNoAgent, kJobEnded,
                                         kTimeLimit, kCancelled,   kGpuBusy, kUnsteady};
-  return reason && kMishaps.Contains(*reason);
+  return row.state == run::State::kCancelled || (reason && kMishaps.Contains(*reason));
+}
+
+Health VerdictOfUnfinished(const CaseRow& row) {
+  return IsMishap(row) ? kUntested : row.reason == Reason::kWrongResult ? kWrong : kFailed;
+}
+
+std::string OtherLoadText(double share) {
+  return "other processes took " + PercentText(share) + " of its cores";
+}
+
+// Returns 0 if the node does not tell. NCCL takes RDMA where there is any, and Gloo never does.
+uint32_t NominalMegabits(const v1::Node& node, std::optional<Device> device) {
+  if (run::IsGpu(device) && node.rdma_megabits_per_s() > 0) return node.rdma_megabits_per_s();
+  return node.networks().empty() ? 0 : node.networks(0).megabits_per_s();
 }
 
 }  // namespace
 
-Checkup::Checkup(std::vector<AgentRow> nodes, std::vector<Expectation> expectations,
+Checkup::Checkup(const std::vector<CheckedNode>& nodes, Contract contract, ProbeSet probes,
                  const Thresholds& thresholds)
-    : nodes_(std::move(nodes)), expectations_(std::move(expectations)), thresholds_(thresholds) {}
-
-void Checkup::AddUntested(const std::string& node, const std::string& why) {
-  diagnoses_.push_back({{node, "all"}, kUntested, why});
+    : contract_(std::move(contract)), probes_(std::move(probes)), thresholds_(thresholds) {
+  for (const CheckedNode& node : nodes) nodes_.emplace(node.Name(), node);
 }
 
-std::vector<Expectation> Checkup::ExpectationsOf(const std::string& nodes) const {
-  std::vector<Expectation> fitting;
-  for (const AgentRow* node : Where(RefsTo(nodes_), &AgentRow::node, Text(Split(nodes, '+')[0]))) {
-    std::ranges::copy_if(expectations_, std::back_inserter(fitting),
-                         [&](const Expectation& wanted) { return Fits(*node, wanted); });
-  }
-  return fitting;
+const CheckedNode& Checkup::FirstOf(const std::string& nodes) const {
+  static const CheckedNode kUnknown;
+  const auto found = nodes_.find(nodes.substr(0, nodes.find('+')));
+  return found == nodes_.end() ? kUnknown : found->second;
 }
 
-void Checkup::CheckInventory() {
-  for (const AgentRow& agent : nodes_) {
-    const NodeTest test{*agent.node, "inventory"};
-    if (agent.problem) diagnoses_.push_back({test, kFailed, *agent.problem});
-    const std::vector<Expectation> fitting = ExpectationsOf(*agent.node);
-    if (fitting.empty() && !expectations_.empty()) {
-      diagnoses_.push_back({test, kUntested,
-                            "no entry of --expect fits " + *agent.hardware +
-                                "; it may have lost its GPUs, or need an entry"});
-    }
-    for (const Expectation& wanted : fitting) {
-      if (agent.gpu_count >= wanted.gpus) continue;
-      diagnoses_.push_back(
-          {test, kFailed,
-           Concat("it has ", agent.gpu_count, " of the ", *wanted.gpus, " GPUs expected")});
-    }
-  }
+void Checkup::AddRow(const NodeTest& test, Health verdict, const std::string& detail) {
+  rows_.push_back({test.nodes, test.test, test.device, verdict, detail});
+}
+
+void Checkup::AddAbsent(const std::string& node, Health verdict, const std::string& why) {
+  AddRow({node, kAllTests}, verdict, why);
 }
 
 void Checkup::CheckArithmetic(const RunList& runs) {
@@ -81,211 +63,265 @@ void Checkup::CheckArithmetic(const RunList& runs) {
   const auto digits = [](double sum) { return Concat(std::setprecision(9), sum); };
   const auto device = [](const RunRow& run) { return std::tie(run.node, run.device); };
   for (const RunList& own : GroupBy(runs, device)) {
-    Diagnosis& diagnosis =
-        diagnoses_.emplace_back(Diagnosis{{*own[0]->node, "arithmetic", own[0]->device}});
+    const NodeTest test{*own[0]->node, "arithmetic", own[0]->device};
     const auto odd = std::ranges::find_if(own, [&](const RunRow* run) {
       return !agreed || !SameChecksum(*run->weights_checksum, *agreed);
     });
-    if (odd == own.end()) continue;
-    diagnosis.verdict = agreed ? kWrong : kUntested;
-    diagnosis.detail = Concat("its weights sum to ", digits(*(*odd)->weights_checksum),
-                              " after the same steps of SGD, and ",
-                              agreed ? "the others' to " + digits(*agreed)
-                                     : "no majority agrees on a sum; check with a third node");
+    if (odd == own.end()) {
+      AddRow(test, kOk);
+      continue;
+    }
+    AddRow(test, agreed ? kWrong : kUntested,
+           Concat("its weights sum to ", digits(*(*odd)->weights_checksum),
+                  " after the same steps of SGD, and ",
+                  agreed ? "the others' to " + digits(*agreed)
+                         : "no majority agrees on a sum; check with a third node"));
   }
 }
 
-void Checkup::AddProbes(const std::string& campaign, const Readings& readings) {
-  auto by_campaign = IndexBy(RefsTo(readings), &ReadingRow::campaign_id);
-  std::map<Subject, std::optional<double>> history;
-  for (const auto& [id, earlier] : by_campaign) {
-    if (*id == campaign) continue;
-    for (const auto& [subject, values] : BySubject(earlier)) {
-      history[subject] =
-          std::max<std::optional<double>>(history[subject], Level(SummariseLogs(values)).value);
+std::set<NodeTest> Checkup::AddFigures(const Measurements& measured) {
+  const size_t known = probes_.Probes().size();
+  std::set<NodeTest> tests = probes_.Add(measured.figures);
+  for (size_t i = known; i < probes_.Probes().size(); ++i) {
+    const NodeTest& test = probes_.Subjects()[i].test;
+    Probe& probe = probes_.Probes()[i];
+    for (const std::string& name : Split(test.nodes, '+')) {
+      const CheckedNode& node = FirstOf(name);
+      for (const Expectation& wanted : contract_) {
+        if (!wanted.Fits(node)) continue;
+        const auto floors = wanted.Floors(node);
+        const auto floor = floors.find({test.IsLink() ? std::nullopt : test.device, test.test});
+        if (floor != floors.end()) probe.floor = std::max(probe.floor.value_or(0), floor->second);
+        if (wanted.spread && name == test.nodes && !test.test.starts_with(kScalingOf))
+          probe.spread = std::min(probe.spread.value_or(1), *wanted.spread);
+      }
     }
   }
-  for (auto& [subject, values] : BySubject(by_campaign[campaign])) {
-    const auto& [nodes, test, device] = subject.test;
-    // A GPU's own speed does not depend on its node, which may have lost another GPU.
-    const bool by_model = run::IsGpu(device) && (test == "matmul" || test == "memory");
-    Probe probe{
-        Concat(test, '\n', Name(*device), '\n', by_model ? subject.device_name : subject.hardware),
-        std::move(values), history[subject]};
-    for (const Expectation& wanted : ExpectationsOf(nodes)) {
-      const auto rate = wanted.rates.find({*device, test});
-      if (rate != wanted.rates.end()) probe.expected = rate->second;
-      if (subject.test.IsLink() && wanted.link) probe.expected = wanted.link;
-    }
-    subjects_.push_back(subject);
-    probes_.push_back(std::move(probe));
-  }
-}
-
-void Checkup::AddSuite(const std::string& campaign, const CaseList& cases, const RunList& runs,
-                       const Readings& readings) {
-  CheckInventory();
-  CheckArithmetic(Where(runs, &RunRow::weights_checksum));
-  AddProbes(campaign, readings);
-  for (const RunList& own : GroupBy(runs, &RunRow::case_id)) {
-    if (const auto cause = FindThrottling(own)) throttling_[*own[0]->node] = Describe(*cause);
-  }
-  for (const CaseRow* row : Where(Unfinished(cases), &CaseRow::node)) {
-    diagnoses_.push_back({{*row->node, *row->workload, row->device},
-                          IsMishap(*row) ? kUntested : kFailed,
-                          *row->detail});
-  }
-  // A run that never got its agent names no node, so the tests that ran are counted too.
-  std::map<Text, std::set<std::pair<Text, std::optional<Device>>>> tests_done;
-  for (const RunRow* run : runs) tests_done[run->node].emplace(run->workload, run->device);
-  const std::set<std::string> bad = Bad(), untested = Untested();
-  for (const AgentRow& agent : nodes_) {
-    const size_t done = tests_done[agent.node].size();
-    const size_t tests = kCpuTests + (agent.gpu_count > 0 ? kGpuTests : 0);
-    if (done >= tests || bad.contains(*agent.node) || untested.contains(*agent.node)) continue;
-    AddUntested(*agent.node, Concat("it ran ", done, " of ", tests, " tests, and its agent is ",
-                                    Name(agent.state)));
-  }
-}
-
-std::vector<NodeTest> Checkup::Links(const std::set<std::string>& available) const {
-  const std::set<std::string> bad = Bad();
-  const auto takes_part = [&](const AgentRow& agent) {
-    return available.contains(*agent.node) && !bad.contains(*agent.node);
-  };
-  std::vector<NodeTest> links;
-  for (const auto& ring : GroupBy(Where(RefsTo(nodes_), takes_part), &AgentRow::hardware)) {
-    for (size_t i = 0; i < (ring.size() > 2 ? ring.size() : ring.size() - 1); ++i) {
-      Words ends = {*ring[i]->node, *ring[(i + 1) % ring.size()]->node};
-      std::ranges::sort(ends);
-      links.push_back(
-          {Join(ends, "+"), "allreduce", ring[i]->gpu_count > 0 ? Device::kCuda : Device::kCpu});
-    }
-  }
-  return links;
-}
-
-void Checkup::AddLinks(const std::string& campaign, const std::vector<NodeTest>& links,
-                       const CaseList& cases, const Readings& readings) {
-  AddProbes(campaign, readings);
-  const CaseList unfinished = Unfinished(cases);
-  for (const NodeTest& link : links) {
-    if (std::ranges::count(subjects_, link, &Subject::test) > 0) continue;
-    const Words ends = Split(link.nodes, '+');
-    const CaseList causes = Where(unfinished, [&](const CaseRow& row) {
-      return std::ranges::count(ends, *row.node) > 0 && !IsMishap(row);
-    });
-    diagnoses_.push_back(
-        {link, causes.empty() ? kUntested : kFailed,
-         causes.empty() ? "the two agents were not there together" : *causes[0]->detail});
-  }
-}
-
-std::set<NodeTest> Checkup::Suspects() const {
-  const std::vector<Screening> screenings = Screen(probes_, thresholds_);
-  std::set<NodeTest> tests;
-  for (size_t i = 0; i < probes_.size(); ++i) {
-    if (screenings[i].IsSuspect()) tests.insert(subjects_[i].test);
-    if (screenings[i].healthy) tests.insert(subjects_[*screenings[i].healthy].test);
+  for (const RunList& own : GroupBy(RefsTo(measured.runs), &RunRow::case_id)) {
+    if (const auto cause = FindThrottling(own)) throttling_[*cause->node] = Describe(*cause);
+    if (const auto load = FindOtherLoad(own))
+      other_load_[*own[0]->node] = std::max(other_load_[*own[0]->node], *load);
   }
   return tests;
 }
 
-void Checkup::AddUnmeasured() {
-  const std::set<std::string> bad = Bad();
-  std::set<NodeTest> judged;
-  for (const Diagnosis& it : diagnoses_) {
-    for (const std::string& node : Split(it.test.nodes, '+'))
-      judged.insert({node, it.test.test, it.test.IsLink() ? std::nullopt : it.test.device});
+void Checkup::AddSuite(const Measurements& suite) {
+  const RunList runs = RefsTo(suite.runs);
+  for (const auto& [name, node] : nodes_)
+    std::ranges::move(Inventory(node, contract_), std::back_inserter(rows_));
+  CheckArithmetic(Where(runs, &RunRow::weights_checksum));
+  AddFigures(suite);
+  std::set<NodeTest> unfinished;
+  for (const CaseRow* row : Where(Unfinished(RefsTo(suite.cases)), &CaseRow::node)) {
+    const NodeTest test{*row->node, *row->workload, row->device};
+    unfinished.insert(test);
+    AddRow(test, VerdictOfUnfinished(*row), row->detail ? *row->detail : "it was cancelled");
   }
-  const auto require = [&](const NodeTest& test, const std::string& why) {
-    if (judged.insert(test).second)
-      diagnoses_.push_back({test, kUntested, "--expect has a figure for it, but " + why});
-  };
-  for (const AgentRow& agent : nodes_) {
-    for (const Expectation& wanted : ExpectationsOf(*agent.node)) {
-      for (const auto& [device, test] : KeysOf(wanted.rates)) {
-        require({*agent.node, test, device},
-                run::IsGpu(device) && agent.gpu_count == 0 ? "it has no GPU" : "it did not run");
+  // A run that never got its agent names no node, so the tests that ran are counted too.
+  std::map<std::string, std::set<NodeTest>> ran;
+  for (const RunRow* run : runs) {
+    const NodeTest test{*run->node, *run->workload, run->device};
+    if (ran[test.nodes].insert(test).second && run->workload == Work::kMemtest &&
+        !unfinished.contains(test))
+      AddRow(test, kOk);
+  }
+  std::set<Text> named;
+  for (const HealthRow& row : rows_) {
+    if (!IsPass(row.verdict)) named.insert(row.node);
+  }
+  for (const auto& [name, node] : nodes_) {
+    const size_t tests = kCpuTests + (node.agent.gpu_count > 0 ? kGpuTests : 0);
+    if (ran[name].size() >= tests || named.contains(name)) continue;
+    AddAbsent(name, kUntested,
+              Concat("it ran ", ran[name].size(), " of ", tests, " tests, and its agent is ",
+                     Name(node.agent.state)));
+  }
+}
+
+std::vector<NodeTest> Checkup::Links(const std::set<std::string>& available, size_t most_rounds) {
+  // A node that cannot run would fail its partners' tests too.
+  std::set<Text> broken;
+  for (const HealthRow& row : rows_) {
+    if (IsFault(row.verdict) && !row.clause) broken.insert(row.node);
+  }
+  std::map<Text, Words> kinds;
+  for (const auto& [name, node] : nodes_) {
+    if (!broken.contains(name)) kinds[node.agent.hardware].push_back(name);
+  }
+  std::vector<std::vector<NodeTest>> rounds;
+  for (const auto& [kind, all] : kinds) {
+    if (all.size() > 1 && most_rounds > 0) should_link_.insert(all.begin(), all.end());
+    const Words names = Filtered(all, [&](const auto& name) { return available.contains(name); });
+    const std::vector<Pairs> own = PairRounds(names.size(), most_rounds);
+    rounds.resize(std::max(rounds.size(), own.size()));
+    for (size_t round = 0; round < own.size(); ++round) {
+      for (const auto& [a, b] : own[round]) {
+        rounds[round].push_back({names[std::min(a, b)] + '+' + names[std::max(a, b)], kLinkTest,
+                                 FirstOf(names[a]).MainDevice()});
       }
-      // A bad node takes no part in the tests of links.
-      if (wanted.link && !bad.contains(*agent.node))
-        require({*agent.node, "allreduce"}, "no other node of its kind was there with it");
+    }
+  }
+  std::vector<NodeTest> links;
+  for (auto& round : rounds) std::ranges::move(round, std::back_inserter(links));
+  return links;
+}
+
+std::vector<NodeTest> Checkup::ContractTests(const std::set<std::string>& available) const {
+  std::set<NodeTest> tests;
+  for (const Expectation& wanted : contract_) {
+    std::map<Text, Words> kinds;
+    for (const auto& [name, node] : nodes_) {
+      if (wanted.Fits(node)) kinds[node.agent.hardware].push_back(name);
+    }
+    for (const auto& [kind, names] : kinds) {
+      const Device main = FirstOf(names[0]).MainDevice();
+      const auto add = [&](const Words& groups, const std::string& test, Device device) {
+        if (run::IsGpu(device) && device != main) return;
+        for (const std::string& nodes : groups) tests.insert({nodes, test, device});
+      };
+      // The suite has the others, whose names have no precision.
+      for (const auto& [device, test] : KeysOf(wanted.rates)) {
+        if (test.find(' ') != std::string::npos) add(names, test, device);
+      }
+      const Words up = Filtered(names, [&](const auto& name) { return available.contains(name); });
+      for (const WorkloadClause& clause : wanted.workloads) {
+        const Words groups = clause.nodes == 1 ? names : GroupsOf(up, clause.nodes);
+        const Device device = clause.device.value_or(main);
+        add(groups, clause.test, device);
+        if (clause.efficiency) add(groups, Concat(kScalingOf, clause.test), device);
+      }
+    }
+  }
+  return {tests.begin(), tests.end()};
+}
+
+std::vector<NodeTest> Checkup::Undecided() {
+  std::vector<Ruling> rulings = Judge(probes_.Probes(), thresholds_);
+  for (size_t i = 0; i < rulings.size(); ++i) {
+    if (given_up_.contains(probes_.Subjects()[i].test)) rulings[i] = {};
+  }
+  std::set<NodeTest> tests;
+  for (const size_t i : analysis::Undecided(rulings)) {
+    if (!given_up_.contains(probes_.Subjects()[i].test)) tests.insert(probes_.Subjects()[i].test);
+  }
+  return {tests.begin(), tests.end()};
+}
+
+void Checkup::Add(const std::vector<NodeTest>& tests, const Measurements& measured) {
+  std::set<NodeTest> known;
+  for (const Subject& subject : probes_.Subjects()) known.insert(subject.test);
+  const std::set<NodeTest> done = AddFigures(measured);
+  auto unfinished = IndexBy(Unfinished(RefsTo(measured.cases)), &CaseRow::probe);
+  for (const NodeTest& test : tests) {
+    const CaseList causes = Where(unfinished[TagOf(test)], [&](const CaseRow& row) {
+      return row.device.value_or(*test.device) == test.device;
+    });
+    const bool has_failed = !causes.empty() && !IsMishap(*causes[0]);
+    if (has_failed) AddRow(test, VerdictOfUnfinished(*causes[0]), *causes[0]->detail);
+    if (done.contains(test) && !has_failed) continue;
+    given_up_.insert(test);
+    if (has_failed || known.contains(test)) continue;
+    AddRow(test, kUntested,
+           !causes.empty() && causes[0]->detail ? *causes[0]->detail
+           : test.test.starts_with(kScalingOf)  ? "it needs runs of one rank, and of several"
+           : test.test.ends_with(kInTokens)     ? "no run counted any tokens"
+                                                : "the check ended before it ran");
+  }
+}
+
+std::string Checkup::RemarkOn(const Subject& subject, Health verdict) const {
+  const auto& [nodes, test, device] = subject.test;
+  if (subject.test.IsLink()) {
+    const v1::Node& a = FirstOf(nodes).hello.node();
+    const v1::Node& b = FirstOf(Split(nodes, '+').back()).hello.node();
+    const double megabits = std::min(NominalMegabits(a, device), NominalMegabits(b, device));
+    // Agents under one kernel use loopback.
+    if (megabits == 0 || a.boot_id() == b.boot_id()) return "";
+    return Concat("its nominal ", megabits / 1e3, " Gb/s would allow ",
+                  FigureText(test, megabits * 1e6 / 8));
+  }
+  if (run::IsGpu(device))
+    return throttling_.contains(nodes) && test == Name(Work::kMatmul) ? throttling_.at(nodes) : "";
+  return other_load_.contains(nodes) && verdict != kOk ? OtherLoadText(other_load_.at(nodes)) : "";
+}
+
+void Checkup::AddRulings() {
+  const std::vector<Ruling> rulings = Judge(probes_.Probes(), thresholds_);
+  for (size_t i = 0; i < rulings.size(); ++i) {
+    const Subject& subject = probes_.Subjects()[i];
+    for (HealthRow& row : RowsOfRuling(subject.test, probes_.Probes()[i], rulings[i])) {
+      row.device_uuid = subject.device_uuid;
+      if (const std::string remark = RemarkOn(subject, row.verdict); !remark.empty())
+        row.detail = row.detail ? remark + "; " + *row.detail : remark;
+      rows_.push_back(std::move(row));
     }
   }
 }
 
-void Checkup::Conclude(const std::string& campaign, const Readings& readings) {
-  auto further = BySubject(Where(RefsTo(readings), &ReadingRow::campaign_id, Text(campaign)));
-  const std::vector<Screening> screenings = Screen(probes_, thresholds_);
-  for (size_t i = 0; i < probes_.size(); ++i) {
-    const Subject& subject = subjects_[i];
-    const auto& [nodes, test, device] = subject.test;
-    const Screening& screening = screenings[i];
-    const std::vector<double>& again = further[subject];
-    Health verdict = screening.IsSuspect() ? kUntested : kOk;
-    Words details;
-    if (screening.IsSuspect() && again.size() < 2)
-      details.emplace_back("it looks slow, and could not be run again");
-    if (screening.IsSuspect() && again.size() >= 2) {
-      const Trial trial = Confirm(
-          probes_[i], screening, again,
-          screening.healthy ? further[subjects_[*screening.healthy]] : std::vector<double>(),
-          thresholds_);
-      verdict = trial.accused ? kSlow : kCleared;
-      details.push_back(Concat("in ", again.size(), " more runs it was ", TimesText(trial.ratio),
-                               " as fast as ", trial.against));
-    }
-    const Probe& probe = probes_[i];
-    if (!screening.has_peers && !probe.history && !probe.expected)
-      details.emplace_back("nothing to compare with yet");
-    const double usual = screening.below_expected ? *probe.expected
-                         : screening.below_history || (!screening.has_peers && probe.history)
-                             ? *screening.history
-                             : screening.usual;
-    if (throttling_.contains(nodes) && test == "matmul" && run::IsGpu(device))
-      details.push_back(throttling_[nodes]);
-    diagnoses_.push_back({subject.test, verdict, Join(details, "; "), subject.device_uuid,
-                          Level(SummariseLogs(probe.values)).value, usual});
+void Checkup::AddUnmeasured() {
+  const std::set<std::string> bad = BadNodes(rows_);
+  std::map<NodeTest, std::vector<size_t>> judged;
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    const HealthRow& row = rows_[i];
+    for (const std::string& node : Split(*row.node, '+'))
+      judged[{node, *row.test, *row.test == kLinkTest ? std::nullopt : row.device}].push_back(i);
   }
+  const std::string alone = "no other node of its kind was there with it";
+  for (const auto& [name, node] : nodes_) {
+    for (const Expectation& wanted : contract_) {
+      if (!wanted.Fits(node)) continue;
+      for (const auto& [what, floor] : wanted.Floors(node)) {
+        const NodeTest test{name, what.second, what.first};
+        if (!judged.contains(test)) {
+          judged[test] = {rows_.size()};
+          AddRow(test, kUntested,
+                 "--expect has a figure for it, but " +
+                     (test.IsLink() ? bad.contains(name) ? "the node is bad" : alone
+                      : run::IsGpu(test.device) && node.agent.gpu_count == 0
+                          ? "it has no GPU"
+                          : std::string("it did not run, or too few nodes were there together")));
+        }
+        for (const size_t i : judged[test]) {
+          if (!rows_[i].clause) rows_[i].clause = FloorText(test.test, floor);
+        }
+      }
+    }
+    if (should_link_.contains(name) && !judged.contains({name, kLinkTest}) && !bad.contains(name)) {
+      AddRow({name, kLinkTest}, kUntested,
+             alone + "; --idle holds early nodes longer, and --link-rounds 0 tests no links");
+    }
+  }
+}
+
+void Checkup::AddIdentities(Verdicts& verdicts) const {
+  for (NodeHealthRow& row : verdicts.nodes) {
+    row.hardware = FirstOf(*row.node).agent.hardware;
+    row.serial = FirstOf(*row.node).hello.node().serial();
+  }
+  for (HealthRow& row : verdicts.tests) {
+    const CheckedNode& node = FirstOf(*row.node);
+    row.hardware = node.agent.hardware;
+    if (*row.node == node.Name()) row.serial = node.hello.node().serial();
+    for (const v1::Gpu& gpu : node.hello.node().gpus()) {
+      if (gpu.uuid() != *row.device_uuid) continue;
+      row.serial = gpu.serial();
+      row.device = node.MainDevice();
+    }
+  }
+}
+
+Verdicts Checkup::Conclude(const std::vector<HealthRow>& inspections) {
+  AddRulings();
+  rows_.insert(rows_.end(), inspections.begin(), inspections.end());
   AddUnmeasured();
-  std::ranges::stable_sort(diagnoses_, {}, [](const Diagnosis& diagnosis) {
-    return std::pair(diagnosis.test.IsLink(), diagnosis.test.nodes);
-  });
+  Verdicts verdicts = VerdictsOf(std::move(rows_));
+  AddIdentities(verdicts);
+  return verdicts;
 }
 
-std::set<std::string> Checkup::Bad() const {
-  std::set<std::string> bad;
-  std::vector<Words> links;
-  std::map<std::string, int> bad_links;
-  for (const Diagnosis& it : diagnoses_) {
-    if (it.verdict != kSlow && it.verdict != kWrong && it.verdict != kFailed) continue;
-    if (!it.test.IsLink()) {
-      bad.insert(it.test.nodes);
-      continue;
-    }
-    for (const std::string& end : links.emplace_back(Split(it.test.nodes, '+'))) ++bad_links[end];
-  }
-  // An end that is bad already, or has another bad link, explains a link. Otherwise both may.
-  for (const auto& [end, count] : bad_links) {
-    if (count > 1) bad.insert(end);
-  }
-  for (const Words& ends : links) {
-    if (!bad.contains(ends.front()) && !bad.contains(ends.back()))
-      bad.insert(ends.begin(), ends.end());
-  }
-  return bad;
-}
-
-std::set<std::string> Checkup::Untested() const {
-  const std::set<std::string> bad = Bad();
-  std::set<std::string> untested;
-  for (const Diagnosis* it : Where(RefsTo(diagnoses_), &Diagnosis::verdict, kUntested)) {
-    for (const std::string& node : Split(it->test.nodes, '+')) {
-      if (!bad.contains(node)) untested.insert(node);
-    }
-  }
-  return untested;
+Words Checkup::Warnings() const {
+  return Mapped(other_load_,
+                [](const auto& it) { return it.first + ": " + OtherLoadText(it.second); });
 }
 
 }  // namespace trainbench::analysis

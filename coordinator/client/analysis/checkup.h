@@ -1,99 +1,65 @@
 // What `check` concludes from the rows of its campaigns.
 #pragma once
 
-#include <set>
-
-#include "coordinator/client/analysis/cases.h"
-#include "coordinator/client/analysis/health.h"
+#include "coordinator/client/analysis/contract.h"
+#include "coordinator/client/analysis/probe_set.h"
+#include "coordinator/client/analysis/verdicts.h"
 
 namespace trainbench::analysis {
 
-// What a site expects of the nodes that fit all selectors given.
-struct Expectation {
-  std::string hardware;  // It is a part of the hardware kind, in any letter case.
-  std::string partition;
-  std::optional<int64_t> gpus;
-  std::map<std::pair<Device, std::string>, double> rates;  // They are by device and test.
-  std::optional<double> link;
-};
-
-// A test on one node. For allreduce, `nodes` is two names joined by '+'.
-struct NodeTest {
-  std::string nodes;
-  std::string test;
-  std::optional<Device> device;
-
-  bool IsLink() const { return test == "allreduce"; }
-  auto operator<=>(const NodeTest&) const = default;
-};
-
-// What a probe measures.
-struct Subject {
-  NodeTest test;
-  Text device_uuid;
-  std::optional<int64_t> threads;
-  Text hardware;
-  Text device_name;
-
-  auto operator<=>(const Subject&) const = default;
-};
-
-// A suspect is cleared if further runs do not confirm that it is slow.
-enum class Health : uint8_t { kOk, kCleared, kSlow, kWrong, kFailed, kUntested };
-inline constexpr std::array kHealthNames = {"ok", "cleared", "slow", "wrong", "failed", "untested"};
-constexpr NameList Names(Health /*any*/) { return kHealthNames; }
-
-struct Diagnosis {
-  NodeTest test;
-  Health verdict = Health::kOk;
-  std::string detail;
-  Text device_uuid;
-  std::optional<double> rate, usual_rate;  // They are in FLOP/s or bytes/s.
+// What some campaigns of a check have found. The runs are their good ones.
+struct Measurements {
+  std::vector<CaseRow> cases;
+  std::vector<RunRow> runs;
+  ProbeSet::Figures figures;
 };
 
 class Checkup {
  public:
-  using Readings = std::vector<store::ReadingRow>;
-
-  // `nodes` has the agent of each node that should be checked and has one.
-  Checkup(std::vector<store::AgentRow> nodes, std::vector<Expectation> expectations,
+  // `nodes` has each node that should be checked and has an agent.
+  Checkup(const std::vector<CheckedNode>& nodes, Contract contract, ProbeSet probes,
           const Thresholds& thresholds);
 
-  void AddUntested(const std::string& node, const std::string& why);
-  // Takes the cases and good runs of the first campaign. Here and below, `readings` are those of
-  // all campaigns, since the earlier ones are each device's history.
-  void AddSuite(const std::string& campaign, const CaseList& cases, const RunList& runs,
-                const Readings& readings);
+  // Lists a node that has no agent, as untested or drained.
+  void AddAbsent(const std::string& node, Health verdict, const std::string& why);
+  // Takes the first campaign, in which every node runs the same tests.
+  void AddSuite(const Measurements& suite);
 
-  // Pairs the neighbours in a ring of each hardware kind, so that a slow port shows in two links.
-  std::vector<NodeTest> Links(const std::set<std::string>& available) const;
-  void AddLinks(const std::string& campaign, const std::vector<NodeTest>& links,
-                const CaseList& cases, const Readings& readings);
+  // Returns the links between all nodes of each hardware kind, round by round.
+  std::vector<NodeTest> Links(const std::set<std::string>& available, size_t most_rounds);
+  // Returns what the contract asks for beyond the suite and the links.
+  std::vector<NodeTest> ContractTests(const std::set<std::string>& available) const;
+  // Returns the tests that cannot be decided yet, and for each a typical one to run beside it.
+  std::vector<NodeTest> Undecided();
+  // Takes what those `tests` have measured.
+  void Add(const std::vector<NodeTest>& tests, const Measurements& measured);
 
-  // Returns the tests to repeat: each suspect, and a healthy one to set it against.
-  std::set<NodeTest> Suspects() const;
-  // Judges the suspects by that campaign, or leaves them untested. Call it once, last.
-  void Conclude(const std::string& campaign, const Readings& readings);
-
-  const std::vector<Diagnosis>& Diagnoses() const { return diagnoses_; }
-  std::set<std::string> Bad() const;
-  std::set<std::string> Untested() const;
+  // Call it once, last.
+  Verdicts Conclude(const std::vector<HealthRow>& inspections);
+  // Names each node whose cores other processes took.
+  Words Warnings() const;
 
  private:
-  void AddProbes(const std::string& campaign, const Readings& readings);
-  // An expected figure that nothing has measured must not pass.
-  void AddUnmeasured();
-  void CheckInventory();
+  const CheckedNode& FirstOf(const std::string& nodes) const;
+  void AddRow(const NodeTest& test, Health verdict, const std::string& detail = "");
+  // Returns the tests that have new rates.
+  std::set<NodeTest> AddFigures(const Measurements& measured);
   void CheckArithmetic(const RunList& runs);
-  std::vector<Expectation> ExpectationsOf(const std::string& nodes) const;
+  void AddRulings();
+  std::string RemarkOn(const Subject& subject, Health verdict) const;
+  // What should have been measured, and was not, must not pass.
+  void AddUnmeasured();
+  void AddIdentities(Verdicts& verdicts) const;
 
-  std::vector<store::AgentRow> nodes_;
-  std::vector<Expectation> expectations_;
+  std::map<std::string, CheckedNode> nodes_;
+  Contract contract_;
+  ProbeSet probes_;
   Thresholds thresholds_;
-  std::vector<Subject> subjects_;  // There is one for each probe.
-  std::vector<Probe> probes_;
+  std::set<std::string> should_link_;
+  std::set<NodeTest> given_up_;  // Their last batch brought no rate.
   std::map<std::string, std::string> throttling_;
-  std::vector<Diagnosis> diagnoses_;
+  std::map<std::string, double> other_load_;
+  std::vector<HealthRow> rows_;
 };
 
 }  // namespace trainbench::analysis

@@ -1,17 +1,21 @@
 // `check` runs its campaigns one after another, and analysis/checkup.h judges them.
-#include <algorithm>
+#include <cmath>
+#include <ctime>
+#include <iostream>
 #include <memory>
 
-#include "common/base/error.h"
-#include "common/base/files.h"
+#include "common/base/process.h"
 #include "common/base/quantities.h"
-#include "common/base/text.h"
-#include "coordinator/client/analysis/tables.h"
+#include "common/base/ranges.h"
+#include "coordinator/client/analysis/checkup.h"
+#include "coordinator/client/check/contract_file.h"
+#include "coordinator/client/check/records.h"
+#include "coordinator/client/check/runner.h"
+#include "coordinator/client/check/suite.h"
+#include "coordinator/client/commands/check_output.h"
 #include "coordinator/client/commands/commands.h"
-#include "coordinator/client/commands/expectations.h"
 #include "coordinator/client/commands/progress.h"
-#include "coordinator/client/request/run_options.h"
-#include "coordinator/client/slurm/slurm.h"
+#include "coordinator/client/commands/report_command.h"
 #include "coordinator/client/terminal/output.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/store/evidence.h"
@@ -20,292 +24,280 @@ namespace trainbench::cli {
 namespace {
 
 using namespace analysis;
-using slurm::Slurm, slurm::SlurmOptions;
-using store::AgentRow, store::AgentState;
+using check::Runner, slurm::Slurm;
 
 constexpr uint32_t kFirstRuns = 2;
-constexpr uint32_t kFurtherRuns = 5;
+// The cost of scheduling grows with the square of a campaign's tests.
+constexpr size_t kMostTestsAtOnce = 512;
+// Links may take this share of the time that is left, so that suspects can still be confirmed.
+constexpr double kShareForLinks = 0.75;
 
 struct CheckArguments {
-  std::string expect;
-  std::string seconds = "1";
-  std::string duration;
-  std::string suspect = "10%";
-  std::string mads = "3.5";
-  std::string accuse = "15%";
-  std::string beyond = "5%";
-  // Agents wait between the campaigns; the later ones take up to three times the first.
-  SlurmOptions slurm{.each_node = true, .work_factor = 4, .default_idle_s = 60};
+  std::string expect, write_expect, output, name = "check", deadline, since, link_rounds = "all";
+  std::string seconds = "1", duration;
+  std::string suspect = "10%", mads = "3.5", accuse = "15%", beyond = "5%";
+  bool dry_run = false, drain = false;
+  std::string drain_limit = "10%";
+  // Agents wait between the campaigns; confirming runs take up to three times the first.
+  slurm::SlurmOptions slurm{.each_node = true, .work_factor = 4, .default_idle_s = 60};
 };
 
-NamedCells CellsOf(const Diagnosis& it) {
-  return {{"node", it.test.nodes},
-          {"test", it.test.test},
-          {"device", it.test.device},
-          {"device_uuid", it.device_uuid},
-          {"value", Shown(it.rate, Giga)},
-          {"usual", Shown(it.usual_rate, Giga)},
-          {"unit", it.rate ? Cell(it.test.test == "matmul" ? "GFLOP/s" : "GB/s") : Cell()},
-          {"verdict", it.verdict},
-          {"detail", TextOrNull(it.detail)}};
+std::optional<double> SecondsIfGiven(const std::string& option, const std::string& text) {
+  return text.empty() ? std::nullopt : std::optional(ParseSeconds(option, text));
+}
+
+// Ending the jobs and storing the verdicts take a moment too.
+double EndOfRuns(const std::string& deadline) {
+  const double seconds = SecondsIfGiven("--deadline", deadline).value_or(INFINITY);
+  return MonotonicSeconds() + seconds - std::min(30.0, seconds / 10);
 }
 
 class Check {
  public:
   Check(const Invocation& invocation, const CheckArguments& arguments)
       : invocation_(invocation),
-        slurm_(arguments.slurm),
-        seconds_(ParseSeconds("--seconds", arguments.seconds)),
-        heating_s_(arguments.duration.empty() ? 0 : ParseSeconds("--duration", arguments.duration)),
+        arguments_(arguments),
+        end_at_(EndOfRuns(arguments.deadline)),
+        heating_s_(SecondsIfGiven("--duration", arguments.duration).value_or(0)),
+        history_{.age_s = SecondsIfGiven("--since", arguments.since)},
+        link_rounds_(Lowercase(arguments.link_rounds) == "all"
+                         ? SIZE_MAX
+                         : ParseCount("--link-rounds", arguments.link_rounds, 0, "all")),
+        drain_limit_(ParseShare("--drain-limit", arguments.drain_limit)),
         thresholds_{ParseShare("--suspect", arguments.suspect),
                     ParseAmount("--mads", arguments.mads), ParseShare("--accuse", arguments.accuse),
                     ParseShare("--beyond", arguments.beyond)},
-        expectations_(arguments.expect.empty() ? std::vector<Expectation>()
-                                               : ReadExpectations(arguments.expect)),
-        client_(invocation.place) {
-    const bool only_names = slurm_.Given() && slurm_.partitions.empty();
-    if (only_names || !slurm_.Given()) allocation_ = Slurm(client_).SurroundingAllocation();
-    if (allocation_) {
-      // Jobs of their own would wait for the very nodes that the user holds.
-      const Words held = Slurm::ExpandHostList(allocation_->node_list);
-      named_ = only_names ? Slurm::ExpandHostList(slurm_.nodelist) : held;
-      const auto is_held = [&](const auto& node) { return std::ranges::count(held, node) > 0; };
-      if (std::ranges::all_of(named_, is_held)) return;
-      allocation_.reset();
-      named_.clear();
-    }
-    // Without Slurm, the names are those of agents that are running.
-    const bool by_name = only_names && !Slurm::IsSetUp();
-    if (by_name) named_ = Split(slurm_.nodelist, ',');
-    on_slurm_ = slurm_.Given() && !by_name;
-  }
+        contract_(arguments.expect.empty() ? Contract() : check::ReadContract(arguments.expect)),
+        suite_(contract_, ParseSeconds("--seconds", arguments.seconds), heating_s_),
+        client_(invocation.place) {}
 
   int Run() {
-    const std::string suite = Measure("check", kFirstRuns, Suite(), {});
-    Checkup checkup = Open(suite);
-    checkup.AddSuite(suite, RefsTo(Fetch(client_, store::Cases({suite}))),
-                     RefsTo(Fetch(client_, store::GoodRuns({suite}))),
-                     Fetch(client_, store::Readings()));
-    if (const std::vector<NodeTest> links = checkup.Links(NodesUp());
-        !links.empty() && !interrupted_) {
-      const std::string id = Repeat("check of links", kFirstRuns, {links.begin(), links.end()});
-      checkup.AddLinks(id, links, RefsTo(Fetch(client_, store::Cases({id}))),
-                       Fetch(client_, store::Readings()));
+    RefuseBadFiles();
+    // The jobs end with the runner, before anything slow is written.
+    auto runner = std::make_unique<Runner>(
+        client_, arguments_.slurm, end_at_,
+        [this](const auto& id, const auto& stop) { return Follow(client_, id, stop); });
+    if (arguments_.drain && !runner->UsesSlurm())
+      throw InputError("--drain acts on Slurm's nodes", "add --slurm PARTITION or --nodelist");
+    runner->ExpectMoreWork(FurtherWork(runner->AskedFor().size()));
+    v1::CampaignRequest first = suite_.ForAll(runner->Named());
+    first.set_name(arguments_.name);
+    first.set_repeat(kFirstRuns);
+    if (arguments_.dry_run) return DryRun(*runner, first);
+    Verdicts verdicts = Measure(*runner, first);
+    runner.reset();
+    for (NodeHealthRow& node : verdicts.nodes) node.checked_s = std::time(nullptr);
+    // One step's failure must lose neither the others nor the verdicts.
+    bool all_done = true;
+    for (const auto step : {&Check::Record, &Check::WriteContract, &Check::Drain}) {
+      try {
+        (this->*step)(verdicts);
+      } catch (const Error& error) {
+        Say(Concat("trainbench: ", error.what()));
+        all_done = false;
+      }
     }
-    const std::set<NodeTest> suspects = checkup.Suspects();
-    const std::string trial =
-        suspects.empty() || interrupted_ ? "" : Repeat("check of suspects", kFurtherRuns, suspects);
-    checkup.Conclude(trial, Fetch(client_, store::Readings()));
-    for (const std::string& id : campaigns_) Slurm(client_).Release(id);
-    return Print(checkup);
+    PrintVerdicts(invocation_, verdicts, about_.cut_short());
+    return verdicts.AreGood() && all_done ? 0 : 1;
   }
 
  private:
-  v1::Sweep SweepFor(const std::string& test, std::optional<Device> device, const Words& on) const {
-    Choices choices{
-        {"workload", {test}}, {"ranks-per-node", {"all"}}, {"seconds", {TextOf(seconds_)}}};
-    if (device) choices["device"] = {Name(*device)};
-    if (test == "matmul" && run::IsGpu(device) && heating_s_ > 0)
-      choices["seconds"] = {TextOf(heating_s_)};
-    if (test == "fnn")
-      choices = Override(choices, {{"steps", {"32"}},
-                                   {"precision", {Name(run::Precision::kIeee)}},
-                                   {"global-batch", {"128"}}});
-    if (test == "allreduce") {
-      choices = Override(choices, {{"nodes", {"2"}},
-                                   {"ranks-per-node", {"1"}},
-                                   {"set", {"min_bytes=16M", "max_bytes=16M"}}});
+  // A mistake should show now, and not after hours.
+  void RefuseBadFiles() const {
+    if (arguments_.output == "-")
+      throw InputError("the verdicts go to standard output", "give -o the name of a file");
+    for (const std::string& file : {arguments_.output, arguments_.write_expect}) {
+      if (!file.empty()) RequireWritableFolderOf(file);
     }
-    v1::Sweep sweep = SweepOf(choices);
-    sweep.mutable_on()->Add(on.begin(), on.end());
-    return sweep;
+    RefuseAsReport(arguments_.output);
+    if (std::filesystem::exists(arguments_.write_expect))
+      throw InputError(arguments_.write_expect + " exists", "remove it, or give another name");
   }
 
-  std::vector<v1::Sweep> Suite() const {
-    Words on = {"each"};
-    if (!named_.empty()) on.push_back("node=" + Join(named_, "+"));
-    std::vector<v1::Sweep> sweeps;
-    if (heating_s_ > 0) sweeps.push_back(SweepFor("matmul", Device::kCuda, on));
-    sweeps.push_back(
-        SweepFor("matmul", heating_s_ > 0 ? std::optional(Device::kCpu) : std::nullopt, on));
-    for (const char* test : {"memory", "transfer", "fnn"}) sweeps.push_back(SweepFor(test, {}, on));
-    return sweeps;
-  }
-
-  std::string Repeat(const std::string& name, uint32_t runs, const std::set<NodeTest>& tests) {
-    std::vector<v1::Sweep> sweeps;
-    std::set<std::string> nodes;
-    for (const NodeTest& test : tests) {
-      sweeps.push_back(SweepFor(test.test, test.device, {"node=" + test.nodes}));
-      for (const std::string& node : Split(test.nodes, '+')) nodes.insert(node);
+  // Returns how many times the first campaign the links and the contract may take.
+  double FurtherWork(size_t nodes) const {
+    double factor = std::min(link_rounds_, nodes) / 3.0;
+    for (const Expectation& wanted : contract_) {
+      for (const auto& [device, test] : KeysOf(wanted.rates)) factor += test.find(' ') != test.npos;
+      factor += 4 * wanted.workloads.size();
     }
-    return Measure(name, runs, sweeps, nodes);
+    return factor;
   }
 
-  // Under Slurm, `nodes` keep their jobs while their agents are up, and otherwise get new ones.
-  std::string Measure(const std::string& name, uint32_t runs, const std::vector<v1::Sweep>& sweeps,
-                      const std::set<std::string>& nodes) {
-    v1::CampaignRequest request;
-    request.set_id(RandomHex(12));
-    request.set_name(name);
-    request.set_repeat(runs);
-    request.mutable_sweeps()->Add(sweeps.begin(), sweeps.end());
-    request = scheduler::Completed(request);
-    Words gone;
-    if (on_slurm_ && !nodes.empty()) {
-      const std::set<std::string> up = NodesUp();
-      for (const std::string& node : nodes) {
-        if (up.contains(node)) {
-          *request.add_jobs() = jobs_.at(node);
-        } else {
-          gone.push_back(node);
-        }
+  int DryRun(const Runner& runner, v1::CampaignRequest first) {
+    if (invocation_.ForMonitoring())
+      throw InputError("--dry-run has no verdicts", "leave --format out");
+    first.set_id(RandomHex(12));
+    if (runner.SubmitsJobs()) {
+      std::cout << Slurm(invocation_.place)
+                       .BatchScripts(runner.JobOptions(), scheduler::Completed(first));
+    } else {
+      invocation_.Print(PlannedTests(first, link_rounds_, contract_));
+    }
+    return 0;
+  }
+
+  Measurements Load(const std::string& campaign) {
+    if (campaign.empty()) return {};
+    return {Fetch(client_, store::Cases({campaign})), Fetch(client_, store::GoodRuns({campaign})),
+            Fetch(client_, store::Figures({{campaign}}))};
+  }
+
+  Checkup Open(Runner& runner, const std::string& first) {
+    nodes_ = runner.Nodes();
+    asked_for_ = runner.AskedFor();
+    if (nodes_.empty() && asked_for_.empty())
+      throw Error("no agent has joined", "start trainbench-agent, or give --slurm");
+    if (heating_s_ > 0 &&
+        std::ranges::none_of(nodes_, [](auto& it) { return it.agent.gpu_count > 0; }))
+      Say("note: --duration heats GPUs, and no node has one");
+    ProbeSet::Figures earlier = Fetch(client_, store::Figures(history_));
+    std::erase_if(earlier, [&](const store::FigureRow& row) { return *row.campaign_id == first; });
+    Checkup checkup(nodes_, contract_, {earlier, Fetch(client_, store::Convictions(history_))},
+                    thresholds_);
+    std::set<std::string> absent = asked_for_;
+    for (const CheckedNode& node : nodes_) absent.erase(node.Name());
+    for (const std::string& node : absent) {
+      if (drained_.contains(node)) {
+        checkup.AddAbsent(node, Health::kDrained, "Slurm's reason: " + drained_[node]);
+      } else {
+        checkup.AddAbsent(node, Health::kUntested, runner.WhyAbsent(node));
       }
     }
-    if (allocation_job_ && !NodesUp().empty()) {
-      *request.add_jobs() = *allocation_job_;
-      request.mutable_jobs(0)->set_nodes(NodesUp().size());
-      client_.Submit(request);
-    } else if (!on_slurm_) {
-      Slurm(client_).SubmitWithoutJobs(slurm_, allocation_, request);
-      if (allocation_ && !request.jobs().empty()) allocation_job_ = request.jobs(0);
-    } else if (nodes.empty() || !gone.empty()) {
-      SlurmOptions options = slurm_;
-      if (!gone.empty()) options.nodelist = Slurm::HostList(gone);
-      for (const auto& [node, job] : Slurm(client_).SubmitWithJobs(options, request))
-        jobs_[node] = job;
-    } else {
-      client_.Submit(request);
-    }
-    campaigns_.push_back(request.id());
-    Say(name + ": campaign " + request.id());
-    // What is known by then is still worth a verdict.
-    interrupted_ = !Follow(client_, request.id());
-    if (interrupted_) client_.Cancel(request.id());
-    return request.id();
-  }
-
-  bool IsChosen(const AgentRow& agent) const {
-    const std::string& node = *agent.node;
-    const auto is_of = [&](const std::string& job_id) {
-      return job_id == *agent.job_id && Slurm::IsReachable(*agent.cluster);
-    };
-    if (on_slurm_) return jobs_.contains(node) && is_of(jobs_.at(node).id());
-    if (allocation_ && !is_of(allocation_->job.id())) return false;
-    return !agent.site && (named_.empty() || std::ranges::count(named_, node) > 0);
-  }
-
-  std::set<std::string> NodesUp() {
-    std::set<std::string> up;
-    for (const AgentRow& agent : Fetch(client_, store::Agents(false))) {
-      if (agent.state == AgentState::kUp && IsChosen(agent)) up.insert(*agent.node);
-    }
-    return up;
-  }
-
-  // It covers the nodes that were asked for, or else all whose agent took part or has not left.
-  Checkup Open(const std::string& suite) {
-    const std::vector<AgentRow> agents = Fetch(client_, store::Agents(true));
-    const Words named = store::FirstColumn(client_.Query(store::NamedAgents(suite)));
-    const std::set<std::string> took_part(named.begin(), named.end());
-    const auto is_chosen = [&](const AgentRow& agent) { return IsChosen(agent); };
-    std::set<std::string> known;
-    std::vector<AgentRow> nodes;
-    for (const Refs<AgentRow>& own : GroupBy(Where(RefsTo(agents), is_chosen), &AgentRow::node)) {
-      const AgentRow& latest = *std::ranges::max(own, {}, &AgentRow::joined_at);
-      if (latest.state == AgentState::kLeft && !took_part.contains(*latest.agent)) continue;
-      known.insert(*latest.node);
-      nodes.push_back(latest);
-    }
-    if (heating_s_ > 0 && std::ranges::none_of(nodes, &AgentRow::gpu_count))
-      Say("note: --duration heats GPUs, and no node has one");
-    Checkup checkup(nodes, expectations_, thresholds_);
-    for (const std::string& node : AskedFor()) {
-      if (known.contains(node)) continue;
-      checkup.AddUntested(
-          node, jobs_.contains(node)
-                    ? "Slurm job " + jobs_.at(node).id() +
-                          " brought no agent; it was still pending, or its log in the home says why"
-                : on_slurm_   ? "Slurm could not give it a job"
-                : allocation_ ? "no agent started on it; the job's log in the home says why"
-                              : "no agent has this name; see `trainbench agents`");
-    }
-    if (known.empty() && checkup.Untested().empty())
-      throw Error("no agent has joined", "start trainbench-agent, or give --slurm");
-    if (on_slurm_ && NodesUp().size() < known.size())
-      Say("note: links are tested only between nodes that are allocated together; --idle holds "
-          "early ones longer");
+    checkup.AddSuite(Load(first));
     return checkup;
   }
 
-  std::set<std::string> AskedFor() const {
-    if (!on_slurm_) return {named_.begin(), named_.end()};
-    std::set<std::string> nodes = Slurm(invocation_.place).SelectedNodes(slurm_);
-    for (const auto& [node, job] : jobs_) nodes.insert(node);
-    return nodes;
+  void Repeat(Runner& runner, Checkup& checkup, const std::string& what, uint32_t runs,
+              const std::vector<NodeTest>& tests, double until) {
+    for (size_t first = 0; first < tests.size(); first += kMostTestsAtOnce) {
+      const std::vector<NodeTest> part(
+          tests.begin() + first, tests.begin() + std::min(tests.size(), first + kMostTestsAtOnce));
+      std::set<std::string> nodes;
+      for (const NodeTest& test : part) {
+        for (const std::string& node : Split(test.nodes, '+')) nodes.insert(node);
+      }
+      v1::CampaignRequest request = suite_.For(part);
+      request.set_name(arguments_.name + " of " + what);
+      request.set_repeat(runs);
+      checkup.Add(part, Load(runner.Measure(request, nodes, until)));
+    }
   }
 
-  int Print(const Checkup& checkup) const {
-    constexpr size_t kMostRows = 60;
-    std::vector<Diagnosis> shown = checkup.Diagnoses();
-    size_t hidden = 0;
-    if (!invocation_.ForMachines() && shown.size() > kMostRows)
-      hidden = std::erase_if(shown, [](const Diagnosis& it) { return it.verdict == Health::kOk; });
-    if (invocation_.ForMachines() || !shown.empty()) invocation_.Print(TableOf(shown, CellsOf));
-    std::ostream& out = invocation_.BelowTable();
-    if (hidden > 0) out << hidden << " tests are ok and not shown; --format csv has all.\n";
-    const std::set<std::string> bad = checkup.Bad(), untested = checkup.Untested();
-    const auto list = [&](const char* label, const Words& nodes) {
-      if (!nodes.empty()) out << label << EscapeForTerminal(Slurm::HostList(nodes)) << '\n';
-    };
-    Words both(bad.begin(), bad.end());
-    list("bad: ", both);
-    list("untested: ", {untested.begin(), untested.end()});
-    both.insert(both.end(), untested.begin(), untested.end());
-    list("--exclude=", both);
-    if (both.empty())
-      out << (interrupted_ ? "The check was cut short.\n" : "All nodes are healthy.\n");
-    return both.empty() && !interrupted_ ? 0 : 1;
+  Verdicts Measure(Runner& runner, const v1::CampaignRequest& first) {
+    // A node that is drained during the check is news.
+    if (runner.SubmitsJobs()) drained_ = Slurm::DrainedNodes();
+    Checkup checkup = Open(runner, runner.MeasureAll(first));
+    const std::set<std::string> up = runner.NodesUp();
+    Repeat(runner, checkup, "links", kFirstRuns, checkup.Links(up, link_rounds_),
+           runner.AfterShare(kShareForLinks));
+    Repeat(runner, checkup, "the contract", kFirstRuns, checkup.ContractTests(up), end_at_);
+    for (uint32_t done = 0; runner.WhyStopped().empty(); done += NextBatch(done)) {
+      const std::vector<NodeTest> undecided = checkup.Undecided();
+      if (undecided.empty() || (std::isinf(end_at_) && done >= kMostFurtherRuns)) break;
+      Repeat(runner, checkup, "suspects", NextBatch(done), undecided, end_at_);
+    }
+    about_.set_command(invocation_.CommandLine());
+    about_.set_cut_short(runner.WhyStopped());
+    about_.mutable_campaigns()->Add(runner.Campaigns().begin(), runner.Campaigns().end());
+    for (const std::string& warning : checkup.Warnings()) Say("warning: " + warning);
+    return checkup.Conclude(Fetch(client_, store::Inspections(runner.Campaigns())));
+  }
+
+  void Record(const Verdicts& verdicts) {
+    const std::string id = check::StoreVerdicts(client_, arguments_.name, about_, verdicts);
+    Say("verdicts: campaign " + id);
+    if (!arguments_.output.empty())
+      WriteReport(client_, CampaignsOf(client_, id), arguments_.output);
+  }
+
+  void WriteContract(const Verdicts& verdicts) {
+    if (arguments_.write_expect.empty()) return;
+    if (!verdicts.AreGood()) {
+      throw Error(arguments_.write_expect + " was not written, since not all nodes are healthy",
+                  "name healthy ones with --nodelist");
+    }
+    const std::filesystem::path file = std::filesystem::absolute(arguments_.write_expect);
+    WriteFileAtomically(file, check::ContractFor(nodes_, verdicts, thresholds_.accuse));
+    Say("wrote " + file.string());
+  }
+
+  // Many faults at once have a common cause, which no draining mends.
+  void Drain(const Verdicts& verdicts) {
+    if (!arguments_.drain || verdicts.NodesIn(NodeState::kBad).empty()) return;
+    const std::map<std::string, std::string> drained = Slurm::DrainedNodes();
+    const Refs<NodeHealthRow> bad = Where(RefsTo(verdicts.nodes), [&](const NodeHealthRow& it) {
+      return it.state == NodeState::kBad && !drained.contains(*it.node);
+    });
+    const size_t already =
+        std::ranges::count_if(asked_for_, [&](auto& it) { return drained.contains(it); });
+    if (!bad.empty() && bad.size() + already > drain_limit_ * asked_for_.size() + 1e-9) {
+      throw Error(
+          Concat("no node was drained, since ", bad.size(), " bad and ", already, " drained of ",
+                 Counted(asked_for_.size(), "node"), " are more than ", PercentText(drain_limit_)),
+          "look for a common cause, or raise --drain-limit");
+    }
+    for (const NodeHealthRow* node : bad) {
+      Slurm::DrainNode(*node->node, "trainbench: " + *node->reason);
+      Say("drained " + *node->node);
+    }
   }
 
   const Invocation& invocation_;
-  SlurmOptions slurm_;
-  double seconds_;
+  const CheckArguments& arguments_;
+  double end_at_;
   double heating_s_;
+  store::CheckScope history_;
+  size_t link_rounds_;
+  double drain_limit_;
   Thresholds thresholds_;
-  std::vector<Expectation> expectations_;
+  Contract contract_;
+  check::Suite suite_;
   Client client_;
-  bool on_slurm_ = false;
-  bool interrupted_ = false;
-  Words named_;
-  // These are the user's own job and, once agents run in it, its entry in a request.
-  std::optional<slurm::Allocation> allocation_;
-  std::optional<v1::SlurmJob> allocation_job_;
-  Words campaigns_;
-  std::map<std::string, v1::SlurmJob> jobs_;  // It has the latest job of each node.
+  std::vector<CheckedNode> nodes_;
+  std::set<std::string> asked_for_;
+  std::map<std::string, std::string> drained_;
+  v1::Check about_;
 };
 
 }  // namespace
 
 void DeclareCheck(Options app, Invocation& invocation) {
   const auto arguments = std::make_shared<CheckArguments>();
-  Options check = invocation.TableCommand(
+  Options check = invocation.VerdictCommand(
       app, "check", "Find slow or wrong nodes, GPUs and links",
       [&invocation, arguments] { return Check(invocation, *arguments).Run(); });
-  check.Text("--expect", "FILE", arguments->expect, "GPU counts and rates that nodes should reach");
+  check.Text("--expect", "FILE", arguments->expect, "A contract that the nodes must meet");
+  check.Text("--write-expect", "FILE", arguments->write_expect,
+             "If all nodes are healthy, write a contract from their figures");
+  check.Text("-o,--output", "FILE", arguments->output, "Also write the report, as a web page");
+  check.Text("--name", "TEXT", arguments->name, "The name of its campaigns (default: check)");
+  check.Text("--deadline", "TIME", arguments->deadline,
+             "End within this time, with a verdict on what has run");
   check.Text("--duration", "TIME", arguments->duration,
              "Load all GPUs this long in each run, to heat them");
   check.Text("--seconds", "TIME", arguments->seconds, "Length of each test (default: 1)");
+  check.Text("--link-rounds", "N|all", arguments->link_rounds,
+             "Test each node's link to this many others (default: all)");
+  check.Text("--since", "TIME", arguments->since,
+             "Use only this much history, as after a deliberate slowdown (default: all)");
   check.Text("--suspect", "PERCENT", arguments->suspect,
-             "So far below its kind is a suspect (default: 10%)");
-  check.Text("--mads", "N", arguments->mads, "And so many scaled MADs (default: 3.5)");
+             "A rate this far below its reference runs again (default: 10%)");
+  check.Text("--mads", "N", arguments->mads,
+             "Among peers, it must also be this many scaled MADs below (default: 3.5)");
   check.Text("--accuse", "PERCENT", arguments->accuse,
-             "So much slower in five more runs is bad (default: 15%)");
+             "A rate this much lower in further runs is slow (default: 15%)");
   check.Text("--beyond", "PERCENT", arguments->beyond,
-             "With the whole interval beyond this (default: 5%)");
+             "Its whole interval must also be this much lower (default: 5%)");
+  check.Flag("--drain", arguments->drain, "Drain the bad nodes in Slurm, with their reasons");
+  check.Text("--drain-limit", "PERCENT", arguments->drain_limit,
+             "Drain none if more than this share of the nodes would be drained (default: 10%)");
+  check.Flag("--dry-run", arguments->dry_run,
+             "Print the tests, or with --slurm the batch scripts, and submit nothing");
   arguments->slurm.Declare(check);
-  check.Examples({"trainbench check", "trainbench check --slurm gpu --duration 5m",
-                  "trainbench check --nodelist 'gpu[01-16]' --expect expected.yaml"});
+  check.Examples(
+      {"trainbench check", "trainbench check --slurm gpu --duration 5m",
+       "trainbench check --slurm gpu --expect contract.yaml --deadline 2h -o acceptance.html"});
 }
 
 }  // namespace trainbench::cli

@@ -12,6 +12,7 @@ void DeclareRecommend(Options app, Invocation& invocation);
 void DeclarePlan(Options app, Invocation& invocation);
 void DeclareReport(Options app, Invocation& invocation);
 void DeclareCheck(Options app, Invocation& invocation);
+void DeclareHealth(Options app, Invocation& invocation);
 void DeclareTransferCommands(Options app, Invocation& invocation);
 void DeclareCatalogCommands(Options app, Invocation& invocation);
 void DeclareSlurmCommands(Options app, Invocation& invocation);

@@ -4,6 +4,8 @@
 #include <iostream>
 
 #include "common/base/error.h"
+#include "common/base/ranges.h"
+#include "common/protocol/secrets.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/store/queries.h"
 
@@ -25,6 +27,19 @@ Options Invocation::TableCommand(Options app, const std::string& name, const std
   });
   command.Text("--format", "FORMAT", format, "table (default), json, csv or markdown");
   command.Suggest("--format", {"table", "json", "csv", "markdown"});
+  return command;
+}
+
+Options Invocation::VerdictCommand(Options app, const std::string& name, const std::string& summary,
+                                   std::function<int()> run) {
+  const Words formats = {"table", "json", "csv", "markdown", "junit", "prometheus"};
+  Options command = Command(app, name, summary, [this, formats, run = std::move(run)] {
+    if (std::ranges::count(formats, format) == 0) throw UnknownNameError("format", format, formats);
+    return run();
+  });
+  command.Text("--format", "FORMAT", format,
+               "table (default), json, csv or markdown; for verdicts also junit or prometheus");
+  command.Suggest("--format", formats);
   return command;
 }
 
@@ -50,18 +65,25 @@ Words Invocation::Campaigns(Client& client) const {
   Words ids;
   if (all) return ids;
   for (const std::string& word : words.empty() ? Words{""} : words) {
-    const std::string id = FindCampaign(client, word);
-    Words own = store::FirstColumn(client.Query(store::CampaignsOfPlan(id)));
-    own.push_back(id);
-    for (const std::string& one : own) {
+    for (const std::string& one : CampaignsOf(client, FindCampaign(client, word))) {
       if (std::ranges::count(ids, one) == 0) ids.push_back(one);
     }
   }
   return ids;
 }
 
+Words CampaignsOf(Client& client, const std::string& id) {
+  Words ids = store::FirstColumn(client.Query(store::CampaignsBehind(id)));
+  ids.push_back(id);
+  return ids;
+}
+
+std::string Invocation::CommandLine() const {
+  return ValidUtf8(Secrets().Scrub("trainbench " + Join(Mapped(typed, ShellWord), " ")));
+}
+
 bool Invocation::ForMachines() const {
-  return Format() == TableFormat::kJson || Format() == TableFormat::kCsv;
+  return ForMonitoring() || Format() == TableFormat::kJson || Format() == TableFormat::kCsv;
 }
 
 void Invocation::Print(const Table& table) const {

@@ -49,6 +49,7 @@ void Declare(Options app, Invocation& invocation) {
   DeclarePlan(app, invocation);
   DeclareReport(app, invocation);
   DeclareCheck(app, invocation);
+  DeclareHealth(app, invocation);
   DeclareTransferCommands(app, invocation);
   DeclareCatalogCommands(app, invocation);
   DeclareSlurmCommands(app, invocation);

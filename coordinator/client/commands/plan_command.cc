@@ -72,9 +72,9 @@ class Planning {
         job_(JobOf(invocation, arguments)),
         question_(plan::Ask(arguments.target, arguments.run.Given())),
         client_(invocation.place),
-        measurements_(
-            client_, question_, arguments.run.slurm,
-            {!arguments.fresh, !arguments.dry_run, std::bind_front(Follow, std::ref(client_))}) {}
+        measurements_(client_, question_, arguments.run.slurm,
+                      {!arguments.fresh, !arguments.dry_run,
+                       [this](const auto& id) { return Follow(client_, id); }}) {}
 
   int Run() {
     plan::CheckSize(question_.subject, job_);
@@ -161,8 +161,7 @@ class Planning {
   v1::Plan PlanOf(const std::vector<Ranked>& ranking) const {
     v1::Plan made;
     made.set_workload(question_.settings.front().spec.workload());
-    const std::string command = "trainbench " + Join(Mapped(invocation_.typed, ShellWord), " ");
-    made.set_command(ValidUtf8(Secrets().Scrub(command)));
+    made.set_command(invocation_.CommandLine());
     made.set_job(JobText(job_, question_.settings.front().spec));
     made.set_goal(Name(job_.goal));
     made.set_unit(analysis::UnitText(job_));

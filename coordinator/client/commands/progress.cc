@@ -151,7 +151,8 @@ class Display {
 
 }  // namespace
 
-bool Follow(Client& client, const std::string& campaign_id) {
+bool Follow(Client& client, const std::string& campaign_id,
+            const std::function<bool(const v1::WatchResponse&)>& stop) {
   CatchInterruptions();
   SayOnHangUp("campaign " + campaign_id +
               " goes on; see `trainbench watch` and `trainbench cancel`");
@@ -185,8 +186,9 @@ bool Follow(Client& client, const std::string& campaign_id) {
     for (const std::string& line : ended ? std::vector<std::string>() : jobs.News())
       display.Line(line);
     display.Show(progress, labels);
-    if (!ended && !Interrupted()) jobs.SleepWhilePending();
-    return !Interrupted();
+    const auto goes_on = [&] { return !Interrupted() && !(stop && stop(progress)); };
+    if (!ended && goes_on()) jobs.SleepWhilePending();
+    return goes_on();
   });
   return ended;
 }

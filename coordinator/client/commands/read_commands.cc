@@ -170,7 +170,7 @@ void DeclareReadCommands(Options app, Invocation& invocation) {
                                         [&invocation, word] { return Sql(invocation, *word); });
   sql.Text("query", "SQL", *word,
            "Views: results, cases, metrics, windows, epochs, telemetry, ranks, nodes, logs, "
-           "scripts, campaigns, jobs, predictions",
+           "scripts, campaigns, jobs, predictions, health, node_health, inspections",
            /*required=*/true);
   sql.Examples({"trainbench sql 'SELECT node, avg(samples_per_s) FROM results GROUP BY node'",
                 "trainbench sql 'PRAGMA table_info(results)'"});

@@ -7,7 +7,8 @@ foreach(folder IN LISTS library_folders ITEMS $ENV{CONDA_PREFIX}/lib $ENV{PREFIX
 endforeach()
 find_file(TRAINBENCH_PLOTLY_JS plotly.min.js PATHS ${plotly_folders} NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 
-trainbench_library(report SOURCES assets.cc charts.cc page.cc plan_chapter.cc report.cc
+trainbench_library(report SOURCES assets.cc charts.cc health_chapter.cc page.cc plan_chapter.cc
+                           report.cc
                    LINK trainbench_analysis pantor::inja)
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set_source_files_properties(assets.cc PROPERTIES

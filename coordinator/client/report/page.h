@@ -20,7 +20,8 @@ struct Series {
 };
 
 struct Chart {
-  // It is "lines", "heat", "bars" or "stacks". The last two have their categories on y.
+  // It is "lines", "heat", "fleet", "bars" or "stacks". A fleet is a heat map with a row for each
+  // node. The last two have their categories on y.
   std::string kind;
   std::string title;
   // These include their units.

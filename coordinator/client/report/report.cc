@@ -64,6 +64,11 @@ void AddTitles(const Material& material, Page& page) {
       " · ",
       campaigns.size() == 1 ? "campaign " + *campaigns[0].campaign_id
                             : Counted(campaigns.size(), "campaign"));
+  if (cases.empty() && !material.health.nodes.empty()) {
+    page.title = Concat(campaigns.back().name, ": ", large(material.health.nodes.size(), "node"));
+    page.subtitle = Concat(large(material.health.tests.size(), "test"), " · campaign ",
+                           campaigns.back().campaign_id);
+  }
   if (!campaigns.empty()) page.subtitle += " · " + (*campaigns.back().submitted_at).substr(0, 10);
 }
 
@@ -109,6 +114,7 @@ Page ComposePage(const Material& material) {
       !material.plans.empty())
     page.findings.clear();
   page.findings = Both(Mapped(material.plans, PlanFinding), page.findings);
+  page.findings = Both(HealthFindings(material.health), page.findings);
   if (page.findings.empty())
     page.findings.emplace_back(cases.empty() ? "Nothing has been measured yet."
                                              : "All cases succeeded; see the tables below.");
@@ -120,6 +126,8 @@ Page ComposePage(const Material& material) {
   };
   constexpr const char* kTrainingTime = "training time (s)";
   page.chapters = {
+      HealthChapter(material.health, material.checks),
+      ContractChapter(material.health),
       PlanChapter(material.plans),
       {.title = "The study", .tables = material.studies},
       {.title = "Speed",

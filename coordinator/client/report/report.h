@@ -1,6 +1,7 @@
 #pragma once
 
 #include "coordinator/client/report/charts.h"
+#include "coordinator/client/report/health_chapter.h"
 #include "coordinator/client/report/plan_chapter.h"
 
 namespace trainbench::report {
@@ -18,6 +19,8 @@ struct Material {
   Words warnings;
   Words commands;  // They repeat the campaigns.
   FetchPoints points;
+  // These are each node's latest verdicts, and all that led up to them.
+  analysis::Verdicts health, checks;
 };
 
 Page ComposePage(const Material& material);

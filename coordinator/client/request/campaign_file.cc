@@ -128,6 +128,13 @@ class RequestBuilder {
     return request_;
   }
 
+  v1::CampaignRequest Build(const Yaml& entry, const fs::path& folder, const Words& other_keys) {
+    other_keys_ = other_keys;
+    AddCampaign(entry, folder, "");
+    if (dropped_ != nullptr) throw entry.Problem(scheduler::NeedsScript(*dropped_).what());
+    return request_;
+  }
+
  private:
   // A script is named only now, since one file with other arguments is another workload.
   std::vector<v1::Sweep> AddSweeps(const Choices& base) {
@@ -246,8 +253,10 @@ class RequestBuilder {
       keys.emplace_back(option.name);
     const auto trace = [&](const std::string& text) { return ResolveTrace(text, folder); };
     Choices choices;
+    keys.insert(keys.end(), other_keys_.begin(), other_keys_.end());
     for (const Yaml& value : map.Entries()) {
       std::string key = value.Key();
+      if (std::ranges::count(other_keys_, key) > 0) continue;
       std::ranges::replace(key, '_', '-');
       if (std::ranges::count(keys, key) == 0) {
         throw value.Problem(UnknownNameError("key", value.Key(), keys).what());
@@ -317,6 +326,7 @@ class RequestBuilder {
   Choices options_;
   Choices whole_;
   fs::path folder_;  // It is that of the campaign file that is being added.
+  Words other_keys_;
   // It was given to a sweep without scripts, which is right only if another has some.
   const scheduler::RunOption* dropped_ = nullptr;
   v1::CampaignRequest request_;
@@ -333,6 +343,11 @@ Choices WithAbsolutePaths(Choices options) {
     for (std::string& text : options["trace"]) text = ResolveTrace(text, "");
   }
   return options;
+}
+
+v1::CampaignRequest RequestOfEntry(const Yaml& entry, const fs::path& folder,
+                                   const Words& other_keys) {
+  return RequestBuilder(Choices()).Build(entry, folder, other_keys);
 }
 
 v1::CampaignRequest BuildRequest(const Words& targets, const Choices& options) {

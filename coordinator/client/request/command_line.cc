@@ -2,10 +2,25 @@
 
 #include <algorithm>
 
+#include "common/protocol/secrets.h"
 #include "coordinator/client/request/earlier_campaign.h"
 
 namespace trainbench::cli {
 namespace {
+
+void AddOptions(const Choices& choices, Words& words) {
+  for (const scheduler::RunOption& option : scheduler::RunOptions()) {
+    if (option.once || !choices.contains(option.name)) continue;
+    const Words& values = choices.at(option.name);
+    // A value that has a comma of its own cannot stand in a list.
+    const bool apart = option.form == scheduler::Form::kParameters ||
+                       Join(values, "").find(',') != std::string::npos;
+    for (const std::string& value : apart ? values : Words{Join(values, ",")}) {
+      words.push_back(Concat("--", option.name));
+      if (option.form != scheduler::Form::kFlag) words.push_back(value);
+    }
+  }
+}
 
 std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep) {
   Words words = {"trainbench", "run"}, arguments;
@@ -26,17 +41,7 @@ std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep
   }
   Choices choices = ChoicesOf(sweep);
   choices["repeat"] = {request.auto_repeat() ? "auto" : Concat(request.repeat())};
-  for (const scheduler::RunOption& option : scheduler::RunOptions()) {
-    if (option.once || !choices.contains(option.name)) continue;
-    const Words& values = choices.at(option.name);
-    // A value that has a comma of its own cannot stand in a list.
-    const bool apart = option.form == scheduler::Form::kParameters ||
-                       Join(values, "").find(',') != std::string::npos;
-    for (const std::string& value : apart ? values : Words{Join(values, ",")}) {
-      words.push_back(Concat("--", option.name));
-      if (option.form != scheduler::Form::kFlag) words.push_back(value);
-    }
-  }
+  AddOptions(choices, words);
   if (!request.jobs().empty())
     words.insert(words.end(), {"--slurm", Join(PartitionsOf(request), ",")});
   for (const char* name : {kNodelistKey, "cpus", "mem", "time", "idle", "sbatch"}) {
@@ -53,7 +58,14 @@ std::string CommandOf(const v1::CampaignRequest& request, const v1::Sweep& sweep
 
 }  // namespace
 
+std::string SettingText(const v1::Sweep& sweep) {
+  Words words(sweep.workloads().begin(), sweep.workloads().end());
+  AddOptions(ChoicesOf(sweep), words);
+  return Secrets().Scrub(Join(words, " "));
+}
+
 Words CommandsOf(const v1::CampaignRequest& request) {
+  if (!request.check().command().empty()) return {request.check().command()};
   if (request.has_plan()) return {request.plan().command()};
   if (!request.study().empty())
     return {"trainbench run " + request.study() + (request.quick() ? " --quick" : "") +

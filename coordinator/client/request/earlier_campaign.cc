@@ -236,6 +236,10 @@ v1::CampaignRequest RequestLike(v1::CampaignRequest request,
     throw InputError("campaign " + request.id() + " is a plan, and has no runs",
                      "to plan again, run: " + request.plan().command());
   }
+  if (request.has_check()) {
+    throw InputError("campaign " + request.id() + " has the verdicts of a check, and no runs",
+                     "to check again, run: " + request.check().command());
+  }
   options = WithAbsolutePaths(options);
   if (one_case) KeepCase(request, *one_case, options);
   std::vector<v1::Sweep> sweeps;

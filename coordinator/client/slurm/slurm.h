@@ -117,6 +117,9 @@ class Slurm {
   static Words ExpandHostList(const std::string& list);
   // Returns the nodes that options.each_node asks for, including those that cannot get a job.
   std::set<std::string> SelectedNodes(const SlurmOptions& options) const;
+  // Returns the reason of each node that is drained, or is being drained.
+  static std::map<std::string, std::string> DrainedNodes();
+  static void DrainNode(const std::string& node, std::string reason);
   // Asks whether each partition would take the jobs of `run`.
   std::vector<Finding> Examine() const;
   // Says which site files are in force, and whether the results that they name can be read.

@@ -1,1 +1,1 @@
-trainbench_library(terminal SOURCES output.cc LINK trainbench_analysis)
+trainbench_library(terminal SOURCES monitoring.cc output.cc LINK trainbench_analysis)

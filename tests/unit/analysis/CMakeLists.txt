@@ -1,4 +1,4 @@
-trainbench_test(analysis SOURCES advice_test.cc answers_test.cc checkpoints_test.cc
+trainbench_test(analysis SOURCES advice_test.cc answers_test.cc check_test.cc checkpoints_test.cc
                 comparison_test.cc gate_test.cc scripts_test.cc
                 simulation_test.cc utilisation_test.cc LINK trainbench_analysis)
 

@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 
-#include "coordinator/client/analysis/checkup.h"
 #include "coordinator/client/analysis/explanation_text.h"
 #include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/recommendation_text.h"
@@ -264,29 +263,6 @@ TEST(RecommendTest, ShowsASharedNodeAndNeverRanksItsEnergy) {
   EXPECT_EQ(shown.At(shown.rows[1], "place"), Cell());
   EXPECT_EQ(shown.At(shown.rows[0], "node shared"), Cell());
   EXPECT_EQ(shown.At(shown.rows[1], "node shared"), Cell("yes"));
-}
-
-TEST(CheckupTest, BlamesTheNodeThatTwoSlowLinksShare) {
-  Checkup checkup(
-      Rows<store::AgentRow>({{{"node", "a"}}, {{"node", "b"}}, {{"node", "c"}}, {{"node", "d"}}},
-                            {{"state", "up"}}),
-      {}, {});
-  const std::vector<NodeTest> links = checkup.Links({"a", "b", "c", "d"});
-  std::vector<Fields> readings;
-  for (const NodeTest& link : links) {
-    for (const char* campaign : {"first", "again", "again"}) {
-      const double noise = 1e6 * readings.size();
-      readings.push_back({{"campaign_id", campaign},
-                          {"node", link.nodes},
-                          {"value", (link.nodes.find('c') < 3 ? 1e9 : 9e9) + noise}});
-    }
-  }
-  const auto table = Rows<store::ReadingRow>(readings, {{"test", "allreduce"}});
-  checkup.AddLinks("first", links, {}, table);
-  EXPECT_THAT(checkup.Suspects(), Contains(NodeTest{"b+c", "allreduce", Device::kCpu}));
-  checkup.Conclude("again", table);
-  EXPECT_THAT(checkup.Bad(), ElementsAre("c"));
-  EXPECT_THAT(checkup.Untested(), IsEmpty());
 }
 
 }  // namespace

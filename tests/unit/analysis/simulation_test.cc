@@ -7,7 +7,6 @@
 #include <iostream>
 
 #include "common/base/random.h"
-#include "coordinator/client/analysis/health.h"
 #include "coordinator/statistics/rounds.h"
 
 namespace trainbench::analysis {
@@ -40,25 +39,6 @@ class Simulation : public testing::Test {
       }
     }
     return *PairedRatio(rivals[1], rivals[0]);
-  }
-
-  // Whom a check accuses among nodes of these true speeds, with 3 % noise.
-  std::vector<size_t> Accused(const std::vector<double>& speeds) {
-    std::vector<Probe> probes;
-    probes.reserve(speeds.size());
-    for (const double speed : speeds)
-      probes.push_back({"kind", Runs(2, speed, 0.03), std::ranges::max(Runs(10, speed, 0.02))});
-    const std::vector<Screening> screenings = Screen(probes, {});
-    std::vector<size_t> accused;
-    for (size_t i = 0; i < speeds.size(); ++i) {
-      if (!screenings[i].IsSuspect()) continue;
-      const auto healthy = screenings[i].healthy;
-      const std::vector<double> beside =
-          healthy ? Runs(5, speeds[*healthy], 0.03) : std::vector<double>();
-      if (Confirm(probes[i], screenings[i], Runs(5, speeds[i], 0.03), beside, {}).accused)
-        accused.push_back(i);
-    }
-    return accused;
   }
 
   static double Share(const std::string& what, int trials, const std::function<bool()>& trial) {
@@ -121,26 +101,6 @@ TEST_F(Simulation, AutoRepeatStopsAfterAnEvenRoundWithinItsBounds) {
     const Estimate ratio = AutoRepeat(1, 0.03, 0);
     EXPECT_EQ(rounds_ % 2, 0);
     EXPECT_TRUE(rounds_ == 30 || ratio.interval->high <= 1.02 * ratio.value);
-  }
-}
-
-TEST_F(Simulation, CheckSparesHealthyFleetsAndFindsASlowNode) {
-  // A check of a node with four GPUs has so many tests, each a chance to accuse it.
-  constexpr int kTests = 14;
-  for (const int nodes : {2, 3, 100}) {
-    const std::string fleet = std::to_string(nodes) + " nodes, ";
-    const auto accuses_any = [&] {
-      bool any = false;
-      for (int test = 0; test < kTests; ++test) any = !Accused(Runs(nodes, 1, 0.02)).empty() || any;
-      return any;
-    };
-    EXPECT_LT(Share(fleet + "healthy but accused", nodes > 3 ? 300 : 2000, accuses_any), 0.01);
-    const auto finds_it = [&] {
-      std::vector<double> speeds = Runs(nodes, 1, 0.02);
-      speeds[1] *= 0.7;
-      return Accused(speeds) == std::vector<size_t>{1};
-    };
-    EXPECT_GT(Share(fleet + "slow one found", 300, finds_it), 0.98);
   }
 }
 
