@@ -35,7 +35,7 @@ enum class Task : uint8_t { kTrain, kInfer };
 inline constexpr std::array kTaskNames = {"train", "infer"};
 constexpr NameList Names(Task /*any*/) { return kTaskNames; }
 
-// The last three are the ceilings, whose samples are millions of operations or of bytes.
+// The last five are the ceilings, whose samples are millions of operations or of bytes.
 enum class Work : uint8_t {
   kModel,
   kScript,

@@ -94,7 +94,7 @@ int PrintGate(const Invocation& invocation, Client& client, const std::string& t
           ? "pass: no case is more than " + PercentText(share) + " slower"
       : gate.verdict == GateVerdict::kFail
           ? "fail: a case is more than " + PercentText(share) + " slower, or no longer works"
-          : "inconclusive: measure both sides with the same settings and with --repeat auto";
+          : "inconclusive: " + gate.why_inconclusive;
   if (invocation.ForMonitoring()) {
     PrintForMonitoring(invocation, gate, summary);
   } else {
