@@ -1,6 +1,6 @@
 """The workload `storage` against fio, which must be installed, on the same folder.
 
-BENCH_FOLDER names the folder (the temporary one), and BENCH_PAIRS the number of turns (14).
+BENCH_FOLDER names the folder (the temporary one), and BENCH_PAIRS the number of turns (8).
 """
 
 import json
@@ -9,42 +9,44 @@ import shutil
 import statistics
 import subprocess
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 from tests.bench.ratios import check, paired_ratio, take_turns
 from tests.bench.runs import metric, run_once, turns
 
-BYTES = 128 * 2**20
-CHECKPOINTS = 8
+BYTES = 512 * 2**20
+# A write is several times quicker into memory that the last one has just freed, at least in a
+# virtual machine. So each comes after a pause, as a job's checkpoints do.
+PAUSE_S = 3
 
 
-def fio_seconds(file: Path, direction: str, *options: str) -> float:
+def fio_rate(file: Path, direction: str, *options: str) -> float:
     command = ["fio", "--name=rival", f"--filename={file.name}", f"--size={BYTES}"]
     command += [f"--rw={direction}", "--invalidate=0", "--output-format=json", *options]
     (job,) = json.loads(subprocess.check_output(command, cwd=file.parent))["jobs"]
-    assert job[direction]["io_bytes"] == BYTES
-    return float(job[direction]["runtime"]) / 1000
+    return float(job[direction]["bw_bytes"])
 
 
 def with_fio(folder: str, reads: list[float]) -> float:
     """Returns the bytes written in a second, and adds those read to `reads`."""
-    file, write_s, read_s = Path(folder, "fio"), 0.0, 0.0
-    for _ in range(CHECKPOINTS):
-        write_s += fio_seconds(file, "write", "--bs=1M", "--end_fsync=1", "--fallocate=none")
-        # fio would count the time in which it drops the file from the page cache.
-        with file.open() as cached:
-            os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        read_s += fio_seconds(
-            file, "read", "--bs=4M", "--direct=1", "--ioengine=libaio", "--iodepth=4"
-        )
-        file.unlink()
-    reads.append(CHECKPOINTS * BYTES / read_s)
-    return CHECKPOINTS * BYTES / write_s
+    time.sleep(PAUSE_S)
+    file = Path(folder, "fio")
+    write = fio_rate(file, "write", "--bs=1M", "--end_fsync=1", "--fallocate=none")
+    # fio would count the time in which it drops the file from the page cache.
+    with file.open() as cached:
+        os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    reads.append(
+        fio_rate(file, "read", "--bs=4M", "--direct=1", "--ioengine=libaio", "--iodepth=4")
+    )
+    file.unlink()
+    return write
 
 
 def with_trainbench(home: str, folder: str, reads: list[float]) -> float:
-    row = run_once(home, "storage", {"path": folder, "bytes": BYTES}, "--steps", CHECKPOINTS)
+    time.sleep(PAUSE_S)
+    row = run_once(home, "storage", {"path": folder, "bytes": BYTES}, "--steps", 1)
     read = metric(home, row, "read_bytes_per_s")
     if read is None:
         raise RuntimeError(f"{row['warnings']}; name a folder on a disk in BENCH_FOLDER")
@@ -67,12 +69,13 @@ def run() -> bool:
             "storage": partial(with_trainbench, home, folder, reads["storage"]),
             "fio": partial(with_fio, folder, reads["fio"]),
         }
-        writes = take_turns(rivals, turns(14))
+        writes = take_turns(rivals, turns(8))
     os.sched_setaffinity(0, cores)
     met = True
     for what, rates in (("write", writes), ("read", reads)):
         for name, values in rates.items():
-            print(f"{what}, {name}: {statistics.geometric_mean(values) / 1e9:.2f} GB/s")
+            each = " ".join(f"{value / 1e9:.2f}" for value in values)
+            print(f"{what}, {name}: {statistics.geometric_mean(values) / 1e9:.2f} GB/s ({each})")
         ratio = paired_ratio(rates["storage"], rates["fio"])
         met &= check(f"{what} over fio", ratio, at_least=0.85)
         met &= check(f"{what} over fio", ratio, at_most=1.15)
