@@ -31,12 +31,15 @@ struct Arguments {
 
 void Declare(Options options, Arguments& arguments) {
   Config& config = arguments.config;
-  options.Text("--home", "DIR", arguments.home, "Holds connection.json and this agent's spool");
+  options.Text("--home", "DIR", arguments.home,
+               "The folder with connection.json and this agent's spool");
   options.Text("--connect", "FILE", arguments.connect,
                "A copy of the coordinator's connection.json");
-  options.Text("--cache", "DIR", arguments.cache, "Holds decoded data");
-  options.Text("--name", "NAME", arguments.name, "Unique among agents; by default the host's name");
-  options.List("--tag", "NAME", arguments.tags, "For --on tag=NAME; may be repeated");
+  options.Text("--cache", "DIR", arguments.cache, "The folder for decoded data");
+  options.Text("--name", "NAME", arguments.name,
+               "A name that no other agent has (default: the host's name)");
+  options.List("--tag", "NAME", arguments.tags,
+               "A tag by which --on tag=NAME can choose this agent; may be repeated");
   options.Text("--interface", "NAME", config.interface,
                "The network for ranks on several nodes; by default the fastest that they share");
   options.Text("--worker", "FILE", arguments.worker,

@@ -132,7 +132,7 @@ void DeclarePythonOptions(Options options, PythonSettings& python) {
   options.List("--allow-python", "PATH", python.allowed_interpreters,
                "A further interpreter that runs may name; may be repeated");
   options.Text("--launcher", "COMMAND", python.launcher,
-               "Put before the interpreter, such as 'apptainer exec --nv image.sif'");
+               "A command to put before the interpreter, such as 'apptainer exec --nv image.sif'");
 }
 
 v1::Hello FindPython(PythonSettings& python) {

@@ -69,9 +69,10 @@ void AddDecodingOptions(CLI::App& command, Arguments& arguments) {
       ->check(CLI::Range(1, INT32_MAX).description(""))
       ->excludes("--for")
       ->excludes(channels);
-  command.add_option("--limit", request.recipe.limit, "Keep so many samples of each split")
+  command.add_option("--limit", request.recipe.limit, "Keep this many samples of each split")
       ->check(CLI::Range(0.0, 1e19).description(""));
-  command.add_option("--seed", request.recipe.seed, "Chooses them; give the run's seed");
+  command.add_option("--seed", request.recipe.seed,
+                     "The seed that chooses those samples; give the same as to the run");
   command.add_flag("--skip-bad", request.recipe.skip_bad,
                    "Leave out images that cannot be read or have no label");
   Options(command).Text(
@@ -80,7 +81,8 @@ void AddDecodingOptions(CLI::App& command, Arguments& arguments) {
       "prefix, suffix, table=FILE, file=COLUMN, label=COLUMN, split=COLUMN, test=NAME, "
       "ignore=NAME, bits=N");
   command
-      .add_option("--threads", request.threads, "Decode on so many threads (default: all allowed)")
+      .add_option("--threads", request.threads,
+                  "Decode on this many threads (default: all allowed)")
       ->check(CLI::Range(1, 1024));
   AddMirror(command, arguments);
 }
@@ -93,7 +95,7 @@ void AddCommands(CLI::App& app, Arguments& arguments) {
       AddCommand(app, arguments, "fetch", RunFetch, "Download data sets without decoding them",
                  "  trainbench data fetch mnist cifar10\n"
                  "  trainbench data fetch beans --mirror https://mirror.example/datasets");
-  fetch.add_option("names", arguments.names, "As `trainbench data list` shows them")->required();
+  fetch.add_option("names", arguments.names, "Names from `trainbench data list`")->required();
   Options(fetch).Suggest("names", datasets::Names());
   fetch.add_flag("--force", arguments.force, "Download even if this machine has a copy elsewhere");
   AddMirror(fetch, arguments);

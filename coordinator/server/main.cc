@@ -29,11 +29,12 @@ struct Flags {
 };
 
 void Declare(Options options, Flags& flags) {
-  options.Text("--home", "DIR", flags.home, "Holds results.db and connection.json");
-  options.Text("--listen", "HOST:PORT", flags.listen, "By default a free port of every interface");
-  options.Text(
-      "--advertise", "HOST", flags.advertise,
-      "What others dial; by default the listening host, or this host's name and addresses");
+  options.Text("--home", "DIR", flags.home, "The folder with results.db and connection.json");
+  options.Text("--listen", "HOST:PORT", flags.listen,
+               "The address to listen on (default: a free port on every interface)");
+  options.Text("--advertise", "HOST", flags.advertise,
+               "The address that agents and clients connect to; by default the listening host, or "
+               "this host's name and addresses");
   options.Flag("--standby", flags.standby, "Wait to take over from the home's coordinator");
   options.Seconds("--lease", flags.timeouts.lease_s, "Silence after which an agent is lost");
   options.Flag("--local", flags.local,

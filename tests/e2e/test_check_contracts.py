@@ -38,7 +38,9 @@ def test_each_node_is_held_to_each_clause(site):
     # Each is a few percent short, which only a hard floor minds.
     short = {"by_precision": {"bf16": 1.86}, "by_workload": {"memory": 0.93}}
     fleet.pace("b", noise=0.002, **short)
-    (site.folder / "contract.yaml").write_text(CONTRACT.replace('"2.10"', '"2.1"').split("workloads")[0])
+    (site.folder / "contract.yaml").write_text(
+        CONTRACT.replace('"2.10"', '"2.1"').split("workloads")[0]
+    )
     odd, _ = check(site, "--expect", "contract.yaml", "-o", "acceptance.html", "--link-rounds", "1")
     assert odd == {
         *((node, "libtorch version", "failed") for node in "ab"),

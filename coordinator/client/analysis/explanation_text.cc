@@ -10,10 +10,10 @@ namespace {
 
 std::string LoaderText(const Loader& loader, const CaseRow& row) {
   std::string text = Concat("about ", Counted(loader.needed, "loader worker"),
-                            " would keep up, and it has ", loader.workers);
+                            " would keep up, and the script has ", loader.workers);
   if (!row.threads || *row.threads >= loader.NeededCores()) return text;
   return Concat(text, ". Unless they mostly wait for storage, they and the script need ",
-                loader.NeededCores(), " cores, and it has too few, with ", *row.threads);
+                loader.NeededCores(), " cores, and the run has too few: only ", *row.threads);
 }
 
 std::string InputAdvice(const Explanation& step) {

@@ -227,7 +227,8 @@ Words AboutPlan(const v1::Plan& plan) {
   }
   if (!store::AllEqual(placed, &Prediction::global_batch)) {
     lines.emplace_back(
-        "The places assume that all these global batches learn as much from a sample. If yours is "
+        "The ranking assumes that all these global batches learn as much from a sample. If yours "
+        "is "
         "fixed, give it as --global-batch.");
   }
   return lines;

@@ -80,7 +80,7 @@ std::string AssumptionText(const Ranking& ranking) {
     if (it.row->global_batch) batches.insert(*it.row->global_batch);
   }
   if (batches.size() < 2 || ranking[0].row->task == run::Task::kInfer) return "";
-  return Concat("The places assume that global batches from ", *batches.begin(), " to ",
+  return Concat("The ranking assumes that global batches from ", *batches.begin(), " to ",
                 *batches.rbegin(),
                 " learn as much from a sample, though a larger one may need more. If yours is "
                 "fixed, give it as --global-batch.");

@@ -121,13 +121,14 @@ int RunCompare(const Invocation& invocation, const CompareArguments& arguments) 
 void DeclareCompare(Options app, Invocation& invocation) {
   const auto arguments = std::make_shared<CompareArguments>();
   Options compare = invocation.VerdictCommand(
-      app, "compare", "Set cases side by side, with 95 % intervals",
+      app, "compare", "Compare cases side by side, with 95 % intervals",
       [&invocation, arguments] { return RunCompare(invocation, *arguments); });
   invocation.TakeCampaigns(compare);
   compare.Text("--baseline", "CASE", arguments->baseline,
-               "Default: the first case with the fewest ranks");
+               "The case to compare with (default: the first with the fewest ranks)");
   compare.Text("--fail-if-slower", "PERCENT", arguments->tolerance,
-               "Exit 1 unless the second campaign is surely within this of the first");
+               "Exit 1 unless the intervals show the second campaign at most this much slower than "
+               "the first");
   compare.Examples(
       {"trainbench compare --baseline c2", "trainbench compare before after --fail-if-slower 5%"});
 }

@@ -237,9 +237,9 @@ int Examine(const Invocation& invocation, const std::string& worker) {
 
 void DeclareDoctor(Options app, Invocation& invocation) {
   const auto worker = std::make_shared<std::string>();
-  Options doctor =
-      invocation.TableCommand(app, "doctor", "Test this installation, and say how to mend it",
-                              [&invocation, worker] { return Examine(invocation, *worker); });
+  Options doctor = invocation.TableCommand(
+      app, "doctor", "Test this installation, and say how to fix any problem",
+      [&invocation, worker] { return Examine(invocation, *worker); });
   invocation.TakeCache(doctor);
   doctor.Text("--worker", "FILE", *worker, "Another build of trainbench-worker");
   doctor.Examples({"trainbench doctor", "srun --partition gpu --gres gpu:1 trainbench doctor",

@@ -88,7 +88,7 @@ void DeclareInstallationCommands(Options app, Invocation& invocation) {
   build.Examples({"trainbench build-worker --python ~/envs/torch/bin/python"});
 
   Options accept =
-      declare("acceptance", "Prove this installation on a GPU node, with no network", [it] {
+      declare("acceptance", "Run the acceptance tests on a GPU node; they need no network", [it] {
         return BecomePython(*it, "tests/acceptance/run.py",
                             {{"--output", it->output},
                              {"--jobs", it->jobs},

@@ -54,7 +54,8 @@ void Invocation::TakeCache(Options command) {
 }
 
 void Invocation::TakeCampaigns(Options command) {
-  command.List("campaign", "CAMPAIGN", words, "Ids, their starts, or names (default: the latest)");
+  command.List("campaign", "CAMPAIGN", words,
+               "Ids, prefixes of ids, or names (default: the latest)");
   command.Flag("--all", all, "Every campaign");
 }
 

@@ -28,9 +28,10 @@ std::optional<double> PricePerHour(const slurm::Prices& site, const CaseRow& row
 void JobArguments::Declare(Options command, const std::string& goals) {
   command.Text("--minimize", "GOAL", goal, goals);
   command.Text("--epochs", "N", epochs, "The job's size, in epochs of the measured data");
-  command.Text("--samples", "N", samples, "Or in samples, such as 115M");
-  command.Text("--tokens", "N", tokens, "Or in tokens, such as 15B");
-  command.Text("--deadline", "TIME", deadline, "Leave out what may take longer, such as 12h");
+  command.Text("--samples", "N", samples, "The job's size in samples, such as 115M");
+  command.Text("--tokens", "N", tokens, "The job's size in tokens, such as 15B");
+  command.Text("--deadline", "TIME", deadline,
+               "Leave out the settings that may take longer than this, such as 12h");
   command.Text("--checkpoint-every", "TIME|STEPS", checkpoint_every,
                "Add checkpoints, at the speed that `run storage` measured: 30m or 1000steps");
   command.Text("--checkpoint-path", "FOLDER", checkpoint_path,

@@ -144,20 +144,21 @@ void DeclareReadCommands(Options app, Invocation& invocation) {
   const auto word = std::make_shared<std::string>();
 
   Options status =
-      invocation.TableCommand(app, "status", "List recent campaigns, or the runs of some",
+      invocation.TableCommand(app, "status", "List recent campaigns, or the runs of the named ones",
                               [&invocation] { return Status(invocation); });
-  status.List("campaign", "CAMPAIGN", invocation.words, "Ids, their starts, or names");
+  status.List("campaign", "CAMPAIGN", invocation.words, "Ids, prefixes of ids, or names");
   status.Flag("--all", invocation.all, "Every campaign, not only the latest ten");
   status.Examples({"trainbench status", "trainbench status 3f9a"});
 
-  Options logs = invocation.Command(app, "logs", "Print what the processes of runs wrote",
-                                    [&invocation, word] { return Logs(invocation, *word); });
+  Options logs =
+      invocation.Command(app, "logs", "Print the output of the processes of a run or campaign",
+                         [&invocation, word] { return Logs(invocation, *word); });
   logs.Text("what", "RUN|CAMPAIGN", *word, "Default: the latest campaign");
   logs.Examples({"trainbench logs", "trainbench logs 3f9a51c07be2-r4"});
 
   Options agents = invocation.TableCommand(app, "agents", "List the agents and their hardware",
                                            [&invocation] { return Agents(invocation); });
-  agents.Flag("--all", invocation.all, "Also those that have left");
+  agents.Flag("--all", invocation.all, "Also list the agents that have left");
   agents.Examples({"trainbench agents --format json"});
 
   Options results =
@@ -166,7 +167,7 @@ void DeclareReadCommands(Options app, Invocation& invocation) {
   invocation.TakeCampaigns(results);
   results.Examples({"trainbench results --all --format csv > results.csv"});
 
-  Options sql = invocation.TableCommand(app, "sql", "Query the results; nothing can be changed",
+  Options sql = invocation.TableCommand(app, "sql", "Run a read-only SQL query on the results",
                                         [&invocation, word] { return Sql(invocation, *word); });
   sql.Text("query", "SQL", *word,
            "Views: results, cases, metrics, windows, epochs, telemetry, ranks, nodes, logs, "

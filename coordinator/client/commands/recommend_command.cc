@@ -165,11 +165,13 @@ void DeclareRecommend(Options app, Invocation& invocation) {
   Options recommend =
       invocation.TableCommand(app, "recommend", "Rank the measured settings for a job",
                               [&invocation, job] { return PrintRecommendation(invocation, *job); });
-  recommend.Text("workload", "WORKLOAD", job->workload,
-                 "As results name it; needed if there are several, or to name campaigns");
+  recommend.Text(
+      "workload", "WORKLOAD", job->workload,
+      "The workload's name in the results; needed if there are several, or before campaigns");
   invocation.TakeCampaigns(recommend);
   job->Declare(recommend, "time (default), gpu-hours, energy or cost");
-  recommend.Text("--global-batch", "N", job->global_batch, "Rank only the cases with this one");
+  recommend.Text("--global-batch", "N", job->global_batch,
+                 "Rank only the cases with this global batch size");
   recommend.Examples(
       {"trainbench recommend cnn-mnist --epochs 90",
        "trainbench recommend gpt2 --tokens 15B --global-batch 512",

@@ -114,7 +114,8 @@ void DeclareReport(Options app, Invocation& invocation) {
         return 0;
       });
   invocation.TakeCampaigns(report);
-  report.Text("-o,--output", "FILE", *file, "Default: report.html; - for standard output");
+  report.Text("-o,--output", "FILE", *file,
+              "The file to write, or - for standard output (default: report.html)");
   report.Examples({"trainbench report -o report.html", "trainbench report --all"});
 }
 

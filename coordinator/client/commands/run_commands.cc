@@ -178,7 +178,7 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
   command.List("-m,--module", "NAME", arguments->modules,
                "A script to run by its module's name, as with python -m");
   command.Text("--like", "CAMPAIGN|CASE", arguments->like,
-               "Instead, repeat a campaign or a case; other options change it");
+               "Repeat an earlier campaign or case; any other option overrides its settings");
   command.Suggest("target", catalog::BundledNames());
   arguments->Declare(command);
   command.Text("--nodelist", "NODES", arguments->slurm.nodelist,
@@ -189,7 +189,7 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
   invocation.TakeCache(command);
   const std::string start = "trainbench " + name;
   command.Examples(
-      {"Lists such as --threads 1,2 are crossed.",
+      {"An option may take a list, such as --threads 1,2. Every combination is run.",
        start + " cnn-mnist --data fashion-mnist --epochs 1 --threads 1,2",
        start + " fnn gan --tuning stock,tuned --on each",
        start + " resnet50 --device cuda --nodes 1,2 --ranks-per-node 4",
@@ -202,20 +202,23 @@ void DeclareSubmission(Options app, Invocation& invocation, const std::string& n
 }  // namespace
 
 void DeclareRunCommands(Options app, Invocation& invocation) {
-  DeclareSubmission(app, invocation, "run", "Measure, show progress, and compare");
-  DeclareSubmission(app, invocation, "submit", "Queue the same, and print the campaign's id");
+  DeclareSubmission(app, invocation, "run",
+                    "Run benchmarks, show their progress, and compare the results");
+  DeclareSubmission(app, invocation, "submit",
+                    "Queue benchmarks without waiting, and print the campaign's id");
 
   const auto word = std::make_shared<std::string>();
   Options watch =
       invocation.TableCommand(app, "watch", "Follow a campaign; Ctrl-C leaves it running",
                               [&invocation, word] { return Watch(invocation, *word); });
-  watch.Text("campaign", "CAMPAIGN", *word, "An id, its start, or a name (default: the latest)");
+  watch.Text("campaign", "CAMPAIGN", *word,
+             "An id, a prefix of one, or a name (default: the latest)");
   watch.Examples({"trainbench watch"});
 
-  Options cancel = invocation.Command(app, "cancel", "End campaigns; finished runs are kept",
+  Options cancel = invocation.Command(app, "cancel", "Cancel campaigns; finished runs are kept",
                                       [&invocation] { return Cancel(invocation); });
   cancel.List("campaign", "CAMPAIGN", invocation.words,
-              "Ids, their starts, or names (default: the latest)");
+              "Ids, prefixes of ids, or names (default: the latest)");
   cancel.Examples({"trainbench cancel 3f9a"});
 }
 

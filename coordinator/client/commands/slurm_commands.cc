@@ -73,12 +73,12 @@ void DeclareSlurmCommands(Options app, Invocation& invocation) {
                     [&invocation] { return Status(invocation); })
       .Examples({"trainbench slurm status --format json"});
 
-  Options down =
-      invocation.Command(group, "down", "Let running runs end, then end this home's jobs",
-                         [&invocation, arguments] { return Down(invocation, *arguments); });
+  Options down = invocation.Command(
+      group, "down", "Wait for the current runs to finish, then cancel this home's jobs",
+      [&invocation, arguments] { return Down(invocation, *arguments); });
   down.List("job", "JOB", invocation.words,
-            "Default: all that trainbench has queued for this home");
-  down.Flag("--now", arguments->now, "Interrupt the running runs");
+            "The jobs to cancel (default: all that trainbench has queued for this home)");
+  down.Flag("--now", arguments->now, "Interrupt the current runs instead of waiting for them");
   down.Examples({"trainbench slurm down", "trainbench slurm down --now 4711"});
 }
 

@@ -13,7 +13,8 @@ void DeclareTransferCommands(Options app, Invocation& invocation) {
   const auto site = std::make_shared<std::string>();
 
   Options out = invocation.Command(
-      app, "export", "Copy the database, also while runs go on", [&invocation, file] {
+      app, "export", "Copy the database to a file, even while runs are in progress",
+      [&invocation, file] {
         Client(invocation.place).Export(*file);
         Say("wrote " + *file + "; `trainbench import` adds its runs to another home");
         return 0;
@@ -22,14 +23,14 @@ void DeclareTransferCommands(Options app, Invocation& invocation) {
   out.Examples({"trainbench export backup.db"});
 
   Options in = invocation.Command(
-      app, "import", "Add the ended runs of another database", [&invocation, file, site] {
+      app, "import", "Add the finished runs of another database", [&invocation, file, site] {
         const std::string label =
             site->empty() ? std::filesystem::path(*file).stem().string() : *site;
         std::cout << Client(invocation.place).Import(*file, label) << '\n' << std::flush;
         Say("`trainbench compare --all` sets them beside the others");
         return 0;
       });
-  in.Text("file", "FILE", *file, "Written by `trainbench export`", /*required=*/true);
+  in.Text("file", "FILE", *file, "A file written by `trainbench export`", /*required=*/true);
   in.Text("--site", "LABEL", *site,
           "Where those runs were measured (default: the file's name, less its suffix)");
   in.Examples({"trainbench import lab2.db", "trainbench import backup.db --site cluster"});

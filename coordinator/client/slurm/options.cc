@@ -27,28 +27,36 @@ void SlurmOptions::Declare(Options command) {
                each_node ? "Submit a job for each node of these partitions"
                          : "Submit a job for each kind of node in these partitions; gpu:a100 names "
                            "one GPU type");
-  if (each_node) command.Text("--nodelist", "NODES", nodelist, "Only these, such as gpu[01-04]");
+  if (each_node)
+    command.Text("--nodelist", "NODES", nodelist, "Use only these nodes, such as gpu[01-04]");
   DeclareShape(command);
-  command.Flag("--no-data-check", no_data_check, "The data is only on the compute nodes");
+  command.Flag("--no-data-check", no_data_check,
+               "Do not look for the data here, since only the compute nodes have it");
 }
 
 void SlurmOptions::DeclareForPool(Options command) {
-  command.List("--partition", "PARTITION", partitions,
-               "A job for each kind of node in each; gpu:a100 names one GPU type",
-               /*required=*/true);
-  command.Text("--nodes", "N", pool_nodes, "Of each job (default: 1)");
-  command.Text("--gpus-per-node", "N|all", pool_gpus, "Default: 1 where there are any");
+  command.List(
+      "--partition", "PARTITION", partitions,
+      "Submit a job for each kind of node in these partitions; gpu:a100 names one GPU type",
+      /*required=*/true);
+  command.Text("--nodes", "N", pool_nodes, "Nodes in each job (default: 1)");
+  command.Text("--gpus-per-node", "N|all", pool_gpus,
+               "GPUs on each node (default: 1 on nodes that have any)");
   DeclareShape(command);
 }
 
 void SlurmOptions::DeclareShape(Options command) {
-  command.Text("--cpus", "N", cpus, "On each node of a job (default: its GPUs' share, or all)");
-  command.Text("--mem", "SIZE", mem,
-               "On each node of a job, such as 32G (default: its share, or what the work needs)");
-  command.Text("--time", "TIME", time, "A job's limit, such as 2h or 1:30:00; a number is minutes");
-  command.Text("--idle", "TIME", idle, "A job ends after so long without work, such as 90s or 5m");
+  command.Text("--cpus", "N", cpus,
+               "CPUs on each node of a job (default: its GPUs' share of them, or all)");
+  command.Text(
+      "--mem", "SIZE", mem,
+      "Memory on each node of a job, such as 32G (default: its share, or what the work needs)");
+  command.Text("--time", "TIME", time,
+               "A job's time limit, such as 2h or 1:30:00; a number is minutes");
+  command.Text("--idle", "TIME", idle,
+               "End a job after this much time without work, such as 90s or 5m");
   command.List("--sbatch", "ARG", sbatch,
-               "For sbatch, as in --sbatch=--exclusive; may be repeated");
+               "Pass an option to sbatch, as in --sbatch=--exclusive; may be repeated");
 }
 
 bool SlurmOptions::Given() const {

@@ -124,7 +124,7 @@ TEST(ScriptTest, CountsTheWorkersThatWouldKeepUp) {
   EXPECT_THAT(Remark(with(2, 0.1)), HasSubstr("about 3 loader workers"));
   const Explanation starved = with(2, 0.75);
   EXPECT_THAT(Evidence(starved), HasSubstr("about 8 loader workers"));
-  EXPECT_THAT(Evidence(starved), HasSubstr("need 9 cores, and it has too few, with 4"));
+  EXPECT_THAT(Evidence(starved), HasSubstr("need 9 cores, and the run has too few: only 4"));
   EXPECT_THAT(Lab{{MakeHello("a", 6, 0)}}.Next(starved), EndsWith("--set n=2,8 --threads 6"));
 }
 
