@@ -21,7 +21,7 @@ NOT_HERE = (
 # options must exist.
 OUTWARD = (
     r"trainbench(-\w+| slurm| doctor| data| build-worker| acceptance)"
-    r"|--connect|check --(slurm|nodelist)"
+    r"|--connect|--nodelist|check --slurm"
 )
 
 
