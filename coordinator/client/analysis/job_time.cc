@@ -60,8 +60,8 @@ JobTime::JobTime(const CaseRow& row, const RunList& all_runs, const RunMetrics& 
     std::optional<double> usual = MeanOf(seconds);
     if (overhead == Overhead::kCheckpoint) {
       timed_checkpoints_ = usual.has_value();
-      if (!usual) stored_checkpoint_s_ = checkpoints.SecondsOfOne(row);
-      if (stored_checkpoint_s_) usual = Level(*stored_checkpoint_s_).value;
+      if (!usual) by_storage_s_ = checkpoints.SecondsOfOne(row);
+      if (by_storage_s_) usual = Level(*by_storage_s_).value;
       if (checkpoints.AreAsked())
         count = checkpoints.Count(Level(training_).value, samples / step_samples);
     }
@@ -83,11 +83,11 @@ LogSample JobTime::With(const std::vector<Overhead>& overheads) const {
   }
   LogSample total = SummariseLogs(totals);
   const std::optional<double> checkpoint_s = Seconds(Overhead::kCheckpoint);
-  if (stored_checkpoint_s_ && checkpoint_s && total.count > 1 &&
+  if (by_storage_s_ && checkpoint_s && total.count > 1 &&
       std::ranges::count(overheads, Overhead::kCheckpoint) > 0) {
     // All runs share the storage's rate, so their spread lacks its error.
-    const double error = *checkpoint_s / std::exp(total.mean) * stored_checkpoint_s_->deviation /
-                         std::sqrt(stored_checkpoint_s_->count);
+    const double error = *checkpoint_s / std::exp(total.mean) * by_storage_s_->deviation /
+                         std::sqrt(by_storage_s_->count);
     total.deviation = std::hypot(total.deviation, error * std::sqrt(total.count));
   }
   return total;

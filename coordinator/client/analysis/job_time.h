@@ -37,7 +37,7 @@ class JobTime {
  private:
   LogSample training_;
   bool knows_epochs_ = false, timed_checkpoints_ = false;
-  std::optional<LogSample> stored_checkpoint_s_;
+  std::optional<LogSample> by_storage_s_;
   // These two have seconds for each run.
   std::vector<double> training_s_;
   std::map<Overhead, std::vector<double>> overhead_s_;

@@ -23,8 +23,12 @@ struct CompareArguments {
 };
 
 Words LabelsOf(const Gate& gate) {
-  return Labels(
+  Words labels = Labels(
       Mapped(gate.rows, [](const GateRow& row) { return row.before ? row.before : row.after; }));
+  for (size_t i = 0; i < labels.size(); ++i) {
+    if (!gate.rows[i].device.empty()) labels[i] += ", only " + gate.rows[i].device;
+  }
+  return labels;
 }
 
 Table GateTable(const Gate& gate) {
