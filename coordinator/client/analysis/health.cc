@@ -74,7 +74,8 @@ class KindJudge {
     return level < (1 - thresholds_.suspect) * reference;
   }
   bool HasOtherNode(const std::vector<size_t>& some, size_t i) const {
-    return std::ranges::any_of(some, [&](size_t it) { return probes_[it]->node != probes_[i]->node; });
+    return std::ranges::any_of(some,
+                               [&](size_t it) { return probes_[it]->node != probes_[i]->node; });
   }
   bool HasMedian() const { return peers_.size() >= kFewestForMedian; }
 

@@ -131,7 +131,7 @@ TEST(Plan, ItFindsTheTrueStepOfDeeperModelsOtherBatchesAndMoreNodes) {
                      {{"set", {"layers=40"}}, {"global-batch", {"100"}}, {"nodes", {"1,2,8"}}},
                      Nodes(2, 2));
   EXPECT_GT(plan.ranking.size(), 2 * plan.probes.size());
-  for (const auto& [candidate, it] : plan.ranking) {
+  for (const auto& [candidate, it, checkpoint] : plan.ranking) {
     const double truth = World::StepSeconds(plan.question.subject.whole, candidate->spec);
     EXPECT_NEAR(it.step_s().value() / truth, 1, 1e-9) << it.DebugString();
     EXPECT_EQ(it.check().empty(), it.nodes() > 2);
@@ -263,7 +263,7 @@ TEST(PlanProperty, EveryProbeAndEveryCheckCanRunAndACheckIsNoProbe) {
       *request.add_sweeps() = SweepFor(probe.spec, *probe.hardware);
       EXPECT_EQ(SoleCase(request, nodes).model().global_batch(), probe.spec.model().global_batch());
     }
-    for (const auto& [candidate, it] : plan->ranking) {
+    for (const auto& [candidate, it, checkpoint] : plan->ranking) {
       if (it.check().empty()) continue;
       SCOPED_TRACE(it.check());
       const auto [own_targets, own_choices] = cli::Parse(it.check());
