@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/quantities.h"
+#include "coordinator/client/slurm/slurm.h"
 #include "coordinator/scheduler/storage.h"
 
 namespace trainbench::cli {
@@ -54,6 +55,15 @@ TrainingJob JobArguments::Parsed(const slurm::Prices& site) const {
   if (!checkpoint_path.empty()) job.checkpoints.folder = scheduler::AbsoluteFolder(checkpoint_path);
   job.price_per_hour = [site](const CaseRow& row) { return PricePerHour(site, row); };
   return job;
+}
+
+void AddStorageOfSite(const Place& place, Checkpoints& checkpoints) {
+  if (!checkpoints.AreAsked() && checkpoints.folder.empty()) return;
+  const std::optional<Place> site = slurm::Slurm(place).SiteResults();
+  if (!site) return;
+  Client client(*site);
+  const std::vector<store::StorageRow> rates = Fetch(client, store::StorageRates());
+  checkpoints.measured.insert(checkpoints.measured.begin(), rates.begin(), rates.end());
 }
 
 }  // namespace trainbench::cli

@@ -3,6 +3,7 @@
 
 #include "common/base/program.h"
 #include "coordinator/client/analysis/recommendation.h"
+#include "coordinator/client/connection/client.h"
 #include "coordinator/client/slurm/prices.h"
 
 namespace trainbench::cli {
@@ -23,5 +24,8 @@ struct JobArguments {
   // Throws InputError.
   analysis::TrainingJob Parsed(const slurm::Prices& site) const;
 };
+
+// For a job with checkpoints, adds the results of `storage` in the site's export before its others.
+void AddStorageOfSite(const Place& place, analysis::Checkpoints& checkpoints);
 
 }  // namespace trainbench::cli

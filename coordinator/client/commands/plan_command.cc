@@ -136,6 +136,7 @@ class Planning {
     for (size_t i = 0; i < bases.size(); ++i)
       forecasts.push_back(plan::Predict(question_.subject, candidates_[i], bases[i], timings));
     job_.checkpoints.measured = measurements_.StorageRates();
+    AddStorageOfSite(invocation_.place, job_.checkpoints);
     job_.checkpoints.bytes_of = [bytes = analysis::CheckpointBytes(question_.subject.whole)](
                                     const store::CaseRow&) { return bytes; };
     return Rank(question_, candidates_, forecasts, job_);

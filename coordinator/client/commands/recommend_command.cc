@@ -128,6 +128,7 @@ int PrintRecommendation(const Invocation& invocation, const RecommendArguments& 
        UnrankedNotes(Where(WithoutProbes(cases), &CaseRow::workload, Text(workload))))
     Say("warning: " + note);
   job.checkpoints.measured = Fetch(client, store::StorageRates());
+  if (!site) AddStorageOfSite(invocation.place, job.checkpoints);
   job.checkpoints.bytes_of = [all = Fetch(client, store::Descriptions(campaigns))](
                                  const CaseRow& row) { return CheckpointBytes(row, all); };
   const std::vector<Ranking> rankings =
