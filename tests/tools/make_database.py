@@ -25,6 +25,7 @@ def fill(site: Site) -> None:
     options = ("cnn-mnist", "--device", "cpu", "--threads", "1", "--name", "sample")
     site.cli("run", *options, "--data", "digits", "--epochs", "2", "--repeat", "2")
     site.cli("run", *options, "--seconds", "1.5", "--ranks-per-node", "2", "--repeat", "1")
+    site.cli("check", "--seconds", "0.1", *site.low_floor())
     site.submit(*ENDLESS)
     site.wait_for_windows()
     os.kill(site.workers()[0], signal.SIGKILL)
