@@ -82,6 +82,19 @@ RowQuery<HealthRow> Inspections(const Ids& campaigns) {
        campaigns}};
 }
 
+RowQuery<ChecksumRow> LastChecksums(const std::string& campaign, std::optional<double> age_s) {
+  return {
+      {"WITH sums AS (SELECT node, weights_checksum, campaign_id, work_hash, framework_version, "
+       "chosen.position" +
+           Within({.age_s = age_s}, "results") +
+           " AND site ISNULL AND weights_checksum NOTNULL AND case_id IN (SELECT case_id FROM "
+           "client_cases WHERE spec ->> '$.probe' = 'arithmetic')) "
+           "SELECT * FROM (SELECT *, rank() OVER (PARTITION BY node ORDER BY position DESC) AS "
+           "age FROM sums WHERE (work_hash, framework_version) IN (SELECT work_hash, "
+           "framework_version FROM sums WHERE campaign_id = ?1)) WHERE age = 1",
+       {campaign}}};
+}
+
 RowQuery<AgentHelloRow> LatestHellos(const Words& agents) {
   return {
       {"SELECT agent, hello, max(joined_at) FROM nodes JOIN client_agents USING (incarnation) "

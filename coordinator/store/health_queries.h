@@ -92,6 +92,15 @@ RowQuery<FigureRow> Figures(const CheckScope& scope);
 // The verdict of each inspection, over all runs of the campaigns. One fault outweighs all else.
 RowQuery<HealthRow> Inspections(const Ids& campaigns);
 
+struct ChecksumRow {
+  Text node;
+  double weights_checksum = 0;
+  TRAINBENCH_COLUMNS(node, weights_checksum)
+};
+// Lists each node's sums in its last test of arithmetic that did the same work as in `campaign`,
+// with the same LibTorch.
+RowQuery<ChecksumRow> LastChecksums(const std::string& campaign, std::optional<double> age_s);
+
 struct AgentHelloRow {
   Text agent, hello;
   TRAINBENCH_COLUMNS(agent, hello)

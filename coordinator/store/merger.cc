@@ -99,11 +99,13 @@ constexpr const char* kEndedRuns =
     "WHERE r.state IN ('succeeded', 'failed', 'cancelled') AND id > ? ORDER BY id";
 
 // No run leads to the campaign of a plan or of a check's verdicts.
-void CopyConclusions(SQLite::Database& from, Copier& campaigns, const std::string& site) {
+Words Conclusions(SQLite::Database& from) {
   SQLite::Statement found(
       from,
       "SELECT campaign_id FROM stored_campaigns WHERE request -> '$.sweeps' ISNULL ORDER BY rowid");
-  while (found.executeStep()) campaigns.Copy(found.getColumn(0).getString(), site);
+  Words ids;
+  while (found.executeStep()) ids.push_back(found.getColumn(0).getString());
+  return ids;
 }
 
 void RefuseOwnCampaigns(SQLite::Database& from, SQLite::Database& into) {
@@ -156,6 +158,16 @@ void Merger::AddPart(Database& db) {
   std::vector<Copier> details = CopiersOfDetails(from, into);
   SQLite::Statement participants(from, "SELECT incarnation FROM stored_seats WHERE run = ?");
   SQLite::Statement state(from, "SELECT state FROM stored_campaigns WHERE campaign_id = ?");
+  const auto copy_campaign = [&](const std::string& campaign) {
+    state.reset();
+    state.bind(1, campaign);
+    if (!state.executeStep()) throw Damaged("a run has no campaign");
+    campaigns.Copy(campaign, site_);
+    db.Write(
+        "UPDATE stored_campaigns SET state = ?2 WHERE campaign_id = ?1 AND state = 'partial' "
+        "AND ?2 IN ('complete', 'cancelled')",
+        campaign, state.getColumn(0).getString());
+  };
   // A campaign's row grows with its cases, so it must not be copied for each of them.
   std::set<std::string> seen_campaigns, seen_agents;
 
@@ -163,7 +175,10 @@ void Merger::AddPart(Database& db) {
   ended.bind(1, last_row_);
   for (const double start = MonotonicSeconds(); MonotonicSeconds() - start < kPartSeconds;) {
     done_ = !ended.executeStep();
-    if (done_) return CopyConclusions(from, campaigns, site_);
+    if (done_) {
+      std::ranges::for_each(Conclusions(from), copy_campaign);
+      return;
+    }
     last_row_ = ended.getColumn(0).getInt64();
     const auto [run, case_id, campaign] =
         std::array{ended.getColumn(1).getString(), ended.getColumn(2).getString(),
@@ -171,16 +186,7 @@ void Merger::AddPart(Database& db) {
     if (!run.starts_with(campaign + "-r") || !case_id.starts_with(campaign + "-c")) {
       throw Damaged("a run is not named after its campaign");
     }
-    if (seen_campaigns.insert(campaign).second) {
-      state.reset();
-      state.bind(1, campaign);
-      if (!state.executeStep()) throw Damaged("a run has no campaign");
-      campaigns.Copy(campaign, site_);
-      db.Write(
-          "UPDATE stored_campaigns SET state = ?2 WHERE campaign_id = ?1 AND state = 'partial' "
-          "AND ?2 IN ('complete', 'cancelled')",
-          campaign, state.getColumn(0).getString());
-    }
+    if (seen_campaigns.insert(campaign).second) copy_campaign(campaign);
     if (db.Exists("SELECT 1 FROM stored_runs WHERE run_id = ?", run)) {
       ++known_;
       continue;

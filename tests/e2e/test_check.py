@@ -38,6 +38,12 @@ def test_a_slow_node_a_wrong_one_and_a_slow_link_are_named(site):
     }
     assert last == "--exclude=n[1,9]"
 
+    # Neither becomes healthy by being checked alone, and the other end of a slow link is not held.
+    assert check(site, "--nodelist", "n1")[0] == {("n1", "allreduce", "untested")}
+    assert check(site, "--nodelist", "n3")[0] == {("n3", "arithmetic", "wrong")}
+    check(site, "--nodelist", "n4", status=0)
+    assert "probes do not count" in site.cli("recommend", "fnn", "--epochs", 1, status=2).stderr
+
 
 def test_a_lone_node_is_held_to_its_history_and_to_expectations(site):
     fleet = Fleet(site)
@@ -49,7 +55,7 @@ def test_a_lone_node_is_held_to_its_history_and_to_expectations(site):
 
     expected = site.folder / "expected.yaml"
     expected.write_text(
-        "- {hardware: h100, gpus: 4, cuda: {matmul: 400G, memory: 200G}}\n"
+        "- {hardware: h100, gpus: 4, cuda: {matmul: 400G, memory: 150G}}\n"
         "- {hardware: a100, gpus: 8, cuda: {transfer: 9T}}\n"
     )
     odd, _ = check(site, "--expect", expected)
@@ -120,7 +126,12 @@ def test_no_node_passes_for_lack_of_a_test_or_of_its_like(site):
     leaver.terminate()
     assert checking.wait(300) == 1
     text = checking.log.read_text()
-    assert text.splitlines()[-3:] == ["bad: short", "untested: gone", "--exclude=gone,short"]
+    assert text.splitlines()[-4:] == [
+        "bad: short",
+        "untested: gone",
+        "inconclusive: whole",
+        "--exclude=gone,short",
+    ]
     assert "no entry of --expect fits" in text
 
 

@@ -63,6 +63,27 @@ def test_an_expected_figure_that_was_not_measured_is_untested(site):
     assert odd == {("a", test, "untested") for test in ("matmul", "allreduce", "fnn in tokens/s")}
 
 
+def test_a_mistake_in_the_contract_makes_no_node_bad(site):
+    Fleet(site).add("a", fail="gan", failure={"reason": "bad_data"})
+    workloads = "[{workload: fnn, samples_per_s: 1}, {workload: gan, samples_per_s: 1}]"
+    (site.folder / "c.yaml").write_text(f"- workloads: {workloads}\n- {{hardware: H100, gpus: 8}}")
+    done = site.cli("check", "--expect", "c.yaml", "--seconds", "0.3", status=1)
+    assert "untested: a" in done.stdout and "entry of --expect for hardware H100" in done.stderr
+    rows = site.sql("SELECT test, verdict FROM health WHERE clause NOTNULL ORDER BY test")
+    assert [tuple(row.values()) for row in rows] == [("fnn", "ok"), ("gan", "untested")]
+    assert site.sql("SELECT length FROM cases WHERE workload = 'gan'") == [{"length": "0.3 s"}]
+
+
+def test_units_may_be_written_as_a_tender_has_them(site):
+    (site.folder / "c.yaml").write_text(
+        "{memory_size: 1 GiB, gpu_memory_size: 80GB, versions: {driver: ≥ 550},"
+        " cuda: {matmul: 50 TFLOP/s}, link: 2.5 GB/s}"
+    )
+    clauses = {row["clause"] for row in site.rows("check", "--expect", "c.yaml", "--dry-run")}
+    floors = ("1.074 GB", "80 GB", "50,000 GFLOP/s", "2.5 GB/s")
+    assert clauses == {None, ">= 550", *(f"at least {floor}" for floor in floors)}
+
+
 def test_a_healthy_fleet_gives_a_contract_that_it_meets_and_a_slower_one_does_not(site):
     fleet = Fleet(site)
     fleet.add("a", nvml="gpus=1")
@@ -86,6 +107,7 @@ def test_a_healthy_fleet_gives_a_contract_that_it_meets_and_a_slower_one_does_no
         ("hardware: H100\nlink: fast", "line 2"),
         ("hardware: H100", "expects nothing"),
         ("memory_size: 512", "512G"),
+        ("link: 200Gb/s", "bits"),
         ("spread: 5", "5%"),
         ("versions: {driver: '< 600'}", ">= 550"),
         ("workloads: [{workload: fnn}]", "no floor"),

@@ -49,6 +49,8 @@ def test_a_convicted_peer_clears_no_node_and_draining_has_a_limit(site):
 
 
 def test_a_busy_node_outlasts_neither_a_deadline_nor_sigterm(site):
+    (site.folder / "typo.yaml").write_text("{partition: cpus, gpus: 1}")
+    assert "unknown partition" in site.cli(*CHECK, "--expect", "typo.yaml", status=2).stderr
     site.pace(noise=0.001)
     blocker = site.slurm("sbatch", "--parsable", "-w", "n2", "--wrap", "sleep 600")
     (site.folder / "link.yaml").write_text("{link: 100G, cuda: {matmul: 50T}, cpu: {matmul: 1G}}")

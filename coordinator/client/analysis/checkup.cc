@@ -1,8 +1,7 @@
 #include "coordinator/client/analysis/checkup.h"
 
-#include <iomanip>
-
 #include "common/base/ranges.h"
+#include "coordinator/client/analysis/arithmetic.h"
 #include "coordinator/store/warnings.h"
 
 namespace trainbench::analysis {
@@ -20,6 +19,16 @@ bool IsMishap(const CaseRow& row) {
   constexpr EnumSet<Reason> kMishaps = {kAgentLost, kInterrupted, kNoAgent, kJobEnded,
                                         kTimeLimit, kCancelled,   kGpuBusy, kUnsteady};
   return row.state == run::State::kCancelled || (reason && kMishaps.Contains(*reason));
+}
+
+// A contract's workload fails so if its settings or files are wrong, which makes no node bad.
+bool IsMistakeInContract(const CaseRow& row) {
+  using enum Reason;
+  const std::optional<Reason> reason = FromName<Reason>(*row.reason);
+  constexpr EnumSet<Reason> kMistakes = {
+      kBadData,     kBadSpec, kEndedEarly,  kJobMemory,    kMissingFramework, kNoSpace,    kNoSteps,
+      kOutOfMemory, kRefused, kScriptError, kScriptExited, kStorageError,     kUnsupported};
+  return reason && kMistakes.Contains(*reason);
 }
 
 Health VerdictOfUnfinished(const CaseRow& row) {
@@ -58,27 +67,6 @@ void Checkup::AddAbsent(const std::string& node, Health verdict, const std::stri
   AddRow({node, kAllTests}, verdict, why);
 }
 
-void Checkup::CheckArithmetic(const RunList& runs) {
-  const std::optional<double> agreed = AgreedChecksum(Numbers(runs, &RunRow::weights_checksum));
-  const auto digits = [](double sum) { return Concat(std::setprecision(9), sum); };
-  const auto device = [](const RunRow& run) { return std::tie(run.node, run.device); };
-  for (const RunList& own : GroupBy(runs, device)) {
-    const NodeTest test{*own[0]->node, "arithmetic", own[0]->device};
-    const auto odd = std::ranges::find_if(own, [&](const RunRow* run) {
-      return !agreed || !SameChecksum(*run->weights_checksum, *agreed);
-    });
-    if (odd == own.end()) {
-      AddRow(test, kOk);
-      continue;
-    }
-    AddRow(test, agreed ? kWrong : kUntested,
-           Concat("its weights sum to ", digits(*(*odd)->weights_checksum),
-                  " after the same steps of SGD, and ",
-                  agreed ? "the others' to " + digits(*agreed)
-                         : "no majority agrees on a sum; check with a third node"));
-  }
-}
-
 std::set<NodeTest> Checkup::AddFigures(const Measurements& measured) {
   const size_t known = probes_.Probes().size();
   std::set<NodeTest> tests = probes_.Add(measured.figures);
@@ -105,25 +93,32 @@ std::set<NodeTest> Checkup::AddFigures(const Measurements& measured) {
   return tests;
 }
 
-void Checkup::AddSuite(const Measurements& suite) {
+void Checkup::AddSuite(const Measurements& suite, const std::vector<store::ChecksumRow>& earlier) {
   const RunList runs = RefsTo(suite.runs);
   for (const auto& [name, node] : nodes_)
     std::ranges::move(Inventory(node, contract_), std::back_inserter(rows_));
-  CheckArithmetic(Where(runs, &RunRow::weights_checksum));
+  std::ranges::move(JudgeArithmetic(Where(runs, &RunRow::weights_checksum), earlier),
+                    std::back_inserter(rows_));
   AddFigures(suite);
+  const auto test_of = [](const auto& row) {
+    return NodeTest{*row.node, *row.workload == "fnn" ? kArithmeticTest : *row.workload,
+                    row.device};
+  };
+  // A run that never got its agent names no node, so the tests that ran are counted too.
+  std::map<std::string, std::set<NodeTest>> ran;
+  for (const RunRow* run : runs) ran[*run->node].insert(test_of(*run));
   std::set<NodeTest> unfinished;
   for (const CaseRow* row : Where(Unfinished(RefsTo(suite.cases)), &CaseRow::node)) {
-    const NodeTest test{*row->node, *row->workload, row->device};
+    const NodeTest test = test_of(*row);
+    // What it ran before the mishap is judged as it is.
+    if (IsMishap(*row) && ran[test.nodes].contains(test)) continue;
     unfinished.insert(test);
     AddRow(test, VerdictOfUnfinished(*row), row->detail ? *row->detail : "it was cancelled");
   }
-  // A run that never got its agent names no node, so the tests that ran are counted too.
-  std::map<std::string, std::set<NodeTest>> ran;
-  for (const RunRow* run : runs) {
-    const NodeTest test{*run->node, *run->workload, run->device};
-    if (ran[test.nodes].insert(test).second && run->workload == Work::kMemtest &&
-        !unfinished.contains(test))
-      AddRow(test, kOk);
+  for (const auto& [node, tests] : ran) {
+    for (const NodeTest& test : tests) {
+      if (test.test == Name(Work::kMemtest) && !unfinished.contains(test)) AddRow(test, kOk);
+    }
   }
   std::set<Text> named;
   for (const HealthRow& row : rows_) {
@@ -216,7 +211,9 @@ void Checkup::Add(const std::vector<NodeTest>& tests, const Measurements& measur
     const CaseList causes = Where(unfinished[TagOf(test)], [&](const CaseRow& row) {
       return row.device.value_or(*test.device) == test.device;
     });
-    const bool has_failed = !causes.empty() && !IsMishap(*causes[0]);
+    const bool has_failed =
+        !causes.empty() && !IsMishap(*causes[0]) &&
+        (test.IsLink() || known.contains(test) || !IsMistakeInContract(*causes[0]));
     if (has_failed) AddRow(test, VerdictOfUnfinished(*causes[0]), *causes[0]->detail);
     if (done.contains(test) && !has_failed) continue;
     given_up_.insert(test);
@@ -289,7 +286,15 @@ void Checkup::AddUnmeasured() {
     if (should_link_.contains(name) && !judged.contains({name, kLinkTest}) && !bad.contains(name)) {
       AddRow({name, kLinkTest}, kUntested,
              alone + "; --idle holds early nodes longer, and --link-rounds 0 tests no links");
+      judged.try_emplace({name, kLinkTest});
     }
+  }
+  for (const NodeTest& test : probes_.OpenFaults()) {
+    if (!nodes_.contains(test.nodes) || judged.contains(test)) continue;
+    AddRow(test, kUntested,
+           Concat("an earlier check found it slow, and this one did not repeat it; check it ",
+                  test.IsLink() ? "beside a node of its kind" : "with that contract",
+                  ", or leave that history out with --since"));
   }
 }
 
@@ -320,8 +325,14 @@ Verdicts Checkup::Conclude(const std::vector<HealthRow>& inspections) {
 }
 
 Words Checkup::Warnings() const {
-  return Mapped(other_load_,
-                [](const auto& it) { return it.first + ": " + OtherLoadText(it.second); });
+  Words warnings = Mapped(throttling_, [](const auto& it) { return it.second; });
+  for (const auto& [node, share] : other_load_)
+    warnings.push_back(node + ": " + OtherLoadText(share));
+  for (const Expectation& wanted : contract_) {
+    if (std::ranges::none_of(nodes_, [&](const auto& it) { return wanted.Fits(it.second); }))
+      warnings.push_back("no node was held to the entry of --expect for " + wanted.Selectors());
+  }
+  return warnings;
 }
 
 }  // namespace trainbench::analysis

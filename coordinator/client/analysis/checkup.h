@@ -23,7 +23,7 @@ class Checkup {
   // Lists a node that has no agent, as untested or drained.
   void AddAbsent(const std::string& node, Health verdict, const std::string& why);
   // Takes the first campaign, in which every node runs the same tests.
-  void AddSuite(const Measurements& suite);
+  void AddSuite(const Measurements& suite, const std::vector<store::ChecksumRow>& earlier);
 
   // Returns the links between all nodes of each hardware kind, round by round.
   std::vector<NodeTest> Links(const std::set<std::string>& available, size_t most_rounds);
@@ -36,7 +36,7 @@ class Checkup {
 
   // Call it once, last.
   Verdicts Conclude(const std::vector<HealthRow>& inspections);
-  // Names each node whose cores other processes took.
+  // Names throttled GPUs, other processes' load, and the contract's entries that fit no node.
   Words Warnings() const;
 
  private:
@@ -44,7 +44,6 @@ class Checkup {
   void AddRow(const NodeTest& test, Health verdict, const std::string& detail = "");
   // Returns the tests that have new rates.
   std::set<NodeTest> AddFigures(const Measurements& measured);
-  void CheckArithmetic(const RunList& runs);
   void AddRulings();
   std::string RemarkOn(const Subject& subject, Health verdict) const;
   // What should have been measured, and was not, must not pass.

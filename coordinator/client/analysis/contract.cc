@@ -58,6 +58,13 @@ HealthRow Version(const CheckedNode& node, const std::string& name, const std::s
 
 }  // namespace
 
+std::string Expectation::Selectors() const {
+  Words selectors;
+  if (!hardware.empty()) selectors.push_back("hardware " + hardware);
+  if (!partition.empty()) selectors.push_back("partition " + partition);
+  return selectors.empty() ? "each node" : Join(selectors, ", ");
+}
+
 bool Expectation::Fits(const CheckedNode& node) const {
   return Lowercase(*node.agent.hardware).find(Lowercase(hardware)) != std::string::npos &&
          (partition.empty() || partition == *node.agent.partition);

@@ -39,6 +39,8 @@ struct Expectation {
   std::optional<double> link, spread;
   std::vector<WorkloadClause> workloads;
 
+  // Returns words such as "hardware H100, partition gpu".
+  std::string Selectors() const;
   bool Fits(const CheckedNode& node) const;
   // Returns the floor of each test that it asks of the node. A link has no device here.
   std::map<std::pair<std::optional<Device>, std::string>, double> Floors(

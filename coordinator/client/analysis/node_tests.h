@@ -9,6 +9,7 @@
 namespace trainbench::analysis {
 
 inline constexpr const char* kLinkTest = "allreduce";
+inline constexpr const char* kArithmeticTest = "arithmetic";
 // A verdict with this test is about the whole node.
 inline constexpr const char* kAllTests = "all";
 // These stand before or after the name of another test.

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "coordinator/client/analysis/verdicts.h"
+
 namespace trainbench::analysis {
 namespace {
 
@@ -84,6 +86,22 @@ Probe ProbeSet::NewProbe(const Subject& subject) const {
   if (conviction.against != Basis::kContract && conviction.against != Basis::kHistory)
     probe.owed = owed;
   return probe;
+}
+
+std::set<NodeTest> ProbeSet::OpenFaults() const {
+  std::vector<HealthRow> rows;
+  for (const auto& [key, row] : convictions_) {
+    if (row.against != Basis::kContract && !(*row.test).starts_with(kSpreadOf)) rows.push_back(row);
+  }
+  const std::set<std::string> bad = BadNodes(rows);
+  std::set<NodeTest> faults;
+  for (const HealthRow& row : rows) {
+    for (const std::string& node : Split(*row.node, '+')) {
+      if (bad.contains(node))
+        faults.insert({node, *row.test, *row.test == kLinkTest ? std::nullopt : row.device});
+    }
+  }
+  return faults;
 }
 
 std::set<NodeTest> ProbeSet::Add(const Figures& figures) {

@@ -28,6 +28,10 @@ class ProbeSet {
   // tests that these figures are of.
   std::set<NodeTest> Add(const Figures& figures);
 
+  // Returns the tests in which a node was to blame for being slower than its peers or its history,
+  // and that have not passed since. Each is of one node, and a link has no device.
+  std::set<NodeTest> OpenFaults() const;
+
   // The two lists have the same order.
   const std::vector<Subject>& Subjects() const { return subjects_; }
   std::vector<Probe>& Probes() { return probes_; }

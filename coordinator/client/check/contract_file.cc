@@ -1,5 +1,9 @@
 #include "coordinator/client/check/contract_file.h"
 
+#include <absl/strings/str_replace.h>
+
+#include <cmath>
+
 #include "common/base/quantities.h"
 #include "common/base/ranges.h"
 #include "common/base/text.h"
@@ -25,13 +29,29 @@ double Parsed(const Yaml& value, double (*parse)(const std::string&, const std::
   }
 }
 
+// Takes a prefix with or without its unit, as in "50T", "50 TFLOP/s", "2.5 TB/s" and "512 GiB".
+double ParseWithUnit(const std::string& what, const std::string& text) {
+  if (text.ends_with("b/s") || text.ends_with("bps") || text.ends_with("bit/s"))
+    throw InputError(what + " is in bytes/s, and '" + text + "' reads as bits",
+                     "divide it by 8, and write B/s");
+  for (const std::string_view unit : {"FLOP/s", "FLOPS", "FLOPs", "iB/s", "B/s", "iB", "B"}) {
+    if (!text.ends_with(unit)) continue;
+    const std::string number = text.substr(0, text.size() - unit.size());
+    const double amount = ParseAmount(what, number);
+    const size_t power = unit[0] == 'i' ? std::string_view("KMGT").find(number.back()) + 1 : 0;
+    return amount * std::pow(1.024, power);
+  }
+  return ParseAmount(what, text);
+}
+
 // Every device would pass a figure whose prefix was forgotten.
 double Large(const Yaml& value, const std::string& unit) {
-  const double amount = Parsed(value, ParseAmount);
+  const double amount = Parsed(value, ParseWithUnit);
   const std::string& text = value.Text();
   if (amount < 1e6) {
     throw value.Problem(Concat(value.Key(), " is in ", unit, ", so ", text, " is too small"),
-                        "write it as " + text + "G or " + text + "T");
+                        ParseNumber<double>(text) ? "write it as " + text + "G or " + text + "T"
+                                                  : "give at least 1M");
   }
   return amount;
 }
@@ -60,10 +80,11 @@ std::map<std::string, std::string> ReadVersions(const Yaml& map) {
   map.AllowOnly("version", KeysOf(VersionsOf({})));
   std::map<std::string, std::string> versions;
   for (const Yaml& value : map.Entries()) {
-    const std::string text(Trim(value.Text()));
+    const std::string text = absl::StrReplaceAll(Trim(value.Text()), {{"≥", ">="}});
     const std::string_view named =
         Trim(std::string_view(text).substr(text.starts_with(">=") ? 2 : 0));
-    if (named.empty() || named.find_first_of("<>=*") != std::string::npos) {
+    if (named.empty() || std::isalnum(static_cast<unsigned char>(named[0])) == 0 ||
+        named.find_first_of("<>=*") != std::string::npos || named.ends_with('+')) {
       throw value.Problem(value.Key() + " cannot be '" + text + "'",
                           "give its start, such as 550, or the least one, such as '>= 550.54'");
     }

@@ -6,7 +6,7 @@ namespace trainbench::check {
 
 using namespace analysis;
 
-Suite::Suite(const Contract& contract, double seconds, double heating_s)
+Suite::Suite(const Contract& contract, std::optional<double> seconds, double heating_s)
     : seconds_(seconds), heating_s_(heating_s) {
   for (const Expectation& wanted : contract) {
     for (const WorkloadClause& clause : wanted.workloads) {
@@ -20,16 +20,20 @@ Suite::Suite(const Contract& contract, double seconds, double heating_s)
 }
 
 v1::Sweep Suite::SweepOf(const std::string& test, std::optional<Device> device) const {
-  if (clauses_.contains(test)) {
-    v1::Sweep sweep = clauses_.at(test).request.sweeps(0);
-    sweep.clear_devices();
-    sweep.add_devices(Name(device.value()));
-    return sweep;
-  }
+  if (!clauses_.contains(test)) return OwnSweep(test, device);
+  v1::Sweep sweep = clauses_.at(test).request.sweeps(0);
+  sweep.clear_devices();
+  sweep.add_devices(Name(device.value()));
+  if (seconds_ && sweep.lengths().empty()) sweep.add_lengths()->set_seconds(*seconds_);
+  return sweep;
+}
+
+v1::Sweep Suite::OwnSweep(const std::string& test, std::optional<Device> device) const {
   const Words words = Split(test, ' ');
   const std::string& workload = words[0];
-  cli::Choices choices{
-      {"workload", {workload}}, {"ranks-per-node", {"all"}}, {"seconds", {TextOf(seconds_)}}};
+  cli::Choices choices{{"workload", {workload}},
+                       {"ranks-per-node", {"all"}},
+                       {"seconds", {TextOf(seconds_.value_or(1))}}};
   if (words.size() > 1) choices["precision"] = {words[1]};
   if (device) choices["device"] = {Name(*device)};
   if (workload == Name(Work::kMatmul) && run::IsGpu(device) && heating_s_ > 0)
@@ -50,7 +54,9 @@ v1::Sweep Suite::SweepOf(const std::string& test, std::optional<Device> device) 
 v1::CampaignRequest Suite::ForAll(const Words& named) const {
   v1::CampaignRequest request = base_;
   const auto add = [&](const char* test, std::optional<Device> device) {
-    v1::Sweep& sweep = *request.add_sweeps() = SweepOf(test, device);
+    v1::Sweep& sweep = *request.add_sweeps() = OwnSweep(test, device);
+    // It marks the runs as no measurement of the model.
+    if (sweep.workloads(0) == "fnn") sweep.set_probe(kArithmeticTest);
     sweep.add_on("each");
     if (!named.empty()) sweep.add_on("node=" + Join(named, "+"));
   };

@@ -34,7 +34,7 @@ constexpr double kShareForLinks = 0.75;
 
 struct CheckArguments {
   std::string expect, write_expect, output, name = "check", deadline, since, link_rounds = "all";
-  std::string seconds = "1", duration;
+  std::string seconds, duration;
   std::string suspect = "10%", mads = "3.5", accuse = "15%", beyond = "5%";
   bool dry_run = false, drain = false;
   std::string drain_limit = "10%";
@@ -63,12 +63,12 @@ class Check {
         link_rounds_(Lowercase(arguments.link_rounds) == "all"
                          ? SIZE_MAX
                          : ParseCount("--link-rounds", arguments.link_rounds, 0, "all")),
-        drain_limit_(ParseShare("--drain-limit", arguments.drain_limit)),
+        drain_limit_(ParseAccuracy("--drain-limit", arguments.drain_limit)),
         thresholds_{ParseShare("--suspect", arguments.suspect),
                     ParseAmount("--mads", arguments.mads), ParseShare("--accuse", arguments.accuse),
                     ParseShare("--beyond", arguments.beyond)},
         contract_(arguments.expect.empty() ? Contract() : check::ReadContract(arguments.expect)),
-        suite_(contract_, ParseSeconds("--seconds", arguments.seconds), heating_s_),
+        suite_(contract_, SecondsIfGiven("--seconds", arguments.seconds), heating_s_),
         client_(invocation.place) {}
 
   int Run() {
@@ -79,6 +79,11 @@ class Check {
         [this](const auto& id, const auto& stop) { return Follow(client_, id, stop); });
     if (arguments_.drain && !runner->UsesSlurm())
       throw InputError("--drain acts on Slurm's nodes", "add --slurm PARTITION or --nodelist");
+    if (runner->UsesSlurm()) {
+      for (const Expectation& wanted : contract_) {
+        if (!wanted.partition.empty()) Slurm::RequirePartition(wanted.partition);
+      }
+    }
     runner->ExpectMoreWork(FurtherWork(runner->AskedFor().size()));
     v1::CampaignRequest first = suite_.ForAll(runner->Named());
     first.set_name(arguments_.name);
@@ -164,7 +169,7 @@ class Check {
         checkup.AddAbsent(node, Health::kUntested, runner.WhyAbsent(node));
       }
     }
-    checkup.AddSuite(Load(first));
+    checkup.AddSuite(Load(first), Fetch(client_, store::LastChecksums(first, history_.age_s)));
     return checkup;
   }
 
@@ -276,7 +281,8 @@ void DeclareCheck(Options app, Invocation& invocation) {
              "End within this time, with a verdict on what has run");
   check.Text("--duration", "TIME", arguments->duration,
              "Load all GPUs this long in each run, to heat them");
-  check.Text("--seconds", "TIME", arguments->seconds, "Length of each test (default: 1)");
+  check.Text("--seconds", "TIME", arguments->seconds,
+             "Length of each run (default: 1, or for a contract's workload until it is steady)");
   check.Text("--link-rounds", "N|all", arguments->link_rounds,
              "Test each node's link to this many others (default: all)");
   check.Text("--since", "TIME", arguments->since,

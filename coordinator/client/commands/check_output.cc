@@ -82,7 +82,7 @@ Table PlannedTests(const v1::CampaignRequest& suite, size_t link_rounds, const C
   for (const v1::Sweep& sweep : suite.sweeps()) {
     const std::string& workload = sweep.workloads(0);
     const bool only_gpus = workload == Name(Work::kTransfer) || workload == Name(Work::kMemtest);
-    add(workload == "fnn" ? "arithmetic" : workload,
+    add(workload == "fnn" ? kArithmeticTest : workload,
         !sweep.devices().empty() ? sweep.devices(0) + " of each node"
         : only_gpus              ? "each GPU"
                                  : "each CPU and GPU",
@@ -95,10 +95,7 @@ Table PlannedTests(const v1::CampaignRequest& suite, size_t link_rounds, const C
         "");
   }
   for (const Expectation& wanted : contract) {
-    Words selectors;
-    if (!wanted.hardware.empty()) selectors.push_back("hardware " + wanted.hardware);
-    if (!wanted.partition.empty()) selectors.push_back("partition " + wanted.partition);
-    const std::string on = selectors.empty() ? "each node" : Join(selectors, ", ");
+    const std::string on = wanted.Selectors();
     Expectation for_all = wanted;
     for_all.hardware = for_all.partition = "";
     for (const HealthRow& row : Inventory({}, {for_all})) add(*row.test, on, *row.clause);

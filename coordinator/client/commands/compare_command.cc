@@ -22,13 +22,15 @@ struct CompareArguments {
   std::string tolerance;
 };
 
+// A row that pools a kind's devices must not bear the name of its first node.
 Words LabelsOf(const Gate& gate) {
-  Words labels = Labels(
-      Mapped(gate.rows, [](const GateRow& row) { return row.before ? row.before : row.after; }));
-  for (size_t i = 0; i < labels.size(); ++i) {
-    if (!gate.rows[i].device.empty()) labels[i] += ", only " + gate.rows[i].device;
-  }
-  return labels;
+  const std::vector<CaseRow> cases = Mapped(gate.rows, [](const GateRow& row) {
+    CaseRow shown = *(row.before ? row.before : row.after);
+    if (row.paired_devices > 1) shown.node = "all of " + *shown.hardware;
+    if (!row.device.empty()) shown.node = row.device;
+    return shown;
+  });
+  return Labels(RefsTo(cases));
 }
 
 Table GateTable(const Gate& gate) {

@@ -41,7 +41,7 @@ function trace(chart, series, index, labelWidth) {
   if (chart.kind === "fleet") {
     const range = chart.zTitle.startsWith("%") ? { zmin: 70, zmax: 110 } : {};
     return {
-      type: "heatmap", x: series.x.map((label) => wrapped(label, 16)), y: series.y.map(plain), z: series.z, ...range,
+      type: "heatmap", x: series.x.map((label) => wrapped(label, 36)), y: series.y.map(plain), z: series.z, ...range,
       colorscale: "Cividis", xgap: 1, ygap: 1, hoverongaps: false, texttemplate: range.zmin ? "%{z}" : "",
       colorbar: { title: { text: plain(chart.zTitle), side: "right" }, thickness: 12, lenmode: "pixels", len: 170, y: 1, yanchor: "top" },
     };
@@ -100,9 +100,9 @@ function layout(chart, labelWidth) {
     result.xaxis.type = result.yaxis.type = "category";
     result.xaxis.showgrid = result.yaxis.showgrid = false;
   } else if (chart.kind === "fleet") {
-    Object.assign(result.xaxis, { type: "category", showgrid: false, categoryorder: "category ascending", nticks: 0 });
+    Object.assign(result.xaxis, { type: "category", showgrid: false, categoryorder: "category ascending", nticks: 0, tickangle: -90 });
     Object.assign(result.yaxis, { type: "category", showgrid: false, autorange: "reversed", tickmode: "linear", dtick: 1 });
-    result.height = Math.max(260, 140 + 17 * new Set(chart.series[0].y).size);
+    result.height = Math.max(400, 280 + 17 * new Set(chart.series[0].y).size);
   } else if (chart.kind === "lines") {
     if (!chart.logY) result.yaxis.rangemode = "tozero";
     if (chart.xTitle.endsWith("(s)")) result.xaxis.rangemode = "tozero";

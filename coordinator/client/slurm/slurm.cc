@@ -57,6 +57,12 @@ cli::Client& Slurm::Results() {
   return *client_;
 }
 
+void Slurm::RequirePartition(const std::string& name) {
+  const Words known = KeysOf(Show({"partition"}));
+  if (!known.empty() && std::ranges::count(known, name) == 0)
+    throw UnknownNameError("partition", name, known);
+}
+
 bool Slurm::IsSetUp() { return slurm::IsSetUp(); }
 bool Slurm::IsReachable(const std::string& cluster) { return slurm::IsReachable(cluster); }
 bool Slurm::IsInsideJob() { return Environment("SLURM_JOB_ID").has_value(); }

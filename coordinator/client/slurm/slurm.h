@@ -117,6 +117,8 @@ class Slurm {
   static Words ExpandHostList(const std::string& list);
   // Returns the nodes that options.each_node asks for, including those that cannot get a job.
   std::set<std::string> SelectedNodes(const SlurmOptions& options) const;
+  // Throws InputError if the cluster has no partition of that name.
+  static void RequirePartition(const std::string& name);
   // Returns the reason of each node that is drained, or is being drained.
   static std::map<std::string, std::string> DrainedNodes();
   static void DrainNode(const std::string& node, std::string reason);

@@ -29,7 +29,7 @@ class GateTest : public testing::Test {
   }
 
  private:
-  std::mt19937 random_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed)
   std::lognormal_distribution<double> noise_{0, 0.01};
 };
 

@@ -66,7 +66,7 @@ class StorageTest : public testing::Test {
   }
 
   // Returns the metrics by name.
-  json Run() {
+  json RunOnce() {
     json metrics;
     Events events([&](const std::string& line) {
       json event = json::parse(line);
@@ -84,7 +84,7 @@ class StorageTest : public testing::Test {
 
 TEST_F(StorageTest, ReadsFromACacheHaveNoRate) {
   fault = Fault::kCachedReads;
-  json metrics = Run();
+  json metrics = RunOnce();
   EXPECT_LT(metrics["fetched_share"]["value"], 1);
   for (const char* name : {"read_bytes_per_s", "small_reads_per_s"}) {
     EXPECT_FALSE(metrics[name].contains("value"));
@@ -96,7 +96,7 @@ TEST_F(StorageTest, ReadsFromACacheHaveNoRate) {
 TEST_F(StorageTest, OneFlippedBitFailsTheRun) {
   fault = Fault::kFlippedBit;
   try {
-    Run();
+    RunOnce();
     FAIL();
   } catch (const Failure& failure) {
     EXPECT_EQ(failure.reason, Reason::kWrongResult);
@@ -119,7 +119,7 @@ TEST_F(StorageTest, NoWordOfTwoFilesComesTwice) {
 
 TEST_F(StorageTest, WorksWithoutTmpfile) {
   fault = Fault::kNoTmpfile;
-  EXPECT_GT(Run()["small_writes_per_s"]["value"], 0);
+  EXPECT_GT(RunOnce()["small_writes_per_s"]["value"], 0);
 }
 
 TEST_F(StorageTest, AKillBeforeTheUnlinkLeavesNoName) {
