@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.e2e.cluster import paced_site, sandbox
-from tests.e2e.support import BIN, ROOT
+from tests.e2e.support import BIN, ROOT, wait_for
 
 pytestmark = pytest.mark.xdist_group("slurm-check")
 CHECK = ("check", "--slurm", "cpu", "--format", "json")
@@ -45,6 +45,7 @@ def test_a_convicted_peer_clears_no_node_and_draining_has_a_limit(site):
         assert "no node was drained, since 1 bad and 1 drained of 2 nodes" in done.stderr
     finally:
         site.slurm("scontrol", "update", "nodename=n2", "state=resume")
+        wait_for(lambda: site.slurm("sinfo", "-h", "-n", "n2", "-o", "%t") == "idle", "n2")
     assert verdicts(site.cli(*CHECK, status=1).stdout, "matmul") == {"n1": "slow", "n2": "slow"}
 
 

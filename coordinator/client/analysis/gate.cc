@@ -121,6 +121,7 @@ class Judge {
     GateRow row{before.First(), after.First()};
     std::vector<GateRow> devices;
     row.verdict = JudgePool(before, after, row, devices);
+    row.pools_nodes = !AllEqual(before.cases, &CaseRow::node);
     seen_.insert(row.verdict);
     gate_.rows.push_back(row);
     gate_.rows.insert(gate_.rows.end(), devices.begin(), devices.end());

@@ -30,6 +30,7 @@ struct GateRow {
   std::optional<Estimate> ratio;  // It is that of after over before.
   // It is set in the rows after a kind's own, one for each device that did worse than its kind.
   std::string device;
+  bool pools_nodes = false;
 };
 
 struct Gate {

@@ -22,11 +22,11 @@ struct CompareArguments {
   std::string tolerance;
 };
 
-// A row that pools a kind's devices must not bear the name of its first node.
+// A row that pools several nodes must not bear the name of the first.
 Words LabelsOf(const Gate& gate) {
   const std::vector<CaseRow> cases = Mapped(gate.rows, [](const GateRow& row) {
     CaseRow shown = *(row.before ? row.before : row.after);
-    if (row.paired_devices > 1) shown.node = "all of " + *shown.hardware;
+    if (row.pools_nodes) shown.node = "all of " + *shown.hardware;
     if (!row.device.empty()) shown.node = row.device;
     return shown;
   });
