@@ -261,7 +261,7 @@ def test_tuned_runs_are_ranked_and_only_stock_ones_give_a_time(site):
     assert first["time_s"] == pytest.approx(1e8 * 144 / 128 / 1e4, rel=0.03)
     text = site.cli(*job).stdout
     assert text.count("#SBATCH --time") == 1
-    assert "assume that global batches from 32 to 128 learn as much" in text
+    assert "assumes that global batches from 32 to 128 learn as much" in text
     assert "Measure next" not in text  # There is no second node.
     (fixed,) = site.rows(*job, "--global-batch", "32")
     assert (fixed["place"], fixed["global_batch"]) == (1, 32)

@@ -87,12 +87,13 @@ def test_a_peer_that_was_slow_before_or_is_new_clears_no_node(site):
     ]
 
 
-def test_a_noisy_node_runs_until_its_interval_can_tell(site):
+def test_a_noisy_node_runs_again_and_passes_only_if_its_interval_can_tell(site):
     Fleet(site).add("a", noise=0.6)
     (site.folder / "floor.yaml").write_text("cpu: {matmul: 20G}")
-    rows = site.rows("check", "--expect", "floor.yaml", "--deadline", "15s", status=1)
+    rows = site.rows("check", "--expect", "floor.yaml", status=1)
     (row,) = (row for row in rows if row["test"] == "matmul")
     assert row["verdict"] == "inconclusive" and row["value_low"] <= 20 <= row["value_high"]
+    assert "in 40 more runs" in row["detail"]
 
 
 def test_a_deliberate_slowdown_can_be_forgotten(site):
