@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "common/base/ranges.h"
+#include "coordinator/scheduler/teams.h"
 
 namespace trainbench::analysis {
 
@@ -46,12 +47,7 @@ std::vector<Pairs> PairRounds(size_t nodes, size_t most_rounds) {
 
 Words GroupsOf(Words nodes, size_t size) {
   std::ranges::sort(nodes);
-  Words groups;
-  for (size_t first = 0; size <= nodes.size() && first < nodes.size(); first += size) {
-    const auto start = nodes.begin() + std::min(first, nodes.size() - size);
-    groups.push_back(Join(Words(start, start + size), "+"));
-  }
-  return groups;
+  return Mapped(scheduler::Teams(nodes, size), [](const Words& team) { return Join(team, "+"); });
 }
 
 void Blame(const Words& faulty, std::set<std::string>& bad) {

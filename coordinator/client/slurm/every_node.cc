@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/ranges.h"
 #include "coordinator/client/slurm/kinds.h"
+#include "coordinator/scheduler/teams.h"
 
 namespace trainbench::slurm {
 namespace {
@@ -16,16 +17,6 @@ void LeaveOut(const Nodes& nodes, const std::string& why, Plan& plan) {
 void Keep(Nodes& nodes, const auto& keep, const std::string& why_not, Plan& plan) {
   LeaveOut(Filtered(nodes, std::not_fn(keep)), why_not, plan);
   nodes = Filtered(nodes, keep);
-}
-
-// Where no kind is large enough, a job spans several, which may still be the same hardware.
-std::vector<Nodes> KindsOf(const Nodes& nodes, size_t size) {
-  for (const bool by_features : {true, false}) {
-    std::vector<Nodes> kinds = KindCriteria{.features = by_features}.Group(nodes);
-    if (std::ranges::any_of(kinds, [&](const Nodes& kind) { return kind.size() >= size; }))
-      return kinds;
-  }
-  return {nodes};
 }
 
 JobShape JobOn(const Nodes& team, const JobSettings& settings, const Needs& needs) {
@@ -70,12 +61,12 @@ Plan PlanEveryNode(const Nodes& nodes, const Needs& needs, const SiteFile& site,
   for (const Node& node : able) by_partition[node.partition].push_back(node);
   const uint32_t size = *needs.node_counts.rbegin();
   for (const auto& [partition, own] : by_partition) {
-    for (const Nodes& kind : KindsOf(own, size)) {
+    for (const Nodes& kind : KindCriteria().GroupForJobs(own, size)) {
       if (kind.size() < size) {
         LeaveOut(kind, Concat("fewer than ", size, " nodes of this kind"), plan);
         continue;
       }
-      for (const Nodes& team : Teams(kind, size))
+      for (const Nodes& team : scheduler::Teams(kind, size))
         plan.jobs.push_back(JobOn(team, site.SettingsOf(partition), needs));
     }
   }

@@ -11,16 +11,4 @@ namespace trainbench::slurm {
 Plan PlanEveryNode(const Nodes& nodes, const Needs& needs, const SiteFile& site,
                    const std::function<bool(const JobShape&)>& accepts);
 
-// Cuts at least `size` items into teams of that size. The last team overlaps the one before it if
-// some items would be left over.
-template <typename Item>
-std::vector<std::vector<Item>> Teams(const std::vector<Item>& items, size_t size) {
-  std::vector<std::vector<Item>> teams;
-  for (size_t first = 0; first < items.size(); first += size) {
-    const auto start = items.begin() + std::min(first, items.size() - size);
-    teams.emplace_back(start, start + size);
-  }
-  return teams;
-}
-
 }  // namespace trainbench::slurm

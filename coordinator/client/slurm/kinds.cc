@@ -70,6 +70,17 @@ std::vector<Nodes> KindCriteria::Group(const Nodes& nodes) const {
   return kinds;
 }
 
+std::vector<Nodes> KindCriteria::GroupForJobs(const Nodes& nodes, size_t size) {
+  for (const bool by_features : {true, false}) {
+    features = by_features;
+    std::vector<Nodes> kinds = Group(nodes);
+    if (std::ranges::any_of(kinds, [&](const Nodes& kind) { return kind.size() >= size; }))
+      return kinds;
+  }
+  features = true;
+  return {nodes};
+}
+
 Pin PinOf(const Nodes& kind, Nodes others, bool by_features) {
   const auto lacking = [](const Nodes& nodes, const std::string& feature) {
     return std::ranges::count_if(

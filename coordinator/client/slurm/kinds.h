@@ -23,6 +23,9 @@ struct KindCriteria {
   std::string KeyOf(const Node& node) const;
   // Returns the kinds in the order of their first nodes.
   std::vector<Nodes> Group(const Nodes& nodes) const;
+  // Does the same for jobs of `size` nodes. If no kind is so large, it stops going by features,
+  // since the hardware may still be the same. If that does not help, all nodes form one group.
+  std::vector<Nodes> GroupForJobs(const Nodes& nodes, size_t size);
 };
 
 // What keeps a job on one kind.

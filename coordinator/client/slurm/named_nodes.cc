@@ -3,8 +3,8 @@
 
 #include "common/base/error.h"
 #include "common/base/ranges.h"
-#include "coordinator/client/slurm/every_node.h"
 #include "coordinator/client/slurm/slurm.h"
+#include "coordinator/scheduler/teams.h"
 
 namespace trainbench::slurm {
 namespace {
@@ -22,7 +22,7 @@ void SelectAgents(const Words& names, v1::Sweep& sweep) {
                      "name more, or lower --nodes");
   }
   sweep.clear_on();
-  for (const Words& team : Teams(names, size)) sweep.add_on("node=" + Join(team, "+"));
+  for (const Words& team : scheduler::Teams(names, size)) sweep.add_on("node=" + Join(team, "+"));
 }
 
 }  // namespace

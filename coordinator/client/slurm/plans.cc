@@ -109,18 +109,11 @@ class KindPlanner {
     nodes = Filtered(nodes, keep);
   }
 
-  // Where no kind is large enough, a job spans several, which may still be the same hardware.
   std::vector<Nodes> KindsOf(const Nodes& nodes, uint32_t size) {
     const bool user_mixes = job_.settings.SbatchValue("--nodelist", "-w") ||
                             job_.settings.constraint.find('*') != std::string::npos;
-    for (const bool by_features : {true, false}) {
-      criteria_.features = by_features;
-      std::vector<Nodes> kinds = criteria_.Group(nodes);
-      const auto suffices = [&](const Nodes& kind) { return kind.size() >= size; };
-      if (!user_mixes && std::ranges::any_of(kinds, suffices)) return kinds;
-    }
-    criteria_.features = true;
-    return {nodes};
+    if (user_mixes) return {nodes};
+    return criteria_.GroupForJobs(nodes, size);
   }
 
   void AddKind(const Nodes& kind) {
