@@ -8,6 +8,7 @@
 #include "common/protocol/secrets.h"
 #include "coordinator/client/request/campaign_file.h"
 #include "coordinator/client/request/command_line.h"
+#include "coordinator/client/request/job_words.h"
 #include "coordinator/client/request/same_nodes.h"
 #include "coordinator/client/request/scripts.h"
 #include "coordinator/scheduler/builtins.h"
@@ -30,13 +31,9 @@ Message Parsed(const std::string& json) {
   return message;
 }
 
-// The later of two options holds, so these narrow what the campaign asked for.
 void KeepKindOfNode(const v1::SlurmJob& job, v1::CampaignRequest& request) {
-  const auto add = [&](const std::string& option, const std::string& value) {
-    if (!value.empty()) (*request.mutable_slurm_options())["sbatch"].add_values(option + value);
-  };
-  add("--constraint=", job.constraint());
-  add("--exclude=", job.exclude());
+  for (const std::string& option : KindOptions(job))
+    (*request.mutable_slurm_options())["sbatch"].add_values(option);
 }
 
 void KeepCase(v1::CampaignRequest& request, const StoredCase& one_case, const Choices& options) {
@@ -221,8 +218,7 @@ Words PartitionsOf(const v1::CampaignRequest& request) {
     return {named->second.values().begin(), named->second.values().end()};
   Words partitions;
   for (const v1::SlurmJob& job : request.jobs()) {
-    const bool typed = !job.gpu_type().empty() && job.gpu_type() != "any";
-    const std::string word = job.partition() + (typed ? ":" + job.gpu_type() : "");
+    const std::string word = PartitionWord(job);
     if (std::ranges::count(partitions, word) == 0) partitions.push_back(word);
   }
   return partitions;

@@ -4,6 +4,7 @@
 #include "common/base/ranges.h"
 #include "coordinator/client/connection/interruption.h"
 #include "coordinator/client/request/earlier_campaign.h"
+#include "coordinator/client/request/job_words.h"
 #include "coordinator/client/slurm/cluster.h"
 #include "coordinator/client/slurm/every_node.h"
 #include "coordinator/client/slurm/needs.h"
@@ -219,14 +220,9 @@ std::vector<Offer> Slurm::Offers(const SlurmOptions& options,
     Offer offer{options, JobOf("", shape)};
     offer.job.set_nodes(shape.kind_nodes);
     if (shape.kind_memory_mib > 1) offer.memory_bytes = shape.kind_memory_mib * 0x1p20;
-    const bool typed = !shape.gpu_type.empty() && shape.gpu_type != kAnyGpu;
-    offer.options.partitions = {shape.partition + (typed ? ":" + shape.gpu_type : "")};
-    if (std::ranges::count(shapes, shape.partition, &JobShape::partition) > 1) {
-      // The later of two options holds, so these narrow what the user asked for.
-      if (!offer.job.constraint().empty())
-        offer.options.sbatch.push_back("--constraint=" + offer.job.constraint());
-      if (!shape.exclude.empty()) offer.options.sbatch.push_back("--exclude=" + shape.exclude);
-    }
+    offer.options.partitions = {cli::PartitionWord(offer.job)};
+    if (std::ranges::count(shapes, shape.partition, &JobShape::partition) > 1)
+      std::ranges::move(cli::KindOptions(offer.job), std::back_inserter(offer.options.sbatch));
     return offer;
   });
 }
