@@ -22,21 +22,14 @@ constexpr double kShareForQueue = 2.0 / 3;
 Runner::Runner(cli::Client& client, slurm::SlurmOptions options, double end_at, Follower follow)
     : client_(client), options_(std::move(options)), end_at_(end_at), follow_(std::move(follow)) {
   const bool only_names = options_.Given() && options_.partitions.empty();
-  if (only_names || !options_.Given()) allocation_ = Slurm(client_).SurroundingAllocation();
+  if (options_.partitions.empty())
+    allocation_ = Slurm(client_).AllocationHolding(options_.nodelist);
   if (allocation_) {
-    // Jobs of their own would wait for the very nodes that the user holds.
-    const Words held = Slurm::ExpandHostList(allocation_->node_list);
-    named_ = only_names ? Slurm::ExpandHostList(options_.nodelist) : held;
-    const auto is_held = [&](const auto& node) { return std::ranges::count(held, node) > 0; };
-    if (!std::ranges::all_of(named_, is_held)) {
-      allocation_.reset();
-      named_.clear();
-    }
-  }
-  if (!allocation_) {
+    named_ = Slurm::ExpandHostList(only_names ? options_.nodelist : allocation_->node_list);
+  } else {
     // Without Slurm, the names are those of agents that are running.
     const bool by_name = only_names && !Slurm::IsSetUp();
-    if (by_name) named_ = Split(options_.nodelist, ',');
+    if (by_name) named_ = Slurm::AgentNames(options_.nodelist);
     on_slurm_ = options_.Given() && !by_name;
   }
   asked_for_ = on_slurm_ ? Slurm(client_).SelectedNodes(options_)

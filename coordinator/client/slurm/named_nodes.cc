@@ -1,4 +1,4 @@
-// Slurm::ResolveNodelist, for the nodes of --nodelist that need no jobs of their own.
+// The methods of Slurm for the nodes of --nodelist that need no jobs of their own.
 #include <algorithm>
 
 #include "common/base/error.h"
@@ -27,23 +27,28 @@ void SelectAgents(const Words& names, v1::Sweep& sweep) {
 
 }  // namespace
 
-void Slurm::ResolveNodelist(SlurmOptions& options, v1::CampaignRequest& request) const {
-  if (options.nodelist.empty()) return;
-  const bool has_slurm = IsSetUp();
-  if (!has_slurm && options.partitions.empty() && options.nodelist.find('[') != std::string::npos) {
+std::optional<Allocation> Slurm::AllocationHolding(const std::string& nodelist) const {
+  std::optional<Allocation> allocation = SurroundingAllocation();
+  if (!allocation || nodelist.empty()) return allocation;
+  const Words held = ExpandHostList(allocation->node_list);
+  const auto is_held = [&](const auto& name) { return std::ranges::count(held, name) > 0; };
+  return std::ranges::all_of(ExpandHostList(nodelist), is_held) ? allocation : std::nullopt;
+}
+
+Words Slurm::AgentNames(const std::string& nodelist) {
+  if (nodelist.find('[') != std::string::npos) {
     throw InputError("only Slurm can read the ranges in --nodelist, and it is not set up here",
                      "list the agents with commas, as in a,b");
   }
+  return Mapped(Split(nodelist, ','), [](const auto& word) { return std::string(Trim(word)); });
+}
+
+void Slurm::ResolveNodelist(SlurmOptions& options, v1::CampaignRequest& request) const {
+  if (options.nodelist.empty()) return;
   if (options.partitions.empty()) {
-    const Words names = has_slurm ? ExpandHostList(options.nodelist)
-                                  : Mapped(Split(options.nodelist, ','), [](const auto& word) {
-                                      return std::string(Trim(word));
-                                    });
-    // Jobs of their own would wait for the very nodes that the user holds.
-    const auto allocation = has_slurm ? SurroundingAllocation() : std::nullopt;
-    const Words held = allocation ? ExpandHostList(allocation->node_list) : Words();
-    const auto is_held = [&](const auto& name) { return std::ranges::count(held, name) > 0; };
-    if (!has_slurm || !place_.connect.empty() || std::ranges::all_of(names, is_held)) {
+    const bool has_slurm = IsSetUp();
+    const Words names = has_slurm ? ExpandHostList(options.nodelist) : AgentNames(options.nodelist);
+    if (!has_slurm || AllocationHolding(options.nodelist) || !place_.connect.empty()) {
       for (v1::Sweep& sweep : *request.mutable_sweeps()) SelectAgents(names, sweep);
       options.nodelist.clear();
     }

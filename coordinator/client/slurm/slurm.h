@@ -110,6 +110,11 @@ class Slurm {
   static bool IsInsideJob();
   // Returns nothing outside a job, with --connect, or on the job's node if Slurm cannot be asked.
   std::optional<Allocation> SurroundingAllocation() const;
+  // Returns it only if it holds all nodes of the host list, which may be empty. Jobs of their own
+  // would then wait for the very nodes that the user holds.
+  std::optional<Allocation> AllocationHolding(const std::string& nodelist) const;
+  // Reads --nodelist where there is no Slurm, and it names agents. Throws InputError for a range.
+  static Words AgentNames(const std::string& nodelist);
   // Returns the variables of the surrounding job if this is one of its nodes.
   static std::map<std::string, std::string> VariablesOfThisJob();
   // These convert between names and a list such as "gpu[01-04]". Only expanding needs Slurm.
