@@ -40,6 +40,13 @@ class Checkup {
   Words Warnings() const;
 
  private:
+  // The strictest of what the contract's entries ask of one node.
+  struct Terms {
+    std::map<std::pair<std::optional<Device>, std::string>, double> floors;
+    std::optional<double> spread;
+  };
+
+  const Terms& TermsOf(const std::string& name);
   const CheckedNode& FirstOf(const std::string& nodes) const;
   void AddRow(const NodeTest& test, Health verdict, const std::string& detail = "");
   // Returns the tests that have new rates.
@@ -52,6 +59,7 @@ class Checkup {
 
   std::map<std::string, CheckedNode> nodes_;
   Contract contract_;
+  std::map<std::string, Terms> terms_;
   ProbeSet probes_;
   Thresholds thresholds_;
   std::set<std::string> should_link_;
