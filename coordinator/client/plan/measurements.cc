@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/ranges.h"
 #include "common/protocol/json.h"
+#include "coordinator/client/analysis/presentation.h"
 #include "coordinator/client/terminal/output.h"
 #include "coordinator/scheduler/settings.h"
 #include "coordinator/scheduler/targets.h"
@@ -35,15 +36,14 @@ void TakeShares(const store::Refs<RankRow>& ranks, Timing& timing) {
   timing.backward = backward_s / step_s;
 }
 
-void TakeMetric(const store::MetricRow& metric, Timing& timing) {
-  constexpr std::string_view kLatency = "latency/";
-  const std::string_view name = *metric.name;
-  if (name == "epoch_samples") timing.epoch_samples = metric.value;
-  if (!name.starts_with(kLatency) || !metric.value) return;
-  const uint64_t bytes = ParseNumber<uint64_t>(name.substr(kLatency.size())).value_or(0);
-  timing.link.ranks = timing.row.ranks;
-  (bytes == kTinyMessage ? timing.link.latency_s : timing.link.message_s) = *metric.value;
-  if (bytes != kTinyMessage) timing.link.message_bytes = bytes;
+// A probe of a link times a tiny message and a large one.
+void TakeLink(const std::map<uint64_t, analysis::MessageFigures>& messages, Timing& timing) {
+  for (const auto& [bytes, figures] : messages) {
+    if (!figures.latency_s) continue;
+    timing.link.ranks = timing.row.ranks;
+    (bytes == kTinyMessage ? timing.link.latency_s : timing.link.message_s) = *figures.latency_s;
+    if (bytes != kTinyMessage) timing.link.message_bytes = bytes;
+  }
 }
 
 // Later campaigns replace the timings of earlier ones.
@@ -57,12 +57,16 @@ Timings Read(cli::Client& client, const Words& campaigns) {
       IndexBy(RefsTo(all_ranks), [&](const RankRow& it) { return case_of_run[it.run_id]; });
   const auto all_metrics = Fetch(client, store::CaseMetrics(campaigns));
   auto metrics = IndexBy(RefsTo(all_metrics), &store::MetricRow::case_id);
+  analysis::CollectiveFigures messages = analysis::FiguresByMessage(all_metrics);
   Timings timings;
   for (const CaseRow& row : Fetch(client, store::Cases(campaigns))) {
     if (!row.probe) continue;
     Timing& timing = timings[*row.probe] = {row};
     TakeShares(ranks[row.case_id], timing);
-    for (const store::MetricRow* metric : metrics[row.case_id]) TakeMetric(*metric, timing);
+    TakeLink(messages[row.case_id], timing);
+    for (const store::MetricRow* metric : metrics[row.case_id]) {
+      if (*metric->name == "epoch_samples") timing.epoch_samples = metric->value;
+    }
   }
   return timings;
 }
@@ -83,9 +87,7 @@ v1::CampaignRequest RequestToCheck(const Question& question, const Candidate& ca
   return request;
 }
 
-Timings Measurements::Of(const std::vector<Probe>& probes) {
-  std::map<std::string, const Probe*> wanted;
-  for (const Probe& probe : probes) wanted[probe.Key()] = &probe;
+Timings Measurements::Stored(const ProbesByKey& wanted) {
   Timings timings =
       Read(client_,
            policy_.reuses && client_.HasResults()
@@ -102,10 +104,15 @@ Timings Measurements::Of(const std::vector<Probe>& probes) {
         site_campaigns_.insert(*entry.second.row.campaign_id);
     }
   }
+  return timings;
+}
+
+Measurements::Requests Measurements::RequestsFor(const std::vector<Probe>& probes,
+                                                 const Timings& known) const {
   Requests requests;
   std::set<std::string> asked;
   for (const Probe& probe : probes) {
-    if (timings.contains(probe.Key()) || !asked.insert(probe.Key()).second) continue;
+    if (known.contains(probe.Key()) || !asked.insert(probe.Key()).second) continue;
     auto entry = std::ranges::find(requests, probe.hardware, &Requests::value_type::first);
     if (entry == requests.end())
       entry = requests.emplace(entry, probe.hardware, EmptyRequest(question_, "probes of a plan"));
@@ -113,12 +120,19 @@ Timings Measurements::Of(const std::vector<Probe>& probes) {
     v1::Sweep& sweep = *entry->second.add_sweeps() = SweepFor(probe.spec, *probe.hardware);
     sweep.set_probe(probe.Key());
   }
+  return requests;
+}
+
+Timings Measurements::Of(const std::vector<Probe>& probes) {
+  ProbesByKey wanted;
+  for (const Probe& probe : probes) wanted[probe.Key()] = &probe;
+  Timings timings = Stored(wanted);
   const auto is_earlier = [&](const auto& entry) {
     return std::ranges::count(campaigns_, *entry.second.row.campaign_id) == 0;
   };
   if (const auto reused = std::ranges::count_if(timings, is_earlier); reused > 0)
     cli::Say(Concat("reusing ", Counted(reused, "stored probe"), "; --fresh would time all again"));
-  if (policy_.measures) timings.merge(Read(client_, Run(std::move(requests))));
+  if (policy_.measures) timings.merge(Read(client_, Run(RequestsFor(probes, timings))));
   for (const auto& [key, timing] : timings) {
     const std::string& kind = wanted.at(key)->hardware->kind;
     if (!kind.empty() && timing.row.hardware && *timing.row.hardware != kind) {

@@ -39,7 +39,12 @@ class Measurements {
 
  private:
   using Requests = std::vector<std::pair<const Hardware*, v1::CampaignRequest>>;
+  using ProbesByKey = std::map<std::string, const Probe*>;
 
+  // Returns the good timings that the home has, or else the site's export.
+  Timings Stored(const ProbesByKey& wanted);
+  // Returns a request for each kind of node, with the probes that are not known yet.
+  Requests RequestsFor(const std::vector<Probe>& probes, const Timings& known) const;
   // Returns what the site's export has for these probes.
   Timings ReadAtSite(const Words& keys);
   // Returns the ids of the campaigns once they have ended.
