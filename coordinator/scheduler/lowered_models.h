@@ -30,11 +30,14 @@ class LoweredModels {
   model::Model model_;
 };
 
+// Returns the micro-batches of all ranks, among which a step's global batch is divided.
+inline uint64_t PartsOfStep(const v1::RunSpec& spec) {
+  return uint64_t{DataParallelCount(spec)} * MicroBatchCount(spec);
+}
+
 // Returns the most samples of one rank's forward pass, or 1 before --batch max has found them.
 inline int64_t MicroBatch(const v1::RunSpec& spec) {
-  return (std::max(1U, spec.model().global_batch()) - 1) / DataParallelCount(spec) /
-             MicroBatchCount(spec) +
-         1;
+  return (std::max(1U, spec.model().global_batch()) - 1) / PartsOfStep(spec) + 1;
 }
 
 }  // namespace trainbench::scheduler

@@ -121,7 +121,7 @@ void CheckData(const std::string& source, const model::Model& model) {
 void SetBatch(Setting& setting, const v1::Batch& batch) {
   setting.fixed_batch = batch.has_global();
   if (setting.spec.has_script()) return SetScriptBatch(setting.spec, batch);
-  const uint64_t parts = uint64_t{DataParallelCount(setting.spec)} * MicroBatchCount(setting.spec);
+  const uint64_t parts = PartsOfStep(setting.spec);
   v1::ModelWork& work = *setting.spec.mutable_model();
   work.set_max_batch(batch.max());
   if (batch.has_global()) {

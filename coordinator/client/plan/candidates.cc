@@ -142,7 +142,7 @@ class Crossing {
   bool Add(const v1::RunSpec& spec) {
     Candidate& it = found_.emplace_back(
         Candidate{.hardware = &hardware_, .spec = spec, .why_not = RefusalOf(spec)});
-    const uint64_t parts = uint64_t{DataParallelCount(spec)} * MicroBatchCount(spec);
+    const uint64_t parts = scheduler::PartsOfStep(spec);
     if (const uint32_t global = spec.model().global_batch(); global < parts) {
       it.why_not = Concat("a global batch of ", global, " cannot fill ", parts,
                           " micro-batches; raise it, or use fewer ranks or a lower --accumulate");
@@ -207,7 +207,7 @@ v1::Sweep SweepFor(const v1::RunSpec& spec, const Hardware& hardware) {
   v1::Sweep asked;
   asked.add_lengths();
   asked.set_python(spec.python());
-  const uint64_t parts = uint64_t{DataParallelCount(spec)} * MicroBatchCount(spec);
+  const uint64_t parts = scheduler::PartsOfStep(spec);
   if (spec.model().global_batch() % parts != 0)
     asked.add_batches()->set_global(spec.model().global_batch());
   v1::Sweep sweep = cli::SweepOfCase({spec}, asked);

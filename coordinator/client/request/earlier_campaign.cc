@@ -12,6 +12,7 @@
 #include "coordinator/client/request/same_nodes.h"
 #include "coordinator/client/request/scripts.h"
 #include "coordinator/scheduler/builtins.h"
+#include "coordinator/scheduler/lowered_models.h"
 #include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/storage.h"
 #include "coordinator/scheduler/targets.h"
@@ -194,7 +195,7 @@ v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored) {
   } else if (global > 0 && std::ranges::count(stored.batches(), global, &v1::Batch::global) > 0) {
     sweep.add_batches()->set_global(global);
   } else if (global > 0) {
-    sweep.add_batches()->set_per_rank(global / DataParallelCount(spec) / MicroBatchCount(spec));
+    sweep.add_batches()->set_per_rank(global / scheduler::PartsOfStep(spec));
   }
   return sweep;
 }
