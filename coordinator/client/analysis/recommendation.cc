@@ -3,6 +3,8 @@
 #include <cmath>
 #include <set>
 
+#include "coordinator/client/analysis/goals.h"
+
 namespace trainbench::analysis {
 namespace {
 
@@ -30,36 +32,20 @@ std::optional<LogSample> JoulesPerSample(const Candidate& candidate, bool with_c
 // Gives the candidate its value. Returns why it cannot be ranked, or else kWorse.
 Rating Assess(Candidate& candidate, const TrainingJob& job, const std::vector<Overhead>& shared) {
   const CaseRow& row = *candidate.row;
-  const auto value_time = [&](double per_second) {
-    candidate.value = Scaled(candidate.time_s, per_second);
-    candidate.ranked_value = Scaled(candidate.job_time.With(shared), per_second);
-  };
   if (SkipsWork(row)) return Rating::kSkipsWork;
-  switch (job.goal) {
-    case Goal::kTime:
-      value_time(1);
-      break;
-    case Goal::kGpuHours:
-      if (!OnGpu(row)) return Rating::kNoGpu;
-      value_time(row.ranks / 3600.0);
-      break;
-    case Goal::kCost: {
-      const std::optional<double> price = job.price_per_hour(row);
-      if (price <= 0) return Rating::kNoPrice;
-      value_time(*price / 3600);
-      break;
-    }
-    case Goal::kEnergy: {
-      const auto joules = JoulesPerSample(candidate, candidate.with_cpu_energy);
-      const bool needs_cpu = candidate.with_cpu_energy || !OnGpu(row);
-      if (!joules) return row.shared && needs_cpu ? Rating::kSharedNode : Rating::kUnknownEnergy;
-      candidate.value = candidate.ranked_value = Scaled(*joules, candidate.samples / 3.6e6);
-    }
+  if (job.goal == Goal::kEnergy) {
+    const auto joules = JoulesPerSample(candidate, candidate.with_cpu_energy);
+    const bool needs_cpu = candidate.with_cpu_energy || !OnGpu(row);
+    if (!joules) return row.shared && needs_cpu ? Rating::kSharedNode : Rating::kUnknownEnergy;
+    candidate.value = candidate.ranked_value = Scaled(*joules, candidate.samples / 3.6e6);
+  } else {
+    const auto second = ValueOfSecond(job, row, OnGpu(row));
+    if (const auto* why_not = std::get_if<Rating>(&second)) return *why_not;
+    candidate.value = Scaled(candidate.time_s, std::get<double>(second));
+    candidate.ranked_value = Scaled(candidate.job_time.With(shared), std::get<double>(second));
   }
   if (!job.deadline_s || !candidate.has_time) return Rating::kWorse;
-  const auto [seconds, interval] = Level(candidate.time_s);
-  if (seconds > *job.deadline_s) return Rating::kMissesDeadline;
-  return interval && interval->high > *job.deadline_s ? Rating::kMayMissDeadline : Rating::kWorse;
+  return Lateness(job, Level(candidate.time_s)).value_or(Rating::kWorse);
 }
 
 void Rank(Ranking& ranking, const TrainingJob& job) {

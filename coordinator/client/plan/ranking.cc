@@ -2,6 +2,7 @@
 
 #include "common/base/error.h"
 #include "common/protocol/secrets.h"
+#include "coordinator/client/analysis/goals.h"
 #include "coordinator/client/analysis/recommendation_text.h"
 #include "coordinator/client/plan/measurements.h"
 #include "coordinator/client/request/command_line.h"
@@ -10,7 +11,7 @@
 namespace trainbench::plan {
 namespace {
 
-using analysis::Estimate, analysis::Goal, analysis::Rating, analysis::TrainingJob;
+using analysis::Estimate, analysis::Rating, analysis::TrainingJob;
 
 int64_t TokensInSample(const model::Model& model) {
   return model::IsTokens(model.data.kind) ? model.data.shape[0] : 0;
@@ -134,20 +135,12 @@ std::optional<Estimate> Assess(const Question& question, const Candidate& candid
     it.set_verdict(RatingText(rating));
     return std::nullopt;
   };
-  double per_second = 1;
-  if (job.goal == Goal::kGpuHours) {
-    if (!OnGpu(candidate.spec)) return leave_out(Rating::kNoGpu);
-    per_second = row.ranks / 3600.0;
-  } else if (job.goal == Goal::kCost) {
-    const std::optional<double> price = job.price_per_hour(row);
-    if (price <= 0) return leave_out(Rating::kNoPrice);
-    per_second = *price / 3600;
-  }
-  if (time_s) Store(Times(*time_s, per_second), *it.mutable_value());
-  if (time_s && job.deadline_s) {
-    if (time_s->value > *job.deadline_s) return leave_out(Rating::kMissesDeadline);
-    if (time_s->interval && time_s->interval->high > *job.deadline_s)
-      return leave_out(Rating::kMayMissDeadline);
+  const auto second = analysis::ValueOfSecond(job, row, OnGpu(candidate.spec));
+  if (const auto* why_not = std::get_if<Rating>(&second)) return leave_out(*why_not);
+  const double per_second = std::get<double>(second);
+  if (time_s) {
+    Store(Times(*time_s, per_second), *it.mutable_value());
+    if (const auto late = analysis::Lateness(job, *time_s)) return leave_out(*late);
   }
   if (can_run) {
     const auto ram_bytes = OnGpu(candidate.spec) ? row.peak_ram_bytes : forecast.peak_bytes;
