@@ -15,7 +15,7 @@ constexpr size_t kMostRows = 10;
 
 // Returns a row for each of the largest details of any case, and a column for each case.
 void AddSection(const ExplanationsByCase& explained, const CaseList& family, Details details,
-                const std::function<std::string(const CaseList&)>& title,
+                const std::function<std::string(const CaseList&)>& title, const char* about_gaps,
                 const std::function<NamedCells(const StepDetail&)>& label,
                 const std::function<std::string(double)>& show, std::vector<Section>& sections) {
   const auto details_of = [&](const CaseRow* row) -> auto& { return explained.at(row)->*details; };
@@ -32,6 +32,8 @@ void AddSection(const ExplanationsByCase& explained, const CaseList& family, Det
   std::ranges::stable_sort(all, std::greater(), &StepDetail::value);
   std::vector<Refs<StepDetail>> rows = GroupBy(all, &StepDetail::name);
   rows.resize(std::min(rows.size(), kMostRows));
+  if (std::ranges::any_of(rows, [&](const auto& alike) { return alike.size() < cases.size(); }))
+    heading += Concat('\n', about_gaps);
   const CaseIds ids(cases);
   const auto describe = [&](const Refs<StepDetail>& alike) {
     NamedCells cells = label(*alike[0]);
@@ -64,6 +66,7 @@ std::vector<Section> PresentDetails(const ExplanationsByCase& explained, const C
         [&](const CaseList& /*shown*/) {
           return "The costliest operators of " + script + ", by their own time in a step";
         },
+        "a dash means that it is not among the ten costliest of that case, which alone are stored",
         [](const StepDetail& it) { return NamedCells{{"operator", it.name}}; }, DurationText,
         sections);
     AddSection(
@@ -73,6 +76,7 @@ std::vector<Section> PresentDetails(const ExplanationsByCase& explained, const C
                         Where(shown, OnGpu).empty() ? "would wait for a GPU" : "wait for the GPU",
                         ", and how often in a step");
         },
+        "a dash means that the line did not wait in that case",
         [](const StepDetail& it) { return NamedCells{{"line", it.name}, {"call", it.unit}}; },
         FormatNumber, sections);
   }

@@ -142,6 +142,17 @@ TEST(ScriptTest, ListsOperatorsAndWaitingLines) {
   EXPECT_THAT(sections.at(1).table.rows, ElementsAre(Row{"train.py:12", "item()", "1"}));
 }
 
+TEST(ScriptTest, SaysWhyAnOperatorHasNoTimeInSomeCase) {
+  const auto cases = Rows<CaseRow>({{}, {{"case_id", "x-c2"}}}, kScript);
+  const StepDetail mm{std::string("aten::mm"), {}, 0.02}, add{std::string("aten::add"), {}, 0.01};
+  const Explanation first{.operators = {mm, add}};
+  const auto heading = [&](const Explanation& second) {
+    return PresentDetails({{cases.data(), &first}, {&cases[1], &second}}, RefsTo(cases))[0].heading;
+  };
+  EXPECT_THAT(heading({.operators = {mm}}), HasSubstr("not among the ten costliest"));
+  EXPECT_THAT(heading(first), Not(HasSubstr("dash")));
+}
+
 TEST(ScriptTest, CommandsAndTheBestBatchAreInTheBatchThatItWasGiven) {
   const auto cases = Rows<CaseRow>({{},
                                     {{"given_global_batch", 16},
