@@ -124,6 +124,17 @@ Advice SyntheticData(Advisor& advisor, const Explanation& step) {
   return advisor.Offer(Variant(*step.row).With(Axis::kData, "synthetic"), {{"data", "synthetic"}});
 }
 
+// No command can make this edit.
+std::string EditForWorkers(const Explanation& step) {
+  if (!step.loader)
+    return "give the script a DataLoader with num_workers above 0, and run it again";
+  const int64_t cores = step.loader->NeededCores();
+  return Concat(
+      "give the script's DataLoader num_workers=", step.loader->needed, ", and run it again",
+      step.row->threads.value_or(cores) < cores ? Concat(" where a rank can have ", cores, " cores")
+                                                : "");
+}
+
 // Without a key of --set for them, only an edit gives a script workers, which then need cores.
 Advice MoreWorkers(Advisor& advisor, const Explanation& step) {
   const CaseRow& row = *step.row;
@@ -145,8 +156,10 @@ Advice MoreWorkers(Advisor& advisor, const Explanation& step) {
     if (loader->needed <= loader->workers) return {};
     return advisor.Offer(variant.With(Axis::kParameters, ParametersText(parameters)), changes);
   }
-  return changes.empty() || !advisor.IsNew(variant) ? Advice()
-                                                    : advisor.OfferAfterEditing(variant, changes);
+  if (!changes.empty() && advisor.IsNew(variant)) {
+    if (Advice advice = advisor.OfferAfterEditing(variant, changes)) return advice;
+  }
+  return {.words = EditForWorkers(step)};
 }
 
 // Other agents write traces only where they were told to, which they do not report.

@@ -55,7 +55,15 @@ TEST(ScriptTest, NamesTheLimitAndACommandThatCanBeFollowed) {
     Fields settings;
     Fields rank;
   } cases[] = {{"input", "again with --threads 4", {{"threads", 1}}, Parts(0.6, 1, 2, 1)},
-               {"input", "", {}, Parts(0.6, 1, 2, 1)},
+               {"input", "num_workers above 0, and run it again", {}, Parts(0.6, 1, 2, 1)},
+               {"input",
+                "num_workers=1, and run it again",
+                {},
+                {{"loader_workers", 0}, {"input_wait", 0.4}}},
+               {"input",
+                "num_workers=4, and run it again where a rank can have 5 cores",
+                {},
+                {{"loader_workers", 0}, {"input_wait", 0.8}}},
                {"optimizer", "--batch 8,16,32", {}, Parts(0.25, 1, 8, 1)},
                {"optimizer", "", {{"asked_batch", "max"}}, Parts(0, 1, 8, 1)},
                {"optimizer",
