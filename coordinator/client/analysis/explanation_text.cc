@@ -1,5 +1,7 @@
 #include "coordinator/client/analysis/explanation_text.h"
 
+#include <cmath>
+
 #include "coordinator/client/analysis/step_details.h"
 #include "coordinator/client/analysis/utilisation.h"
 #include "coordinator/client/analysis/wording.h"
@@ -147,6 +149,20 @@ std::string Remark(const Explanation& step) {
     return "";
   return Concat("It also waits for input during ", PercentText(*step.input_wait), " of a step; ",
                 LoaderText(*step.loader, *step.row), ".");
+}
+
+std::string StepNote(const std::vector<Explanation>& explained) {
+  // A smaller gap is lost in the rounding of the two figures.
+  constexpr double kNoticeable = 0.02;
+  const auto differs = [](const Explanation& step) {
+    const CaseRow& row = *step.row;
+    return row.global_batch && row.samples_per_s &&
+           std::abs(*row.samples_per_s * step.step_s / *row.global_batch - 1) > kNoticeable;
+  };
+  if (std::ranges::none_of(explained, differs)) return "";
+  return "The step is the mean of all measured steps. The batch divided by it differs from the "
+         "samples/s of `run`, which is the geometric mean over a case's runs, and counts a short "
+         "batch as short.";
 }
 
 Table Tabulate(const std::vector<Explanation>& explained, const StepAdvice& advice) {

@@ -11,6 +11,8 @@ const char* LimitText(Limit limit);
 std::string Evidence(const Explanation& step);
 // Returns a sentence about a loader that falls behind but is not the limit, or nothing.
 std::string Remark(const Explanation& step);
+// Returns why a batch over its step is not the rate that `run` printed, or nothing if they agree.
+std::string StepNote(const std::vector<Explanation>& explained);
 
 // Returns the table for JSON and CSV.
 Table Tabulate(const std::vector<Explanation>& explained, const StepAdvice& advice);

@@ -90,6 +90,7 @@ int PrintExplanation(const Invocation& invocation) {
   CaseList shown;
   for (const Explanation& step : explained) shown.push_back(step.row);
   PrintMfuNotes(shown);
+  if (const std::string note = StepNote(explained); !note.empty()) Say(std::cout, "\n" + note);
   PrintLimits(explained, cases, advice);
   for (const Section& section : PresentDetails(ByCase(explained), cases)) {
     std::cout << '\n';

@@ -161,6 +161,12 @@ TEST(ScriptTest, SaysWhyAnOperatorHasNoTimeInSomeCase) {
   EXPECT_THAT(heading(first), Not(HasSubstr("dash")));
 }
 
+TEST(ScriptTest, SaysWhyTheStepDoesNotGiveTheRate) {
+  const auto cases = Rows<CaseRow>({{}, {{"samples_per_s", 600.0}}}, kScript);
+  EXPECT_EQ(StepNote({ExplainOne(cases[0], {})}), "");
+  EXPECT_THAT(StepNote({ExplainOne(cases[1], {})}), HasSubstr("geometric mean"));
+}
+
 TEST(ScriptTest, CommandsAndTheBestBatchAreInTheBatchThatItWasGiven) {
   const auto cases = Rows<CaseRow>({{},
                                     {{"given_global_batch", 16},
