@@ -88,8 +88,8 @@ std::string WarningOnLoad(const v1::Usage& usage, const v1::Hello& hello, bool h
   if (!SharedTheNode(usage) && !(has_own_cpus && usage.other_load() >= kLeastOtherLoad)) return "";
   const std::string& node = hello.allocation().node_name();
   return Concat("other processes put load on ", node.empty() ? hello.name() : node,
-                " during the measurement, and may have slowed it; stop them, or under Slurm add "
-                "--sbatch=--exclusive");
+                " during the measurement, and may have slowed it; stop them, or ",
+                node.empty() ? "use a quieter machine" : "add --sbatch=--exclusive");
 }
 
 }  // namespace trainbench::agent

@@ -1,7 +1,6 @@
 #include "coordinator/store/warnings.h"
 
 #include <cmath>
-#include <set>
 
 namespace trainbench::store {
 namespace {
@@ -37,12 +36,18 @@ Warning Outlier(const RunList& runs) {
                 " than the median; it still counts, so repeat on a quiet node");
 }
 
-Warning OtherLoad(const RunList& runs, bool is_exclusive) {
+// `row` is null if the runs' case is not known.
+Warning OtherLoad(const RunList& runs, const CaseRow* row) {
   const std::optional<double> load = FindOtherLoad(runs);
   if (!load) return {};
+  const char* remedy = "; stop them, or use a quieter machine";
+  if (row != nullptr && row->exclusive) {
+    remedy = ", though its job was exclusive; have an administrator look for them";
+  } else if (row != nullptr && row->partition) {
+    remedy = "; stop them, or add --sbatch=--exclusive";
+  }
   return Concat("other processes took ", PercentText(*load), " of its cores on ", runs[0]->node,
-                is_exclusive ? ", though its job was exclusive; have an administrator look for them"
-                             : "; stop them, or under Slurm add --sbatch=--exclusive");
+                remedy);
 }
 
 Warning Throttled(const RunList& runs) {
@@ -94,12 +99,11 @@ CaseWarnings WarningsByCase(const CaseList& cases, const RunList& runs) {
   CaseWarnings warnings;
   const auto has_rate = [](const RunRow& run) { return run.samples_per_s > 0; };
   const auto by_case = IndexBy(Where(runs, has_rate), &RunRow::case_id);
-  std::set<Text> exclusive;
-  for (const CaseRow* row : Where(cases, &CaseRow::exclusive)) exclusive.insert(row->case_id);
+  std::map<Text, const CaseRow*> rows;
+  for (const CaseRow* row : cases) rows[row->case_id] = row;
   const std::function<Warning(const RunList&)> finders[] = {
-      Throttled,
-      [&](const RunList& own) { return OtherLoad(own, exclusive.contains(own[0]->case_id)); },
-      Drift, Outlier};
+      Throttled, [&](const RunList& own) { return OtherLoad(own, rows[own[0]->case_id]); }, Drift,
+      Outlier};
   for (const auto& find : finders) {
     auto& found = warnings.emplace_back();
     for (const auto& [case_id, own_runs] : by_case) {

@@ -1,12 +1,11 @@
 #include "coordinator/client/commands/answers.h"
 
 #include <iostream>
-#include <set>
 
-#include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/presentation.h"
 #include "coordinator/client/analysis/published.h"
 #include "coordinator/client/analysis/utilisation.h"
+#include "coordinator/client/analysis/warnings_text.h"
 #include "coordinator/client/analysis/wording.h"
 #include "coordinator/client/slurm/slurm.h"
 #include "coordinator/client/studies/claims.h"
@@ -38,28 +37,7 @@ void PrintProblemsOf(Client& client, const Words& campaigns, const CaseList& cas
 
 Words AllWarnings(Client& client, const Words& campaigns, const CaseList& cases,
                   const RunList& runs) {
-  constexpr size_t kMostOfOneSort = 3;
-  const CaseIds ids(Measured(cases));
-  std::set<std::string> known;
-  Words warnings, with_cases;
-  for (const auto& by_case : WarningsByCase(cases, runs)) {
-    size_t count = 0;
-    for (const auto& [id, text] : by_case) {
-      known.insert(text);
-      if (++count <= kMostOfOneSort) with_cases.push_back(ids.Of(id) + ": " + text);
-    }
-    if (count > kMostOfOneSort)
-      with_cases.back() += Concat(" (and likewise ", count - kMostOfOneSort, " more)");
-  }
-  // A campaign that has ended has those stored too, but without their cases.
-  for (const std::string& lines : store::FirstColumn(client.Query(store::Warnings(campaigns)))) {
-    for (const std::string& warning : Split(lines, '\n')) {
-      if (known.insert(warning).second) warnings.push_back(warning);
-    }
-  }
-  warnings.insert(warnings.end(), with_cases.begin(), with_cases.end());
-  std::ranges::move(UnrankedNotes(cases), std::back_inserter(warnings));
-  return warnings;
+  return WarningLines(cases, runs, store::FirstColumn(client.Query(store::Warnings(campaigns))));
 }
 
 std::vector<Explanation> Explained(Client& client, const Words& campaigns, const CaseList& cases,

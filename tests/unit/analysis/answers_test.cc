@@ -4,6 +4,7 @@
 #include "coordinator/client/analysis/findings.h"
 #include "coordinator/client/analysis/recommendation_text.h"
 #include "coordinator/client/analysis/sweeps.h"
+#include "coordinator/client/analysis/warnings_text.h"
 #include "coordinator/client/analysis/wording.h"
 #include "tests/unit/analysis/advisors.h"
 
@@ -176,6 +177,22 @@ Words WarningsOn(const std::vector<CaseRow>& cases, const std::vector<RunRow>& r
     for (const auto& [id, text] : by_case) lines.push_back(ShortCaseId(id) + ": " + text);
   }
   return lines;
+}
+
+TEST(WarningsTest, TellsOfANodesLoadOnceWithARemedyThatWorksThere) {
+  const std::vector<Fields> two = {{}, {{"case_id", "x-c2"}}};
+  const auto runs = Rows<RunRow>(two, {{"samples_per_s", 100.0}, {"other_load", 0.3}});
+  const auto lines = [&](Fields place, const Words& stored) {
+    place["samples_per_s"] = 100.0;
+    return WarningLines(RefsTo(Rows<CaseRow>(two, place)), RefsTo(runs), stored);
+  };
+  EXPECT_THAT(lines({}, {"other processes put load on a during the measurement\n"
+                         "other processes took 30 % of its cores on a; an earlier remedy",
+                         "other processes put load on b during the measurement"}),
+              ElementsAre(HasSubstr("load on b"),
+                          "c1: other processes took 30 % of its cores on a; stop them, or use a "
+                          "quieter machine (and likewise 1 more case)"));
+  EXPECT_THAT(lines({{"partition", "cpu"}}, {}), ElementsAre(HasSubstr("--sbatch=--exclusive")));
 }
 
 TEST(WarningsTest, WarnsOnlyWithCause) {
