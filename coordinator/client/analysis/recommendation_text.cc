@@ -152,7 +152,7 @@ std::string UnitText(const TrainingJob& job) {
 
 const char* RatingText(Rating rating) {
   constexpr std::array kTexts = {"best",
-                                 "first, but not clearly",
+                                 "first, but another may be as good",
                                  "worse",
                                  "no clear difference",
                                  "one run, no interval",

@@ -113,8 +113,8 @@ TEST(ClaimTest, TheBestIsClearlyAheadOfAllOthers) {
   };
   EXPECT_THAT(verdicts(50, 5),
               ElementsAre("best", "worse", "fnn: the best batch is 64, at 100 samples/s."));
-  EXPECT_THAT(verdicts(99, 5),
-              ElementsAre("first, but not clearly", "no clear difference", Not(HasSubstr("best"))));
+  EXPECT_THAT(verdicts(99, 5), ElementsAre("first, but another may be as good",
+                                           "no clear difference", Not(HasSubstr("best"))));
   EXPECT_THAT(verdicts(50, 1), ElementsAre("one run, no interval", "one run, no interval",
                                            HasSubstr("one run cannot tell")));
 }

@@ -177,7 +177,7 @@ TEST(Plan, WithoutASecondNodeMoreNodesHaveMemoryButNoTime) {
   const Prediction& two = plan.With("zero3", 2);
   EXPECT_TRUE(two.fits());
   EXPECT_FALSE(two.has_step_s());
-  EXPECT_EQ(plan.With("none").verdict(), "first, but not clearly");
+  EXPECT_EQ(plan.With("none").verdict(), "first, but another may be as good");
   EXPECT_THAT(two.verdict(), HasSubstr("timing it takes 2 nodes, and there is 1"));
 }
 
@@ -220,7 +220,8 @@ TEST(Plan, TheGoalAndTheDeadlineDecideAndOnlyIntervalsNameABest) {
   EXPECT_EQ(first(world, {hours, 1e6, 0, fastest.time_s().high()}).nodes(), 2);
   EXPECT_EQ(first(world, {hours, 1e6, 0, fastest.time_s().value() + 1}).verdict(),
             "it may miss the deadline");
-  EXPECT_EQ(first({.deviation = 0.2}, {.samples = 1e6}).verdict(), "first, but not clearly");
+  EXPECT_EQ(first({.deviation = 0.2}, {.samples = 1e6}).verdict(),
+            "first, but another may be as good");
   EXPECT_EQ(first(world, {.samples = 1e6}, {{"repeat", {"1"}}}).verdict(), "one run, no interval");
   const Prediction tuned =
       first(world, {.samples = 1e6}, {{"engine", {"libtorch"}}, {"tuning", {"tuned"}}});
