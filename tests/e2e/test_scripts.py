@@ -298,7 +298,9 @@ def test_tokens_are_no_batch(served):
     write(served, "train(loader(int(sys.argv[1])), tokens=4 * 32)", "tokens.py")
     write(served, "train(range(10**9), samples=int(sys.argv[1]) * 32)", "samples.py")
     options = (*BRIEF, "--batch", "4", "--", "{batch}")
-    served.cli("run", "tokens.py", "samples.py", *options)
+    lines = served.cli("run", "tokens.py", "samples.py", *options).stderr.splitlines()
+    in_tokens = [line.split()[1] for line in lines if line.startswith("[") and "tokens/s" in line]
+    assert in_tokens == ["tokens.py"]
     tokens, samples = sorted(served.rows("results"), key=lambda row: row["samples"])
     assert (tokens["global_batch"], tokens["samples"], tokens["sequence_length"]) == (4, 20, 32)
     assert (samples["global_batch"], samples["samples"]) == (4, 640)

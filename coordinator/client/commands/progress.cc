@@ -42,7 +42,16 @@ class CaseLabels {
 
   // Suffix must have been asked about the case.
   std::string Rate(const store::Text& case_id, double samples_per_s) {
-    return analysis::RateText(works_[case_id], samples_per_s);
+    const std::string rate = analysis::RateText(works_[case_id], samples_per_s);
+    const auto tokens = tokens_in_sample_.find(case_id);
+    if (tokens == tokens_in_sample_.end()) return rate;
+    return Concat(FormatNumber(tokens->second * samples_per_s), " tokens/s (", rate, ")");
+  }
+
+  // Only a run that has ended tells how many tokens a sample has.
+  void TakeTokens(const store::Text& case_id, const Cell& sequence_length) {
+    if (const auto tokens = NumberOf(sequence_length); tokens > 0)
+      tokens_in_sample_[case_id] = *tokens;
   }
 
  private:
@@ -50,6 +59,7 @@ class CaseLabels {
   std::string campaign_id_;
   std::map<store::Text, std::string> labels_;
   std::map<store::Text, store::Work> works_;
+  std::map<store::Text, double> tokens_in_sample_;
 };
 
 // Counts the ended runs, and the measured share of those that are running.
@@ -170,7 +180,10 @@ bool Follow(Client& client, const std::string& campaign_id,
   bool ended = false;
   client.Watch(campaign_id, [&](const v1::WatchResponse& progress) {
     if (progress.ended_runs() > shown) {
-      for (const store::ResultRow& run : Fetch(client, store::EndedRuns(campaign_id, shown))) {
+      const Table runs = client.Query(store::EndedRuns(campaign_id, shown));
+      auto row = runs.rows.begin();
+      for (const store::ResultRow& run : store::LoadRows<store::ResultRow>(runs)) {
+        labels.TakeTokens(run.case_id, runs.At(*row++, "sequence_length"));
         ++shown;
         if (run.state == State::kCancelled) continue;
         if (run.data && run.started_at) say_how_data_was_read(*run.run_id);
