@@ -63,6 +63,20 @@ void PrintTokenFlops(const model::Model& model) {
             << " with attention counted in full\n";
 }
 
+void PrintParameters(catalog::Settings defaults, const catalog::Settings& settings) {
+  if (defaults.empty()) return;
+  if (defaults.contains("optimizer")) {
+    // An optimizer refuses the parameters of the others.
+    const std::string optimizer =
+        (settings.contains("optimizer") ? settings : defaults).at("optimizer");
+    if (optimizer.starts_with("adam")) defaults.erase("momentum");
+    if (optimizer != "adamw") defaults.erase("weight_decay");
+  }
+  std::cout << "Parameters for --set: " << EscapeForTerminal(ParametersText(defaults)) << '\n';
+  if (defaults.contains("cut"))
+    std::cout << "cut=N keeps only the first N of any repeated blocks, and cut=0 keeps all.\n";
+}
+
 // Returns the request of `run` with these options, whose defaults here are the usual alternatives.
 v1::CampaignRequest RequestForMemory(const catalog::Description& description,
                                      const model::Model& model, Choices choices) {
@@ -122,9 +136,7 @@ int Show(const Invocation& invocation, const std::string& target, const Choices&
             << FormatNumber(model::MacsPerSample(model, run::Task::kTrain))
             << " forward multiply-adds for each sample, batch " << model.batch << '\n';
   if (model::IsTokens(model.data.kind)) PrintTokenFlops(model);
-  if (const catalog::Settings defaults = catalog::Parameters(description); !defaults.empty()) {
-    std::cout << "Parameters for --set: " << EscapeForTerminal(ParametersText(defaults)) << '\n';
-  }
+  PrintParameters(catalog::Parameters(description), settings);
   WriteMemoryTable(std::cout, variants, request, invocation.Format());
   return 0;
 }
