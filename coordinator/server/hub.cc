@@ -1,6 +1,7 @@
 #include "coordinator/server/hub.h"
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/process.h"
 #include "common/base/program.h"
@@ -11,6 +12,13 @@ namespace trainbench::server {
 namespace {
 
 const CallStatus kClosing{CallStatus::kTryAgain, "the coordinator is shutting down"};
+
+// SQLite has no code of its own for these, and no further try can succeed.
+bool IsAboutSchema(const std::string& cause) {
+  return std::ranges::any_of(
+      std::array{"no such column", "no such table", "has no column named"},
+      [&](const char* words) { return cause.find(words) != std::string::npos; });
+}
 
 }  // namespace
 
@@ -161,11 +169,19 @@ void Hub::Commit() {
 
 // Nothing uncommitted was acknowledged, so agents send it again when they reconnect.
 void Hub::Recover(const std::string& cause) {
-  const CallStatus status{CallStatus::kStorageFailed,
-                          "cannot store in " + store::ResultsFile(home_).string() + ": " + cause +
-                              "; free some space there, or end what holds the file locked"};
+  const bool is_hopeless = IsAboutSchema(cause);
+  const CallStatus status{
+      CallStatus::kStorageFailed,
+      "cannot store in " + store::ResultsFile(home_).string() + ": " + cause +
+          (is_hopeless ? "; the file lacks a part of this release's schema, so move it away, or "
+                         "choose another --home"
+                       : "; free some space there, or end what holds the file locked")};
   const double now = MonotonicSeconds();
-  if (now >= quiet_until_) {
+  if (is_hopeless) {
+    failure_ = status.message;
+    closed_ = true;
+    loop_.Stop();
+  } else if (now >= quiet_until_) {
     Log(status.message);
     quiet_until_ = now + 60;
   }

@@ -56,6 +56,8 @@ class Hub {
 
   // Commits, closes all streams, and asks later callers to try again.
   void Close();
+  // Returns why it has stopped the loop, which it does if it can never store again, or nothing.
+  const std::string& Failure() const { return failure_; }
 
  private:
   void Change(const std::function<void(Dispatcher&)>& change, const Reply& reply);
@@ -79,6 +81,7 @@ class Hub {
   std::vector<Reply> replies_;
   std::vector<std::filesystem::path> notices_;
 
+  std::string failure_;
   bool commit_posted_ = false;
   bool closed_ = false;
   bool must_reload_ = false;

@@ -115,6 +115,7 @@ int Serve(Flags flags) {
   unlink(ConnectionFile(home).c_str());
   hub.Close();
   server.Shutdown();
+  if (!hub.Failure().empty()) throw Error(hub.Failure(), "");
   Log("stopped");
   return 0;
 }

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -231,6 +232,21 @@ def test_a_full_disk_loses_nothing(lab, journal):
     filler.unlink()
     assert lab.outcomes(run) == ["succeeded"]
     assert len(lab.read("SELECT * FROM campaigns")) == 1
+
+
+def test_a_database_that_lacks_a_column_ends_the_coordinator(lab):
+    lab.home.mkdir()
+    lab.cli("status")
+    with contextlib.closing(sqlite3.connect(lab.home / "results.db")) as db:
+        db.executescript("ALTER TABLE stored_windows RENAME COLUMN seconds TO other")
+    coordinator = lab.coordinator()
+    agent = lab.agent("a")
+    said = lab.cli("run", *QUICK, status=1).stderr
+    assert coordinator.wait(60) == 1
+    assert_says(coordinator.log.read_text(), "seconds", "move it away")
+    assert "seconds" in said and "free some space" not in said
+    lab.kill(agent)
+    shutil.rmtree(lab.home)
 
 
 def test_readers_beside_the_writer_in_rollback_mode(lab):
