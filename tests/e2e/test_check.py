@@ -30,6 +30,9 @@ def test_a_slow_node_a_wrong_one_and_a_slow_link_are_named(site):
     assert last == "--exclude=n[2-3]"
 
     fleet.pace("n1", link=0.5)
+    leaver = fleet.add("n9")
+    leaver.terminate()
+    site.wait_for_rows("SELECT 1 FROM nodes WHERE node = 'n9' AND state = 'left'")
     odd, last = check(site, "--nodelist", "n1,n4,n6,n9")
     assert odd == {
         ("n1+n4", "allreduce", "slow"),
@@ -43,6 +46,13 @@ def test_a_slow_node_a_wrong_one_and_a_slow_link_are_named(site):
     assert check(site, "--nodelist", "n3")[0] == {("n3", "arithmetic", "wrong")}
     check(site, "--nodelist", "n4", status=0)
     assert "probes do not count" in site.cli("recommend", "fnn", "--epochs", 1, status=2).stderr
+
+
+def test_a_mistyped_name_is_refused_and_gets_no_verdict(site):
+    Fleet(site).add("node1")
+    refusal = site.cli("check", "--nodelist", "node1,nodel", status=2).stderr
+    assert "unknown agent 'nodel'" in refusal and "node1" in refusal
+    assert site.sql("SELECT node FROM node_health") == []
 
 
 def test_a_lone_node_is_held_to_its_history_and_to_expectations(site):

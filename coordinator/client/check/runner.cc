@@ -45,6 +45,18 @@ Runner::~Runner() {
   for (const std::string& id : with_new_jobs_) Slurm(client_).Release(id);
 }
 
+void Runner::RefuseUnknownAgents() {
+  if (UsesSlurm() || named_.empty()) return;
+  std::set<std::string> known;
+  for (const AgentRow& agent : Fetch(client_, store::Agents(true))) {
+    if (!agent.site) known.insert(*agent.node);
+  }
+  for (const std::string& name : named_) {
+    if (!known.contains(name))
+      throw UnknownNameError("agent", name, Words(known.begin(), known.end()));
+  }
+}
+
 double Runner::AfterShare(double share) const {
   const double now = MonotonicSeconds();
   return now + share * (end_at_ - now);
@@ -168,7 +180,7 @@ std::string Runner::WhyAbsent(const std::string& node) const {
   return on_slurm_     ? "Slurm could not give it a job, as when it is down or reserved; name a "
                          "reservation with --sbatch=--reservation=NAME"
          : allocation_ ? "no agent started on it; the job's log in the home says why"
-                       : "no agent has this name; see `trainbench agents`";
+                       : "its agent has left; see `trainbench agents`";
 }
 
 }  // namespace trainbench::check

@@ -89,6 +89,8 @@ class Check {
     first.set_name(arguments_.name);
     first.set_repeat(kFirstRuns);
     if (arguments_.dry_run) return DryRun(*runner, first);
+    // Otherwise the command's own agent has yet to join.
+    if (client_.HasService()) runner->RefuseUnknownAgents();
     Verdicts verdicts = Measure(*runner, first);
     runner.reset();
     for (NodeHealthRow& node : verdicts.nodes) node.checked_s = std::time(nullptr);
@@ -149,6 +151,7 @@ class Check {
   }
 
   Checkup Open(Runner& runner, const std::string& first) {
+    runner.RefuseUnknownAgents();
     nodes_ = runner.Nodes();
     asked_for_ = runner.AskedFor();
     if (nodes_.empty() && asked_for_.empty())
