@@ -36,7 +36,7 @@ class Checkup {
 
   // Call it once, last.
   Verdicts Conclude(const std::vector<HealthRow>& inspections);
-  // Names throttled GPUs, other processes' load, and the contract's entries that fit no node.
+  // Names throttled GPUs and other processes' load.
   Words Warnings() const;
 
  private:

@@ -121,10 +121,6 @@ Words Checkup::Warnings() const {
   Words warnings = Mapped(throttling_, [](const auto& it) { return it.second; });
   for (const auto& [node, share] : other_load_)
     warnings.push_back(node + ": " + OtherLoadText(share));
-  for (const Expectation& wanted : contract_) {
-    if (std::ranges::none_of(nodes_, [&](const auto& it) { return wanted.Fits(it.second); }))
-      warnings.push_back("no node was held to the entry of --expect for " + wanted.Selectors());
-  }
   return warnings;
 }
 

@@ -111,7 +111,8 @@ Words Verdicts::NodesIn(NodeState state) const {
 
 bool Verdicts::AreGood() const {
   const size_t healthy = NodesIn(NodeState::kHealthy).size();
-  return healthy > 0 && healthy + NodesIn(NodeState::kDrained).size() == nodes.size();
+  return unmet_entries.empty() && healthy > 0 &&
+         healthy + NodesIn(NodeState::kDrained).size() == nodes.size();
 }
 
 Words Verdicts::ToExclude() const {
@@ -134,6 +135,10 @@ std::string FloorText(const std::string& test, double floor) {
 
 std::string SpreadText(double spread) {
   return "at most " + PercentText(spread) + " below its peers";
+}
+
+std::string UnmetEntryText(const std::string& selectors) {
+  return "no node was held to the entry of --expect for " + selectors;
 }
 
 std::vector<HealthRow> RowsOfRuling(const NodeTest& test, const Probe& probe,

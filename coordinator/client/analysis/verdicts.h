@@ -13,9 +13,11 @@ using store::Health, store::HealthRow, store::NodeHealthRow, store::NodeState;
 struct Verdicts {
   std::vector<HealthRow> tests;
   std::vector<NodeHealthRow> nodes;
+  // The selectors of the contract's entries that should have fitted some node, and fitted none.
+  Words unmet_entries;
 
   Words NodesIn(NodeState state) const;
-  // Returns whether some node is healthy, and all others are healthy or drained.
+  // Returns whether some node is healthy, all others are healthy or drained, and no entry is unmet.
   bool AreGood() const;
   // Returns the nodes that may be faulty. That leaves out those which only lack a reference.
   Words ToExclude() const;
@@ -24,6 +26,7 @@ struct Verdicts {
 // Returns "at least 50,000 GFLOP/s".
 std::string FloorText(const std::string& test, double floor);
 std::string SpreadText(double spread);
+std::string UnmetEntryText(const std::string& selectors);
 
 // Returns the test's row, and one for its spread if the contract limits that.
 std::vector<HealthRow> RowsOfRuling(const NodeTest& test, const Probe& probe, const Ruling& ruling);

@@ -209,7 +209,29 @@ class Check {
     about_.set_cut_short(runner.WhyStopped());
     about_.mutable_campaigns()->Add(runner.Campaigns().begin(), runner.Campaigns().end());
     for (const std::string& warning : checkup.Warnings()) Say("warning: " + warning);
-    return checkup.Conclude(Fetch(client_, store::Inspections(runner.Campaigns())));
+    Verdicts verdicts = checkup.Conclude(Fetch(client_, store::Inspections(runner.Campaigns())));
+    for (const Expectation& wanted : contract_) {
+      if (std::ranges::any_of(nodes_, [&](const auto& node) { return wanted.Fits(node); }))
+        continue;
+      if (IsForOtherNodes(wanted)) {
+        Say("warning: " + UnmetEntryText(wanted.Selectors()));
+      } else {
+        verdicts.unmet_entries.push_back(wanted.Selectors());
+      }
+    }
+    return verdicts;
+  }
+
+  // One contract may cover a whole site, of which the user has chosen a part.
+  bool IsForOtherNodes(const Expectation& wanted) {
+    if (asked_for_.empty()) return false;
+    const auto in_partition = [&](const CheckedNode& node) {
+      return *node.agent.partition == wanted.partition;
+    };
+    if (!wanted.partition.empty() && std::ranges::none_of(nodes_, in_partition)) return true;
+    return std::ranges::any_of(
+        Fetch(client_, store::Agents(true)),
+        [&](const store::AgentRow& agent) { return !agent.site && wanted.Fits({agent}); });
   }
 
   void Record(const Verdicts& verdicts) {

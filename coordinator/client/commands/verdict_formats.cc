@@ -51,8 +51,14 @@ void AddTest(const HealthRow& row, Gauges& gauges) {
 
 void PrintForMonitoring(const Invocation& invocation, const Verdicts& verdicts,
                         const std::vector<NodeHistory>& histories) {
-  if (invocation.ForJunit())
-    return WriteJunit(std::cout, "trainbench check", Mapped(verdicts.tests, CaseOf));
+  if (invocation.ForJunit()) {
+    std::vector<TestCase> cases = Mapped(verdicts.tests, CaseOf);
+    for (const std::string& selectors : verdicts.unmet_entries) {
+      cases.push_back({"contract", selectors, TestCase::Status::kError, Name(Health::kUntested),
+                       UnmetEntryText(selectors)});
+    }
+    return WriteJunit(std::cout, "trainbench check", cases);
+  }
   Gauges gauges;
   for (const NodeHealthRow& row : verdicts.nodes) AddNode(row, gauges);
   for (const HealthRow& row : verdicts.tests) AddTest(row, gauges);
