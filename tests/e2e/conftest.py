@@ -19,6 +19,14 @@ def site(tmp_path):
 
 
 @pytest.fixture
+def served(site):
+    """With a lasting agent that allows the site's folder."""
+    site.coordinator()
+    site.agent("lab", "--allow-scripts", site.folder)
+    return site
+
+
+@pytest.fixture
 def scratch(tmp_path):
     """For large files: pytest keeps the folders of earlier runs."""
     yield tmp_path
