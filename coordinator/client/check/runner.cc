@@ -46,9 +46,12 @@ Runner::~Runner() {
 }
 
 void Runner::RefuseUnknownAgents() {
-  if (UsesSlurm() || named_.empty()) return;
+  if (UsesSlurm() || named_.empty() || !client_.HasResults()) return;
+  const std::vector<AgentRow> agents = Fetch(client_, store::Agents(true));
+  // The command's own agent joins only with the first campaign.
+  if (campaigns_.empty() && !client_.HasService()) return;
   std::set<std::string> known;
-  for (const AgentRow& agent : Fetch(client_, store::Agents(true))) {
+  for (const AgentRow& agent : agents) {
     if (!agent.site) known.insert(*agent.node);
   }
   for (const std::string& name : named_) {

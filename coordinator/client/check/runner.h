@@ -27,7 +27,8 @@ class Runner {
   // Returns the nodes that were asked for, or none if whichever agents are up will do.
   const std::set<std::string>& AskedFor() const { return asked_for_; }
   // Throws InputError if --nodelist names an agent that has never joined, since a verdict on it
-  // would stay in the home as that of a node.
+  // would stay in the home as that of a node. Without a service, it can tell only after the first
+  // campaign.
   void RefuseUnknownAgents();
   // Lengthens the jobs by so many times the first campaign.
   void ExpectMoreWork(double factor) { options_.work_factor += factor; }

@@ -89,8 +89,7 @@ class Check {
     first.set_name(arguments_.name);
     first.set_repeat(kFirstRuns);
     if (arguments_.dry_run) return DryRun(*runner, first);
-    // Otherwise the command's own agent has yet to join.
-    if (client_.HasService()) runner->RefuseUnknownAgents();
+    runner->RefuseUnknownAgents();
     Verdicts verdicts = Measure(*runner, first);
     runner.reset();
     for (NodeHealthRow& node : verdicts.nodes) node.checked_s = std::time(nullptr);
