@@ -11,6 +11,7 @@ import pytest
 
 from tests.e2e.faults.lab import PHASES, SHORT_LEASE, assert_says, call, require_root
 from tests.e2e.faults.network import Relay
+from tests.e2e.scripts import BRIEF, write
 from tests.e2e.site import QUICK, open_read_only
 from tests.e2e.support import require, wait_for
 
@@ -234,19 +235,20 @@ def test_a_full_disk_loses_nothing(lab, journal):
     assert len(lab.read("SELECT * FROM campaigns")) == 1
 
 
-def test_a_database_that_lacks_a_column_ends_the_coordinator(lab):
-    lab.home.mkdir()
-    lab.cli("status")
-    with contextlib.closing(sqlite3.connect(lab.home / "results.db")) as db:
-        db.executescript("ALTER TABLE stored_windows RENAME COLUMN seconds TO other")
-    coordinator = lab.coordinator()
-    agent = lab.agent("a")
-    said = lab.cli("run", *QUICK, status=1).stderr
-    assert coordinator.wait(60) == 1
-    assert_says(coordinator.log.read_text(), "seconds", "move it away")
-    assert "seconds" in said and "free some space" not in said
-    lab.kill(agent)
-    shutil.rmtree(lab.home)
+@pytest.mark.parametrize("service", [True, False], ids=["service", "local"])
+def test_a_database_that_lacks_a_column_ends_the_coordinator(site, service):
+    site.home.mkdir()
+    site.cli("status")
+    with contextlib.closing(sqlite3.connect(site.home / "results.db")) as db:
+        db.executescript("ALTER TABLE stored_runs RENAME COLUMN tokens TO other")
+    if service:
+        coordinator = site.coordinator()
+        site.agent("a", "--allow-scripts", site.folder)
+    said = site.cli("run", write(site, "train(loader())"), *BRIEF, status=1).stderr
+    assert "no such column: tokens" in said and "free some space" not in said
+    if service:
+        assert coordinator.wait(60) == 1
+        assert_says(coordinator.log.read_text(), "no such column: tokens", "move it away")
 
 
 def test_readers_beside_the_writer_in_rollback_mode(lab):
