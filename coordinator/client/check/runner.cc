@@ -22,21 +22,14 @@ constexpr double kShareForQueue = 2.0 / 3;
 Runner::Runner(cli::Client& client, slurm::SlurmOptions options, double end_at, Follower follow)
     : client_(client), options_(std::move(options)), end_at_(end_at), follow_(std::move(follow)) {
   const bool only_names = options_.Given() && options_.partitions.empty();
-  if (only_names || !options_.Given()) allocation_ = Slurm(client_).SurroundingAllocation();
+  if (options_.partitions.empty())
+    allocation_ = Slurm(client_).AllocationHolding(options_.nodelist);
   if (allocation_) {
-    // Jobs of their own would wait for the very nodes that the user holds.
-    const Words held = Slurm::ExpandHostList(allocation_->node_list);
-    named_ = only_names ? Slurm::ExpandHostList(options_.nodelist) : held;
-    const auto is_held = [&](const auto& node) { return std::ranges::count(held, node) > 0; };
-    if (!std::ranges::all_of(named_, is_held)) {
-      allocation_.reset();
-      named_.clear();
-    }
-  }
-  if (!allocation_) {
+    named_ = Slurm::ExpandHostList(only_names ? options_.nodelist : allocation_->node_list);
+  } else {
     // Without Slurm, the names are those of agents that are running.
     const bool by_name = only_names && !Slurm::IsSetUp();
-    if (by_name) named_ = Split(options_.nodelist, ',');
+    if (by_name) named_ = Slurm::AgentNames(options_.nodelist);
     on_slurm_ = options_.Given() && !by_name;
   }
   asked_for_ = on_slurm_ ? Slurm(client_).SelectedNodes(options_)
@@ -50,6 +43,21 @@ Runner::~Runner() {
     Say(Concat("warning: campaign ", open_campaign_, " is still open: ", error.what()));
   }
   for (const std::string& id : with_new_jobs_) Slurm(client_).Release(id);
+}
+
+void Runner::RefuseUnknownAgents() {
+  if (UsesSlurm() || named_.empty() || !client_.HasResults()) return;
+  const std::vector<AgentRow> agents = Fetch(client_, store::Agents(true));
+  // The command's own agent joins only with the first campaign.
+  if (campaigns_.empty() && !client_.HasService()) return;
+  std::set<std::string> known;
+  for (const AgentRow& agent : agents) {
+    if (!agent.site) known.insert(*agent.node);
+  }
+  for (const std::string& name : named_) {
+    if (!known.contains(name))
+      throw UnknownNameError("agent", name, Words(known.begin(), known.end()));
+  }
 }
 
 double Runner::AfterShare(double share) const {
@@ -175,7 +183,7 @@ std::string Runner::WhyAbsent(const std::string& node) const {
   return on_slurm_     ? "Slurm could not give it a job, as when it is down or reserved; name a "
                          "reservation with --sbatch=--reservation=NAME"
          : allocation_ ? "no agent started on it; the job's log in the home says why"
-                       : "no agent has this name; see `trainbench agents`";
+                       : "its agent has left; see `trainbench agents`";
 }
 
 }  // namespace trainbench::check

@@ -8,9 +8,11 @@
 #include "common/protocol/secrets.h"
 #include "coordinator/client/request/campaign_file.h"
 #include "coordinator/client/request/command_line.h"
+#include "coordinator/client/request/job_words.h"
 #include "coordinator/client/request/same_nodes.h"
 #include "coordinator/client/request/scripts.h"
 #include "coordinator/scheduler/builtins.h"
+#include "coordinator/scheduler/lowered_models.h"
 #include "coordinator/scheduler/scripts.h"
 #include "coordinator/scheduler/storage.h"
 #include "coordinator/scheduler/targets.h"
@@ -30,13 +32,9 @@ Message Parsed(const std::string& json) {
   return message;
 }
 
-// The later of two options holds, so these narrow what the campaign asked for.
 void KeepKindOfNode(const v1::SlurmJob& job, v1::CampaignRequest& request) {
-  const auto add = [&](const std::string& option, const std::string& value) {
-    if (!value.empty()) (*request.mutable_slurm_options())["sbatch"].add_values(option + value);
-  };
-  add("--constraint=", job.constraint());
-  add("--exclude=", job.exclude());
+  for (const std::string& option : KindOptions(job))
+    (*request.mutable_slurm_options())["sbatch"].add_values(option);
 }
 
 void KeepCase(v1::CampaignRequest& request, const StoredCase& one_case, const Choices& options) {
@@ -197,7 +195,7 @@ v1::Sweep SweepOfCase(const StoredCase& one_case, const v1::Sweep& stored) {
   } else if (global > 0 && std::ranges::count(stored.batches(), global, &v1::Batch::global) > 0) {
     sweep.add_batches()->set_global(global);
   } else if (global > 0) {
-    sweep.add_batches()->set_per_rank(global / DataParallelCount(spec) / MicroBatchCount(spec));
+    sweep.add_batches()->set_per_rank(global / scheduler::PartsOfStep(spec));
   }
   return sweep;
 }
@@ -221,8 +219,7 @@ Words PartitionsOf(const v1::CampaignRequest& request) {
     return {named->second.values().begin(), named->second.values().end()};
   Words partitions;
   for (const v1::SlurmJob& job : request.jobs()) {
-    const bool typed = !job.gpu_type().empty() && job.gpu_type() != "any";
-    const std::string word = job.partition() + (typed ? ":" + job.gpu_type() : "");
+    const std::string word = PartitionWord(job);
     if (std::ranges::count(partitions, word) == 0) partitions.push_back(word);
   }
   return partitions;

@@ -55,7 +55,15 @@ TEST(ScriptTest, NamesTheLimitAndACommandThatCanBeFollowed) {
     Fields settings;
     Fields rank;
   } cases[] = {{"input", "again with --threads 4", {{"threads", 1}}, Parts(0.6, 1, 2, 1)},
-               {"input", "", {}, Parts(0.6, 1, 2, 1)},
+               {"input", "num_workers above 0, and run it again", {}, Parts(0.6, 1, 2, 1)},
+               {"input",
+                "num_workers=1, and run it again",
+                {},
+                {{"loader_workers", 0}, {"input_wait", 0.4}}},
+               {"input",
+                "num_workers=4, and run it again where a rank can have 5 cores",
+                {},
+                {{"loader_workers", 0}, {"input_wait", 0.8}}},
                {"optimizer", "--batch 8,16,32", {}, Parts(0.25, 1, 8, 1)},
                {"optimizer", "", {{"asked_batch", "max"}}, Parts(0, 1, 8, 1)},
                {"optimizer",
@@ -140,6 +148,23 @@ TEST(ScriptTest, ListsOperatorsAndWaitingLines) {
               ElementsAre(Row{"aten::mm", "20 ms"}, Row{"aten::add", "1 ms"}));
   EXPECT_THAT(sections.at(1).heading, HasSubstr("would wait for a GPU"));
   EXPECT_THAT(sections.at(1).table.rows, ElementsAre(Row{"train.py:12", "item()", "1"}));
+}
+
+TEST(ScriptTest, SaysWhyAnOperatorHasNoTimeInSomeCase) {
+  const auto cases = Rows<CaseRow>({{}, {{"case_id", "x-c2"}}}, kScript);
+  const StepDetail mm{std::string("aten::mm"), {}, 0.02}, add{std::string("aten::add"), {}, 0.01};
+  const Explanation first{.operators = {mm, add}};
+  const auto heading = [&](const Explanation& second) {
+    return PresentDetails({{cases.data(), &first}, {&cases[1], &second}}, RefsTo(cases))[0].heading;
+  };
+  EXPECT_THAT(heading({.operators = {mm}}), HasSubstr("not among the ten costliest"));
+  EXPECT_THAT(heading(first), Not(HasSubstr("dash")));
+}
+
+TEST(ScriptTest, SaysWhyTheStepDoesNotGiveTheRate) {
+  const auto cases = Rows<CaseRow>({{}, {{"samples_per_s", 600.0}}}, kScript);
+  EXPECT_EQ(StepNote({ExplainOne(cases[0], {})}), "");
+  EXPECT_THAT(StepNote({ExplainOne(cases[1], {})}), HasSubstr("geometric mean"));
 }
 
 TEST(ScriptTest, CommandsAndTheBestBatchAreInTheBatchThatItWasGiven) {
