@@ -1,7 +1,7 @@
-"""Tuned trainbench against the better of eager and compiled transformers, on the CPU.
+"""Tuned libtorch and native against the better of eager and compiled transformers, on the CPU.
 
 BENCH_WORKLOADS and BENCH_PRECISIONS (comma-separated) choose fewer, BENCH_PAIRS the number of
-turns (5), and BENCH_SECONDS a fifth of their length (1). The acceptance does the same on a GPU.
+turns (6), and BENCH_SECONDS a fifth of their length (1). The acceptance does the same on a GPU.
 """
 
 import contextlib
@@ -9,11 +9,11 @@ import statistics
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
-from tests.bench.ratios import check, paired_ratio, take_turns
+from tests.bench.ceiling import ceiling_flops, needed_flops, share
+from tests.bench.ratios import check, check_surely, paired_ratio, take_turns
 from tests.bench.rivals import SECONDS, Rates, Rival
-from tests.bench.runs import chosen, rate_of, turns
+from tests.bench.runs import chosen, precisions, rate_of, turns
 from tests.e2e.frameworks import python_with_transformers
 from tests.e2e.worker import lower
 
@@ -21,10 +21,12 @@ from tests.e2e.worker import lower
 BATCHES = {"llama-small": 4, "gpt2": 1}
 STYLES = ["eager", "compiled"]
 TURN_SECONDS = 5 * SECONDS
+TARGETS = {"libtorch": {"fp32": 1.25, "bf16": 1.2}, "native": {"fp32": 1.5, "bf16": 1.5}}
 
 
 def measure(workload: str, device: str, precision: str, batch: int) -> Rates:
-    """Returns tokens per second. The rivals stay for all turns, so that they compile once."""
+    """Returns tokens per second, and on a CPU the "ceiling" in FLOP/s. The rivals stay for all turns,
+    so that they compile once."""
     with contextlib.ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         start = partial(Rival, python_with_transformers(), "transformers_rival", workload)
@@ -39,26 +41,43 @@ def measure(workload: str, device: str, precision: str, batch: int) -> Rates:
         # The limit also shortens the test, which is not timed.
         options += ["--seconds", TURN_SECONDS, "--limit", 4 * batch]
         rivals["libtorch"] = partial(rate_of, home, workload, {}, *options, device=device)
-        samples = take_turns(rivals, turns(5))
+        if device == "cpu":
+            rivals["native"] = partial(rate_of, home, workload, {}, *options, "--engine", "native")
+            rivals["ceiling"] = partial(ceiling_flops, home, threads, precision)
+        samples = take_turns(rivals, turns(6))
     (length,) = lower(workload)["data"]["shape"]
-    rates = {name: [length * rate for rate in own] for name, own in samples.items()}
+    rates = {
+        name: own if name == "ceiling" else [length * rate for rate in own]
+        for name, own in samples.items()
+    }
     return rates | {"better": max((rates[it] for it in STYLES), key=statistics.geometric_mean)}
 
 
-def judge(what: str, rates: Rates) -> bool:
-    means = (f"{it} {statistics.geometric_mean(rates[it]):,.0f}" for it in ("libtorch", *STYLES))
+def describe(what: str, rates: Rates) -> None:
+    names = (it for it in (*TARGETS, *STYLES) if it in rates)
+    means = (f"{it} {statistics.geometric_mean(rates[it]):,.0f}" for it in names)
     print(f"\n{what}, tokens/s: {', '.join(means)}")
+
+
+def judge(what: str, rates: Rates) -> bool:
+    """A GPU runs PyTorch's kernels, so there the target is only to be level."""
+    describe(what, rates)
     ratio = paired_ratio(rates["libtorch"], rates["better"])
     return check("  against the better of eager and compiled transformers", ratio, at_least=0.95)
 
 
-def run() -> bool:
+def compare(workload: str, precision: str) -> bool:
+    rates = measure(workload, "cpu", precision, BATCHES[workload])
+    describe(f"{workload} in {precision} at batch {BATCHES[workload]}", rates)
+    flops = needed_flops(workload, {}) / lower(workload)["data"]["shape"][0]
     met = True
-    for workload in chosen("BENCH_WORKLOADS", list(BATCHES)):
-        for precision in chosen("BENCH_PRECISIONS", ["fp32", "bf16"]):
-            what = f"{workload} in {precision} at batch {BATCHES[workload]}"
-            if precision == "bf16" and "bf16" not in Path("/proc/cpuinfo").read_text():
-                print(f"\n{what} was not compared: this CPU has no bf16")
-            else:
-                met &= judge(what, measure(workload, "cpu", precision, BATCHES[workload]))
+    for engine, targets in TARGETS.items():
+        ratio = paired_ratio(rates[engine], rates["better"])
+        used = share(flops, rates[engine], rates["ceiling"])
+        met &= check_surely(f"  {engine} against the better", ratio, targets[precision], used)
     return met
+
+
+def run() -> bool:
+    workloads, known = chosen("BENCH_WORKLOADS", list(BATCHES)), precisions(["fp32", "bf16"])
+    return all([compare(workload, precision) for workload in workloads for precision in known])

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from tests.bench.ceiling import ceiling_flops
-from tests.bench.ratios import check, paired_ratio, take_turns
+from tests.bench.ratios import check_surely, paired_ratio, take_turns
 from tests.bench.runs import run_once, turns
 
 TARGET = 0.8
@@ -29,4 +29,4 @@ def run() -> bool:
     for name, own in rates.items():
         print(f"{name}: {statistics.geometric_mean(own) / 1e9:.0f} GFLOP/s")
     ratio = paired_ratio(rates["matmul"], rates["loop"])
-    return check("matmul over the loop", ratio, at_least=TARGET) and ratio.low >= TARGET
+    return check_surely("matmul over the loop", ratio, TARGET)

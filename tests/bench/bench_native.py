@@ -11,8 +11,8 @@ TARGETS = {"cnn-mnist": 2.5, "cnn-cifar": 2.5, "rnn": 1.5, "fnn": 1.5, "resnet18
 
 
 def compare(workload: str) -> bool:
-    describe(workload, "cpu", "native")
     rates = measure(workload, "cpu")
+    describe(workload, "on cpu", "native", rates)
     ratio = paired_ratio(rates["native"], rates["better"])
     return check("  native against the better PyTorch", ratio, at_least=TARGETS[workload])
 

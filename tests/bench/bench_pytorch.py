@@ -35,10 +35,9 @@ def judge(what: str, rates: Rates, targets: dict[str, float | None]) -> bool:
 
 
 def compare_one(workload: str, device: str) -> bool:
-    describe(workload, device, "libtorch")
-    return judge(
-        workload, measure(workload, device), {"plain": None, "better": 0.95, "graph": 0.95}
-    )
+    rates = measure(workload, device)
+    describe(workload, f"on {device}", "libtorch", rates)
+    return judge(workload, rates, {"plain": None, "better": 0.95, "graph": 0.95})
 
 
 def small_means(device: str) -> Rates:

@@ -1,7 +1,8 @@
 """One way of training a twin in PyTorch, as a process that warms up once and then waits.
 
-Arguments: the workload, its settings as JSON, the style and the device. It prints 0 when it has
-loaded. It answers the first line of input, once it is warm, with its thread count, and each
+Arguments: the workload, its settings as JSON, the style, the device, the precision and the batch (0
+for the workload's own). It prints 0 when it has loaded.
+It answers the first line of input, once it is warm, with its thread count, and each
 further line (seconds) with samples per second.
 """
 
@@ -130,10 +131,14 @@ def steps_per_second(step: Step, seconds: float, device: str) -> float:
     return steps / elapsed
 
 
-def main(workload: str, settings: str, style: str, device: str) -> None:
+def main(workload: str, settings: str, style: str, device: str, precision: str, batch: str) -> None:
     torch.set_flush_denormal(style != "plain")  # First, so that all threads inherit it.
     torch.manual_seed(0)
     twin = make_twin(workload, **json.loads(settings))
+    twin.batch = int(batch) or twin.batch
+    if precision == "bf16":
+        autocast = torch.autocast(device, torch.bfloat16)
+        twin.phases = [(network, autocast(loss)) for network, loss in twin.phases]
     data = list(twin.random_samples(512 if twin.sample[-1] == 224 else 8192))
     print(0, flush=True)
     sys.stdin.readline()

@@ -59,3 +59,12 @@ def check(what: str, ratio: Ratio, *, at_least: float = 0, at_most: float = math
     target = f"at least {at_least:g}" if at_most == math.inf else f"at most {at_most:g}"
     print(f"{what}: {ratio}, target {target}: {'met' if met else 'MISSED'}", flush=True)
     return met
+
+
+def check_surely(what: str, ratio: Ratio, at_least: float, share: Ratio | None = None) -> bool:
+    """Like `check`, but by the lower end of the interval. A share of the ceiling whose lower end is
+    0.8 also meets the target, since little more is possible."""
+    by_ceiling = share is not None and share.low >= 0.8
+    verdict = "met" if ratio.low >= at_least else "met by its share" if by_ceiling else "MISSED"
+    print(f"{what}: {ratio}, target surely {at_least:g}: {verdict}", flush=True)
+    return verdict != "MISSED"

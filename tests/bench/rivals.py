@@ -12,8 +12,8 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 
-from tests.bench.ceiling import ceiling_flops, share
-from tests.bench.ratios import take_turns
+from tests.bench.ceiling import ceiling_flops, needed_flops, share
+from tests.bench.ratios import Ratio, take_turns
 from tests.bench.runs import rate_of, turns
 from tests.e2e.support import ROOT
 
@@ -52,39 +52,50 @@ class Rival(subprocess.Popen[str]):
 
 
 @functools.cache
-def measure(workload: str, device: str) -> Rates:
-    """Also has "better", of tuned and compiled, and on a CPU the "ceiling" in FLOP/s."""
+def measure(workload: str, device: str, precision: str = "fp32", batch: int = 0) -> Rates:
+    """Also has "better", of tuned and compiled, and on a CPU the "ceiling" in FLOP/s. In bf16, a
+    workload that native can run also has tuned libtorch in "fp32"."""
+    wide = precision == "fp32"
     # The plain loop converts its images with torchvision.
-    plain = workload in SMALL and importlib.util.find_spec("torchvision") is not None
+    plain = wide and workload in SMALL and importlib.util.find_spec("torchvision") is not None
     styles = ["plain"] * plain + ["tuned", "compiled"] + ["graph"] * (device == "cuda")
-    engines = ["libtorch"] + ["native"] * (workload in NATIVE and device == "cpu")
+    ours = {"libtorch": ["--precision", precision]}
+    if workload in NATIVE and device == "cpu":
+        ours |= {"native": ["--engine", "native"]} if wide else {"fp32": []}
     with contextlib.ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         rivals: dict[str, Callable[[], float]] = {}
         # They load PyTorch together, but each chooses its kernels on a quiet machine.
         settings = json.dumps(SETTINGS.get(workload, {}))
         start = partial(Rival, sys.executable, "pytorch_rival", workload, settings)
-        started = [stack.enter_context(start(style, device)) for style in styles]
+        started = [
+            stack.enter_context(start(style, device, precision, str(batch))) for style in styles
+        ]
         for rival in started:
             rival.answer()
         for style, rival in zip(styles, started, strict=True):
             threads = rival.warm_up()
             rivals[style] = rival.samples_per_second
         run = partial(rate_of, home, workload, SETTINGS.get(workload, {}), device=device)
-        for engine in engines:
-            options = ("--engine", engine, "--threads", threads, "--seconds", SECONDS)
-            rivals[engine] = partial(run, *options)
+        # The limit also shortens the test, which is not timed.
+        sizes = ["--batch", batch, "--limit", 4 * batch] if batch else []
+        for name, own in ours.items():
+            rivals[name] = partial(run, *own, *sizes, "--threads", threads, "--seconds", SECONDS)
         if device == "cpu":
-            rivals["ceiling"] = partial(ceiling_flops, home, threads)
-        rates = take_turns(rivals, turns(10))
+            rivals["ceiling"] = partial(ceiling_flops, home, threads, precision)
+        rates = take_turns(rivals, turns(6 if batch else 10))
     # Chosen by the mean: the better of each turn would be better than either really is.
     return rates | {"better": max(rates["tuned"], rates["compiled"], key=statistics.geometric_mean)}
 
 
-def describe(workload: str, device: str, engine: str) -> None:
-    rates = measure(workload, device)
-    names = [name for name in (engine, "plain", "tuned", "compiled", "graph") if name in rates]
-    listed = ", ".join(f"{name} {statistics.geometric_mean(rates[name]):,.0f}" for name in names)
-    print(f"\n{workload} on {device}, samples/s: {listed}")
-    if "ceiling" in rates:
-        print(f"  {share(workload, SETTINGS.get(workload, {}), rates[engine], rates['ceiling'])}")
+def describe(workload: str, what: str, engine: str, rates: Rates) -> Ratio | None:
+    """Prints the rates, and returns the engine's share of the ceiling if that was measured."""
+    names = (
+        name for name in (engine, "fp32", "plain", "tuned", "compiled", "graph") if name in rates
+    )
+    listed = ", ".join(f"{name} {statistics.geometric_mean(rates[name]):,.1f}" for name in names)
+    print(f"\n{workload} {what}, samples/s: {listed}")
+    if "ceiling" not in rates:
+        return None
+    flops = needed_flops(workload, SETTINGS.get(workload, {}))
+    return share(flops, rates[engine], rates["ceiling"])

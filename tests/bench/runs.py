@@ -21,6 +21,15 @@ def chosen(variable: str, known: list[str]) -> list[str]:
     return names
 
 
+def precisions(known: list[str]) -> list[str]:
+    """Returns those that BENCH_PRECISIONS chooses and that this CPU has."""
+    wanted = chosen("BENCH_PRECISIONS", ["fp32", "bf16"])
+    if "bf16" in wanted and "bf16" not in Path("/proc/cpuinfo").read_text():
+        print("bf16 was not measured: this CPU has no bf16")
+        wanted.remove("bf16")
+    return [precision for precision in known if precision in wanted]
+
+
 def rows(home: str, *arguments: object, programs: Path = BIN) -> Any:
     command = [
         str(programs / "trainbench"),

@@ -5,7 +5,15 @@ import pytest
 from scipy import stats
 
 from tests.bench.ceiling import needed_flops
-from tests.bench.ratios import Ratio, across, check, paired_ratio, students_t, take_turns
+from tests.bench.ratios import (
+    Ratio,
+    across,
+    check,
+    check_surely,
+    paired_ratio,
+    students_t,
+    take_turns,
+)
 
 
 def test_rivals_take_turns_in_abba_order():
@@ -41,11 +49,21 @@ def test_a_missed_target_says_so(capsys):
     assert "time: 1.30 (1.20-1.40), target at most 1.25: MISSED" in capsys.readouterr().out
 
 
+def test_a_sure_target_needs_the_lower_end_or_most_of_the_ceiling():
+    speed = Ratio(1.3, 1.2, 1.4)
+    assert check_surely("speed", speed, 1.2)
+    assert not check_surely("speed", speed, 1.25, share=Ratio(0.85, 0.79, 0.91))
+    assert check_surely("speed", speed, 1.25, share=Ratio(0.85, 0.81, 0.89))
+    assert not check_surely("speed", paired_ratio([3], [1]), 1.25)
+
+
 @pytest.mark.parametrize(
     ("workload", "macs"),
     [
         ("fnn", 2 * 512_000 + 3 * 5_120),
-        ("transformer-small", 3 * 3_538_944),
+        # Two layers of width 64 skip the 32 * 31 / 2 masked pairs, in both of attention's products.
+        ("transformer-small", 3 * (3_538_944 - 2 * 2 * 64 * 496)),
+        ("llama-small", 3 * (256 * (4 * 1_572_864 + 8192 * 384) + 4 * 384 * 256 * 257)),
         ("rnn", 3 * 1_477_888 - 28 * 28 * 128),
         # Along a side of n pixels, 3n - 2 taps fall inside.
         ("cnn-mnist", 2 * 16 * 82**2 + 3 * (16 * 32 * 40**2 + 1568 * 128 + 1280)),
