@@ -31,7 +31,7 @@ inline bool IsTwoByTwo(const model::MaxPool& pool) {
   return kernel == 2 && stride == 2 && pad == 0;
 }
 
-// Says for each operator whether it is read by the next one alone, which reads nothing else.
+// Says for each operator whether it is read by the next one alone.
 inline std::vector<bool> FeedsOnlyNext(const model::Network& network) {
   const int count = static_cast<int>(network.operators.size());
   std::vector<int> readers(count);
@@ -40,7 +40,7 @@ inline std::vector<bool> FeedsOnlyNext(const model::Network& network) {
   }
   std::vector<bool> feeds(count);
   for (int i = 0; i + 1 < count; ++i) {
-    feeds[i] = readers[i] == 1 && network.operators[i + 1].inputs == std::vector{i};
+    feeds[i] = readers[i] == 1 && std::ranges::count(network.operators[i + 1].inputs, i) == 1;
   }
   return feeds;
 }

@@ -49,15 +49,28 @@ std::string Lacks(Engine engine, const Layer& layer, const Shape& input) {
   return "";
 }
 
+// Does the same for the engine native in a language model.
+template <typename Layer>
+std::string LacksInLanguage(const Layer& layer, const Operator& op) {
+  if constexpr (OneOf<Layer, Dropout>) {
+    if (layer.rate > 0) return "dropout";
+  } else if constexpr (OneOf<Layer, Attention, GroupedAttention>) {
+    if (layer.dropout > 0) return "dropout";
+    if (op.inputs.size() > 1) return "cross-attention";
+  }
+  return InNativeLanguage<Layer> || OneOf<Layer, Input>
+             ? ""
+             : Concat(Name(Operation(layer)), " in a language model");
+}
+
 bool HasObjective(Engine engine, Objective objective) {
   switch (objective) {
     case Objective::kClassify:
     case Objective::kReconstruct:
+    case Objective::kNextToken:
       return true;
     case Objective::kMultiLabel:
       return TraitsOf(engine).sparse_input;
-    case Objective::kNextToken:
-      return engine != Engine::kNative;
     case Objective::kAdversarial:
       return engine == Engine::kLibTorch;
   }
@@ -77,23 +90,48 @@ std::string Obstacle(const Model& model, Engine engine) {
   const bool sparse = model.data.kind == DataKind::kSparse;
   if (!sparse && !traits.dense_input) return "trains only on sparse input, as xmc has";
   if (!traits.pruning && IsPruned(model)) return "cannot prune";
+  const bool native = engine == Engine::kNative,
+             language = native && model.objective == Objective::kNextToken;
   Words kinds, named;
   const std::vector<Operator>& operators = model.networks[0].operators;
   for (const Operator& op : operators) {
     const Shape& input = op.inputs.empty() ? op.shape : operators[op.inputs[0]].shape;
-    const std::string kind =
-        std::visit([&](const auto& layer) { return Lacks(engine, layer, input); }, op.operation);
+    const std::string kind = std::visit(
+        [&](const auto& layer) {
+          return language ? LacksInLanguage(layer, op) : Lacks(engine, layer, input);
+        },
+        op.operation);
     if (kind.empty() || std::ranges::count(kinds, kind) > 0) continue;
     kinds.push_back(kind);
     named.push_back(Concat(kind, " (layer ", op.name, ")"));
   }
   if (!named.empty()) return "has no " + Join(named, ", no ");
-  if (!traits.full_recipe && model.optimizer.weight_decay > 0) return "has no AdamW";
-  if (!traits.full_recipe && model.optimizer.clip_norm > 0) return "cannot clip gradients";
-  if (traits.in_python && engine != Engine::kPyTorch && model.data.source_tokens > 0)
-    return "cannot translate";
+  if (language && !As<Dense>(operators.back()))
+    return "needs a dense layer at a language model's end";
+  if (!traits.full_recipe && !native && model.optimizer.weight_decay > 0) return "has no AdamW";
+  if (!traits.full_recipe && !native && model.optimizer.clip_norm > 0)
+    return "cannot clip gradients";
+  if (!traits.full_recipe && model.data.source_tokens > 0) return "cannot translate";
   if (HasObjective(engine, model.objective)) return "";
   return Concat("lacks the objective ", Name(model.objective));
+}
+
+// The engine native has plain loops and a GPU's form only for its small networks, and bf16 only for
+// language models.
+std::optional<InputError> RefusalOfNative(const Model& model,
+                                          const run::Configuration& configuration) {
+  const auto refuse = [](const std::string& cause, const std::string& remedy) {
+    return InputError("the engine native " + cause, remedy + ", or use --engine libtorch");
+  };
+  if (model.objective != Objective::kNextToken) {
+    if (configuration.precision != run::Precision::kBf16) return std::nullopt;
+    return refuse("cannot compute in bf16, except for language models", "leave out --precision");
+  }
+  if (configuration.tuning == run::Tuning::kStock)
+    return refuse("has no stock form of language models", "leave out --tuning");
+  if (IsGpu(configuration.device))
+    return refuse("runs language models only on a CPU", "use --device cpu");
+  return std::nullopt;
 }
 
 std::optional<InputError> Refusal(const Model& model, const run::Configuration& configuration,
@@ -117,6 +155,7 @@ std::optional<InputError> Refusal(const Model& model, const run::Configuration& 
     }
   }
   if (auto refusal = run::Refusal(configuration, accepts)) return refusal;
+  if (configuration.engine == Engine::kNative) return RefusalOfNative(model, configuration);
   return shards ? RefusalToSplit(model, configuration) : std::nullopt;
 }
 

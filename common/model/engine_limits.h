@@ -13,6 +13,10 @@ using NativeLayer = std::variant<Dense, Conv, MaxPool, AvgPool, AdaptiveAvgPool,
                                  Activation, Recurrent, Add, Reshape, Select>;
 template <typename Layer>
 concept InNative = std::is_constructible_v<NativeLayer, std::in_place_type_t<Layer>>;
+// The layers that it computes in a language model.
+template <typename Layer>
+concept InNativeLanguage = OneOf<Layer, Embedding, Positions, Dropout, Dense, GatedDense,
+                                 Activation, LayerNorm, RmsNorm, Attention, GroupedAttention, Add>;
 
 // Returns why the model cannot run so, with advice. It includes run::Refusal.
 std::optional<InputError> Refusal(const Model& model, const run::Configuration& configuration);

@@ -49,7 +49,7 @@ EngineTraits TraitsOf(Engine engine) {
       return {.name = "native",
               .trains_on = {kCpu},
               .infers_on = {kCpu, kCuda},
-              .precisions = {kFp32, kIeee, kTf32},
+              .precisions = {kFp32, kIeee, kTf32, kBf16},
               .max_batch = true,
               .pruning = true};
     case Engine::kSlide:

@@ -77,8 +77,10 @@ def compare(folder, cases, compiled=()):
     errors, specs = {}, {}
     for name, it in references.items():
         errors[name, "description"] = dict.fromkeys(it.unlike_settings(), np.inf)
+        tensors = {"given": it.given, "record": ["gradients"]}
+        rank = train(folder / name, it.model, engine="native", **tensors, **it.run)
+        errors[name, "native"] = it.errors(rank.finished, rank.tensors("gradients"))
         for tuning in ("stock", "tuned"):
-            tensors = {"given": it.given, "record": ["gradients"]}
             rank = train(folder / name, it.model, tuning=tuning, **tensors, **it.run)
             errors[name, f"libtorch {tuning}"] = it.errors(rank.finished, rank.tensors("gradients"))
             if tuning == "stock" or name in compiled:

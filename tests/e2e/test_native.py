@@ -187,6 +187,7 @@ def test_resnet18_makes_the_update_of_libtorch_in_double_precision(tmp_path):
         SGD | {"momentum": 0.9},
         {"algorithm": "adam", "learning_rate": 0.001},
         {"algorithm": "rms_prop", "learning_rate": 0.01, "momentum": 0.5},
+        {"algorithm": "adam", "learning_rate": 0.01, "weight_decay": 0.3, "clip_norm": 2},
     ],
     ids=lambda optimizer: optimizer["algorithm"],
 )
@@ -201,6 +202,15 @@ def test_optimizers_agree_on_given_gradients(tmp_path, optimizer):
     wanted = train(tmp_path, model, tuning="stock", **run).updates()
     for form in FORMS:
         assert relative_error(native(tmp_path, model, form, **run).updates(), wanted) < TOLERANCE
+
+
+def test_clipping_leaves_out_the_padding_of_packed_weights(tmp_path):
+    run = {"optimizer": SGD | {"clip_norm": 0.01}, "steps": 2, "record": WEIGHTS}
+    wanted = train(tmp_path, random_model(0), tuning="stock", double=True, **run).updates()
+    assert (
+        relative_error(native(tmp_path, random_model(0), WIDTHS[-1], **run).updates(), wanted)
+        < 1e-2
+    )
 
 
 # Off a GPU, the plain loops run the same elements and the same arguments for cuBLAS.
@@ -237,7 +247,10 @@ def test_the_worker_refuses_a_layer_by_name():
     ("arguments", "words"),
     [
         (["alexnet"], "native has no dropout (layer dropout1); use --engine libtorch"),
-        (["transformer-small"], "no attention (layer attention1)"),
+        (["vit-b16"], "no attention (layer attention1)"),
+        (["gpt2", "--set", "dropout=0.1"], "has no dropout (layer dropout1)"),
+        (["paradnn-rnn"], "has no recurrent in a language model"),
+        (["llama-small", "--tuning", "stock"], "has no stock form of language models"),
         (["gan"], "lacks the objective adversarial"),
         (["fnn", "--precision", "bf16"], "cannot compute in bf16"),
         (["fnn", "--ranks-per-node", "2"], "runs as one rank"),

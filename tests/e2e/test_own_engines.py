@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.test_native import BITS, WIDTHS, assert_close, describe, native, random_model
+from tests.e2e.test_native_language import LAYERS, language_model
 from tests.e2e.test_pruning import pruned
 from tests.e2e.worker import WEIGHTS, lower, relative_error, train
 
@@ -22,6 +23,16 @@ def assert_kernels_match_the_loops(tmp_path, model, kinds, **run):
 def test_native_trains_random_networks(tmp_path, seed):
     kinds = ["gradients", "outputs", "statistics"]
     assert_kernels_match_the_loops(tmp_path, random_model(seed), kinds)
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_native_trains_a_language_model_alike_in_both_precisions(tmp_path, kind):
+    run = {"limit": 5, "steps": 2, "record": WEIGHTS}
+    full, half = (
+        native(tmp_path, language_model(kind), WIDTHS[-1], precision=precision, **run).updates()
+        for precision in ("fp32", "bf16")
+    )
+    assert relative_error(half, full) < 0.03
 
 
 def test_native_infers_with_pruned_layers(tmp_path):

@@ -102,20 +102,20 @@ ODD_SHAPES = {
 }
 
 
-def assert_agrees_with_aten(tmp_path, layers, processor=None):
-    """Returns the tuned run's optimisations."""
+def assert_agrees_with_aten(tmp_path, layers, processor=None, precision="fp32", tolerance=1e-4):
+    """Returns the tuned run's optimisations. Stock is always in fp32."""
     model = lower_text(
         "{input: {image: [3, 13, 11], samples: 32}, optimizer: {sgd: 0.05}, batch: 19,"
         f" layers: [{layers}, flatten, {{dense: $classes}}]}}"
     )
     run = {"steps": 2, "limit": 20, "record": [*WEIGHTS, "gradients"]}
     pretence = {"processor": processor} if processor else {}
-    tuned = train(tmp_path, model, threads=2, **pretence, **run)
+    tuned = train(tmp_path, model, threads=2, precision=precision, **pretence, **run)
     stock = train(tmp_path, model, tuning="stock", **run)
-    assert relative_error(tuned.updates(), stock.updates()) < 1e-4
+    assert relative_error(tuned.updates(), stock.updates()) < tolerance
     gradients = tuned.tensors("gradients")
     for name, wanted in stock.tensors("gradients").items():
-        assert np.linalg.norm(gradients[name] - wanted) <= 1e-4 * np.linalg.norm(wanted), name
+        assert np.linalg.norm(gradients[name] - wanted) <= tolerance * np.linalg.norm(wanted), name
     return " ".join(tuned.started["optimisations"])
 
 
@@ -124,6 +124,44 @@ def assert_agrees_with_aten(tmp_path, layers, processor=None):
 def test_the_cpus_own_kernels_agree_with_aten_on_odd_shapes(tmp_path, shape, bits):
     fusion, layers = ODD_SHAPES[shape]
     assert fusion in assert_agrees_with_aten(tmp_path, layers, {"vector_bits": bits})
+
+
+ZEN = {"amd": True, "vector_bits": 512}
+WINDOWS, PRODUCTS = "read their windows in place", "own matrix products"
+LARGE_KERNELS = {
+    "block": ODD_SHAPES["block"],
+    "wide padding": ODD_SHAPES["wide padding"],
+    "strides": (WINDOWS, ODD_SHAPES["products"][1]),
+    "mostly padding": (WINDOWS, ODD_SHAPES["mostly padding"][1]),
+    "residual": (
+        "batch norm, residual and ReLU",
+        "{conv: {filters: 32, bias: false}}, batch_norm, relu,"
+        " {max_pool: {kernel: 3, stride: 2, pad: 1}},"
+        " {residual: [{conv: {filters: 32, pad: 1, bias: false}}, batch_norm]}, relu,"
+        " {residual: {layers: [{conv: {filters: 80, stride: 2, pad: 1, bias: false}}, batch_norm],"
+        " shortcut: [{conv: {filters: 80, kernel: 1, stride: 2, bias: false}}, batch_norm]}}",
+    ),
+    "transformer": (
+        PRODUCTS,
+        "{reshape: [143, 3]}, {dense: 21}, {residual: [layer_norm, {attention: 3}]},"
+        " {residual: [layer_norm, {dense: 67}, gelu, {dense: 21}]}",
+    ),
+}
+
+
+@pytest.mark.parametrize("bits", ["256", "512"], ids=["avx2", "widest"])
+@pytest.mark.parametrize("shape", LARGE_KERNELS)
+def test_own_products_agree_with_aten_on_odd_shapes(tmp_path, monkeypatch, shape, bits):
+    monkeypatch.setenv("TRAINBENCH_VECTOR_BITS", bits)
+    fusion, layers = LARGE_KERNELS[shape]
+    assert fusion in assert_agrees_with_aten(tmp_path, layers, ZEN)
+
+
+# Rounding moves a few of ReLU's and the pools' choices, which is most of the tolerance.
+@pytest.mark.parametrize("shape", LARGE_KERNELS)
+def test_own_products_in_bf16_stay_close_to_fp32(tmp_path, shape):
+    fusion, layers = LARGE_KERNELS[shape]
+    assert fusion in assert_agrees_with_aten(tmp_path, layers, ZEN, "bf16", tolerance=0.2)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +183,6 @@ def test_either_variable_narrows_the_kernels(tmp_path, monkeypatch, variable, va
     ("shape", "processor", "fused"),
     [
         ("products", {"amd": True, "vector_bits": 512}, False),
-        ("mostly padding", {"amd": True, "vector_bits": 512}, True),
         ("products", {"amd": True, "vector_bits": 256}, True),
         ("block", {"vector_bits": 128}, False),
     ],

@@ -5,11 +5,12 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 
-// One set for each vector width is enough, and tiles need vectors of a known size.
+// One set for each vector width is enough, beside the one with bfloat16. Tiles need vectors of a
+// known size.
 #undef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS                                                                       \
-  (HWY_AVX10_2 | HWY_AVX3_SPR | HWY_AVX3_ZEN4 | HWY_AVX3_DL | HWY_SSE4 | HWY_SSSE3 | HWY_ALL_SVE | \
-   HWY_NEON_BF16 | HWY_RVV)
+  (HWY_AVX10_2 | HWY_AVX3_SPR | HWY_AVX3_DL | HWY_SSE4 | HWY_SSSE3 | HWY_ALL_SVE | HWY_NEON_BF16 | \
+   HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "agent/worker/kernels/kernels.cc"
 #include <hwy/foreach_target.h>
@@ -23,7 +24,11 @@ HWY_EXPORT(Table);
 
 Kernels ChooseKernels(int64_t most_bits) {
   Kernels chosen{};
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {  // The best comes first.
+  std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();  // The best comes first.
+  // Highway keeps this set for AMD, but Intel's newer one includes it.
+  if ((hwy::SupportedTargets() & HWY_AVX3_SPR) != 0 && (HWY_TARGETS & HWY_AVX3_ZEN4) != 0)
+    targets.insert(targets.begin(), HWY_AVX3_ZEN4);
+  for (const int64_t target : targets) {
     hwy::GetChosenTarget().Update(target);
     chosen = HWY_DYNAMIC_DISPATCH(Table)();
     if (chosen.bits <= most_bits) break;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "agent/worker/kernels/matrices.h"
 #include "agent/worker/kernels/memory.h"
 #include "agent/worker/kernels/update_rule.h"
 #include "common/model/model.h"
@@ -48,15 +49,16 @@ struct Block {
   int64_t pitch = 0;
 };
 
-// out = addend + (x - centre) * scale + y * y_scale + shift, with factors for each column.
+// out = addend + (x - centre) * scale + y * y_scale + shift, with factors for each column. All of
+// its Reals are of one type.
 struct Blend {
-  const float* x = nullptr;
+  Reals x;
   const float* centre = nullptr;
   const float* scale = nullptr;
   const float* shift = nullptr;
-  const float* y = nullptr;  // Optional.
+  Reals y;  // Optional.
   const float* y_scale = nullptr;
-  const float* addend = nullptr;  // Optional.
+  Reals addend;  // Optional.
   bool relu = false;
 };
 
@@ -97,6 +99,7 @@ struct Exponentials {
 
 // A convolution of stride 1 over one padded image, which is [height, width, channels]. A tap is one
 // weight of a filter, in the order [kernel, kernel, channels], and the weights are [taps, filters].
+// If the image is in bfloat16, each tap is a pair of neighbouring values, and so is its weight.
 struct ConvBlock {
   int64_t width;     // It includes the padding.
   int64_t channels;  // Any.
@@ -156,35 +159,35 @@ struct Head {
   bool causal;
 };
 
-// An array of floats or of bfloat16. Kernels compute in float either way.
-struct Reals {
-  void* data = nullptr;
-  bool bf16 = false;
-
-  Reals operator+(int64_t offset) const {
-    return {static_cast<char*>(data) + offset * (bf16 ? 2 : 4), bf16};
-  }
-};
-
-// Any number of rows that each pass an RMSNorm.
+// Any number of rows of any width that each pass an RMSNorm, or with a bias a LayerNorm.
 struct NormRows {
   int64_t count;
   int64_t width;
   float epsilon;
   const float* weight;
+  const float* bias = nullptr;
+};
+
+// The arrays of a norm's backward pass.
+struct NormGradients {
+  Reals dy;
+  Reals dx;
+  bool adds;  // Whether dx is added to. The next two always are.
+  float* weight;
+  float* bias;  // Only a LayerNorm has it.
 };
 
 // The heads of one step. In each, elements i and i + pairs turn by the angle number i.
 struct Rotation {
-  int64_t heads;  // Any.
+  int64_t heads;  // This and the next are any.
   int64_t pairs;
   const float* cosines;
   const float* sines;
 };
 
-// function(gate) * up, where the function is SiLU or GELU's tanh form. `up` is optional.
+// function(gate) * up, for any count of values. `up` is optional.
 struct Gate {
-  model::Function function;
+  model::Activation function;
   int64_t count;
   Reals gate;
   Reals up;
@@ -199,10 +202,13 @@ struct RowScore {
 struct Kernels {
   const char* name;  // The set's name, such as "AVX2".
   int64_t bits;      // The width of a vector.
+  bool bf16;         // Whether it has an instruction for products of bfloat16.
   int64_t panel;     // The most columns of a Product.
   int64_t strip;     // The most columns of a SparseProduct.
 
   void (*multiply)(const Product& product);
+  // The scratch has kProductScratch floats.
+  void (*multiply_part)(const Multiplication& it, const ProductPart& part, float* scratch);
   void (*multiply_sparse)(const SparseProduct& product);
   // Turns any number of columns into rows, which it pads with zeros to whole lines.
   void (*transpose)(const float* from, Block block, float* to, int64_t to_pitch);
@@ -215,6 +221,8 @@ struct Kernels {
   // out = addend + scale * x, with an optional addend.
   void (*add_scaled)(const float* x, float scale, const float* addend, bool relu, int64_t count,
                      float* out);
+  // out = x + addend for any count, with an optional addend.
+  void (*sum)(Reals x, Reals addend, int64_t count, Reals out);
 
   // Finds the largest of the sources' values, of which the first or a NaN wins. With `relu`, none
   // wins unless it is above 0. Winners are optional.
@@ -224,12 +232,16 @@ struct Kernels {
   void (*route)(const float* gradient, const Winner* winners, std::span<float* const> targets,
                 bool add, int64_t count);
 
-  // Adds the sum of each column.
-  void (*add_rows)(const float* x, Block block, float* sums);
-  // Adds those of x - x_centre and of (x - x_centre) * (y - y_centre).
-  void (*add_moments)(const float* x, const float* x_centre, const float* y, const float* y_centre,
-                      Block block, float* sums, float* products);
-  void (*blend)(const Blend& blend, Block block, float* out);
+  // Does both for all windows of one image, whose runs are its pixels. This `route` always adds.
+  void (*pool_windows)(const Runs& windows, Reals image, Reals pooled, Winner* winners);
+  void (*route_windows)(const Runs& windows, Reals gradient, const Winner* winners, Reals image);
+
+  // Adds the sum of each of any number of columns.
+  void (*add_rows)(Reals x, Block block, float* sums);
+  // Adds those of x - x_centre and of (x - x_centre) * (y - y_centre). x and y are of one type.
+  void (*add_moments)(Reals x, const float* x_centre, Reals y, const float* y_centre, Block block,
+                      float* sums, float* products);
+  void (*blend)(const Blend& blend, Block block, Reals out);
 
   UpdateFunction update;
 
@@ -239,17 +251,25 @@ struct Kernels {
   void (*scatter_rows)(ChosenRows rows, const float* factors, const float* x);
   // Replaces any count of values with exp(x - largest), and the rest of their last line with zeros.
   Exponentials (*exponentiate)(float* x, int64_t count);
+  // Turns the gradient of a softmax's weights into that of its scores, in place.
+  void (*softmax_backward)(const float* weights, float* gradient, int64_t count);
 
-  void (*convolve)(const ConvBlock& block, const float* image, const float* weights, float* result);
+  void (*convolve)(const ConvBlock& block, Reals image, const float* weights, float* result);
   // Also applies the bias, ReLU and a 2x2 max pool. For each pooled value, `winners` gets its place
   // in the pool's window, from 0 to 3, or -1 where ReLU cut it off.
-  void (*conv_relu_pool)(const ConvBlock& block, const float* image, const float* weights,
+  void (*conv_relu_pool)(const ConvBlock& block, Reals image, const float* weights,
                          const float* bias, float* pooled, int32_t* winners);
-  // Writes the gradient of the convolution's output, and adds that of the bias.
+  // Adds the gradient of the bias, and writes that of the convolution's output to either array that
+  // is given. `pairs` gets a word of two bfloat16 for the two pixels in each row of a pool's
+  // window.
   void (*unpool)(const ConvBlock& block, const float* pooled_gradient, const int32_t* winners,
-                 float* gradient, float* bias_gradient);
-  void (*add_weight_gradient)(const ConvBlock& block, const float* image, const float* gradient,
-                              float* weight_gradient);
+                 float* gradient, float* pairs, float* bias_gradient);
+  // Makes any count of words, each with a bfloat16 of the first and one of the second.
+  void (*pair_up)(const float* first, const float* second, int64_t count, float* pairs);
+  // Here taps are always single. With `pairs`, the gradient is unpool's, and each value of the
+  // image is paired with that of the next pixel.
+  void (*add_weight_gradient)(const ConvBlock& block, bool pairs, const float* image,
+                              const float* gradient, float* weight_gradient);
 
   // Copies out the windows, with zeros for the padding.
   void (*unfold)(const Windows& windows, const float* image, float* unfolded);
@@ -275,13 +295,13 @@ struct Kernels {
   void (*attend_backward)(const Head& head, const float* projections, const float* result_gradient,
                           float* gradients);
 
-  void (*rms_norm)(const NormRows& rows, Reals x, Reals y);
-  // Adds to the weight's gradient.
-  void (*rms_norm_backward)(const NormRows& rows, Reals x, Reals dy, Reals dx, float* dweight);
+  void (*norm)(const NormRows& rows, Reals x, Reals y);
+  void (*norm_backward)(const NormRows& rows, Reals x, const NormGradients& gradients);
   // Works in place. Turning back is the backward pass.
   void (*rotate)(const Rotation& rotation, bool back, Reals x);
   void (*gate)(const Gate& gate, Reals y);
-  void (*gate_backward)(const Gate& gate, Reals dy, Reals dgate, Reals dup);
+  // With `adds`, it adds to dgate.
+  void (*gate_backward)(const Gate& gate, Reals dy, bool adds, Reals dgate, Reals dup);
   // Returns the cross-entropy of any count of logits, and replaces them with `factor` times its
   // gradient. `scratch` has Padded(count) values.
   RowScore (*cross_entropy)(Reals logits, int64_t count, int64_t label, float factor,

@@ -1,120 +1,82 @@
-// What language models do between their products: norms, rotary positions, gates and the loss.
+// What transformers do between their products: norms, rotary positions and the loss.
 
-template <typename AnyTag = Tag>
-HWY_INLINE auto Read(Reals from, int64_t at, AnyTag tag = {}) {
-  if (!from.bf16) return hn::LoadU(tag, static_cast<const float*>(from.data) + at);
-  const hn::Rebind<hwy::bfloat16_t, AnyTag> narrow;
-  return hn::PromoteTo(tag, hn::LoadU(narrow, static_cast<const hwy::bfloat16_t*>(from.data) + at));
-}
+// A row is normalised as (x - centre) * scale.
+struct Spread {
+  HWY_INLINE Spread(const NormRows& rows, Reals x) {
+    Vector sum = Zeros(), squares = Zeros();
+    if (rows.bias) ForLanes(rows.width, [&](auto at) HWY_ATTR { sum = hn::Add(sum, at.Read(x)); });
+    centre = All(hn::ReduceSum(Tag(), sum) / rows.width);
+    ForLanes(rows.width, [&](auto at) HWY_ATTR {
+      const Vector offset = at.Within(hn::Sub(at.Read(x), centre));
+      squares = hn::MulAdd(offset, offset, squares);
+    });
+    scale = All(1 / std::sqrt(hn::ReduceSum(Tag(), squares) / rows.width + rows.epsilon));
+  }
 
-template <typename AnyTag = Tag>
-HWY_INLINE void Write(hn::Vec<AnyTag> values, Reals to, int64_t at, AnyTag tag = {}) {
-  if (!to.bf16) return hn::StoreU(values, tag, static_cast<float*>(to.data) + at);
-  const hn::Rebind<hwy::bfloat16_t, AnyTag> narrow;
-  hn::StoreU(hn::DemoteTo(narrow, values), narrow, static_cast<hwy::bfloat16_t*>(to.data) + at);
-}
+  HWY_INLINE Vector Normalised(Vector x) const { return hn::Mul(hn::Sub(x, centre), scale); }
 
-// The count may be any.
-HWY_INLINE void CopyScaled(Reals from, int64_t count, float scale, Reals to) {
-  const hn::CappedTag<float, 1> one;
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) Write(hn::Mul(Read(from, i), All(scale)), to, i);
-  for (; i < count; ++i) Write(hn::Mul(Read(from, i, one), hn::Set(one, scale)), to, i, one);
-}
+  Vector centre, scale;
+};
 
-HWY_INLINE float InverseRms(const NormRows& rows, Reals x) {
-  Vector squares = Zeros();
-  for (int64_t i = 0; i < rows.width; i += kLanes)
-    squares = hn::MulAdd(Read(x, i), Read(x, i), squares);
-  return 1 / std::sqrt(hn::ReduceSum(Tag(), squares) / rows.width + rows.epsilon);
-}
-
-inline void RmsNorm(const NormRows& given, Reals x, Reals y) {
+inline void Norm(const NormRows& given, Reals x, Reals y) {
   const NormRows rows = given;
   for (int64_t row = 0; row < rows.count; ++row, x = x + rows.width, y = y + rows.width) {
-    const Vector scale = All(InverseRms(rows, x));
-    for (int64_t i = 0; i < rows.width; i += kLanes) {
-      Write(hn::Mul(hn::Mul(Read(x, i), scale), Get(rows.weight + i)), y, i);
-    }
+    const Spread spread(rows, x);
+    ForLanes(rows.width, [&](auto at) HWY_ATTR {
+      const Vector shift = rows.bias ? at.Read(rows.bias) : Zeros();
+      at.Write(hn::MulAdd(spread.Normalised(at.Read(x)), at.Read(rows.weight), shift), y);
+    });
   }
 }
 
-inline void RmsNormBackward(const NormRows& given, Reals x, Reals dy, Reals dx, float* dweight) {
+inline void NormBackward(const NormRows& given, Reals inputs, const NormGradients& gradients) {
   const NormRows rows = given;
+  const NormGradients it = gradients;
   for (int64_t first = 0; first < rows.count * rows.width; first += rows.width) {
-    const Vector scale = All(InverseRms(rows, x + first));
-    Vector along = Zeros();
-    for (int64_t i = 0; i < rows.width; i += kLanes) {
-      const Vector product = hn::Mul(Read(dy, first + i), hn::Mul(Read(x, first + i), scale));
-      AddTo(product, dweight + i);
-      along = hn::MulAdd(product, Get(rows.weight + i), along);
-    }
-    along = hn::Mul(All(hn::ReduceSum(Tag(), along) / rows.width), scale);
-    for (int64_t i = 0; i < rows.width; i += kLanes) {
-      const Vector weighted = hn::Mul(Read(dy, first + i), Get(rows.weight + i));
-      Write(hn::Mul(hn::NegMulAdd(Read(x, first + i), along, weighted), scale), dx, first + i);
-    }
+    const Reals x = inputs + first, dy = it.dy + first, dx = it.dx + first;
+    const Spread spread(rows, x);
+    Vector along = Zeros(), mean = Zeros();
+    ForLanes(rows.width, [&](auto at) HWY_ATTR {
+      const Vector gradient = at.Read(dy),
+                   product = hn::Mul(gradient, spread.Normalised(at.Read(x)));
+      at.Write(hn::Add(product, at.Read(it.weight)), it.weight);
+      along = hn::MulAdd(product, at.Read(rows.weight), along);
+      if (!rows.bias) return;
+      at.Write(hn::Add(gradient, at.Read(it.bias)), it.bias);
+      mean = hn::MulAdd(gradient, at.Read(rows.weight), mean);
+    });
+    along = All(hn::ReduceSum(Tag(), along) / rows.width);
+    mean = All(hn::ReduceSum(Tag(), mean) / rows.width);
+    ForLanes(rows.width, [&](auto at) HWY_ATTR {
+      const Vector weighted = hn::MulSub(at.Read(dy), at.Read(rows.weight), mean);
+      at.Write(hn::MulAdd(hn::NegMulAdd(spread.Normalised(at.Read(x)), along, weighted),
+                          spread.scale, it.adds ? at.Read(dx) : Zeros()),
+               dx);
+    });
   }
 }
 
 inline void Rotate(const Rotation& given, bool back, Reals x) {
   const Rotation it = given;
   for (int64_t head = 0; head < it.heads; ++head, x = x + 2 * it.pairs) {
-    for (int64_t i = 0; i < it.pairs; i += kLanes) {
-      const Vector cosine = Get(it.cosines + i),
-                   sine = hn::Mul(Get(it.sines + i), All(back ? -1 : 1));
-      const Vector low = Read(x, i), high = Read(x, it.pairs + i);
-      Write(hn::NegMulAdd(high, sine, hn::Mul(low, cosine)), x, i);
-      Write(hn::MulAdd(low, sine, hn::Mul(high, cosine)), x, it.pairs + i);
-    }
-  }
-}
-
-// Both functions are x times the sigmoid of x * (linear + cubic * x * x).
-struct Swish {
-  explicit Swish(model::Function function)
-      : linear(function == model::Function::kSilu ? 1 : kGeluLinear),
-        cubic(function == model::Function::kSilu ? 0 : kGeluCubic) {}
-
-  HWY_INLINE Vector Sigmoid(Vector x) const {
-    const Vector inner = hn::Mul(x, hn::MulAdd(hn::Mul(x, All(cubic)), x, All(linear)));
-    return hn::Div(All(1), Exp(Limit(hn::Neg(inner), 80), -1));
-  }
-
-  float linear, cubic;
-};
-
-inline void ApplyGate(const Gate& given, Reals y) {
-  const Gate it = given;
-  const Swish swish(it.function);
-  for (int64_t i = 0; i < it.count; i += kLanes) {
-    const Vector x = Read(it.gate, i), value = hn::Mul(x, swish.Sigmoid(x));
-    Write(it.up.data ? hn::Mul(value, Read(it.up, i)) : value, y, i);
-  }
-}
-
-inline void GateBackward(const Gate& given, Reals dy, Reals dgate, Reals dup) {
-  const Gate it = given;
-  const Swish swish(it.function);
-  for (int64_t i = 0; i < it.count; i += kLanes) {
-    const Vector x = Read(it.gate, i), sigmoid = swish.Sigmoid(x), value = hn::Mul(x, sigmoid);
-    const Vector inner_slope = hn::MulAdd(hn::Mul(x, All(3 * swish.cubic)), x, All(swish.linear));
-    const Vector slope = hn::MulAdd(hn::NegMulAdd(value, sigmoid, value), inner_slope, sigmoid);
-    Vector gradient = Read(dy, i);
-    if (it.up.data) {
-      Write(hn::Mul(gradient, value), dup, i);
-      gradient = hn::Mul(gradient, Read(it.up, i));
-    }
-    Write(hn::Mul(gradient, slope), dgate, i);
+    const Reals upper = x + it.pairs;
+    ForLanes(it.pairs, [&](auto at) HWY_ATTR {
+      const Vector cosine = at.Read(it.cosines),
+                   sine = hn::Mul(at.Read(it.sines), All(back ? -1 : 1));
+      const Vector low = at.Read(x), high = at.Read(upper);
+      at.Write(hn::NegMulAdd(high, sine, hn::Mul(low, cosine)), x);
+      at.Write(hn::MulAdd(low, sine, hn::Mul(high, cosine)), upper);
+    });
   }
 }
 
 inline RowScore CrossEntropy(Reals logits, int64_t count, int64_t label, float factor,
                              float* scratch) {
-  CopyScaled(logits, count, 1, {scratch});
+  Sum(logits, {}, count, scratch);
   const float own = scratch[label];
   const Exponentials softmax = Exponentiate(scratch, count);
   scratch[label] -= softmax.sum;
-  CopyScaled({scratch}, count, factor / softmax.sum, logits);
+  const Vector scale = All(factor / softmax.sum);
+  ForLanes(count, [&](auto at) HWY_ATTR { at.Write(hn::Mul(at.Read(scratch), scale), logits); });
   return {softmax.largest - own + std::log(softmax.sum), softmax.first_largest};
 }

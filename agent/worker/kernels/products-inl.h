@@ -11,15 +11,17 @@ constexpr int MostRows(int columns) {
 }
 
 // Computes `tiles` tiles of kRows rows, from `row` on. A kPitch above 0 is the product's a_row.
-template <int kRows, int kColumns, int kPitch = 0>
+// If the Value is Half, each float of both factors stands for a pair.
+template <int kRows, int kColumns, int kPitch = 0, typename Value = float>
 HWY_NOINLINE void MultiplyTiles(const Product& p, int64_t row, int64_t tiles) {
   const int64_t a_step = p.a_step, b_step = p.b_step;
   for (; tiles > 0; --tiles, row += kRows) {
-    const float* a[kRows];
+    const Value* a[kRows];
     TRAINBENCH_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      a[r] = kPitch > 0 ? p.a + row * kPitch + r * kPitch
-                        : p.a + (p.a_rows ? p.a_rows[row + r] : (row + r) * p.a_row);
+      a[r] = reinterpret_cast<const Value*>(
+          kPitch > 0 ? p.a + row * kPitch + r * kPitch
+                     : p.a + (p.a_rows ? p.a_rows[row + r] : (row + r) * p.a_row));
     }
     Tile<kRows, kColumns> tile(p.bias);
     for (const Segment& segment : p.segments) {
@@ -27,7 +29,7 @@ HWY_NOINLINE void MultiplyTiles(const Product& p, int64_t row, int64_t tiles) {
       int64_t at = segment.a;
       const int64_t end = at + segment.depth * a_step;
       do {
-        tile.Add(a, at, b);
+        tile.Add(a, at * kInWord<Value>, b);
         b += b_step;
         at += a_step;
       } while (at != end);

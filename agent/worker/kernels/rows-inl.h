@@ -60,3 +60,12 @@ inline Exponentials Exponentiate(float* x, int64_t count) {
   result.sum = hn::ReduceSum(Tag(), sum);
   return result;
 }
+
+inline void SoftmaxBackward(const float* weights, float* gradient, int64_t count) {
+  Vector mean = Zeros();
+  for (int64_t i = 0; i < count; i += kLanes)
+    mean = hn::MulAdd(Get(weights + i), Get(gradient + i), mean);
+  mean = hn::SumOfLanes(Tag(), mean);
+  for (int64_t i = 0; i < count; i += kLanes)
+    Put(hn::Mul(Get(weights + i), hn::Sub(Get(gradient + i), mean)), gradient + i);
+}

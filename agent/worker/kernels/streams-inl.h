@@ -1,59 +1,4 @@
-// Kernels that pass over their values once: activations, pools, norms and optimizers.
-
-using model::Function;
-
-// Computes e / (e + 2) with e = exp(2x) - 1, which is exact near 0 too.
-HWY_INLINE Vector Tanh(Vector x) {
-  const Vector e = Exp(Limit(hn::Add(x, x), 20), 1);
-  return hn::Div(e, hn::Add(e, All(2)));
-}
-
-inline void ActivateAll(model::Activation function, const float* x, int64_t count, float* y) {
-  switch (function.function) {
-    case Function::kRelu:
-      for (int64_t i = 0; i < count; i += kLanes) Put(Relu(Get(x + i)), y + i);
-      break;
-    case Function::kLeakyRelu:
-      for (int64_t i = 0; i < count; i += kLanes) {
-        const Vector value = Get(x + i), low = hn::Mul(value, All(function.slope));
-        Put(hn::IfThenElse(hn::Lt(value, Zeros()), low, value), y + i);
-      }
-      break;
-    case Function::kTanh:
-      for (int64_t i = 0; i < count; i += kLanes) Put(Tanh(Get(x + i)), y + i);
-      break;
-    case Function::kSigmoid:
-      for (int64_t i = 0; i < count; i += kLanes) {
-        Put(hn::Div(All(1), Exp(Limit(hn::Neg(Get(x + i)), 80), -1)), y + i);
-      }
-      break;
-    case Function::kGelu:
-    case Function::kSilu:
-    case Function::kGeluTanh:
-      for (int64_t i = 0; i < count; ++i) y[i] = Activate(function, x[i]);
-      break;
-  }
-}
-
-inline void ActivateBackward(model::Activation function, const float* x, const float* y,
-                             const float* dy, const float* addend, int64_t count, float* dx) {
-  if (function.function == Function::kGelu || function.function == Function::kSilu ||
-      function.function == Function::kGeluTanh) {
-    for (int64_t i = 0; i < count; ++i) {
-      dx[i] = (addend ? addend[i] : 0) + dy[i] * Derivative(function, x[i], y[i]);
-    }
-    return;
-  }
-  const Vector one = All(1), low_slope = All(function.slope);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vector out = Get(y + i);
-    const Vector slope = function.function == Function::kTanh ? hn::NegMulAdd(out, out, one)
-                         : function.function == Function::kSigmoid
-                             ? hn::NegMulAdd(out, out, out)
-                             : hn::IfThenElse(hn::Gt(out, Zeros()), one, low_slope);
-    Put(hn::MulAdd(Get(dy + i), slope, addend ? Get(addend + i) : Zeros()), dx + i);
-  }
-}
+// Kernels that pass over their values once: sums, pools, batch norms and optimizers.
 
 HWY_INLINE void AddScaled(const float* x, float scale, const float* addend, bool relu,
                           int64_t count, float* out) {
@@ -61,6 +6,12 @@ HWY_INLINE void AddScaled(const float* x, float scale, const float* addend, bool
     const Vector sum = hn::MulAdd(Get(x + i), All(scale), addend ? Get(addend + i) : Zeros());
     Put(relu ? Relu(sum) : sum, out + i);
   }
+}
+
+inline void Sum(Reals x, Reals addend, int64_t count, Reals out) {
+  ForLanes(count, [&](auto at) HWY_ATTR {
+    at.Write(addend ? hn::Add(at.Read(x), at.Read(addend)) : at.Read(x), out);
+  });
 }
 
 using WinnerTag = hn::Rebind<Winner, Tag>;
@@ -129,50 +80,69 @@ inline void Route(const float* gradient, const Winner* winners, std::span<float*
   RouteTo(gradient, winners, std::span(four), false, count);
 }
 
-inline void AddRows(const float* x, Block block, float* sums) {
-  for (int64_t column = 0; column < block.columns; column += kLanes) {
-    Vector partial[4] = {Zeros(), Zeros(), Zeros(), Zeros()};
-    const float* from = x + column;
-    int64_t left = block.rows;
-    for (; left >= 4; left -= 4) {
-      TRAINBENCH_UNROLL
-      for (int i = 0; i < 4; ++i, from += block.pitch) partial[i] = hn::Add(partial[i], Get(from));
-    }
-    for (; left > 0; --left, from += block.pitch) partial[0] = hn::Add(partial[0], Get(from));
-    AddTo(hn::Add(hn::Add(partial[0], partial[1]), hn::Add(partial[2], partial[3])), sums + column);
-  }
-}
+// So many rows stay in the cache while their columns are summed.
+inline constexpr int64_t kBand = 32;
 
-inline void AddMoments(const float* x, const float* x_centre, const float* y, const float* y_centre,
-                       Block block, float* sums, float* products) {
-  constexpr int64_t kBand = 32;  // So many rows stay in the cache while they are summed.
+inline void AddRows(Reals x, Block block, float* sums) {
   for (int64_t top = 0; top < block.rows; top += kBand) {
-    for (int64_t column = 0; column < block.columns; column += kLanes) {
-      const Vector x_middle = Get(x_centre + column), y_middle = Get(y_centre + column);
-      Vector sum = Zeros(), product = Zeros();
-      for (int64_t row = top; row < std::min(top + kBand, block.rows); ++row) {
-        const Vector left = hn::Sub(Get(x + row * block.pitch + column), x_middle);
-        sum = hn::Add(sum, left);
-        product = hn::MulAdd(left, hn::Sub(Get(y + row * block.pitch + column), y_middle), product);
+    const int64_t end = std::min(top + kBand, block.rows);
+    ForLanes(block.columns, [&](auto at) HWY_ATTR {
+      Vector partial[4] = {Zeros(), Zeros(), Zeros(), Zeros()};
+      int64_t row = top;
+      for (; row + 4 <= end; row += 4) {
+        TRAINBENCH_UNROLL
+        for (int i = 0; i < 4; ++i)
+          partial[i] = hn::Add(partial[i], at.Read(x + (row + i) * block.pitch));
       }
-      AddTo(sum, sums + column);
-      AddTo(product, products + column);
-    }
+      for (; row < end; ++row) partial[0] = hn::Add(partial[0], at.Read(x + row * block.pitch));
+      const Vector sum = hn::Add(hn::Add(partial[0], partial[1]), hn::Add(partial[2], partial[3]));
+      at.Write(hn::Add(sum, at.Read(sums)), sums);
+    });
   }
 }
 
-inline void BlendRows(const Blend& blend, Block block, float* out) {
-  const Blend b = blend;
-  for (int64_t row = 0; row < block.rows; ++row) {
-    for (int64_t column = 0; column < block.columns; column += kLanes) {
-      const int64_t at = row * block.pitch + column;
-      Vector value = hn::MulAdd(hn::Sub(Get(b.x + at), Get(b.centre + column)),
-                                Get(b.scale + column), Get(b.shift + column));
-      if (b.y) value = hn::MulAdd(Get(b.y + at), Get(b.y_scale + column), value);
-      if (b.addend) value = hn::Add(value, Get(b.addend + at));
-      Put(b.relu ? Relu(value) : value, out + at);
+// Calls work(type), where type(array) is that array with a type that the compiler knows.
+template <typename Work>
+HWY_INLINE void WithTypeOf(Reals like, Work work) {
+  if (like.bf16) return work([](Reals it) { return Reals{it.data, true}; });
+  work([](Reals it) { return Reals{it.data, false}; });
+}
+
+inline void AddMoments(Reals x, const float* x_centre, Reals y, const float* y_centre, Block block,
+                       float* sums, float* products) {
+  WithTypeOf(x, [&](auto type) HWY_ATTR {
+    constexpr int64_t kRows = 8;  // The processor foresees the reads of no more rows at once.
+    for (int64_t top = 0; top < block.rows; top += kRows) {
+      for (int64_t column = 0; column < block.columns; column += kLanes) {
+        const Vector x_middle = Get(x_centre + column), y_middle = Get(y_centre + column);
+        Vector sum = Zeros(), product = Zeros();
+        for (int64_t row = top; row < std::min(top + kRows, block.rows); ++row) {
+          const int64_t at = row * block.pitch + column;
+          const Vector left = hn::Sub(Read(type(x), at), x_middle);
+          sum = hn::Add(sum, left);
+          product = hn::MulAdd(left, hn::Sub(Read(type(y), at), y_middle), product);
+        }
+        AddTo(sum, sums + column);
+        AddTo(product, products + column);
+      }
     }
-  }
+  });
+}
+
+inline void BlendRows(const Blend& blend, Block block, Reals out) {
+  const Blend b = blend;
+  WithTypeOf(out, [&](auto type) HWY_ATTR {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      for (int64_t column = 0; column < block.columns; column += kLanes) {
+        const int64_t at = row * block.pitch + column;
+        Vector value = hn::MulAdd(hn::Sub(Read(type(b.x), at), Get(b.centre + column)),
+                                  Get(b.scale + column), Get(b.shift + column));
+        if (b.y) value = hn::MulAdd(Read(type(b.y), at), Get(b.y_scale + column), value);
+        if (b.addend) value = hn::Add(value, Read(type(b.addend), at));
+        Write(b.relu ? Relu(value) : value, type(out), at);
+      }
+    }
+  });
 }
 
 inline void Update(const UpdateRule& given_rule, const UpdateArrays& given_arrays, int64_t count) {
@@ -180,7 +150,8 @@ inline void Update(const UpdateRule& given_rule, const UpdateArrays& given_array
   const UpdateArrays it = given_arrays;
   for (int64_t i = 0; i < count; i += kLanes) {
     Vector step =
-        it.mask ? hn::Mul(Get(it.gradients + i), Get(it.mask + i)) : Get(it.gradients + i);
+        hn::Mul(Get(it.gradients + i), it.mask ? hn::Mul(Get(it.mask + i), All(rule.gradient_scale))
+                                               : All(rule.gradient_scale));
     Vector root = All(1);
     if (rule.KeepsSquares()) {
       const Vector square = hn::MulAdd(hn::Mul(step, All(rule.square_share)), step,
@@ -195,6 +166,7 @@ inline void Update(const UpdateRule& given_rule, const UpdateArrays& given_array
       Put(step, it.means + i);
     }
     if (rule.algorithm == model::Algorithm::kAdam) step = hn::Div(step, root);
-    Put(hn::NegMulAdd(step, All(rule.rate), Get(it.weights + i)), it.weights + i);
+    Put(hn::NegMulAdd(step, All(rule.rate), hn::Mul(Get(it.weights + i), All(rule.kept))),
+        it.weights + i);
   }
 }

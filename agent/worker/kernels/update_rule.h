@@ -19,6 +19,7 @@ struct UpdateRule {
         square_share(1 - settings.decay) {
     if (algorithm != model::Algorithm::kAdam) return;
     rate = settings.learning_rate / (1 - std::pow(settings.beta1, step));
+    kept = 1 - settings.learning_rate * settings.weight_decay;
     mean_decay = settings.beta1;
     mean_share = 1 - settings.beta1;
     square_decay = settings.beta2;
@@ -35,7 +36,9 @@ struct UpdateRule {
   // The shares of the old state and of the new gradient.
   float mean_decay, mean_share = 1;
   float square_decay, square_share;
-  float root_scale = 1;  // Adam's correction of the square's root.
+  float root_scale = 1;      // Adam's correction of the square's root.
+  float kept = 1;            // The share of a weight that AdamW's decay leaves.
+  float gradient_scale = 1;  // Clipping lowers it.
 };
 
 // Equally long stretches of weights and of what belongs to them.

@@ -11,8 +11,8 @@ namespace {
 struct Convolution {
   Convolution(int64_t height, int64_t width, int64_t channels, int64_t filters, int64_t kernel)
       : name(Concat(height, " x ", width, " x ", channels, " to ", filters)),
-        image(RandomValues(height * width * channels)),
-        weights(RandomValues(kernel * kernel * channels * filters)) {
+        image(NarrowValues(height * width * channels)),
+        weights(NarrowValues(kernel * kernel * channels * filters)) {
     for (int64_t y = 0; y < kernel; ++y) {
       for (int64_t i = 0; i < kernel * channels; ++i) offsets.push_back(y * width * channels + i);
     }
@@ -111,7 +111,8 @@ TEST_P(KernelTest, Unpool) {
       wanted[c.Source(i, winners[i])] = given[i];
       wanted_bias[i % c.block.filters] += given[i];
     }
-    GetParam().unpool(c.block, given.data(), winners.data(), gradient.data(), bias.data());
+    GetParam().unpool(c.block, given.data(), winners.data(), gradient.data(), /*pairs=*/nullptr,
+                      bias.data());
     EXPECT_TRUE(Near(gradient, wanted, 0)) << c.name;
     EXPECT_TRUE(Near(bias, wanted_bias)) << c.name;
   }
@@ -124,7 +125,52 @@ TEST_P(KernelTest, AddWeightGradient) {
     Reference wanted = Widened(sums);
     c.ForEachProduct(
         [&](int64_t in, int64_t tap, int64_t out) { wanted[tap] += c.image[in] * given[out]; });
-    GetParam().add_weight_gradient(c.block, c.image.data(), given.data(), sums.data());
+    GetParam().add_weight_gradient(c.block, /*pairs=*/false, c.image.data(), given.data(),
+                                   sums.data());
+    EXPECT_TRUE(Near(sums, wanted)) << c.name;
+  }
+}
+
+TEST_P(KernelTest, ConvolveInPairs) {
+  for (const Convolution& c : Convolutions()) {
+    const int64_t filters = c.block.filters,
+                  row = (c.block.width - c.block.out_width + 1) * c.block.channels;
+    std::vector<int64_t> offsets;
+    Values weights, result(c.result.size()), image = c.image;
+    const Values zeros(filters);
+    for (int64_t tap = 0; tap < c.block.taps; ++tap) {
+      if (tap % row % 2 != 0) continue;
+      offsets.push_back(c.offsets[tap]);
+      weights.resize(weights.size() + filters);
+      GetParam().pair_up(&c.weights[tap * filters],
+                         (tap + 1) % row != 0 ? &c.weights[(tap + 1) * filters] : zeros.data(),
+                         filters, &weights.end()[-filters]);
+    }
+    ConvBlock block = c.block;
+    block.taps = std::ssize(offsets);
+    block.tap_offsets = offsets.data();
+    image.push_back(0);  // An odd last tap reads it.
+    GetParam().convolve(block, Stored(image, true).Data(), weights.data(), result.data());
+    EXPECT_TRUE(Near(result, c.result)) << c.name;
+  }
+}
+
+TEST_P(KernelTest, AddWeightGradientInPairs) {
+  for (const Convolution& c : Convolutions()) {
+    const Values given = NarrowValues(c.PooledSize());
+    Values gradient(c.result.size()), pairs(2 * given.size()), bias(c.block.filters),
+        sums(c.weights.size());
+    Values image(c.image.size() - c.block.channels);
+    std::vector<int32_t> winners(given.size());
+    for (int64_t i = 0; i < c.PooledSize(); ++i) winners[i] = i % 5 - 1;
+    GetParam().unpool(c.block, given.data(), winners.data(), gradient.data(), pairs.data(),
+                      bias.data());
+    GetParam().pair_up(c.image.data(), &c.image[c.block.channels], std::ssize(image), image.data());
+    GetParam().add_weight_gradient(c.block, /*pairs=*/true, image.data(), pairs.data(),
+                                   sums.data());
+    Reference wanted(sums.size());
+    c.ForEachProduct(
+        [&](int64_t in, int64_t tap, int64_t out) { wanted[tap] += c.image[in] * gradient[out]; });
     EXPECT_TRUE(Near(sums, wanted)) << c.name;
   }
 }

@@ -1,6 +1,8 @@
 #include "tests/unit/kernels/support.h"
 
+#include <bit>
 #include <cmath>
+#include <utility>
 
 #include "common/base/random.h"
 
@@ -36,6 +38,38 @@ testing::AssertionResult Near(const Values& values, const Reference& wanted, dou
     return testing::AssertionFailure() << "[" << i << "] is " << values[i] << ", not " << wanted[i];
   }
   return testing::AssertionSuccess();
+}
+
+Stored::Stored(Values values, bool is_bf16) : floats(std::move(values)), bf16(is_bf16) {
+  for (const float value : floats) halves.push_back(std::bit_cast<uint32_t>(value) >> 16);
+  exact = Widened(Read());
+}
+
+Values Stored::Read() const {
+  Values values = floats;
+  for (size_t i = 0; bf16 && i < values.size(); ++i)
+    values[i] = std::bit_cast<float>(uint32_t{halves[i]} << 16);
+  return values;
+}
+
+Reference Gradient(const std::function<Reference(const Reference&)>& f, Reference x,
+                   const Reference& dy) {
+  Reference gradient(x.size());
+  for (size_t i = 0; i < x.size(); ++i) {
+    for (const double step : {1e-5, -1e-5}) {
+      const double kept = std::exchange(x[i], x[i] + step);
+      const Reference y = f(x);
+      x[i] = kept;
+      for (size_t j = 0; j < y.size(); ++j) gradient[i] += y[j] * dy[j] / (2 * step);
+    }
+  }
+  return gradient;
+}
+
+Team TeamInTurns(const Kernels& kernels, int threads) {
+  return {kernels, threads, [threads](const Team::Work& work) {
+            for (int thread = 0; thread < threads; ++thread) work(thread);
+          }};
 }
 
 }  // namespace trainbench::worker

@@ -5,7 +5,7 @@
 #include <ostream>
 #include <vector>
 
-#include "agent/worker/kernels/kernels.h"
+#include "agent/worker/kernels/team.h"
 
 namespace trainbench::worker {
 
@@ -32,5 +32,31 @@ inline Reference Widened(const Values& values) { return {values.begin(), values.
 // Whether each value is within tolerance * (1 + |wanted|), or a NaN where one is wanted.
 testing::AssertionResult Near(const Values& values, const Reference& wanted,
                               double tolerance = 2e-5);
+
+// Holds values as floats or as bfloat16. `exact` has them after any rounding.
+struct Stored {
+  Stored(Values values, bool is_bf16);
+
+  Reals Data() { return bf16 ? Reals{halves.data(), true} : Reals{floats.data()}; }
+  Values Read() const;
+  testing::AssertionResult Holds(const Reference& wanted) const {
+    return Near(Read(), wanted, bf16 ? 4e-3 : 2e-5);
+  }
+
+  Values floats;
+  std::vector<uint16_t> halves;
+  bool bf16;
+  Reference exact;
+};
+
+// Returns random values that bfloat16 holds exactly, so that a product's rounding changes nothing.
+inline Values NarrowValues(int64_t count) { return Stored(RandomValues(count), true).Read(); }
+
+// Returns the gradient at x of the sum of f(x) * dy, by central differences.
+Reference Gradient(const std::function<Reference(const Reference&)>& f, Reference x,
+                   const Reference& dy);
+
+// Its threads take turns on the calling one.
+Team TeamInTurns(const Kernels& kernels, int threads);
 
 }  // namespace trainbench::worker

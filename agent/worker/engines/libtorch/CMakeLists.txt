@@ -19,7 +19,8 @@ trainbench_library(libtorch
           framework.cc fusions.cc head_loss.cc
           inspector.cc layers.cc learner.cc memtest.cc network.cc objective.cc optimizer.cc
           ranks.cc rehearsal.cc sparse_engine.cc tensors.cc
-          cpu/convolutions.cc cpu/language.cc cpu/peak.cc cpu/processor.cc cpu/sequences.cc
+          cpu/conv_block.cc cpu/images.cc cpu/kernels.cc cpu/peak.cc cpu/processor.cc
+          cpu/sequences.cc cpu/small_images.cc cpu/transformer.cc
   LINK trainbench_kernels trainbench_worker)
 add_library(trainbench_torch INTERFACE)
 target_link_libraries(trainbench_torch INTERFACE ${TORCH_LIBRARIES})

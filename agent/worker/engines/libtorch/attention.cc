@@ -9,21 +9,20 @@
 #include <ATen/ops/tensor.h>
 
 #include "agent/worker/engines/libtorch/autograd.h"
-#include "agent/worker/engines/libtorch/cpu/language.h"
+#include "agent/worker/engines/libtorch/cpu/transformer.h"
 #include "agent/worker/engines/libtorch/norms.h"
-#include "agent/worker/kernels/memory.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
 
 // Projects `x` with `count` of the three parts of the packed weights, and splits each into heads.
 Tensors Project(const Tensor& x, const Tensors& weights, int64_t first, int64_t count,
-                int64_t heads) {
+                int64_t heads, const LayerOptions& options) {
   const int64_t width = x.size(2);
   const auto part = [&](const Tensor& all) {
     return count == 3 ? all : all.narrow(0, first * width, count * width);
   };
-  Tensors parts = at::linear(x, part(weights[0]), part(weights[1]))
+  Tensors parts = Linear(x, part(weights[0]), part(weights[1]), options)
                       .view({x.size(0), x.size(1), count, heads, width / heads})
                       .unbind(2);
   for (Tensor& one : parts) one = one.transpose(1, 2);
@@ -37,6 +36,7 @@ class Grouped {
           const LayerOptions& options)
       : op_(op),
         weights_(std::move(weights)),
+        options_(options),
         repeats_keys_(!options.on_cpu && (op.window > 0 || !options.low_type)) {
     if (op.window > 0)
       mask_ = at::ones({steps, steps}, options.weights.dtype(at::kBool)).tril().triu(1 - op.window);
@@ -61,12 +61,17 @@ class Grouped {
     const Tensor mixed = at::scaled_dot_product_attention(
         queries.transpose(1, 2), by_head(keys), by_head(values), mask_, training ? op_.dropout : 0,
         /*is_causal=*/!mask_, {}, /*enable_gqa=*/group > 1 && !repeats_keys_);
-    return at::linear(mixed.transpose(1, 2).flatten(2), weights_[3],
-                      op_.output_bias ? weights_[op_.input_bias ? 7 : 4] : Tensor());
+    return Output(mixed.transpose(1, 2).flatten(2));
+  }
+
+  Tensor Output(const Tensor& mixed) const {
+    return Linear(mixed, weights_[3], op_.output_bias ? weights_[op_.input_bias ? 7 : 4] : Tensor(),
+                  options_);
   }
 
   model::GroupedAttention op_;
   Tensors weights_;
+  LayerOptions options_;
   // CUDA's kernel for masks and for fp32 takes no groups, and the last resort keeps every score.
   bool repeats_keys_;
   std::optional<Tensor> mask_;
@@ -107,11 +112,9 @@ class TunedGrouped : Grouped {
   TunedGrouped(const model::GroupedAttention& op, int64_t steps, const Tensors& weights,
                const LayerOptions& options)
       : Grouped(op, steps, weights, options),
-        options_(options),
         weight_({weights[0], weights[1], weights[2]}),
         bias_(op.input_bias ? Tensors{weights[4], weights[5], weights[6]} : Tensors()),
-        turns_in_place_(cosines_.defined() && HasLanguageKernels(options) &&
-                        op.head_size / 2 % kLine == 0) {
+        turns_in_place_(cosines_.defined() && HasCpuKernels(options)) {
     if (turns_in_place_ || !cosines_.defined()) return;
     cosines_ = cosines_.view({steps, 1, 1, -1});
     sines_ = at::stack({sines_.neg(), sines_}, 1).unsqueeze(1);
@@ -120,18 +123,28 @@ class TunedGrouped : Grouped {
   Tensor operator()(const Tensors& in, bool training) const {
     const model::Shape by_head = {in[0].size(0), in[0].size(1), -1, op_.head_size};
     const model::Shape sizes = {op_.heads, op_.key_heads, op_.key_heads};
-    Tensor all = at::linear(in[0].flatten(0, 1), weight_.Whole(options_.low_type),
-                            bias_.Whole(options_.low_type));
+    Tensor all = Linear(in[0].flatten(0, 1), weight_.Whole(WeightType(options_)),
+                        bias_.Whole(WeightType(options_)), options_);
     if (op_.norm_epsilon > 0) {
       const Tensors parts = all.view(by_head).split_with_sizes(sizes, 2);
       const auto norm = [&](const Tensor& x, const Tensor& weight) {
-        return TunedRmsNorm(x, weight, op_.norm_epsilon, options_, /*may_lower=*/false);
+        return TunedRmsNorm(x, weight, op_.norm_epsilon, options_, weight.scalar_type());
       };
       all = at::cat({norm(parts[0], QueryNorm()), norm(parts[1], KeyNorm()), parts[2]}, 2)
                 .view(all.sizes());
     }
     const int64_t turned = op_.heads + op_.key_heads;
     if (turns_in_place_) all = FusedRotation(all, turned, cosines_, sines_);
+    if (FitsAttentionKernel(options_, in[0].size(1), op_.dropout)) {
+      return Output(FusedAttention(all.view({in[0].size(0), in[0].size(1), -1}),
+                                   {.heads = op_.heads,
+                                    .key_heads = op_.key_heads,
+                                    .head_size = op_.head_size,
+                                    .scale = 1 / std::sqrt(static_cast<float>(op_.head_size)),
+                                    .causal = true,
+                                    .window = op_.window,
+                                    .bf16 = options_.low_type.has_value()}));
+    }
     if (turns_in_place_ || !cosines_.defined()) {
       const Tensors parts = all.view(by_head).split_with_sizes(sizes, 2);
       return Attend(parts[0], parts[1], parts[2], training);
@@ -146,7 +159,6 @@ class TunedGrouped : Grouped {
   }
 
  private:
-  LayerOptions options_;
   JoinedWeights weight_;
   JoinedWeights bias_;
   bool turns_in_place_;
@@ -154,16 +166,30 @@ class TunedGrouped : Grouped {
 
 }  // namespace
 
-Layer MakeAttention(const model::Attention& op, const Tensors& weights) {
-  return [op, weights](const Tensors& in, bool training) {
-    Tensors parts = Project(in[0], weights, 0, in.size() == 1 ? 3 : 1, op.heads);
+Layer MakeAttention(const model::Attention& op, const Tensors& weights,
+                    const LayerOptions& options) {
+  return [op, weights, options](const Tensors& in, bool training) {
+    if (in.size() == 1 && FitsAttentionKernel(options, in[0].size(1), op.dropout)) {
+      const int64_t size = in[0].size(2) / op.heads;
+      const Tensor mixed = FusedAttention(
+          Linear(in[0], weights[0], weights[1], options),
+          {.heads = op.heads,
+           .key_heads = op.heads,
+           .head_size = size,
+           .scale = static_cast<float>(op.scale > 0 ? op.scale : 1 / std::sqrt(size)),
+           .causal = op.causal,
+           .bf16 = options.low_type.has_value()});
+      return Linear(mixed, weights[2], weights[3], options);
+    }
+    Tensors parts = Project(in[0], weights, 0, in.size() == 1 ? 3 : 1, op.heads, options);
     if (in.size() == 2) {
-      for (const Tensor& part : Project(in[1], weights, 1, 2, op.heads)) parts.push_back(part);
+      for (const Tensor& part : Project(in[1], weights, 1, 2, op.heads, options))
+        parts.push_back(part);
     }
     const Tensor mixed = at::scaled_dot_product_attention(
         parts[0], parts[1], parts[2], {}, training ? op.dropout : 0, op.causal,
         op.scale > 0 ? std::optional(op.scale) : std::nullopt);
-    return at::linear(mixed.transpose(1, 2).flatten(2), weights[2], weights[3]);
+    return Linear(mixed.transpose(1, 2).flatten(2), weights[2], weights[3], options);
   };
 }
 

@@ -5,7 +5,8 @@
 
 namespace trainbench::worker::libtorch {
 
-Layer MakeAttention(const model::Attention& op, const Tensors& weights);
+Layer MakeAttention(const model::Attention& op, const Tensors& weights,
+                    const LayerOptions& options);
 Layer MakeAttention(const model::GroupedAttention& op, int64_t steps, const Tensors& weights,
                     const LayerOptions& options);
 

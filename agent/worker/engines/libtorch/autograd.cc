@@ -12,7 +12,8 @@ using torch::autograd::AutogradContext;
 
 struct Closure : torch::CustomClassHolder {
   Tensor output;
-  Backward backward;
+  size_t inputs = 0;
+  PartialBackward backward;
 };
 
 // NOLINTBEGIN(readability-identifier-naming, performance-unnecessary-value-param): autograd's form.
@@ -26,7 +27,9 @@ struct ClosureFunction : torch::autograd::Function<ClosureFunction> {
   static Tensors backward(AutogradContext* context, Tensors gradients) {
     const auto closure =
         c10::static_intrusive_pointer_cast<Closure>(context->saved_data["closure"].toCapsule());
-    Tensors found = std::exchange(closure->backward, nullptr)(gradients[0]);
+    Needed needed;
+    for (size_t i = 0; i < closure->inputs; ++i) needed.push_back(context->needs_input_grad(i));
+    Tensors found = std::exchange(closure->backward, nullptr)(gradients[0], needed);
     found.emplace_back();
     return found;
   }
@@ -36,7 +39,16 @@ struct ClosureFunction : torch::autograd::Function<ClosureFunction> {
 }  // namespace
 
 Tensor WithGradient(const Tensor& output, const Tensors& inputs, Backward backward) {
+  return WithNeededGradients(
+      output, inputs,
+      [backward = std::move(backward)](const Tensor& gradient, const Needed& /*needed*/) {
+        return backward(gradient);
+      });
+}
+
+Tensor WithNeededGradients(const Tensor& output, const Tensors& inputs, PartialBackward backward) {
   const auto closure = c10::make_intrusive<Closure>();
+  closure->inputs = inputs.size();
   closure->output = output.variable_data();
   closure->backward = std::move(backward);
   return ClosureFunction::apply(at::TensorList(inputs), closure);

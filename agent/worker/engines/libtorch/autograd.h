@@ -14,6 +14,13 @@ using Backward = std::function<Tensors(const Tensor& gradient)>;
 // What `backward` holds is freed once it has run.
 Tensor WithGradient(const Tensor& output, const Tensors& inputs, Backward backward);
 
+// Says for each input whether the backward pass wants its gradient.
+using Needed = std::vector<bool>;
+using PartialBackward = std::function<Tensors(const Tensor& gradient, const Needed& needed)>;
+
+// Does the same for a function whose gradients cost enough to leave some out.
+Tensor WithNeededGradients(const Tensor& output, const Tensors& inputs, PartialBackward backward);
+
 // Returns compute(inputs, false) and keeps only the inputs. The backward pass calls
 // compute(inputs, true), which must give the same. `weights` are all others that it reads, once
 // each.

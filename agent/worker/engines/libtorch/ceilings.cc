@@ -28,7 +28,9 @@ class MatrixProduct : public Ceiling {
     left_ = at::randn({size_, size_}, options);
     right_ = at::randn({size_, size_}, options);
     product_ = at::empty_like(left_);
-    if (device.IsCpu() && !LowType(spec) && BlasLagsBehind()) for_onednn_.emplace(right_, size_);
+    // In half precision ATen calls oneDNN too, but packs the right factor anew each time.
+    if (device.IsCpu() && (LowType(spec) ? PackedMatrix::Has(type) : BlasLagsBehind()))
+      for_onednn_.emplace(right_, size_);
   }
 
   int64_t Amount() const override { return 2 * size_ * size_ * size_; }

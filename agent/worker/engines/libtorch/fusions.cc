@@ -1,7 +1,6 @@
-#include <ATen/ops/linear.h>
-
 #include "agent/worker/engines/libtorch/autograd.h"
 #include "agent/worker/engines/libtorch/cpu/functions.h"
+#include "agent/worker/engines/libtorch/cpu/images.h"
 #include "agent/worker/engines/libtorch/cpu/processor.h"
 #include "agent/worker/engines/libtorch/layers.h"
 #include "agent/worker/engines/libtorch/norms.h"
@@ -13,7 +12,7 @@ namespace {
 using model::Function;
 
 // Beyond these, oneDNN's own convolutions are quicker.
-constexpr int64_t kMostBlockChannels = 32, kMostProductPixels = 64, kMostSlowProductPixels = 4;
+constexpr int64_t kMostBlockChannels = 32, kMostProductPixels = 64;
 // Beyond this, a recurrent layer's weights no longer stay in a core's cache.
 constexpr int64_t kMostRecurrentUnits = 256;
 
@@ -35,6 +34,21 @@ class Chain {
   bool ReluAt(int at) const { return at < length_ && Applies((*this)[at], Function::kRelu); }
   bool OnCpuInFloat() const {
     return options_.on_cpu && options_.weights.dtype() == at::kFloat && !options_.low_type;
+  }
+  // Returns the type for a norm's result: the low one, if its reader would cast it to that anyway.
+  at::ScalarType NormType() const {
+    const bool multiplied = At<model::Dense>(1) || At<model::GatedDense>(1) ||
+                            At<model::Attention>(1) || At<model::GroupedAttention>(1);
+    return multiplied && options_.low_type ? *options_.low_type
+                                           : options_.weights.dtype().toScalarType();
+  }
+  bool HasWholeLinesOfChannels() const {
+    return (*this)[0].shape.size() == 3 && (*this)[0].shape[0] % kLine == 0;
+  }
+  // Returns the input of an Add that is not the operator before it.
+  int OtherInput(int at) const {
+    const std::vector<int>& inputs = (*this)[at].inputs;
+    return inputs[inputs[0] == first_ + at - 1 ? 1 : 0];
   }
   const LayerOptions& Options() const { return options_; }
   const model::Shape& InputShape() const { return network_.operators[(*this)[0].inputs[0]].shape; }
@@ -61,25 +75,62 @@ Layer ThenReluInPlace(Layer layer) {
 std::optional<Fusion> ConvBlockOnCpu(const Chain& chain) {
   const auto* conv = chain.At<model::Conv>(0);
   const auto* pool = chain.At<model::MaxPool>(2);
-  if (!conv || !chain.ReluAt(1) || !pool || !chain.OnCpuInFloat() || !FusedKernelsPay()) return {};
+  if (!conv || !chain.ReluAt(1) || !pool || !HasCpuKernels(chain.Options())) return {};
   const Tensors state = chain.State(0);
   const auto [filters, kernel, stride, pad, bias] = *conv;
   if (stride != 1 || !bias || filters % kLine != 0 || state[0].size(1) > kMostBlockChannels ||
       !IsTwoByTwo(*pool)) {
     return std::nullopt;
   }
-  const Layer layer = [state, pad = pad](const Tensors& in, bool /*training*/) {
-    return FusedConvBlock(in[0], state[0], state[1], pad);
+  const Layer layer = [state, pad = pad, bf16 = !chain.OnCpuInFloat()](const Tensors& in,
+                                                                       bool /*training*/) {
+    return FusedConvBlock(in[0], state[0], state[1], pad, bf16);
   };
   return Fusion{layer, 3, "convolution, ReLU and pooling in one kernel"};
+}
+
+std::optional<Fusion> ConvOnCpu(const Chain& chain) {
+  const auto* conv = chain.At<model::Conv>(0);
+  if (!conv || !HasOwnProducts(chain.Options())) return std::nullopt;
+  const auto [filters, kernel, stride, pad, bias] = *conv;
+  const Layer layer = MakeConvOnCpu({filters, kernel, stride, pad, bias}, chain.InputShape(),
+                                    chain[0].shape, chain.State(0), !chain.OnCpuInFloat());
+  const bool relu = chain.ReluAt(1) && !chain.At<model::MaxPool>(2);
+  return Fusion{relu ? ThenReluInPlace(layer) : layer, relu ? 2 : 1,
+                "convolutions read their windows in place"};
+}
+
+std::optional<Fusion> BatchNormOnCpu(const Chain& chain) {
+  const auto* op = chain.At<model::BatchNorm>(0);
+  if (!op || !HasCpuKernels(chain.Options()) || !chain.HasWholeLinesOfChannels()) return {};
+  const auto [epsilon, momentum] = *op;
+  const bool adds = chain.At<model::Add>(1) != nullptr, relu = chain.ReluAt(1 + adds);
+  return Fusion{MakeBatchNormOnCpu({epsilon, momentum}, chain.State(0), relu), 1 + adds + relu,
+                "batch norm, residual and ReLU in one kernel",
+                adds ? std::vector{chain.OtherInput(1)} : std::vector<int>()};
+}
+
+// Returns the quickest form of the max pool at that place, which only a ReLU may precede.
+Layer TunedMaxPool(const Chain& chain, int at) {
+  const auto [kernel, stride, pad] = *chain.At<model::MaxPool>(at);
+  if (!HasCpuKernels(chain.Options()) || !chain.HasWholeLinesOfChannels() ||
+      kernel * kernel >= kNoWinner)
+    return chain.Eager(at);
+  return MakeMaxPoolOnCpu({kernel, stride, pad}, chain.InputShape(), chain[at].shape);
+}
+
+std::optional<Fusion> MaxPoolOnCpu(const Chain& chain) {
+  if (!chain.At<model::MaxPool>(0) || !HasCpuKernels(chain.Options()) ||
+      !chain.HasWholeLinesOfChannels())
+    return {};
+  return Fusion{TunedMaxPool(chain, 0), 1, "max pool with 16-bit indices"};
 }
 
 std::optional<Fusion> SmallConvOnCpu(const Chain& chain) {
   const auto* conv = chain.At<model::Conv>(0);
   if (!conv || !chain.OnCpuInFloat()) return std::nullopt;
   const Tensors state = chain.State(0);
-  const int64_t most = BlasLagsBehind() ? kMostSlowProductPixels : kMostProductPixels;
-  if (chain[0].shape[1] * chain[0].shape[2] > most) return std::nullopt;
+  if (chain[0].shape[1] * chain[0].shape[2] > kMostProductPixels) return std::nullopt;
   const auto [filters, kernel, stride, pad, bias] = *conv;
   const bool mostly_padding = 2 * chain.InputShape()[1] * chain.InputShape()[2] < kernel * kernel;
   const auto compute = mostly_padding ? ConvByPixels : ConvAsProduct;
@@ -129,13 +180,22 @@ std::optional<Fusion> RmsNormInOneKernel(const Chain& chain) {
   const auto* op = chain.At<model::RmsNorm>(0);
   if (!op) return std::nullopt;
   const auto [epsilon] = *op;
-  const bool may_lower = chain.At<model::Dense>(1) || chain.At<model::GatedDense>(1) ||
-                         chain.At<model::GroupedAttention>(1);
   const Layer layer = [weight = chain.State(0)[0], epsilon = epsilon, options = chain.Options(),
-                       may_lower](const Tensors& in, bool /*training*/) {
-    return TunedRmsNorm(in[0], weight, epsilon, options, may_lower);
+                       type = chain.NormType()](const Tensors& in, bool /*training*/) {
+    return TunedRmsNorm(in[0], weight, epsilon, options, type);
   };
   return Fusion{layer, 1, "fused RMSNorm"};
+}
+
+std::optional<Fusion> LayerNormOnCpu(const Chain& chain) {
+  const auto* op = chain.At<model::LayerNorm>(0);
+  if (!op || !HasCpuKernels(chain.Options())) return std::nullopt;
+  const auto [epsilon] = *op;
+  const Layer layer = [state = chain.State(0), epsilon = epsilon, type = chain.NormType()](
+                          const Tensors& in, bool /*training*/) {
+    return FusedNorm(in[0], state[0], state[1], epsilon, type);
+  };
+  return Fusion{layer, 1, "fused LayerNorm"};
 }
 
 std::optional<Fusion> GateInOneProduct(const Chain& chain) {
@@ -145,11 +205,11 @@ std::optional<Fusion> GateInOneProduct(const Chain& chain) {
   const Tensors state = chain.State(0);
   const JoinedWeights weight({state[0], state[bias ? 2 : 1]});
   const JoinedWeights biases(bias ? Tensors{state[1], state[3]} : Tensors());
-  const bool fused = HasLanguageKernels(chain.Options()) && FitsActivationKernel(function, units);
-  const Layer layer = [weight, biases, fused, function = function, type = chain.Options().low_type](
+  const Layer layer = [weight, biases, function = function, options = chain.Options()](
                           const Tensors& in, bool /*training*/) {
-    const Tensor both = at::linear(in[0], weight.Whole(type), biases.Whole(type));
-    if (fused) return FusedActivation(function, both, /*gated=*/true);
+    const Tensor both = Linear(in[0], weight.Whole(WeightType(options)),
+                               biases.Whole(WeightType(options)), options);
+    if (HasCpuKernels(options)) return FusedActivation({function}, both, /*gated=*/true);
     const Tensors halves = both.chunk(2, -1);
     return Activate({function}, halves[0]).mul(halves[1]);
   };
@@ -163,12 +223,12 @@ std::optional<Fusion> ProjectionsInOneProduct(const Chain& chain) {
 
 std::optional<Fusion> ActivationOnCpu(const Chain& chain) {
   const auto* op = chain.At<model::Activation>(0);
-  if (!op || !HasLanguageKernels(chain.Options()) || chain[0].shape.size() > 2 ||
-      !FitsActivationKernel(op->function, chain[0].shape.back())) {
-    return std::nullopt;
-  }
-  const Layer layer = [function = op->function](const Tensors& in, bool /*training*/) {
-    return FusedActivation(function, in[0], /*gated=*/false);
+  if (!op || !HasCpuKernels(chain.Options()) || chain[0].shape.size() > 2) return std::nullopt;
+  const auto [function, slope] = *op;
+  if (function != Function::kSilu && function != Function::kGelu && function != Function::kGeluTanh)
+    return {};
+  const Layer layer = [op = *op](const Tensors& in, bool /*training*/) {
+    return FusedActivation(op, in[0], /*gated=*/false);
   };
   return Fusion{layer, 1, "activation from one exponential"};
 }
@@ -176,7 +236,7 @@ std::optional<Fusion> ActivationOnCpu(const Chain& chain) {
 // The maximum commutes with ReLU, which then has a fraction of the values to do.
 std::optional<Fusion> PoolBeforeRelu(const Chain& chain) {
   if (!chain.ReluAt(0) || !chain.At<model::MaxPool>(1)) return std::nullopt;
-  return Fusion{ThenReluInPlace(chain.Eager(1)), 2, "pooling before ReLU"};
+  return Fusion{ThenReluInPlace(TunedMaxPool(chain, 1)), 2, "pooling before ReLU"};
 }
 
 // It may follow only operators whose output is a new tensor that their gradient does not need.
@@ -200,9 +260,10 @@ std::optional<Fusion> Fuse(const model::Network& network, const std::vector<bool
                            int first, const std::vector<Tensors>& state,
                            const LayerOptions& options) {
   const Chain chain(network, feeds_only_next, first, state, options);
-  for (const auto rule : {ConvBlockOnCpu, SmallConvOnCpu, TanhRecurrenceOnCpu, SmallDenseOnCpu,
-                          SmallAttentionOnCpu, RmsNormInOneKernel, GateInOneProduct,
-                          ProjectionsInOneProduct, ActivationOnCpu, PoolBeforeRelu, ReluInPlace}) {
+  for (const auto rule :
+       {ConvBlockOnCpu, ConvOnCpu, SmallConvOnCpu, BatchNormOnCpu, MaxPoolOnCpu, LayerNormOnCpu,
+        TanhRecurrenceOnCpu, SmallDenseOnCpu, SmallAttentionOnCpu, RmsNormInOneKernel,
+        GateInOneProduct, ProjectionsInOneProduct, ActivationOnCpu, PoolBeforeRelu, ReluInPlace}) {
     if (auto fusion = rule(chain)) return fusion;
   }
   return std::nullopt;

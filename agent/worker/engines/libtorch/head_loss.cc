@@ -10,7 +10,7 @@
 #include <ATen/ops/mul.h>
 
 #include "agent/worker/engines/libtorch/autograd.h"
-#include "agent/worker/engines/libtorch/cpu/language.h"
+#include "agent/worker/engines/libtorch/cpu/transformer.h"
 #include "agent/worker/kernels/memory.h"
 #include "common/model/memory.h"
 
@@ -44,11 +44,27 @@ std::pair<Tensor, Tensor> CrossEntropy(Tensor& logits, const Tensor& labels,
   return {losses.squeeze(1), best.squeeze(1)};
 }
 
-// Adds a * b to the sum, which keeps its wider type. An undefined sum is zero.
-void AddProduct(Tensor& sum, const Tensor& a, const Tensor& b, at::ScalarType type) {
-  if (!sum.defined()) {
-    sum = a.mm(b).to(type);
-  } else if (a.scalar_type() == type) {
+// Writes a * b + bias to the result. The bias is optional.
+void Multiply(const Tensor& a, const Tensor& b, const Tensor& bias, Tensor result,
+              const LayerOptions& options) {
+  if (HasOwnProducts(options)) {
+    MultiplyOnCpu(a, b, bias, /*adds=*/false, result);
+  } else if (bias.defined()) {
+    at::addmm_out(result, bias, a, b);
+  } else {
+    at::mm_out(result, a, b);
+  }
+}
+
+// Adds a * b to the sum, which has the weights' type. An undefined sum is zero.
+void AddProduct(Tensor& sum, const Tensor& a, const Tensor& b, const LayerOptions& options) {
+  const bool adds = sum.defined();
+  if (HasOwnProducts(options)) {
+    if (!adds) sum = a.new_empty({a.size(0), b.size(1)}, options.weights);
+    MultiplyOnCpu(a, b, /*bias=*/{}, adds, sum);
+  } else if (!adds) {
+    sum = a.mm(b).to(options.weights);
+  } else if (a.scalar_type() == sum.scalar_type()) {
     sum.addmm_(a, b);
   } else {
     sum.add_(a.mm(b));
@@ -68,9 +84,11 @@ Score ScoreInChunks(const Tensor& hidden, const Tensors& head, const Tensor& lab
   const Tensor weight = CastAndPad(head[0], type, columns, 0);
   Tensor bias = head.size() > 1 ? head[1] : Tensor();
   if (!bias.defined() && columns > vocabulary) bias = head[0].new_zeros({vocabulary});
-  if (bias.defined()) bias = CastAndPad(bias, type, columns, -INFINITY);
+  if (bias.defined())
+    bias = CastAndPad(bias, WeightType(options).value_or(wide), columns, -INFINITY);
 
-  const Tensor x = hidden.flatten(0, 1).to(type), targets = labels.flatten().clamp_min(0);
+  const Tensor x = hidden.flatten(0, 1).to(type).contiguous(),
+               targets = labels.flatten().clamp_min(0);
   const Tensor scored = labels.flatten().ne(kUnscored).to(wide);
   const Tensor factors = seed.defined() ? scored.mul(seed) : scored;
   const int64_t rows = x.size(0), step = model::TokensInChunk(rows, vocabulary, options.on_cpu);
@@ -81,20 +99,15 @@ Score ScoreInChunks(const Tensor& hidden, const Tensors& head, const Tensor& lab
   for (int64_t first = 0; first < rows; first += step) {
     const auto part = [&](const Tensor& all) { return all.slice(0, first, first + step); };
     Tensor logits = buffer.slice(0, 0, rows - first);
-    if (bias.defined()) {
-      at::addmm_out(logits, bias, part(x), weight.t());
-    } else {
-      at::mm_out(logits, part(x), weight.t());
-    }
+    Multiply(part(x), weight.t(), bias, logits, options);
     std::tie(losses.emplace_back(), guesses.emplace_back()) =
-        HasLanguageKernels(options) ? CrossEntropyOnCpu(logits, part(targets), part(factors))
-                                    : CrossEntropy(logits, part(targets), part(factors));
+        HasCpuKernels(options) ? CrossEntropyOnCpu(logits, part(targets), part(factors))
+                               : CrossEntropy(logits, part(targets), part(factors));
     NoteProgress();
     if (!seed.defined()) continue;
     if (mark) mark(StepPhase::kForward);
-    Tensor for_part = part(for_x);
-    at::mm_out(for_part, logits, weight);
-    AddProduct(for_weight, logits.t(), part(x), wide);
+    Multiply(logits, weight, /*bias=*/{}, part(for_x), options);
+    AddProduct(for_weight, logits.t(), part(x), options);
     if (head.size() > 1)
       for_bias =
           first == 0 ? logits.sum(0, false, wide) : for_bias.add_(logits.sum(0, false, wide));

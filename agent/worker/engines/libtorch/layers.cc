@@ -60,16 +60,16 @@ struct LayerMaker {
   const Tensors& state;
   const LayerOptions& options;
 
-  std::optional<Tensor> Bias() const {
-    return state.size() > 1 ? std::optional(state[1]) : std::nullopt;
-  }
+  Tensor Bias() const { return state.size() > 1 ? state[1] : Tensor(); }
 
   Layer operator()(const model::Input& /*op*/) const {
     return Plain([](const Tensor& x) { return x; });
   }
 
   Layer operator()(const model::Dense& /*op*/) const {
-    return Plain([w = state[0], b = Bias()](const Tensor& x) { return at::linear(x, w, b); });
+    return Plain([w = state[0], b = Bias(), options = options](const Tensor& x) {
+      return Linear(x, w, b, options);
+    });
   }
 
   Layer operator()(const model::GatedDense& op) const {
@@ -160,7 +160,7 @@ struct LayerMaker {
     };
   }
 
-  Layer operator()(const model::Attention& op) const { return MakeAttention(op, state); }
+  Layer operator()(const model::Attention& op) const { return MakeAttention(op, state, options); }
 
   Layer operator()(const model::GroupedAttention& op) const {
     return MakeAttention(op, shape[0], state, options);

@@ -25,11 +25,12 @@ Layer MakeLayer(const model::Operator& op, const Tensors& state, const LayerOpti
 
 Tensor Activate(const model::Activation& op, const Tensor& x);
 
-// A quicker way to compute a chain of operators. It reads the inputs of the first.
+// A quicker way to compute a chain of operators.
 struct Fusion {
   Layer layer;
   int length = 1;
-  std::string name;  // A run lists it among its optimisations.
+  std::string name;              // A run lists it among its optimisations.
+  std::vector<int> more_inputs;  // It reads these after those of the first operator.
 };
 
 // Returns the tuned form of the operators from `first` on, if they have one. `state` has

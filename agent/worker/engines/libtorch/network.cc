@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "agent/worker/engines/libtorch/autograd.h"
+#include "agent/worker/engines/libtorch/cpu/kernels.h"
 #include "agent/worker/events.h"
 #include "agent/worker/operators.h"
 
@@ -70,11 +71,12 @@ Network::Network(const model::Network& description, const LayerOptions& options,
   const auto make_stage = [&](int first) -> Stage {
     const model::Operator& op = description.operators[first];
     const auto* input = As<model::Input>(op);
-    const std::vector<int> inputs = input ? std::vector{input_value_ + input->source} : op.inputs;
+    std::vector<int> inputs = input ? std::vector{input_value_ + input->source} : op.inputs;
     const auto fusion =
         options.tuned ? Fuse(description, feeds_only_next, first, state, options) : std::nullopt;
     if (!fusion) return {MakeLayer(op, state[first], options), inputs, first};
     optimisations_.insert(fusion->name);
+    inputs.insert(inputs.end(), fusion->more_inputs.begin(), fusion->more_inputs.end());
     return {fusion->layer, inputs, first + fusion->length - 1};
   };
   for (int first = 0; first < input_value_; first = stages_.back().output + 1) {
@@ -85,6 +87,7 @@ Network::Network(const model::Network& description, const LayerOptions& options,
                                         : Recomputing(std::move(stages), description, first));
   }
   FindSpentValues(stages_);
+  if (HasOwnProducts(options)) optimisations_.insert("trainbench's own matrix products");
 }
 
 void Network::FindSpentValues(std::vector<Stage>& stages) {

@@ -34,6 +34,13 @@ Tensors Decaying(bool decays, const Tensors& weights, const Tensors& all) {
   return chosen;
 }
 
+// The CPU's fused optimizers copy every tensor that is not contiguous, as filters with their
+// channels last are not. These views of them are.
+Tensors InMemoryOrder(const Tensors& all) {
+  return Mapped(
+      all, [](const Tensor& it) { return it.dim() == 4 ? it.detach().permute({0, 2, 3, 1}) : it; });
+}
+
 Tensor NormOf(const Tensors& gradients) { return at::stack(at::_foreach_norm(gradients)).norm(); }
 
 // ATen's norm of a whole tensor runs on one thread.
@@ -101,8 +108,11 @@ class StockOptimizer : public Optimizer {
 
 class FusedOptimizer : public Optimizer {
  public:
-  FusedOptimizer(const model::Optimizer& settings, Tensors weights, bool on_cpu)
-      : settings_(settings), weights_(std::move(weights)), on_cpu_(on_cpu) {
+  FusedOptimizer(const model::Optimizer& settings, const Tensors& weights, bool on_cpu)
+      : settings_(settings),
+        parameters_(weights),
+        weights_(InMemoryOrder(weights)),
+        on_cpu_(on_cpu) {
     const bool adam = settings.algorithm == Algorithm::kAdam;
     steps_ = weights_[0].detach().new_zeros({}, at::kFloat);
     for (const Tensor& weight : weights_) {
@@ -114,7 +124,7 @@ class FusedOptimizer : public Optimizer {
 
   void Step(const Tensor& overflow) override {
     const at::NoGradGuard no_grad;
-    const Tensors gradients = GradientsOf(weights_);
+    const Tensors gradients = InMemoryOrder(GradientsOf(parameters_));
     const auto skip = overflow.defined() ? std::optional(overflow) : std::nullopt;
     std::optional<Tensor> divisor;
     if (settings_.clip_norm > 0) {
@@ -202,7 +212,8 @@ class FusedOptimizer : public Optimizer {
   }
 
   model::Optimizer settings_;
-  Tensors weights_;
+  Tensors parameters_;
+  Tensors weights_;  // These are the parameters in the order of their memory, as all the rest is.
   bool on_cpu_;
   Tensors means_;
   Tensors squares_;

@@ -1,5 +1,6 @@
 trainbench_library(native
-  SOURCES engine.cc network.cc solo.cc weights.cc
+  SOURCES engine.cc loss.cc network.cc solo.cc weights.cc
+          language/layers.cc language/network.cc
           plain/gradients.cc plain/host_backend.cc plain/network.cc
           tuned/batch_norm.cc tuned/filters.cc tuned/fixed.cc tuned/linear.cc tuned/network.cc
           tuned/sparse_dense.cc

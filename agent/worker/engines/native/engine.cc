@@ -11,30 +11,6 @@
 namespace trainbench::worker::native {
 namespace {
 
-// Both losses write the gradient of their sum times `scale`.
-void AddCrossEntropy(const float* logits, int64_t classes, int64_t label, float scale,
-                     float* gradient, Tally& tally) {
-  const float* const best = std::max_element(logits, logits + classes);
-  float sum = 0;
-  for (int64_t i = 0; i < classes; ++i) sum += gradient[i] = std::exp(logits[i] - *best);
-  for (int64_t i = 0; i < classes; ++i) gradient[i] *= scale / sum;
-  gradient[label] -= scale;
-  tally.loss += std::log(sum) + (*best - logits[label]);
-  tally.correct += best == logits + label;
-}
-
-void AddSquaredError(const float* values, const float* targets, int64_t count, float scale,
-                     float* gradient, Tally& tally) {
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) {
-    const float error = values[i] - targets[i];
-    sum += error * error;
-    gradient[i] = 2 * scale * error;
-  }
-  tally.loss += sum;
-}
-
 std::unique_ptr<Backend> OpenBackend(const Spec& spec, ThreadPool& pool) {
   switch (spec.device) {
     case run::Device::kCuda:
@@ -54,15 +30,19 @@ class NativeEngine : public SoloEngine {
         vectorised_(spec_.Tuned() && !spec_.OnGpu()),
         pool_(spec_.OnGpu() ? 1 : spec_.threads),
         kernels_(AllowedKernels()),
-        optimizer_{{job.model.optimizer, 1}, vectorised_ ? kernels_.update : UpdatePlainly},
+        optimizer_{{job.model.optimizer, 1},
+                   vectorised_ ? kernels_.update : UpdatePlainly,
+                   job.model.optimizer.clip_norm > 0},
         description_(WithSingleLayers(job.model.networks[0])),
-        backend_(OpenBackend(spec_, pool_)),
-        tallies_(pool_.Size()) {
+        backend_(OpenBackend(spec_, pool_)) {
     if (job.trial)
       backend_->Allocate(SpareBytes(job, backend_->OwnGpu()->memory_bytes) / sizeof(float));
     const Setup setup{job.model, description_, job.schedule.GlobalBatch(),
                       spec_.Trains() ? &optimizer_ : nullptr, pool_};
-    network_ = vectorised_ ? MakeTunedNetwork(setup, kernels_) : MakePlainNetwork(setup, *backend_);
+    network_ = job.model.objective == model::Objective::kNextToken
+                   ? MakeLanguageNetwork(setup, kernels_, spec_.precision == Precision::kBf16)
+               : vectorised_ ? MakeTunedNetwork(setup, kernels_)
+                             : MakePlainNetwork(setup, *backend_);
     LoadWeights();
     network_->Prepare();
   }
@@ -78,10 +58,12 @@ class NativeEngine : public SoloEngine {
       std::vector<std::string>& names = started.optimisations;
       names.push_back(Concat(kernels_.name, " kernels"));
       names.insert(names.end(), network_->optimisations.begin(), network_->optimisations.end());
-      if (spec_.Trains()) names.emplace_back("optimiser fused with backward");
+      if (spec_.Trains() && UpdatesInBackward())
+        names.emplace_back("optimiser fused with backward");
     }
-    return DescribePrecision(spec_, gpu && gpu->Computes(spec_.precision), /*recurrent=*/false,
-                             started);
+    const bool computes =
+        gpu ? gpu->Computes(spec_.precision) : spec_.precision == Precision::kBf16 && kernels_.bf16;
+    return DescribePrecision(spec_, computes, /*recurrent=*/false, started);
   }
 
   void Reset() override {
@@ -102,20 +84,20 @@ class NativeEngine : public SoloEngine {
     network_->Feed(samples, rows);
     end_phase(StepPhase::kInput);
     network_->Forward(spec_.Trains());
-    if (spec_.Trains()) Score(samples, rows, tally_);
+    if (spec_.Trains()) tally_.Add(network_->Score(samples, rows, /*training=*/true, mark));
     end_phase(StepPhase::kForward);
     ++step_;
     if (!spec_.Trains()) return;
 
     optimizer_.rule = {job_.model.optimizer, step_};
-    optimizer_.deferred = !vectorised_ || mark;
+    optimizer_.deferred = !UpdatesInBackward() || mark;
     if (optimizer_.deferred) {
       for (const auto& weights : network_->weights) weights->Gradient();
     }
     network_->Backward();
     end_phase(StepPhase::kBackward);
     if (!optimizer_.deferred) return;
-    for (const auto& weights : network_->weights) weights->Update(pool_);
+    Update();
     end_phase(StepPhase::kUpdate);
   }
 
@@ -131,7 +113,7 @@ class NativeEngine : public SoloEngine {
       const std::span<const int64_t> rows = schedule.Rows(step, schedule.ShareOf(step));
       network_->Feed(samples, rows);
       network_->Forward(/*training=*/false);
-      Score(samples, rows, tally);
+      tally.Add(network_->Score(samples, rows, /*training=*/false, /*mark=*/{}));
     }
     return tally;
   }
@@ -153,15 +135,19 @@ class NativeEngine : public SoloEngine {
     };
     inspector.descend = [this](const Arrays& gradients) {
       optimizer_.rule = {job_.model.optimizer, ++step_};
-      for (size_t i = 0; const auto& weights : network_->weights) {
+      for (size_t i = 0; const auto& weights : network_->weights)
         weights->LoadGradient(gradients.at(i++).AsFloats());
-        weights->Update(pool_);
-      }
+      Update();
     };
     return inspector;
   }
 
  private:
+  // Clipping must see all gradients before it applies any.
+  bool UpdatesInBackward() const {
+    return vectorised_ && !network_->keeps_gradients && !optimizer_.clips;
+  }
+
   std::vector<float> ValuesOf(size_t parameter) const override {
     return network_->weights[parameter]->Values();
   }
@@ -184,31 +170,14 @@ class NativeEngine : public SoloEngine {
     for (const auto& kept : network_->statistics) kept->Reset();
   }
 
-  // Adds up the loss, and gives the network the gradient of its mean.
-  void Score(const Samples& samples, std::span<const int64_t> rows, Tally& tally) {
-    const Output out = network_->Result();
-    const int64_t targets = samples.Targets(rows);
-    const float scale = 1.0F / targets;
-    const bool classifies = job_.model.objective == model::Objective::kClassify;
-    const auto* labels = reinterpret_cast<const int64_t*>(samples.labels.values.get());
-    pool_.Run([&](int thread) {
-      Tally own;
-      const Range part = PartOf(out.rows, thread, pool_.Size());
-      for (int64_t row = part.first; row < part.end; ++row) {
-        const int64_t at = row * out.pitch;
-        if (classifies) {
-          AddCrossEntropy(out.values + at, out.width, labels[rows[row]], scale, out.gradient + at,
-                          own);
-        } else {
-          AddSquaredError(out.values + at, out.targets + at, out.width, scale, out.gradient + at,
-                          own);
-        }
-        std::fill(out.gradient + at + out.width, out.gradient + at + out.pitch, 0.0F);
-      }
-      tallies_[thread] = own;
-    });
-    for (const Tally& own : tallies_) tally.Add(own);
-    tally.targets += targets;
+  // Applies the gradients that the weights keep.
+  void Update() {
+    if (const double most = job_.model.optimizer.clip_norm; most > 0) {
+      double squares = 0;
+      for (const auto& weights : network_->weights) squares += weights->SquaredGradient(pool_);
+      optimizer_.rule.gradient_scale = std::min(most / (std::sqrt(squares) + 1e-6), 1.0);
+    }
+    for (const auto& weights : network_->weights) weights->Update(pool_);
   }
 
   const Spec& spec_;
@@ -219,7 +188,6 @@ class NativeEngine : public SoloEngine {
   model::Network description_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Network> network_;
-  std::vector<Tally> tallies_;  // Each thread has one.
   Tally tally_;
   int64_t step_ = 0;
 };

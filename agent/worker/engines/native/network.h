@@ -1,4 +1,4 @@
-// A network as the engine drives it, in its plain or its tuned form.
+// A network as the engine drives it, in its plain or its tuned form, or as a language model.
 #pragma once
 
 #include <memory>
@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/worker/engine.h"
 #include "agent/worker/engines/native/elements.h"
 #include "agent/worker/engines/native/weights.h"
 #include "agent/worker/input/dataset.h"
@@ -24,15 +25,7 @@ struct Setup {
   ThreadPool& pool;
 };
 
-// The network's output as the loss reads it. To classify, each row is a sample.
-struct Output {
-  const float* values;
-  const float* targets;  // A reconstruction's input, laid out alike.
-  float* gradient;       // The loss fills it.
-  int64_t rows, width, pitch;
-};
-
-// What batch norm keeps for evaluation, and what it measured in the last forward pass.
+// What batch norm keeps for evaluation, and what the plain loops measured in the last forward pass.
 struct Statistics {
   explicit Statistics(int64_t count) : channels(count) {}
 
@@ -53,7 +46,10 @@ class Network {
   virtual void Prepare() {}
   virtual void Feed(const Samples& samples, std::span<const int64_t> rows) = 0;
   virtual void Forward(bool training) = 0;
-  virtual Output Result() = 0;
+  // Adds up the loss of the batch. In training, the backward pass then finds the gradient of its
+  // mean.
+  virtual Tally Score(const Samples& samples, std::span<const int64_t> rows, bool training,
+                      const PhaseMark& mark) = 0;
   // Hands every gradient to its weights.
   virtual void Backward() = 0;
   // Returns the output in PyTorch's layout, on the host.
@@ -63,6 +59,7 @@ class Network {
   std::vector<std::unique_ptr<Weights>> weights;
   std::vector<std::unique_ptr<Statistics>> statistics;
   std::set<std::string> optimisations;
+  bool keeps_gradients = false;  // It writes to Weights::Gradient(), and never calls Descend().
 };
 
 class Backend;
@@ -71,6 +68,8 @@ class Backend;
 std::unique_ptr<Network> MakePlainNetwork(const Setup& setup, Backend& backend);
 // Makes a network of fused layers. The kernels must outlive it.
 std::unique_ptr<Network> MakeTunedNetwork(const Setup& setup, const Kernels& kernels);
+// Makes a network that predicts the next token. The kernels must outlive it.
+std::unique_ptr<Network> MakeLanguageNetwork(const Setup& setup, const Kernels& kernels, bool bf16);
 
 // Returns the same network with an operator for each layer of a recurrence.
 model::Network WithSingleLayers(const model::Network& network);

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace trainbench::worker::native {
 
 void UpdatePlainly(const UpdateRule& rule, const UpdateArrays& arrays, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    float step = arrays.gradients[i] * (arrays.mask ? arrays.mask[i] : 1), root = 1;
+    float step = arrays.gradients[i] * rule.gradient_scale * (arrays.mask ? arrays.mask[i] : 1),
+          root = 1;
     if (rule.KeepsSquares()) {
       arrays.squares[i] = rule.square_decay * arrays.squares[i] + rule.square_share * step * step;
       root = std::sqrt(arrays.squares[i]) * rule.root_scale + rule.epsilon;
@@ -17,7 +19,7 @@ void UpdatePlainly(const UpdateRule& rule, const UpdateArrays& arrays, int64_t c
       step = arrays.means[i] = rule.mean_decay * arrays.means[i] + rule.mean_share * step;
     }
     if (rule.algorithm == model::Algorithm::kAdam) step /= root;
-    arrays.weights[i] -= rule.rate * step;
+    arrays.weights[i] = arrays.weights[i] * rule.kept - rule.rate * step;
   }
 }
 
@@ -28,7 +30,9 @@ Weights::Weights(const model::Parameter& parameter, Packing packing, const Optim
       values_(packing.panel > 0 ? Padded(packing.units) * packing.channels * packing.taps
                                 : model::Elements(parameter.shape)) {
   if (!optimizer) return;
-  if (parameter.sparsity > 0) mask_.Reserve(Count());
+  // The gradient of padding may be anything, and must not count towards the norm.
+  if (parameter.sparsity > 0 || (optimizer->clips && Count() > model::Elements(parameter.shape)))
+    mask_.Reserve(Count());
   if (optimizer->rule.KeepsMeans()) means_.Reserve(Count());
   if (optimizer->rule.KeepsSquares()) squares_.Reserve(Count());
 }
@@ -66,7 +70,10 @@ std::vector<float> Weights::Unpacked(const Floats& packed) const {
 void Weights::Load(std::span<const float> values) {
   for (Floats* array : {&values_, &means_, &squares_}) array->Zero();
   Pack(values, values_);
-  for (int64_t i = 0; i < mask_.Count(); ++i) mask_.Data()[i] = Data()[i] != 0 ? 1 : 0;
+  if (mask_.Count() == 0) return;
+  ForEachPlace([&](int64_t from, int64_t to) {
+    mask_.Data()[to] = parameter_.sparsity == 0 || values[from] != 0 ? 1 : 0;
+  });
 }
 
 Floats& Weights::Gradient() {
@@ -80,6 +87,26 @@ void Weights::Descend(int64_t first, int64_t count, const float* gradient) {
   if (!optimizer_->deferred) Apply(first, count, gradient);
 }
 
+double Weights::SquaredGradient(ThreadPool& pool) const {
+  constexpr int64_t kAtOnce = 1024;  // A float sums no more without losing digits.
+  const float *gradient = gradient_.Data(), *mask = mask_.Data();
+  std::vector<double> sums(pool.Size());
+  pool.Run([&](int thread) {
+    const Range part = PartOf(Count(), thread, pool.Size(), kLine);
+    double total = 0;
+    for (int64_t first = part.first; first < part.end; first += kAtOnce) {
+      const int64_t end = std::min(part.end, first + kAtOnce);
+      float sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(16)
+      for (int64_t i = first; i < end; ++i)
+        sum += !mask || mask[i] != 0 ? gradient[i] * gradient[i] : 0;
+      total += sum;
+    }
+    sums[thread] = total;
+  });
+  return std::reduce(sums.begin(), sums.end());
+}
+
 void Weights::Update(ThreadPool& pool) {
   pool.Split(Count(), kLine,
              [&](Range part) { Apply(part.first, part.Count(), gradient_.Data() + part.first); });
@@ -89,8 +116,10 @@ void Weights::Apply(int64_t first, int64_t count, const float* gradient) {
   const auto part = [&](const Floats& array) {
     return array.Count() > 0 ? array.Data() + first : nullptr;
   };
-  optimizer_->update(optimizer_->rule,
-                     {part(values_), gradient, part(mask_), part(means_), part(squares_)}, count);
+  UpdateRule rule = optimizer_->rule;
+  if (parameter_.shape.size() < 2) rule.kept = 1;
+  optimizer_->update(rule, {part(values_), gradient, part(mask_), part(means_), part(squares_)},
+                     count);
 }
 
 }  // namespace trainbench::worker::native

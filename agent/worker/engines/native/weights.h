@@ -24,6 +24,7 @@ void UpdatePlainly(const UpdateRule& rule, const UpdateArrays& arrays, int64_t c
 struct Optimizer {
   UpdateRule rule;
   UpdateFunction update;
+  bool clips = false;
   // Gradients are kept for Weights::Update(), and not applied while they are still in the cache.
   bool deferred = true;
   // Gradients that are applied at once are also kept, for the Probe to read.
@@ -50,6 +51,8 @@ class Weights {
   Floats& Gradient();
   void LoadGradient(std::span<const float> gradient) { Pack(gradient, Gradient()); }
   std::vector<float> GradientValues() const { return Unpacked(gradient_); }
+  // Returns the sum of the squares of the gradient that is kept, without pruned weights or padding.
+  double SquaredGradient(ThreadPool& pool) const;
   // Applies the gradient that is kept.
   void Update(ThreadPool& pool);
 

@@ -7,8 +7,10 @@
 namespace trainbench::worker::libtorch {
 
 // Applies a convolution of stride 1 with a bias, ReLU and a 2x2 max pool, whose intermediate
-// results never reach memory. The filters are a multiple of kLine.
-Tensor FusedConvBlock(const Tensor& images, const Tensor& weight, const Tensor& bias, int64_t pad);
+// results never reach memory. The filters are a multiple of kLine. With `bf16`, its products round
+// their factors, but its result is still floats.
+Tensor FusedConvBlock(const Tensor& images, const Tensor& weight, const Tensor& bias, int64_t pad,
+                      bool bf16);
 
 // Applies a dense layer to each step, and ReLU if asked. Each thread takes its rows through the
 // whole pass, where ATen would divide each of a handful of small operators anew.

@@ -16,9 +16,9 @@ namespace trainbench::worker::libtorch {
 namespace {
 
 // LibTorch declares these operators in no header.
-Tensor CallOneDnn(const char* name, std::vector<c10::IValue> stack) {
+c10::IValue CallOneDnn(const char* name, std::vector<c10::IValue> stack) {
   c10::Dispatcher::singleton().findSchemaOrThrow(name, "").callBoxed(stack);
-  return stack.front().toTensor();
+  return stack.front();
 }
 
 double ThreadSeconds() {
@@ -67,7 +67,7 @@ class CpuPeak : public Ceiling {
     const Tensor left = random(kRows, kWidth), right = random(kWidth, kWidth);
     methods_.push_back(
         {left, right, [](const Tensor& a, const Tensor& b) { return at::mm(a, b); }});
-    if (at::hasMKL() && at::hasMKLDNN()) {
+    if (PackedMatrix::Has(left.scalar_type())) {
       methods_.push_back(
           {left, right, [packed = PackedMatrix(right, kRows)](const Tensor& a, const Tensor&) {
              return packed.MultiplyFromLeft(a);
@@ -132,12 +132,23 @@ class CpuPeak : public Ceiling {
 
 }  // namespace
 
+bool PackedMatrix::Has(at::ScalarType type) {
+  if (!at::hasMKL() || !at::hasMKLDNN()) return false;
+  return type == at::kFloat || CallOneDnn(type == at::kHalf ? "mkldnn::_is_mkldnn_fp16_supported"
+                                                            : "mkldnn::_is_mkldnn_bf16_supported",
+                                          {})
+                                   .toBool();
+}
+
 PackedMatrix::PackedMatrix(const Tensor& right, int64_t rows)
-    : packed_(CallOneDnn("mkldnn::_reorder_linear_weight", {right.t().contiguous(), rows})) {}
+    : packed_(
+          CallOneDnn("mkldnn::_reorder_linear_weight", {right.t().contiguous(), rows}).toTensor()) {
+}
 
 Tensor PackedMatrix::MultiplyFromLeft(const Tensor& left) const {
   return CallOneDnn("mkldnn::_linear_pointwise", {left, packed_, /*bias*/ c10::IValue(), "none",
-                                                  c10::List<std::optional<at::Scalar>>(), ""});
+                                                  c10::List<std::optional<at::Scalar>>(), ""})
+      .toTensor();
 }
 
 std::unique_ptr<Ceiling> MakeCpuPeak(const Spec& spec) { return std::make_unique<CpuPeak>(spec); }

@@ -9,6 +9,9 @@ namespace trainbench::worker::libtorch {
 // Multiplies by a matrix that oneDNN has laid out beforehand, which saves it a fifth of its time.
 class PackedMatrix {
  public:
+  // Whether oneDNN is there, and computes in that type on this processor.
+  static bool Has(at::ScalarType type);
+
   // It will multiply matrices of so many rows.
   PackedMatrix(const Tensor& right, int64_t rows);
 

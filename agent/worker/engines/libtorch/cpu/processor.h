@@ -15,7 +15,8 @@ const Kernels& CpuKernels();
 // Whether the fused kernels beat ATen's operators, which takes AVX2 or AVX-512.
 bool FusedKernelsPay();
 
-// Whether oneDNN multiplies matrices much faster than the BLAS: MKL leaves AMD's AVX-512 unused.
+// Whether the BLAS multiplies matrices far below the processor's ability: MKL leaves AMD's AVX-512
+// unused.
 bool BlasLagsBehind();
 
 // Whether it has instructions for bf16 or fp16.

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "agent/worker/engines/native/loss.h"
 #include "agent/worker/engines/native/plain/backend.h"
 #include "agent/worker/engines/native/plain/gradients.h"
 #include "agent/worker/failure.h"
@@ -74,10 +75,13 @@ class PlainNetwork : public Network {
     }
   }
 
-  Output Result() override {
+  Tally Score(const Samples& samples, std::span<const int64_t> rows, bool /*training*/,
+              const PhaseMark& /*mark*/) override {
     const Value& last = nodes_.back().output;
     const int64_t width = Elements(nodes_.back().op->shape);
-    return {last.values, nodes_[0].output.values, last.gradient, batch_, width, width};
+    return ScoreOutput(setup_,
+                       {last.values, nodes_[0].output.values, last.gradient, batch_, width, width},
+                       samples, rows);
   }
 
   void Backward() override {

@@ -3,6 +3,7 @@
 #include <map>
 #include <ranges>
 
+#include "agent/worker/engines/native/loss.h"
 #include "agent/worker/engines/native/tuned/layer.h"
 #include "agent/worker/events.h"
 #include "agent/worker/operators.h"
@@ -166,10 +167,12 @@ class TunedNetwork : public Network {
     }
   }
 
-  Output Result() override {
-    return {output_->values,   buffers_.back().tensor.values,
-            output_->gradient, output_->Pixels() * context_.batch,
-            output_->channels, output_->pitch};
+  Tally Score(const Samples& samples, std::span<const int64_t> rows, bool /*training*/,
+              const PhaseMark& /*mark*/) override {
+    const Output out{output_->values,   buffers_.back().tensor.values,
+                     output_->gradient, output_->Pixels() * context_.batch,
+                     output_->channels, output_->pitch};
+    return ScoreOutput(setup_, out, samples, rows);
   }
 
   void Backward() override {
