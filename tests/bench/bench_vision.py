@@ -8,7 +8,7 @@ from tests.bench.ratios import check_surely, paired_ratio
 from tests.bench.rivals import describe, measure
 from tests.bench.runs import chosen, precisions
 
-# A step of the workloads' own batch of 32 would take up to half a minute on a few cores.
+# With the workloads' own batch of 32, each turn would take minutes on a few cores.
 BATCHES = {"vit-b16": 4, "resnet50": 16}
 TARGET = 1.2
 

@@ -69,14 +69,16 @@ void BatchNormPass::SumMoments(const Team& team, Reals left, const float* centre
   std::ranges::fill(totals_, 0.0F);
   team.SplitAndSum(block_.rows, columns_, totals_, [&](Range part, int /*thread*/, float* own) {
     std::vector<float> sums(2 * columns_);
-    for (int64_t first = part.first; first < part.end; first += few) {
-      const int64_t rows = std::min(few, part.end - first), at = first * block_.pitch;
-      if (prepare) prepare(at, rows);
-      team.kernels.add_moments(left + at, centre, x_ + at, x_centre, {rows, columns_, block_.pitch},
-                               sums.data(), &sums[columns_]);
-      if (first + rows < part.end && (first + rows - part.first) % many != 0) continue;
-      team.kernels.sum(sums.data(), own, 2 * columns_, own);
+    // The last rows were written last, and the first are read next, so it goes from the end.
+    for (int64_t end = part.end; end > part.first; end -= many) {
       std::ranges::fill(sums, 0.0F);
+      for (int64_t first = std::max(part.first, end - many); first < end; first += few) {
+        const int64_t rows = std::min(few, end - first), at = first * block_.pitch;
+        if (prepare) prepare(at, rows);
+        team.kernels.add_moments(left + at, centre, x_ + at, x_centre,
+                                 {rows, columns_, block_.pitch}, sums.data(), &sums[columns_]);
+      }
+      team.kernels.sum(sums.data(), own, 2 * columns_, own);
     }
   });
 }

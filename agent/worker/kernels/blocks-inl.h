@@ -1,46 +1,6 @@
 // Products of large matrices. A block of the right factor stays in the second cache, and a few rows
 // of the left one in the first, while tiles of the result are summed in registers.
 
-inline constexpr int kTileRows = MostRows(kPanel);
-
-// Where the rows of one tile of the result lie.
-struct TileRows {
-  int64_t count = 0;
-  Reals addends[kTileRows];  // Optional.
-  Reals results[kTileRows];
-};
-
-// `ahead` is memory that the next tiles read, which arrives while this one is summed.
-template <typename Value, int kColumns = kPanel>
-HWY_NOINLINE void SumTile(const Value* const (&rows)[kTileRows], const float* b, int64_t words,
-                          int64_t columns, const char* ahead, int64_t ahead_step, float* sums) {
-  if constexpr (kColumns > kLine) {
-    if (columns <= kColumns - kLine)
-      return SumTile<Value, kColumns - kLine>(rows, b, words, columns, ahead, ahead_step, sums);
-  }
-  const Value* a[kTileRows];
-  std::copy_n(rows, kTileRows, a);
-  Tile<kTileRows, kColumns> tile;
-  for (int64_t at = 0; at < words * kInWord<Value>; at += kInWord<Value>, b += kPanel) {
-    tile.Add(a, at, b);
-    __builtin_prefetch(ahead, 0, 2);
-    ahead += ahead_step;
-  }
-  tile.Store(sums, kPanel);
-}
-
-HWY_INLINE void StoreTile(const float* sums, const TileRows& rows, int64_t column, int64_t columns,
-                          float scale, const float* bias) {
-  for (int64_t r = 0; r < rows.count; ++r, sums += kPanel) {
-    const Reals addend = rows.addends[r] + column, result = rows.results[r] + column;
-    ForLanes(columns, [&](auto at) HWY_ATTR {
-      Vector value = hn::Mul(Get(sums + at.first), All(scale));
-      if (bias) value = hn::Add(value, at.Read(bias));
-      at.Write(addend ? hn::Add(value, at.Read(addend)) : value, result);
-    });
-  }
-}
-
 // Calls visit(part) for parts of about equal size, and once for an empty range.
 template <typename Visit>
 HWY_INLINE void InBlocks(Range whole, int64_t most, int64_t grain, Visit visit) {
@@ -106,22 +66,19 @@ class BlockedProduct {
     const Matrix& a = it_.a;
     PackRight<Value>(it_.b, block.depth, block.columns, right_, spare_);
     PlanAhead(block);
-    const bool in_place = !a.transposed && !a.runs &&
-                          a.values.bf16 == std::is_same_v<Value, Half> &&
-                          block.depth.Count() % kInWord<Value> == 0;
-    const int64_t step = in_place ? a.pitch : pitch_ * kInWord<Value>;
+    if (!a.transposed && a.values.bf16 == std::is_same_v<Value, Half> &&
+        block.depth.Count() % kInWord<Value> == 0) {
+      if (!a.runs)
+        return MultiplyRows(block, block.rows,
+                            a.values + (block.rows.first * a.pitch + block.depth.first), a.pitch);
+      if (a.runs->length >= kLine && a.runs->length % kInWord<Value> == 0)
+        return MultiplyRuns(block);
+    }
     const int64_t most = a.transposed ? std::min(kMostRows, kLeftBlock / pitch_) : 2 * kTileRows;
-    InBlocks(block.rows, in_place ? block.rows.Count() + kTileRows : most, kTileRows,
-             [&](Range rows) HWY_ATTR {
-               if (!in_place) PackLeft<Value>(a, rows, block.depth, left_, pitch_, spare_);
-               const Reals first =
-                   in_place ? a.values + (rows.first * a.pitch + block.depth.first) : left_;
-               for (int64_t row = rows.first; row < rows.end; row += kTileRows) {
-                 MultiplyRows(block, {row, std::min(rows.end, row + kTileRows)},
-                              static_cast<const Value*>(first.data) + (row - rows.first) * step,
-                              step, row + 2 * kTileRows <= rows.end);
-               }
-             });
+    InBlocks(block.rows, most, kTileRows, [&](Range rows) HWY_ATTR {
+      PackLeft<Value>(a, rows, block.depth, left_, pitch_, spare_);
+      MultiplyRows(block, rows, left_, pitch_ * kInWord<Value>);
+    });
   }
 
   // The gradient of weights streams both of its factors from memory. Packing would wait for that,
@@ -130,61 +87,106 @@ class BlockedProduct {
     if (!it_.a.transposed || it_.b.transposed) return;
     const Range next{block.depth.end,
                      std::min(part_.depth.end, block.depth.end + block.depth.Count())};
-    ahead_[0] = StretchOf(it_.a, next, block.rows.Count());
-    ahead_[1] = StretchOf(it_.b, next, block.columns.Count());
+    stretches_[0] = StretchOf(it_.a, next, block.rows.Count());
+    stretches_[1] = StretchOf(it_.b, next, block.columns.Count());
     const int64_t steps = DivideUp(block.rows.Count(), kTileRows) *
                           DivideUp(block.columns.Count(), kPanel) *
                           std::max<int64_t>(1, block.depth.Count() / kInWord<Value>);
-    ahead_step_ = std::min<int64_t>(kLine * sizeof(float),
-                                    DivideUp(ahead_[0].bytes + ahead_[1].bytes, steps));
+    stretch_step_ = std::min<int64_t>(kLine * sizeof(float),
+                                      DivideUp(stretches_[0].bytes + stretches_[1].bytes, steps));
   }
 
-  void MultiplyRows(const ProductPart& block, Range rows, const Value* first, int64_t step,
-                    bool more_follow) {
-    const TileRows places = PlacesOf(block, rows);
-    const Value* a[kTileRows];
-    for (int r = 0; r < kTileRows; ++r)
-      a[r] = first + std::min<int64_t>(r, rows.Count() - 1) * step;
-    const int64_t words = DivideUp(block.depth.Count(), kInWord<Value>);
-    const float* bias = block.depth.first == 0 ? it_.bias : nullptr;
-    alignas(64) float sums[kTileRows * kPanel];
-    for (int64_t column = 0; column < block.columns.Count(); column += kPanel) {
-      const int64_t columns = std::min<int64_t>(kPanel, block.columns.Count() - column);
-      for (int64_t r = 0; r < places.count; ++r) {
-        for (int64_t at = column; at < column + columns; at += kLine)
-          __builtin_prefetch((places.results[r] + at).data, 1);
-      }
-      const float* b = right_ + column * words;
-      if (Stretch& ahead = ahead_[ahead_[0].bytes > 0 ? 0 : 1]; ahead.bytes > 0) {
-        SumTile<Value>(a, b, words, columns, ahead.next, ahead_step_, sums);
-        ahead = {ahead.next + words * ahead_step_, ahead.bytes - words * ahead_step_};
-      } else {
-        const Value* next = a[column / kPanel % kTileRows] + (more_follow ? kTileRows * step : 0);
-        SumTile<Value>(a, b, words, columns, reinterpret_cast<const char*>(next), sizeof(float),
-                       sums);
-      }
-      StoreTile(sums, places, column, columns, it_.scale,
-                bias ? bias + block.columns.first + column : nullptr);
+  // The left factor's rows start at `first`, and are `pitch` values apart.
+  void MultiplyRows(const ProductPart& block, Range rows, Reals first, int64_t pitch) {
+    Piece<Value> piece{.first = 0, .words = DivideUp(block.depth.Count(), kInWord<Value>)};
+    for (int64_t row = rows.first; row < rows.end; row += kTileRows) {
+      for (int r = 0; r < kTileRows; ++r)
+        piece.rows[r] = static_cast<const Value*>(first.data) +
+                        (std::min(row + r, rows.end - 1) - rows.first) * pitch;
+      MultiplyPieces(block, {row, std::min(rows.end, row + kTileRows)}, {&piece, 1},
+                     row + 2 * kTileRows <= rows.end ? kTileRows * pitch : 0);
     }
   }
 
-  TileRows PlacesOf(const ProductPart& block, Range rows) const {
+  // Reads the left factor's runs where they lie, and skips those that are zeros in a whole tile.
+  void MultiplyRuns(const ProductPart& block) {
+    const Runs& runs = *it_.a.runs;
+    const Range depth = block.depth;
+    std::fill_n(left_, pitch_, 0.0F);
+    const auto *zeros = reinterpret_cast<const Value*>(left_),
+               *values = static_cast<const Value*>(it_.a.values.data);
+    const int64_t period = depth.Count() > 0 ? runs.Period() : 1,
+                  first_run = depth.first / runs.length;
+    Piece<Value> pieces[kBlockDepth * kInWord<Value> / kLine + 1];
+    for (int64_t row = block.rows.first; row < block.rows.end; row += kTileRows) {
+      const Value* samples[kTileRows];
+      const int64_t* starts[kTileRows];
+      for (int r = 0; r < kTileRows; ++r) {
+        const int64_t own = std::min(row + r, block.rows.end - 1);
+        samples[r] = values + own / period * it_.a.pitch;
+        starts[r] = runs.starts.data() + own % period * runs.per_row;
+      }
+      size_t count = 0;
+      for (int64_t run = first_run, at = depth.first; at < depth.end; at = ++run * runs.length) {
+        Piece<Value>& piece = pieces[count];
+        piece.first = (at - depth.first) / kInWord<Value>;
+        piece.words = (std::min(depth.end, (run + 1) * runs.length) - at) / kInWord<Value>;
+        bool any = false;
+        for (int r = 0; r < kTileRows; ++r) {
+          const bool inside = starts[r][run] != Runs::kZeros;
+          piece.rows[r] = inside ? samples[r] + starts[r][run] + (at - run * runs.length) : zeros;
+          any = any || inside;
+        }
+        count += any;
+      }
+      MultiplyPieces(block, {row, std::min(block.rows.end, row + kTileRows)}, {pieces, count}, 0);
+    }
+  }
+
+  // The left factor's next rows lie `distance` values further on.
+  void MultiplyPieces(const ProductPart& block, Range rows, std::span<const Piece<Value>> pieces,
+                      int64_t distance) {
+    const Destination to = DestinationOf(block, rows);
+    const int64_t words = DivideUp(block.depth.Count(), kInWord<Value>);
+    for (int64_t column = 0; column < block.columns.Count(); column += kPanel) {
+      Ahead ahead{reinterpret_cast<const char*>(right_), 0};
+      if (Stretch& stretch = stretches_[stretches_[0].bytes > 0 ? 0 : 1]; stretch.bytes > 0) {
+        ahead = {stretch.next, stretch_step_};
+        stretch = {stretch.next + words * stretch_step_, stretch.bytes - words * stretch_step_};
+      } else if (distance > 0) {
+        // Few panels must each fetch several rows, which they can if those follow each other.
+        const int64_t panels = DivideUp(block.columns.Count(), kPanel);
+        const int64_t each =
+            distance == kTileRows * block.depth.Count() ? DivideUp(kTileRows, panels) : 1;
+        ahead = {reinterpret_cast<const char*>(pieces[0].rows[column / kPanel * each % kTileRows] +
+                                               distance),
+                 each * static_cast<int64_t>(sizeof(float))};
+      }
+      SumTile(pieces, right_ + column * words, ahead, to, column,
+              std::min<int64_t>(kPanel, block.columns.Count() - column));
+    }
+  }
+
+  Destination DestinationOf(const ProductPart& block, Range rows) const {
     const Matrix& c = it_.c;
     const bool first = block.depth.first == part_.depth.first,
                last = block.depth.end == part_.depth.end;
-    TileRows places{rows.Count()};
+    Destination to{.rows = rows.Count(), .scale = it_.scale};
+    if (it_.bias && block.depth.first == 0) to.bias = it_.bias + block.columns.first;
+    const Reals origin = c.values + block.columns.first;
     for (int64_t r = 0, row = rows.first; row < rows.end; ++r, ++row) {
-      const int64_t period = c.runs ? std::ssize(c.runs->starts) : 1;
-      const int64_t start =
-          c.runs ? row / period * c.pitch + c.runs->starts[row % period] : row * c.pitch;
-      const Reals result = c.values + (start + block.columns.first);
-      const Reals sums = sums_apart_
-                             ? partial_ + (row - block.rows.first) * Padded(block.columns.Count())
-                             : result;
-      places.addends[r] = !first ? sums : it_.adds ? result : Reals();
-      places.results[r] = last ? result : sums;
+      const int64_t period = c.runs ? std::ssize(c.runs->starts) : 0;
+      to.results[r] =
+          origin + (c.runs ? row / period * c.pitch + c.runs->starts[row % period] : row * c.pitch);
     }
-    return places;
+    if (first && last && !it_.adds) return to;
+    for (int64_t r = 0, row = rows.first - block.rows.first; r < to.rows; ++r, ++row) {
+      const Reals sums =
+          sums_apart_ ? partial_ + row * Padded(block.columns.Count()) : to.results[r];
+      to.addends[r] = !first ? sums : it_.adds ? to.results[r] : Reals();
+      if (!last) to.results[r] = sums;
+    }
+    return to;
   }
 
   const Multiplication& it_;
@@ -192,8 +194,8 @@ class BlockedProduct {
   float *right_, *left_, *partial_, *spare_;
   int64_t pitch_ = 0;  // The words from one packed row of the left factor to the next.
   bool sums_apart_ = false;
-  Stretch ahead_[2];
-  int64_t ahead_step_ = 0;
+  Stretch stretches_[2];
+  int64_t stretch_step_ = 0;
 };
 
 inline void MultiplyPart(const Multiplication& it, const ProductPart& part, float* scratch) {

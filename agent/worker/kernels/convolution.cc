@@ -117,13 +117,14 @@ void Convolution::InputGradient(const Team& team, int64_t batch, Reals dy, const
                    bf16_});
   }
   for (const Phase& phase : phases_) {
-    team.Multiply({batch * phase.pixels.Period(),
-                   channels_,
-                   std::ssize(phase.weights.starts),
-                   {dy, Pixels() * filters_, &phase.readers},
-                   {weight, 0, &phase.weights},
-                   {dx, ImageSize(), &phase.pixels},
-                   bf16_});
+    team.Multiply(
+        {batch * phase.pixels.Period(),
+         channels_,
+         std::ssize(phase.weights.starts),
+         {dy, Pixels() * filters_, &phase.readers},
+         {weight, 0, &phase.weights},
+         phases_.size() > 1 ? Matrix{dx, ImageSize(), &phase.pixels} : Matrix{dx, channels_},
+         bf16_});
   }
 }
 

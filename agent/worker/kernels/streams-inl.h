@@ -111,13 +111,16 @@ HWY_INLINE void WithTypeOf(Reals like, Work work) {
 inline void AddMoments(Reals x, const float* x_centre, Reals y, const float* y_centre, Block block,
                        float* sums, float* products) {
   WithTypeOf(x, [&](auto type) HWY_ATTR {
-    constexpr int64_t kRows = 8;  // The processor foresees the reads of no more rows at once.
+    constexpr int64_t kRows = 8;
+    const int64_t ahead = std::max<int64_t>(kRows * block.pitch, 2048);
     for (int64_t top = 0; top < block.rows; top += kRows) {
       for (int64_t column = 0; column < block.columns; column += kLanes) {
         const Vector x_middle = Get(x_centre + column), y_middle = Get(y_centre + column);
         Vector sum = Zeros(), product = Zeros();
         for (int64_t row = top; row < std::min(top + kRows, block.rows); ++row) {
           const int64_t at = row * block.pitch + column;
+          // The processor does not foresee reads that go down the columns.
+          __builtin_prefetch((type(y) + (at + ahead)).data);
           const Vector left = hn::Sub(Read(type(x), at), x_middle);
           sum = hn::Add(sum, left);
           product = hn::MulAdd(left, hn::Sub(Read(type(y), at), y_middle), product);

@@ -22,6 +22,7 @@ namespace {
 #include "agent/worker/kernels/rows-inl.h"
 #include "agent/worker/kernels/products-inl.h"
 #include "agent/worker/kernels/packing-inl.h"
+#include "agent/worker/kernels/sums-inl.h"
 #include "agent/worker/kernels/blocks-inl.h"
 #include "agent/worker/kernels/convolution-inl.h"
 #include "agent/worker/kernels/sequences-inl.h"

@@ -2,6 +2,8 @@
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define TRAINBENCH_UNROLL _Pragma("GCC unroll 16")
+// Likewise every lambda that touches them must be inlined.
+#define TRAINBENCH_INLINE __attribute__((always_inline))
 
 namespace hn = hwy::HWY_NAMESPACE;
 

@@ -52,7 +52,7 @@ TEST_P(KernelTest, ProductsOfSeveralBlocks) {
     ExpectProduct(team, 901, 19, 5, form);
     ExpectProduct(team, 7, 3211, 3, form);
     ExpectProduct(team, 5, 17, 3331, form);
-    ExpectProduct(TeamInTurns(GetParam(), 1), 7, 5, 1100, form);
+    ExpectProduct(TeamInTurns(GetParam(), 1), 7, 65, 1100, form);
   }
 }
 
@@ -79,32 +79,31 @@ void ForTaps(const Side& down, const Side& across, Visit visit) {
   }
 }
 
-TEST_P(KernelTest, ConvolutionsOfAnyWindow) {
-  constexpr int64_t kBatch = 2, kChannels = 3, kFilters = 5;
-  const Team team = TeamInTurns(GetParam(), 2);
+void ExpectConvolutions(const Team& team, int64_t channels, int64_t filters) {
+  constexpr int64_t kBatch = 2;
   const std::array<int64_t, 3> windows[] = {{1, 1, 0}, {1, 2, 0}, {3, 1, 1},
                                             {3, 2, 1}, {2, 3, 2}, {4, 2, 0}};
   for (const auto& [kernel, stride, pad] : windows) {
     const Side down = SideOf(5, kernel, stride, pad), across = SideOf(6, kernel, stride, pad);
     const int64_t in_pixels = down.in * across.in, out_pixels = down.out * across.out,
                   taps = kernel * kernel;
-    const Values weight = NarrowValues(kFilters * taps * kChannels);
+    const Values weight = NarrowValues(filters * taps * channels);
     for (const bool bf16 : {false, true}) {
-      Stored x(NarrowValues(kBatch * in_pixels * kChannels), bf16), dx = x;
-      Stored dy(NarrowValues(kBatch * out_pixels * kFilters), bf16), y = dy;
+      Stored x(NarrowValues(kBatch * in_pixels * channels), bf16), dx = x;
+      Stored dy(NarrowValues(kBatch * out_pixels * filters), bf16), y = dy;
       Values dweight = weight;
-      const Convolution convolution(down, across, kChannels, kFilters, bf16);
+      const Convolution convolution(down, across, channels, filters, bf16);
       convolution.Forward(team, kBatch, x.Data(), weight.data(), nullptr, y.Data());
       convolution.InputGradient(team, kBatch, dy.Data(), weight.data(), dx.Data());
       convolution.WeightGradient(team, kBatch, x.Data(), dy.Data(), dweight.data());
       Reference wanted_y(y.exact.size()), wanted_dx(x.exact.size()), wanted_dweight(weight.size());
       ForTaps(down, across, [&](int64_t out, int64_t tap, int64_t in) {
-        for (int64_t i = 0; i < kBatch * kFilters * kChannels; ++i) {
-          const int64_t sample = i % kBatch, filter = i / kBatch % kFilters,
-                        channel = i / kBatch / kFilters;
-          const int64_t from = (sample * in_pixels + in) * kChannels + channel;
-          const int64_t to = (sample * out_pixels + out) * kFilters + filter;
-          const int64_t by = (filter * taps + tap) * kChannels + channel;
+        for (int64_t i = 0; i < kBatch * filters * channels; ++i) {
+          const int64_t sample = i % kBatch, filter = i / kBatch % filters,
+                        channel = i / kBatch / filters;
+          const int64_t from = (sample * in_pixels + in) * channels + channel;
+          const int64_t to = (sample * out_pixels + out) * filters + filter;
+          const int64_t by = (filter * taps + tap) * channels + channel;
           wanted_y[to] += x.exact[from] * weight[by];
           wanted_dx[from] += dy.exact[to] * weight[by];
           wanted_dweight[by] += dy.exact[to] * x.exact[from];
@@ -115,6 +114,14 @@ TEST_P(KernelTest, ConvolutionsOfAnyWindow) {
       EXPECT_TRUE(Near(dweight, wanted_dweight)) << kernel << " by " << stride;
     }
   }
+}
+
+// Short runs are packed, and long ones are read in place, also across the end of a block.
+TEST_P(KernelTest, ConvolutionsOfAnyWindow) {
+  const Team team = TeamInTurns(GetParam(), 2);
+  ExpectConvolutions(team, 3, 5);
+  ExpectConvolutions(team, 122, 3);
+  ExpectConvolutions(team, 2, 66);
 }
 
 TEST_P(KernelTest, OverlappingMaxPool) {

@@ -30,6 +30,10 @@ struct ClosureFunction : torch::autograd::Function<ClosureFunction> {
     Needed needed;
     for (size_t i = 0; i < closure->inputs; ++i) needed.push_back(context->needs_input_grad(i));
     Tensors found = std::exchange(closure->backward, nullptr)(gradients[0], needed);
+    // Autograd adds gradients in place only if they are not views.
+    for (Tensor& one : found) {
+      if (one.defined() && one.is_view()) one = one.variable_data();
+    }
     found.emplace_back();
     return found;
   }
