@@ -37,9 +37,10 @@ def with_fio(folder: str, reads: list[float]) -> float:
     # fio would count the time in which it drops the file from the page cache.
     with file.open() as cached:
         os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    reads.append(
-        fio_rate(file, "read", "--bs=4M", "--direct=1", "--ioengine=libaio", "--iodepth=4")
-    )
+    # Four threads read, as in `storage`. One thread with four requests in flight is slower.
+    readers = ("--numjobs=4", "--thread", "--group_reporting")
+    parts = (f"--size={BYTES // 4}", f"--offset_increment={BYTES // 4}")
+    reads.append(fio_rate(file, "read", "--bs=4M", "--direct=1", *readers, *parts))
     file.unlink()
     return write
 
