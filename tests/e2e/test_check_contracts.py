@@ -63,8 +63,9 @@ def test_an_expected_figure_that_was_not_measured_is_untested(site):
     assert odd == {("a", test, "untested") for test in ("matmul", "allreduce", "fnn in tokens/s")}
 
 
-def test_a_mistake_in_the_contract_makes_no_node_bad(site):
-    Fleet(site).add("a", fail="gan", failure={"reason": "bad_data"})
+@pytest.mark.parametrize("reason", ["bad_data", "device_unused"])
+def test_a_mistake_in_the_contract_makes_no_node_bad(site, reason):
+    Fleet(site).add("a", fail="gan", failure={"reason": reason})
     workloads = "[{workload: fnn, samples_per_s: 1}, {workload: gan, samples_per_s: 1}]"
     (site.folder / "c.yaml").write_text(f"- workloads: {workloads}\n- {{hardware: H100, gpus: 8}}")
     done = site.cli("check", "--expect", "c.yaml", "--seconds", "0.3", status=1)

@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.cluster import paced_site, sandbox
 from tests.e2e.support import BIN, ROOT, wait_for
+from tests.e2e.test_report import opened, write_report
 
 pytestmark = pytest.mark.xdist_group("slurm-check")
 CHECK = ("check", "--slurm", "cpu", "--format", "json")
@@ -38,6 +39,10 @@ def test_a_convicted_peer_clears_no_node_and_draining_has_a_limit(site):
         assert verdicts(done.stdout, "matmul") == {"n1": "ok", "n2": "slow"}
         reason = site.slurm("sinfo", "--noheader", "--list-reasons", "--format=%N %E")
         assert reason.startswith("n2 trainbench: matmul on cpu: slow")
+        with opened(write_report(site, "--all")) as page:
+            findings = page.locator("#findings li").all_inner_texts()
+        assert findings[1].startswith("n2 is bad: matmul on cpu: slow")
+        assert not [text for text in findings if "no clear difference" in text]
 
         site.pace(**sick)
         done = site.cli(*CHECK, "--drain", "--drain-limit", "50%", status=1)
@@ -47,6 +52,12 @@ def test_a_convicted_peer_clears_no_node_and_draining_has_a_limit(site):
         site.slurm("scontrol", "update", "nodename=n2", "state=resume")
         wait_for(lambda: site.slurm("sinfo", "-h", "-n", "n2", "-o", "%t") == "idle", "n2")
     assert verdicts(site.cli(*CHECK, status=1).stdout, "matmul") == {"n1": "slow", "n2": "slow"}
+
+
+def test_a_lone_node_without_a_history_is_not_called_healthy(site):
+    done = site.cli(*CHECK, "--nodelist", "n1", status=1)
+    assert verdicts(done.stdout, "all") == {"n1": "inconclusive"}
+    assert "All nodes are healthy" not in done.stderr
 
 
 def test_a_busy_node_outlasts_neither_a_deadline_nor_sigterm(site):

@@ -132,9 +132,8 @@ def test_its_links_lead_somewhere(page):
 def test_the_table_of_reasons_has_every_code():
     vocabulary = (ROOT / "common/run/vocabulary.h").read_text()
     codes = set(re.findall(r'"(\w+)"', re.search(r"kReasonNames = {(.*?)}", vocabulary, re.S)[1]))
-    # The Python code may name reasons that C++ only passes on.
     for source in (ROOT / "agent/python").rglob("*.py"):
-        codes |= set(re.findall(r'\bFailure\(\s*"(\w+)"', source.read_text()))
+        assert codes >= set(re.findall(r'\bFailure\(\s*"(\w+)"', source.read_text()))
     rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/reasons.md").read_text(), re.M)
     assert rows == ["reason", *sorted(codes)]
 

@@ -76,6 +76,14 @@ def test_like_returns_to_every_node_and_the_gate_misses_none(cluster):
     assert nodes_of(anywhere) == [None]
 
 
+def test_the_gate_names_a_variable_that_reached_the_job(cluster):
+    cluster.cli("run", *WORK, "--slurm", "cpu", "--name", "before")
+    cluster.cli("run", "--like", "before", "--name", "after", env={"ONEDNN_MAX_CPU_ISA": "SSE41"})
+    done = cluster.cli("compare", "before", "after", "--fail-if-slower", "20%")
+    (change,) = (line for line in (done.stdout + done.stderr).splitlines() if "changed:" in line)
+    assert "ONEDNN_MAX_CPU_ISA" in change and change.endswith("not set -> SSE41")
+
+
 def test_the_jobs_follow_the_work_and_the_users_options(cluster):
     def asked(*arguments):
         return cluster.requests("run", *arguments)

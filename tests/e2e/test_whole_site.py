@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import re
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.cluster import own_cluster
+from tests.e2e.cluster import LOOPBACK, own_cluster, sandbox
 from tests.e2e.fleet import PACED_WORKER
 from tests.e2e.site import QUICK, Site
 from tests.e2e.support import BIN, ROOT, require, wait_for, write_program
@@ -74,9 +75,9 @@ class Team(Site):
         (self.folder / "draft").write_text(json.dumps(plan))
         (self.folder / "draft").replace(self.folder / "plan.json")
 
-    def by(self, user, *arguments, status=0):
+    def by(self, user, *arguments, status=0, group=None):
         groups = "--clear-groups" if user == GUEST else f"--groups={TEAM}"
-        become = (shutil.which("setpriv"), f"--reuid={user}", f"--regid={user}", groups)
+        become = (shutil.which("setpriv"), f"--reuid={user}", f"--regid={group or user}", groups)
         done = subprocess.run(
             [*become, self.program, *map(str, arguments)],
             env=self.env,
@@ -133,6 +134,24 @@ def test_users_of_one_home_read_at_any_time_and_run_in_turn(team):
     assert re.search(r"problem +home .*results\.db", team.by(BOB, "doctor", status=1).stdout)
     (team.home / "results.db").chmod(0o600)
     assert "ask its owner" in team.by(BOB, "results", status=1).stderr
+
+
+def test_two_users_of_one_home_each_get_a_job_of_their_own(team):
+    users = [pwd.getpwnam(name) for name in ("daemon", "nobody")]  # Slurm wants real accounts.
+    with sandbox("NodeName=n1", "PartitionName=cpu Nodes=n1") as configuration:
+        configuration.parent.chmod(0o755)
+        team.env |= {"SLURM_CONF": str(configuration), "PATH": "/usr/bin:/bin"}
+        site_file = team.folder / "site.yaml"
+        site_file.write_text(json.dumps({"poll": 1, "coordinator": LOOPBACK}))
+        team.env["TRAINBENCH_SITE"] = str(site_file)
+        for user in users:
+            # A job has only the primary group, since /etc/group does not list the team.
+            team.by(user.pw_uid, "run", *QUICK, "--slurm", "cpu", group=TEAM)
+            wait_for(lambda: not team.processes(), "the job to end")
+        jobs = ("squeue", "--noheader", "--states=all", "--sort=i", "--format=%u")
+        owners = subprocess.check_output(jobs, env=team.env, text=True).split()
+    listed = team.sql("SELECT submitted_by FROM campaigns ORDER BY submitted_at")
+    assert owners == [row["submitted_by"] for row in listed] == [user.pw_name for user in users]
 
 
 def test_the_installations_results_answer_a_user_who_can_write_nothing(team, prefix):

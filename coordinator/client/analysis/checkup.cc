@@ -28,8 +28,9 @@ bool IsMistakeInContract(const CaseRow& row) {
   using enum Reason;
   const std::optional<Reason> reason = FromName<Reason>(*row.reason);
   constexpr EnumSet<Reason> kMistakes = {
-      kBadData,     kBadSpec, kEndedEarly,  kJobMemory,    kMissingFramework, kNoSpace,    kNoSteps,
-      kOutOfMemory, kRefused, kScriptError, kScriptExited, kStorageError,     kUnsupported};
+      kBadData,          kBadSpec,      kDeviceUnused, kEndedEarly,  kJobMemory,
+      kMissingFramework, kNoSpace,      kNoSteps,      kOutOfMemory, kRefused,
+      kScriptError,      kScriptExited, kStorageError, kUnsupported};
   return reason && kMistakes.Contains(*reason);
 }
 
