@@ -21,6 +21,12 @@ Container Filtered(Container items, const Test& keep) {
   return items;
 }
 
+template <typename Item>
+std::vector<Item> Both(std::vector<Item> first, const std::vector<Item>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 template <typename Map>
 auto KeysOf(const Map& map) {
   return Mapped(map, &Map::value_type::first);

@@ -25,6 +25,12 @@ RowQuery<NodeHealthRow> NodeStates(const CheckScope& scope) {
            scope.campaigns}};
 }
 
+RowQuery<UnmetEntryRow> UnmetEntries(const CheckScope& scope) {
+  return {{"SELECT value AS selectors, campaign_id FROM (SELECT campaigns.*" +
+               Within(scope, "campaigns") + "), json_each(request, '$.check.unmet_entries')",
+           scope.campaigns}};
+}
+
 RowQuery<HealthRow> Convictions(const CheckScope& scope) {
   return {{"SELECT * FROM (SELECT health.*, max(checked_at)" + Within(scope, "health") +
                " AND site ISNULL AND verdict IN ('ok', 'cleared', 'slow') AND reference NOTNULL "

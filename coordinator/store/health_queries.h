@@ -63,6 +63,14 @@ struct CheckScope {
 // These two list the oldest first.
 RowQuery<HealthRow> Diagnoses(const CheckScope& scope);
 RowQuery<NodeHealthRow> NodeStates(const CheckScope& scope);
+
+// An entry of a check's contract that should have matched some node, and matched none.
+struct UnmetEntryRow {
+  Text selectors, campaign_id;
+  TRAINBENCH_COLUMNS(selectors, campaign_id)
+};
+RowQuery<UnmetEntryRow> UnmetEntries(const CheckScope& scope);
+
 // Lists this site's tests that were found slow, and have not passed since.
 RowQuery<HealthRow> Convictions(const CheckScope& scope);
 

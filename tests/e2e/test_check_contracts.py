@@ -69,7 +69,7 @@ def test_a_mistake_in_the_contract_makes_no_node_bad(site, reason):
     workloads = "[{workload: fnn, samples_per_s: 1}, {workload: gan, samples_per_s: 1}]"
     (site.folder / "c.yaml").write_text(f"- workloads: {workloads}\n- {{hardware: H100, gpus: 8}}")
     done = site.cli("check", "--expect", "c.yaml", "--seconds", "0.3", status=1)
-    assert "untested: a" in done.stdout and "entry of --expect for hardware H100" in done.stdout
+    assert "untested: a" in done.stdout and "--expect entry for hardware H100" in done.stdout
     rows = site.sql("SELECT test, verdict FROM health WHERE clause NOTNULL ORDER BY test")
     assert [tuple(row.values()) for row in rows] == [("fnn", "ok"), ("gan", "untested")]
     assert site.sql("SELECT length FROM cases WHERE workload = 'gan'") == [{"length": "0.3 s"}]
@@ -83,8 +83,15 @@ def test_an_entry_that_fits_no_node_fails_unless_its_nodes_were_left_out(site):
     said = site.cli(*command, status=1).stdout
     assert "The contract is not met" in said and "healthy" not in said
     assert "<error" in site.cli(*command, "--format", "junit", status=1).stdout
+    unmet = "no checked node matches the --expect entry for hardware H100"
+    site.cli("report", "-o", "report.html")
+    assert unmet in (site.folder / "report.html").read_text()
+    assert unmet in site.cli("health").stdout
+    gauge = 'trainbench_contract_entry_unmet{entry="hardware H100"} 1\n'
+    assert site.cli("health", "--format", "prometheus").stdout.count(gauge) == 1
     fleet.add("b", nvml="gpus=1")
-    assert "entry of --expect for hardware H100" in site.cli(*command).stderr
+    assert unmet in site.cli(*command).stderr
+    assert unmet not in site.cli("health").stdout
 
 
 def test_units_may_be_written_as_a_tender_has_them(site):

@@ -65,7 +65,7 @@ void Checkup::AddUnmeasured() {
         if (!judged.contains(test)) {
           judged[test] = {rows_.size()};
           AddRow(test, kUntested,
-                 "--expect has a figure for it, but " +
+                 "--expect requires it, but " +
                      (test.IsLink() ? bad.contains(name) ? "the node is bad" : alone
                       : run::IsGpu(test.device) && node.agent.gpu_count == 0
                           ? "it has no GPU"
@@ -78,7 +78,7 @@ void Checkup::AddUnmeasured() {
     }
     if (should_link_.contains(name) && !judged.contains({name, kLinkTest}) && !bad.contains(name)) {
       AddRow({name, kLinkTest}, kUntested,
-             alone + "; --idle holds early nodes longer, and --link-rounds 0 tests no links");
+             alone + "; --idle makes early nodes wait longer, and --link-rounds 0 tests no links");
       judged.try_emplace({name, kLinkTest});
     }
   }
@@ -86,7 +86,7 @@ void Checkup::AddUnmeasured() {
     if (!nodes_.contains(test.nodes) || judged.contains(test)) continue;
     AddRow(test, kUntested,
            Concat("an earlier check found it slow, and this one did not repeat it; check it ",
-                  test.IsLink() ? "beside a node of its kind" : "with that contract",
+                  test.IsLink() ? "together with a node of the same kind" : "with that contract",
                   ", or leave that history out with --since"));
   }
 }

@@ -52,6 +52,10 @@ Verdicts LatestVerdicts(const Verdicts& stored) {
   std::ranges::copy_if(stored.tests, std::back_inserter(latest.tests), [&](const HealthRow& row) {
     return checks[{row.site, Split(*row.node, '+')[0]}] == row.campaign_id;
   });
+  for (const store::UnmetEntryRow& row : stored.unmet_entries) {
+    if (!Where(RefsTo(latest.nodes), &NodeHealthRow::campaign_id, row.campaign_id).empty())
+      latest.unmet_entries.push_back(row);
+  }
   return latest;
 }
 

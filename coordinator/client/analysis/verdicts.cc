@@ -1,5 +1,7 @@
 #include "coordinator/client/analysis/verdicts.h"
 
+#include "common/base/ranges.h"
+
 namespace trainbench::analysis {
 namespace {
 
@@ -115,6 +117,12 @@ bool Verdicts::AreGood() const {
          healthy + NodesIn(NodeState::kDrained).size() == nodes.size();
 }
 
+Words Verdicts::UnmetTexts() const {
+  return Mapped(unmet_entries, [](const store::UnmetEntryRow& row) {
+    return "The contract is not met, since " + UnmetEntryText(*row.selectors) + '.';
+  });
+}
+
 Words Verdicts::ToExclude() const {
   std::set<Text> without_reference;
   for (const HealthRow* row : Where(RefsTo(tests), &HealthRow::verdict, kInconclusive)) {
@@ -138,7 +146,7 @@ std::string SpreadText(double spread) {
 }
 
 std::string UnmetEntryText(const std::string& selectors) {
-  return "no node was held to the entry of --expect for " + selectors;
+  return "no checked node matches the --expect entry for " + selectors;
 }
 
 std::vector<HealthRow> RowsOfRuling(const NodeTest& test, const Probe& probe,
@@ -152,7 +160,7 @@ std::vector<HealthRow> RowsOfRuling(const NodeTest& test, const Probe& probe,
   spread.clause = SpreadText(*probe.spread);
   if (!ruling.spread) {
     spread.verdict = kUntested;
-    spread.detail = std::string("--expect limits the spread, but it has no sound peer");
+    spread.detail = std::string("--expect limits the spread, but it has no healthy peer");
   }
   return rows;
 }
@@ -190,8 +198,8 @@ Verdicts VerdictsOf(std::vector<HealthRow> rows) {
     if (state.state != NodeState::kHealthy || std::ranges::any_of(own, is_evidence)) continue;
     state.state = NodeState::kInconclusive;
     state.reason = std::string(
-        "it has no sound peer, no history and no expected rate; check it beside nodes of its kind, "
-        "give --expect, or check again, with today's figures as its history");
+        "it has no healthy peer, history or expected rate; check it with nodes of the same kind, "
+        "give --expect, or check again, so that today's results are its history");
     verdicts.tests.push_back({node, std::string(kAllTests), {}, kInconclusive, state.reason});
   }
   ThinLinks(rows);

@@ -13,12 +13,13 @@ using store::Health, store::HealthRow, store::NodeHealthRow, store::NodeState;
 struct Verdicts {
   std::vector<HealthRow> tests;
   std::vector<NodeHealthRow> nodes;
-  // The selectors of the contract's entries that should have fitted some node, and fitted none.
-  Words unmet_entries;
+  std::vector<store::UnmetEntryRow> unmet_entries;
 
   Words NodesIn(NodeState state) const;
   // Returns whether some node is healthy, all others are healthy or drained, and no entry is unmet.
   bool AreGood() const;
+  // Returns a sentence for each unmet entry.
+  Words UnmetTexts() const;
   // Returns the nodes that may be faulty. That leaves out those which only lack a reference.
   Words ToExclude() const;
 };

@@ -64,11 +64,13 @@ std::string StoreVerdicts(cli::Client& client, const std::string& name, v1::Chec
     for (const HealthRow* row : by_node[*node.node]) *part.add_diagnoses() = MessageOf(*row);
   }
   about.MergeFrom(part);
+  for (const auto& entry : verdicts.unmet_entries) about.add_unmet_entries(*entry.selectors);
   return Store(client, name, std::move(about));
 }
 
 Verdicts LoadVerdicts(cli::Client& client, const store::CheckScope& scope) {
-  return {Fetch(client, store::Diagnoses(scope)), Fetch(client, store::NodeStates(scope))};
+  return {Fetch(client, store::Diagnoses(scope)), Fetch(client, store::NodeStates(scope)),
+          Fetch(client, store::UnmetEntries(scope))};
 }
 
 }  // namespace trainbench::check

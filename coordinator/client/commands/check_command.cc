@@ -215,7 +215,7 @@ class Check {
       if (IsForOtherNodes(wanted)) {
         Say("warning: " + UnmetEntryText(wanted.Selectors()));
       } else {
-        verdicts.unmet_entries.push_back(wanted.Selectors());
+        verdicts.unmet_entries.push_back({wanted.Selectors()});
       }
     }
     return verdicts;
@@ -298,7 +298,7 @@ void DeclareCheck(Options app, Invocation& invocation) {
       [&invocation, arguments] { return Check(invocation, *arguments).Run(); });
   check.Text("--expect", "FILE", arguments->expect, "A contract that the nodes must meet");
   check.Text("--write-expect", "FILE", arguments->write_expect,
-             "If all nodes are healthy, write a contract from their figures");
+             "If all nodes are healthy, write a contract from their results");
   check.Text("-o,--output", "FILE", arguments->output, "Also write the report, as a web page");
   check.Text("--name", "TEXT", arguments->name, "The name of its campaigns (default: check)");
   check.Text("--deadline", "TIME", arguments->deadline,

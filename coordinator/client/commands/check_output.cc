@@ -60,10 +60,8 @@ void PrintVerdicts(const Invocation& invocation, const Verdicts& verdicts,
   if (const size_t alone = Where(RefsTo(verdicts.tests), IsUncompared).size(); alone > 0)
     out << Counted(alone, "rate") << " had nothing to compare with, and will serve as history.\n";
   if (!cut_short.empty()) out << "The check was cut short, since " << cut_short << ".\n";
-  for (const std::string& selectors : verdicts.unmet_entries) {
-    out << "The contract is not met, since " << EscapeForTerminal(UnmetEntryText(selectors))
-        << "; compare it with `trainbench agents`, or remove it.\n";
-  }
+  for (const std::string& text : verdicts.UnmetTexts())
+    out << EscapeForTerminal(text) << " Compare it with `trainbench agents`, or remove it.\n";
   const auto hosts = [](const Words& nodes) {
     return EscapeForTerminal(slurm::Slurm::HostList(nodes));
   };

@@ -59,12 +59,14 @@ int RunHealth(const Invocation& invocation, const std::string& since) {
                 "run `trainbench check`, or give a longer --since");
   }
   const std::vector<NodeHistory> histories = HistoriesOf(stored);
+  const Verdicts latest = LatestVerdicts(stored);
   if (invocation.ForMonitoring()) {
-    PrintForMonitoring(invocation, LatestVerdicts(stored), histories);
+    PrintForMonitoring(invocation, latest, histories);
     return 0;
   }
   invocation.Print(TableOf(histories, CellsOf),
                    {"site", "node", "state", "since", "checked_at", "reason"});
+  for (const std::string& text : latest.UnmetTexts()) Say(invocation.BelowTable(), text);
   if (!invocation.ForMachines()) PrintChanges(invocation.BelowTable(), histories);
   return 0;
 }

@@ -53,15 +53,19 @@ void PrintForMonitoring(const Invocation& invocation, const Verdicts& verdicts,
                         const std::vector<NodeHistory>& histories) {
   if (invocation.ForJunit()) {
     std::vector<TestCase> cases = Mapped(verdicts.tests, CaseOf);
-    for (const std::string& selectors : verdicts.unmet_entries) {
-      cases.push_back({"contract", selectors, TestCase::Status::kError, Name(Health::kUntested),
-                       UnmetEntryText(selectors)});
+    for (const store::UnmetEntryRow& row : verdicts.unmet_entries) {
+      cases.push_back({"contract", *row.selectors, TestCase::Status::kError,
+                       Name(Health::kUntested), UnmetEntryText(*row.selectors)});
     }
     return WriteJunit(std::cout, "trainbench check", cases);
   }
   Gauges gauges;
   for (const NodeHealthRow& row : verdicts.nodes) AddNode(row, gauges);
   for (const HealthRow& row : verdicts.tests) AddTest(row, gauges);
+  for (const store::UnmetEntryRow& row : verdicts.unmet_entries) {
+    gauges.Set("contract_entry_unmet", "1 for an entry of the contract that no node matched.",
+               {{"entry", *row.selectors}}, 1);
+  }
   for (const NodeHistory& node : histories) {
     gauges.Set("node_declining", "1 if one of the node's rates is slowly falling, and otherwise 0.",
                {{"node", NodeLabel(node.latest.site, node.latest.node)}}, !node.declines.empty());

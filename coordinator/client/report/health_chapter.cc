@@ -85,7 +85,7 @@ bool IsRate(const HealthRow& row) { return row.value_low && !(*row.test).starts_
 
 Charts ChartsOf(const Verdicts& latest, const Verdicts& stored) {
   const Words nodes = ShownNodes(latest);
-  std::string note = "A node has the figure of its slowest device, and of its median link.";
+  std::string note = "A node shows the rate of its slowest device, and of its median link.";
   if (latest.nodes.size() > nodes.size())
     note += Concat(" The first ", nodes.size(), " nodes, with the troubled ones first.");
   Charts charts;
@@ -179,7 +179,8 @@ Chapter ContractChapter(const Verdicts& latest) {
   Chapter chapter{.title = "Contract",
                   .introduction =
                       "Each node against each clause. A floor is met only if the whole "
-                      "95 % interval lies above it."};
+                      "95 % interval lies above it.",
+                  .sentences = latest.UnmetTexts()};
   const auto clause = [](const HealthRow& row) { return ColumnOf(row) + ": " + *row.clause; };
   for (const Refs<HealthRow>& rows :
        GroupBy(Where(RefsTo(latest.tests), &HealthRow::clause), clause)) {
@@ -208,7 +209,7 @@ Words HealthFindings(const Verdicts& latest) {
   findings.insert(findings.begin(),
                   Concat("The latest check of ", Counted(latest.nodes.size(), "node"), " found ",
                          Listed(counts), '.'));
-  return findings;
+  return Both(latest.UnmetTexts(), findings);
 }
 
 }  // namespace trainbench::report

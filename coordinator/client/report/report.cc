@@ -17,12 +17,6 @@ using store::EnvironmentRow, store::Quantity;
 
 constexpr size_t kMostSentences = 24;
 
-template <typename Item>
-std::vector<Item> Both(std::vector<Item> first, const std::vector<Item>& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 Words Shortened(Words sentences) {
   if (sentences.size() <= kMostSentences) return sentences;
   const size_t more = sentences.size() - kMostSentences;
@@ -155,9 +149,8 @@ Page ComposePage(const Material& material) {
        .charts = StepCharts(measured, steps),
        .tables = Both(Present(steps, cases), PresentDetails(steps, cases))},
       {.title = "Roofline",
-       .introduction =
-           "Against each device's own measured ceilings, or without matmul the peak of MFU. "
-           "Bytes are counted as if no cache held anything.",
+       .introduction = "The ceilings are those measured on each device; without matmul, the peak "
+                       "is the one used for MFU. Bytes are counted as if there were no cache.",
        .charts = RooflineCharts(measured, steps)},
       {.title = "Utilisation, memory and energy",
        .introduction = "The first rank of each case's last run, including its set-up.",
