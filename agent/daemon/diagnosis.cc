@@ -24,7 +24,7 @@ v1::Failure DiagnoseExit(const v1::Hello& hello, const Exit& exit, bool oom_kill
   if (exit.signal == SIGKILL && oom_kill) {
     return MakeFailure(
         Reason::kOutOfMemory,
-        Concat("out of memory: the kernel killed the worker for lack of host memory (",
+        Concat("out of memory: the kernel killed the worker because host memory ran out (",
                FormatBytes(hello.node().memory_bytes()),
                " allowed); use a smaller --batch, or more memory"));
   }

@@ -66,7 +66,7 @@ GpuChoice ChooseGpus(const System& system, const v1::Node& node, int ranks) {
     }
     if (!use[rank].working.empty()) choice.problem = Join(busy, ", ");
     if (!use[rank].idle.empty()) {
-      choice.warnings.push_back(gpus[rank].uuid() + " is also held by " + use[rank].idle +
+      choice.warnings.push_back(gpus[rank].uuid() + " is also open in " + use[rank].idle +
                                 ", which is idle but takes some of its memory");
     }
   }

@@ -225,7 +225,7 @@ Finished Run::ExecuteCollective() {
     done.operation = "allreduce";
     events_.Warn(
         "Gloo has no reduce-scatter: it all-reduces the whole buffer and keeps a part, "
-        "so these are the figures of an all-reduce");
+        "so these results are for an all-reduce");
   }
   Started started{.precision = Name(Precision::kFp32)};
   framework_->Describe(started);

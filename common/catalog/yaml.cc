@@ -75,7 +75,7 @@ class Yaml::Builder : public YAML::EventHandler {
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end()) {
-      throw ProblemAt(*origin_, mark.line + 1, "an alias stands inside the value that it names",
+      throw ProblemAt(*origin_, mark.line + 1, "an alias is inside the value that it refers to",
                       "");
     }
     Yaml alias = found->second;

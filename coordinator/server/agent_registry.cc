@@ -70,7 +70,7 @@ const Agent* AgentRegistry::RequestName(const v1::Hello& hello, double now) {
     const double since = name_requested_at_.try_emplace(hello.incarnation(), now).first->second;
     if (holder.heard_at < since + context_.timeouts.HeartbeatSeconds() / 2) return &holder;
     name_requested_at_.erase(hello.incarnation());
-    throw InputError(Concat("the name '", hello.name(), "' is held by a live agent on ",
+    throw InputError(Concat("the name '", hello.name(), "' is in use by a live agent on ",
                             holder.hello.node().host()),
                      "stop that one, or choose another --name");
   }

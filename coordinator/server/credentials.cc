@@ -77,7 +77,7 @@ Credentials LoadCredentials(const std::filesystem::path& home) {
     return nlohmann::json::parse(ReadFile(file).value_or("")).get<Credentials>();
   } catch (const nlohmann::json::exception&) {
     throw Error("cannot read " + file.string(),
-                "mend its permissions, or delete it to get new ones");
+                "fix its permissions, or delete it to get new ones");
   }
 }
 

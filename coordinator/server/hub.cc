@@ -175,7 +175,7 @@ void Hub::Recover(const std::string& cause) {
       "cannot store in " + store::ResultsFile(home_).string() + ": " + cause +
           (is_hopeless ? "; the file lacks a part of this release's schema, so move it away, or "
                          "choose another --home"
-                       : "; free some space there, or end what holds the file locked")};
+                       : "; free some space there, or stop the process that has locked the file")};
   const double now = MonotonicSeconds();
   if (is_hopeless) {
     failure_ = status.message;

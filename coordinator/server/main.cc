@@ -58,7 +58,7 @@ HomeLock TakeHome(const fs::path& home, bool standby, double lease_s) {
     const auto owner = HomeLock::LastOwner(home);
     refusals = owner && owner->role == "coordinator" ? refusals + 1 : 0;
     if (standby || refusals < 4) continue;
-    throw Error(Concat("another coordinator holds ", home.string(), " (process ", owner->pid,
+    throw Error(Concat("another coordinator is using ", home.string(), " (process ", owner->pid,
                        " on ", owner->host, ")"),
                 "use that one, choose another --home, or pass --standby");
   }

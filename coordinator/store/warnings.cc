@@ -18,7 +18,7 @@ Warning Drift(const RunList& runs) {
   return Concat("throughput ", change > 1 ? "rose" : "fell", " by ",
                 PercentText(std::abs(change - 1)), " from the first run to the last; ",
                 runs[0]->pairing
-                    ? "paired speed-ups are unaffected, but samples/s holds only on average"
+                    ? "paired speed-ups are unaffected, but samples/s is only an average"
                     : "use --repeat auto, whose paired rounds see through drift");
 }
 

@@ -97,7 +97,7 @@ def test_another_process_on_the_gpu_is_noticed(site):
     if beside_idle["reason"] == "gpu_busy":
         pytest.skip("this GPU admits one process at a time")
     assert beside_idle["state"] == "succeeded"
-    if "is also held by process" not in (beside_idle["warnings"] or ""):
+    if "is also open in process" not in (beside_idle["warnings"] or ""):
         pytest.skip("NVML lists no processes here")
 
     campaign = site.submit(*run, "--seconds", 20)

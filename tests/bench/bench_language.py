@@ -25,8 +25,8 @@ TARGETS = {"libtorch": {"fp32": 1.25, "bf16": 1.2}, "native": {"fp32": 1.5, "bf1
 
 
 def measure(workload: str, device: str, precision: str, batch: int) -> Rates:
-    """Returns tokens per second, and on a CPU the "ceiling" in FLOP/s. The rivals stay for all turns,
-    so that they compile once."""
+    """Returns tokens per second, and on a CPU the "ceiling" in FLOP/s. The rivals stay for all
+    turns, so that they compile once."""
     with contextlib.ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         start = partial(Rival, python_with_transformers(), "transformers_rival", workload)

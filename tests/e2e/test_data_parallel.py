@@ -53,7 +53,7 @@ def test_collectives_report_bandwidth_as_nccl_tests_does(site):
     workloads = ("allreduce", "allgather", "reducescatter", "alltoall", "sendrecv")
     done = site.cli("run", *workloads, "--ranks-per-node", "3", "--steps", "3", *sizes, *ONCE)
     assert done.stdout.count("bus GB/s") == 5
-    assert done.stdout.count("On a CPU these are the figures of an all-reduce") == 1
+    assert done.stdout.count("On a CPU, Gloo runs an all-reduce instead") == 1
     factors = dict(zip(workloads, (4 / 3, 2 / 3, 4 / 3, 2 / 3, 1), strict=True))
     for run in site.rows("results"):
         rows = site.read("SELECT * FROM metrics WHERE run_id = ? AND rank = 0", run["run_id"])

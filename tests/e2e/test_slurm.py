@@ -327,7 +327,7 @@ def test_data_is_checked_before_queueing_and_not_decoded(site):
     assert str(folder) in site.cli(*held, folder, status=2).stderr
     empty_mirror = ("--mirror", folder)
     done = site.cli(*held, "mnist", *empty_mirror, env={"TRAINBENCH_DATA_PATH": "none"}, status=2)
-    assert "for lack of mnist" in done.stderr
+    assert "because mnist is not available" in done.stderr
     write_idx(folder, make_splits(sample=(2, 2), train=500_000))
     a_hundred_terabytes = ("submit", "resnet50", "--set", "image=8192", *held[2:], folder)
     assert "free" in site.cli(*a_hundred_terabytes, status=2).stderr
@@ -345,7 +345,7 @@ def test_data_is_checked_before_queueing_and_not_decoded(site):
         ("--slurm cpu --nodes 3", "cpu has 2 nodes, and a job needs 3"),
         ("--slurm cpu --time 3:00:00", "allows 2:00:00 at most"),
         ("--slurm cpu --mem lots", "--mem cannot be 'lots'"),
-        ("--slurm cpu --sbatch=--array=1-9", "--sbatch cannot hold --array"),
+        ("--slurm cpu --sbatch=--array=1-9", "--sbatch cannot include --array"),
         ("--time 30", "add --slurm"),
     ],
 )

@@ -167,7 +167,7 @@ def test_the_installations_results_answer_a_user_who_can_write_nothing(team, pre
         (row,) = json.loads(team.by(GUEST, *ask, "--format", "json").stdout)
         assert row["value"] == pytest.approx(row["time_s"])
         text = team.by(GUEST, *ask).stdout
-        assert f"rests on the site's results in {etc}/copy.db" in text and "--like" not in text
+        assert f"is based on the site's results in {etc}/copy.db" in text and "--like" not in text
         assert "fnn" in team.by(GUEST, "results", "--home", etc / "copy.db").stdout
         assert not (team.folder / "absent").exists()
     finally:
@@ -207,7 +207,7 @@ def test_the_homes_file_overrides_the_sites_and_a_plan_reuses_the_sites_probes(t
         site.wrap("sbatch", "exit 1")
         done = site.cli(*plan, "--home", "new", "--format", "json")
         assert json.loads(done.stdout)[0]["step_s"] == measured["step_s"]
-        assert "rests on the site's results" in done.stderr and export.read_bytes() == before
+        assert "is based on the site's results" in done.stderr and export.read_bytes() == before
         site.cli("report", "--home", "new")
         export.unlink()
         assert f"{file}, line 1" in site.cli(*plan, "--home", "new", status=2).stderr

@@ -184,7 +184,7 @@ def test_collectives_sweep_sizes_with_checked_values(operation, group):
     for rank in run_specs([spec] * world, backend=backend):
         assert (rank.finished["steps"], rank.finished["samples"]) == (10, 0)
         disguised = (operation, backend) == ("reducescatter", "gloo")
-        assert any("figures of an all-reduce" in it for it in rank.all("warning")) == disguised
+        assert any("results are for an all-reduce" in it for it in rank.all("warning")) == disguised
         for size in (8, 1048576):
             latency, algorithm, bus = (
                 rank.metrics[f"{kind}/{size}"]["value"] for kind in ("latency", "algbw", "busbw")

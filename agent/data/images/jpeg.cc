@@ -18,7 +18,7 @@ namespace {
 constexpr int kMostScans = 500;
 
 Malformed Unsound(const std::string& why) {
-  return Malformed("is not a sound JPEG image (" + why + ")");
+  return Malformed("is not a valid JPEG image (" + why + ")");
 }
 
 // libjpeg asks only that this never returns, and an exception unwinds its frames as longjmp would.

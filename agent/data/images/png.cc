@@ -10,7 +10,7 @@ namespace {
 
 // libpng asks only that this never returns, and an exception unwinds its frames as longjmp would.
 void Fail(png_structp /*png*/, const char* message) {
-  throw Malformed(std::string("is not a sound PNG image (") + message + ")");
+  throw Malformed(std::string("is not a valid PNG image (") + message + ")");
 }
 
 void Read(png_structp png, png_bytep out, size_t count) {

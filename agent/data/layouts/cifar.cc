@@ -42,7 +42,8 @@ std::vector<int64_t> ReadLabels(const Pickle::Value& list) {
   }
   std::vector<int64_t> labels;
   for (const Pickle::Value* label : list.items) {
-    if (label->kind != Pickle::Kind::kInteger) throw Malformed("holds a label that is no integer");
+    if (label->kind != Pickle::Kind::kInteger)
+      throw Malformed("has a label that is not an integer");
     labels.push_back(label->integer);
   }
   return labels;

@@ -37,9 +37,8 @@ NpyInfo ReadNpyInfo(const fs::path& path) {
   const File file = File::Open(path);
   if (auto info = ParseNpyHeader(file.Read(0, std::min(file.Size(), kMostHeaderBytes))))
     return *info;
-  throw InputError(
-      path.string() + (file.Size() == 0 ? " is empty" : " has no sound header of a NumPy array"),
-      kDamageAdvice);
+  throw InputError(path.string() + (file.Size() == 0 ? " is empty" : " has no valid NumPy header"),
+                   kDamageAdvice);
 }
 
 NpyArray::NpyArray(const fs::path& path) : path_(path), info_(ReadNpyInfo(path)) {

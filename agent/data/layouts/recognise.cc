@@ -152,7 +152,7 @@ Dataset OpenDataset(Folder& folder, Context context) {
     if (archives.empty()) break;
     if (level == kMostArchiveLevels) {
       throw InputError(
-          Concat(archives.begin()->string(), " lies within ", level, " other archives"),
+          Concat(archives.begin()->string(), " is nested in ", level, " other archives"),
           "unpack the outer ones yourself");
     }
     const fs::path copy = context.scratch.NewPath(one_file && level == 0 ? source : folder.path);

@@ -32,7 +32,7 @@ HealthRow GpuCount(const CheckedNode& node, int64_t wanted) {
 HealthRow Size(const CheckedNode& node, const std::string& test, uint64_t bytes, double wanted) {
   const auto text = [](double size) { return FormatNumber(Giga(size)) + " GB"; };
   HealthRow row =
-      bytes == 0 ? RowOf(node, test, kUntested, "the node does not tell it")
+      bytes == 0 ? RowOf(node, test, kUntested, "the node does not report it")
       : bytes >= wanted
           ? RowOf(node, test, kOk)
           : RowOf(node, test, kFailed,
@@ -48,7 +48,7 @@ HealthRow Version(const CheckedNode& node, const std::string& name, const std::s
   const std::string version = VersionsOf(node.hello)[name];
   const std::string test = name + " version";
   HealthRow row =
-      version.empty() ? RowOf(node, test, kUntested, "the node does not tell it")
+      version.empty() ? RowOf(node, test, kUntested, "the node does not report it")
       : VersionFits(version, wanted)
           ? RowOf(node, test, kOk, "it is " + version)
           : RowOf(node, test, kFailed, Concat("it is ", version, ", and should be ", wanted));

@@ -39,7 +39,7 @@ std::string UseText(const Explanation& step) {
                             row.requested_precision && !row.product_type ? "" : " in " + type);
   if (!step.MemoryUse()) return text;
   return Concat(text, ", and its tensors would take ", PercentText(*step.MemoryUse()),
-                " of the memory bandwidth if no cache held them");
+                " of the memory bandwidth without caching");
 }
 
 // Where no limit is named, this is what the evidence does show. It continues a sentence.

@@ -243,7 +243,7 @@ std::string VerificationText(const Prediction& verified) {
              ErrorText(StepError(verified).value_or(0)));
   if (step_s.has_low()) {
     const bool within = step_s.low() <= measured_s && measured_s <= step_s.high();
-    text += within ? ", and its interval held" : ", and its interval did not hold";
+    text += within ? ", within its interval" : ", outside its interval";
   }
   if (const std::optional<double> error = PeakError(verified)) {
     text += Concat(". A rank needs ", FormatBytes(verified.measured_peak_bytes()),

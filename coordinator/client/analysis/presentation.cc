@@ -95,7 +95,7 @@ Section Collective(const CaseList& cases, CollectiveFigures& figures) {
                       {"bus GB/s", Shown(it.bus_bytes_per_s, Giga)}};
   };
   if (*cases[0]->workload == "reducescatter" && !Where(cases, OnCpu).empty())
-    section.heading += "\nOn a CPU these are the figures of an all-reduce, which Gloo does instead";
+    section.heading += "\nOn a CPU, Gloo runs an all-reduce instead, so these results are for that";
   return {section.heading, TableOf(messages, describe, std::move(settings))};
 }
 

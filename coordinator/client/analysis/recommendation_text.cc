@@ -88,9 +88,8 @@ std::string AssumptionText(const Ranking& ranking) {
 
 Words WhyNoTime(const TrainingJob& job) {
   return {
-      "This order holds for trainbench's own tuned loop. Your code may be several times slower, "
-      "and "
-      "rank the cases otherwise.",
+      "This ranking is for trainbench's own tuned loop. Your code may be several times slower, "
+      "and rank the cases differently.",
       Concat("So these runs give no time", job.goal == Goal::kTime ? "" : " and no ",
              job.goal == Goal::kTime ? "" : Name(job.goal),
              job.deadline_s ? ", and cannot judge the deadline" : "",

@@ -94,7 +94,7 @@ class Planning {
     const v1::Plan made = PlanOf(ranking);
     if (invocation_.ForMachines()) invocation_.Print(analysis::Tabulate(made));
     if (const auto file = measurements_.SiteSource())
-      Say(invocation_.BelowTable(), "This rests on the site's results in " + *file + ".");
+      Say(invocation_.BelowTable(), "This is based on the site's results in " + *file + ".");
     std::cout.flush();
     if (arguments_.dry_run) return ranking.front().prediction.fits() ? 0 : 1;
     if (!measurements_.Campaigns().empty()) PrintProblems(client_, measurements_.Campaigns());

@@ -145,7 +145,8 @@ int PrintRecommendation(const Invocation& invocation, const RecommendArguments& 
   } else {
     PrintRankings(rankings, job, advice, invocation.Format());
   }
-  if (site) Say(invocation.BelowTable(), "This rests on the site's results in " + site->home + ".");
+  if (site)
+    Say(invocation.BelowTable(), "This is based on the site's results in " + site->home + ".");
   std::cout.flush();
   if (!chosen && latest.size() > 1)
     Say("note: this is the latest campaign with it; --all adds the others");

@@ -27,7 +27,7 @@ void DeclareTransferCommands(Options app, Invocation& invocation) {
         const std::string label =
             site->empty() ? std::filesystem::path(*file).stem().string() : *site;
         std::cout << Client(invocation.place).Import(*file, label) << '\n' << std::flush;
-        Say("`trainbench compare --all` sets them beside the others");
+        Say("`trainbench compare --all` compares them with the others");
         return 0;
       });
   in.Text("file", "FILE", *file, "A file written by `trainbench export`", /*required=*/true);

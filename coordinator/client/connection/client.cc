@@ -60,7 +60,7 @@ void Client::Attempt(const Handlers& handlers) {
     }
     if (const auto lock = server::HomeLock::TryAcquire(home_, "client")) return handlers.alone();
     if (const auto owner = server::HomeLock::SilentOwner(home_)) {
-      const std::string cause = Concat("the ", owner->role, " that holds this home (process ",
+      const std::string cause = Concat("the ", owner->role, " that is using this home (process ",
                                        owner->pid, " on ", owner->host, ") is suspended or hangs");
       if (!handlers.beside) throw Unreachable(cause, "resume or end it, or its Slurm job");
       if (!std::exchange(told_of_suspension_, true)) {
@@ -79,7 +79,7 @@ void Client::Attempt(const Handlers& handlers) {
         ReadConnection(place_.connect.empty() ? ConnectionFile(home_) : fs::path(place_.connect));
     if (!connection) {
       const auto owner = server::HomeLock::LastOwner(home_).value_or(server::HomeLock::Owner{});
-      throw Unreachable(Concat(home_.string(), " is held by process ", owner.pid, " on ",
+      throw Unreachable(Concat(home_.string(), " is in use by process ", owner.pid, " on ",
                                owner.host, ", which does not serve it"),
                         "");
     }

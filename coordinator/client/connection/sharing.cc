@@ -67,8 +67,10 @@ Table QueryAsGuest(const fs::path& file, const store::Query& query) {
       const int code = error.getErrorCode();
       if (code != SQLITE_READONLY && code != SQLITE_CANTOPEN) throw;
       if (MonotonicSeconds() - start < kSettlingSeconds) continue;
-      throw Error(file.string() + " was not closed properly, and only a writer can mend that",
-                  "ask its owner to run `trainbench status`");
+      throw Error(
+          file.string() +
+              " was not closed properly, and only a user who can write to it can repair that",
+          "ask its owner to run `trainbench status`");
     }
   }
 }

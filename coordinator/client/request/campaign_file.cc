@@ -267,7 +267,7 @@ class RequestBuilder {
       if (choices.contains(key)) throw value.Problem(key + " is given twice", "keep one");
       const scheduler::RunOption* option = scheduler::FindOption(key);
       if (is_case && option != nullptr && option->campaign_wide) {
-        throw value.Problem(key + " holds for the whole campaign",
+        throw value.Problem(key + " applies to the whole campaign",
                             "move it to the top of the file");
       }
       choices[key] = key == "workload"               ? ReadWorkloads(value, folder)

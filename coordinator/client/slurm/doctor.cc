@@ -105,7 +105,7 @@ std::vector<Finding> Slurm::Examine() const {
   }
   if (!any_takes) {
     findings.push_back({"problem", "no partition would take the jobs of `run --slurm`",
-                        "mend one of the refusals above"});
+                        "fix one of the errors above"});
   }
   for (const fs::path& folder : {home, SiblingProgram("").parent_path()}) {
     if (!fs::exists(folder) || store::IsOnNetwork(folder)) continue;

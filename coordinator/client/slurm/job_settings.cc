@@ -29,10 +29,10 @@ void CheckSbatchArgument(const std::string& text) {
                      "give one option, joined to its value by =, such as --reservation=course");
   }
   if (name == "--clusters" || name == "--cluster" || name == "-M") {
-    throw InputError("sbatch cannot hold " + name, "choose the cluster with SLURM_CLUSTERS");
+    throw InputError("sbatch cannot include " + name, "choose the cluster with SLURM_CLUSTERS");
   }
   if (std::ranges::count(ours, name) > 0) {
-    throw InputError("sbatch cannot hold " + name,
+    throw InputError("sbatch cannot include " + name,
                      "trainbench lays out the jobs and their logs itself, so leave it out");
   }
 }

@@ -212,7 +212,7 @@ void FetchDataSet(const Command& prepare, const std::string& name, const std::st
                       .descriptors = {{STDERR_FILENO, STDERR_FILENO}},
                       .parent_death_signal = SIGTERM};
   if (Reap(Spawn(fetch)).Good()) return;
-  throw InputError("nothing was queued, for lack of " + name,
+  throw InputError("nothing was queued, because " + name + " is not available",
                    "fetch it with `trainbench data fetch`, or give --mirror");
 }
 

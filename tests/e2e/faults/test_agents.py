@@ -144,7 +144,7 @@ def test_a_second_agent_of_one_name_is_refused(lab):
     run = lab.run_until("measure")
     second = lab.start_agent("a")
     assert second.wait(60) == 1
-    assert_says(second.log.read_text(), "'a' is held by a live agent", os.uname().nodename)
+    assert_says(second.log.read_text(), "'a' is in use by a live agent", os.uname().nodename)
     lab.go_on()
     assert lab.outcomes(run) == ["succeeded"]
 

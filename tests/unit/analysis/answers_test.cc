@@ -82,7 +82,7 @@ TEST(ExplainTest, SaysWhatTheStepShowsWhenNoCeilingIsNear) {
   EXPECT_EQ(
       Evidence(step),
       "no ceiling is near, since it reaches 14 % of the peak FLOP/s, and its tensors would take "
-      "11 % of the memory bandwidth if no cache held them. Of its 1 ms step, backward takes 75 % "
+      "11 % of the memory bandwidth without caching. Of its 1 ms step, backward takes 75 % "
       "and forward 25 %");
 }
 

@@ -167,7 +167,7 @@ TEST(YamlTest, RefusesBrokenAndHostileText) {
       {"{\n\t\"a\": [\n\t\t1\n\t]\n}", "accepted"},
       {",", "look for a stray comma"},
       {"[1]: 2", "a key must be a name"},
-      {"a: &a [*a]", "an alias stands inside the value that it names"},
+      {"a: &a [*a]", "an alias is inside the value that it refers to"},
       {Repeated("[", 200'000), "nested more than 32 deep"},
       {Repeated("- ", 100'000), "nested more than 32 deep"},
       {tower, "nested more than 32 deep"},

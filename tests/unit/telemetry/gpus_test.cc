@@ -72,7 +72,7 @@ TEST_F(GpusTest, ChoosesAGpuThatNobodyElseUses) {
       {"", 0},
       {"other.0=9", 1},
       {"other.0=9 other_util.0=0", 1},
-      {"other=9 other_util.1=0", 1, "", "held by process 9 (train.py) of root"},
+      {"other=9 other_util.1=0", 1, "", "open in process 9 (train.py) of root"},
       {"other=9", 0, "is in use by process 9 (train.py) of root"},
       {"other.0=9 model.1=200", 0, "is in use by process 9"},
       {"other=9 other_util=-1 util=20", 0, "is in use by process 9"},

@@ -228,7 +228,7 @@ class Anatomy:
             unseen = f"the {phase} phase could not be told from the others"
             found[f"phase_{phase}_s"] = phases.seconds(phase) if phase in self._seen else unseen
         if "input" not in self._seen:
-            found["phase_input_s"] = "the script has no loader, so the other phases hold its input"
+            found["phase_input_s"] = "the script has no loader, so other phases include its input"
         if self._exchange and self._exchange.seen and not self._exchange.hidden:
             found["exposed_communication"] = median(self._exposed)
             found["compute_step_s"] = median(update.compute_s for update in phases.updates)

@@ -40,7 +40,7 @@ class MemoryTest : public Ceiling {
   std::vector<std::string> Describe(Started& /*started*/) const override {
     if (Amount() >= 0.8 * total_bytes_) return {};
     return {Concat("only ", FormatBytes(Amount()), " of the GPU's ", FormatBytes(total_bytes_),
-                   " were free to be tested; see with nvidia-smi what holds the rest")};
+                   " were free to be tested; check with nvidia-smi what is using the rest")};
   }
 
   bool Check() override {
@@ -75,7 +75,7 @@ class MemoryTest : public Ceiling {
     device_.ResetPeak();
     if (parts_.empty()) {
       throw OnDevice({Reason::kOutOfMemory, "the GPU has no free memory to test",
-                      "see with nvidia-smi what holds it"});
+                      "check with nvidia-smi what is using it"});
     }
   }
 
