@@ -128,7 +128,7 @@ std::optional<InputError> RefusalOfNative(const Model& model,
     return refuse("cannot compute in bf16, except for language models", "leave out --precision");
   }
   if (configuration.tuning == run::Tuning::kStock)
-    return refuse("has no stock form of language models", "leave out --tuning");
+    return refuse("has no stock form of language models", "give --tuning tuned");
   if (IsGpu(configuration.device))
     return refuse("runs language models only on a CPU", "use --device cpu");
   return std::nullopt;

@@ -144,7 +144,7 @@ std::optional<InputError> Refusal(const Configuration& configuration,
                   libtorch_else("leave out --device"));
   }
   if (tuning == Tuning::kStock && !traits.has_stock)
-    return refuse("has no stock form", libtorch_else("leave out --tuning"));
+    return refuse("has no stock form", libtorch_else("give --tuning tuned"));
   if (ranks > 1 && !traits.several_ranks)
     return refuse("runs as one rank",
                   or_libtorch("leave out --nodes and --ranks-per-node", " for several ranks"));

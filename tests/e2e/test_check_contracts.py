@@ -140,3 +140,21 @@ def test_a_healthy_fleet_gives_a_contract_that_it_meets_and_a_slower_one_does_no
 def test_a_wrong_contract_is_refused(site, text, words):
     (site.folder / "expected.yaml").write_text(text)
     assert words in site.cli("check", "--expect", "expected.yaml", status=2).stderr
+
+
+def test_a_lower_floor_is_not_reported_as_a_recovery(site):
+    fleet = Fleet(site)
+    for name in ("a", "b"):
+        fleet.add(name, nvml="gpus=1")
+    for floor, status in (("900G", 1), ("100G", 0)):
+        (site.folder / "c.yaml").write_text(f"cuda: {{matmul: {floor}}}")
+        site.cli("check", "--expect", "c.yaml", "--link-rounds", "0", status=status)
+    said = site.cli("health").stdout
+    assert "passes, but without its earlier clause (at least 900 GFLOP/s)" in said
+    site.cli("report", "-o", "report.html")
+    with opened(site.folder / "report.html") as page:
+        chapter = page.locator(
+            "section", has=page.get_by_role("heading", name="Contract", exact=True)
+        )
+        text = chapter.text_content()
+        assert "at least 100 GFLOP/s; 2 of 2 pass" in text and "peers" not in text

@@ -7,7 +7,7 @@ using WordTag = hn::RebindToUnsigned<Tag>;
 
 // Products take bfloat16 in pairs along their depth. So they step through words of 32 bits.
 template <typename Value>
-inline constexpr int64_t kInWord = sizeof(float) / sizeof(Value);
+inline constexpr int64_t kInWord = std::is_same_v<Value, Half> ? 2 : 1;
 
 HWY_INLINE Vector Widen(hn::Vec<HalfTag> halves) {
   return hn::BitCast(Tag(), hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), halves)));

@@ -21,8 +21,11 @@ std::string NewsOf(const Refs<HealthRow>& series) {
   const auto earlier =
       Where(series, [&](const HealthRow& row) { return row.campaign_id != last.campaign_id; });
   if (IsPass(last.verdict)) {
-    const bool recovered = !earlier.empty() && IsFault(earlier.back()->verdict);
-    return recovered ? TestText(last) + " passes again" : "";
+    if (earlier.empty() || !IsFault(earlier.back()->verdict)) return "";
+    const Text& clause = earlier.back()->clause;
+    return TestText(last) + (clause && clause != last.clause
+                                 ? " passes, but without its earlier clause (" + *clause + ')'
+                                 : " passes again");
   }
   if (!IsFault(last.verdict) || (!earlier.empty() && earlier.back()->verdict == last.verdict))
     return "";

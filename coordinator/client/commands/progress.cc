@@ -42,7 +42,7 @@ class CaseLabels {
 
   // Suffix must have been asked about the case.
   std::string Rate(const store::Text& case_id, double samples_per_s) {
-    const std::string rate = analysis::RateText(works_[case_id], samples_per_s);
+    std::string rate = analysis::RateText(works_[case_id], samples_per_s);
     const auto tokens = tokens_in_sample_.find(case_id);
     if (tokens == tokens_in_sample_.end()) return rate;
     return Concat(FormatNumber(tokens->second * samples_per_s), " tokens/s (", rate, ")");

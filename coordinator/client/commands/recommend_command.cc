@@ -113,8 +113,9 @@ int PrintRecommendation(const Invocation& invocation, const RecommendArguments& 
   const Words latest = store::FirstColumn(client.Query(store::LatestWith(workload)));
   const bool chosen = invocation.all || !invocation.words.empty() || arguments.workload.empty();
   const InputError unmeasured(
-      "'" + workload + "' has no steady, measured throughput" + (chosen ? " there" : ""),
-      "start with `trainbench run` of a model or a script; a plan's probes do not count");
+      "no workload named '" + workload + "' has a steady, measured throughput" +
+          (chosen ? " there" : ""),
+      "name a model or script that `trainbench run` has measured; a plan's probes do not count");
   if (latest.empty()) throw InputError(unmeasured);
   const Words campaigns = chosen ? invocation.Campaigns(client) : Words{latest[0]};
   const auto runs = Fetch(client, store::GoodRuns(campaigns));

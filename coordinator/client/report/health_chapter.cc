@@ -182,8 +182,14 @@ Chapter ContractChapter(const Verdicts& latest) {
                       "95 % interval lies above it.",
                   .sentences = latest.UnmetTexts()};
   const auto clause = [](const HealthRow& row) { return ColumnOf(row) + ": " + *row.clause; };
-  for (const Refs<HealthRow>& rows :
-       GroupBy(Where(RefsTo(latest.tests), &HealthRow::clause), clause)) {
+  std::vector<HealthRow> tests = latest.tests;
+  // A rate that passed every reference is stored with the first, which need not be the floor.
+  for (HealthRow& row : tests) {
+    if (!IsPass(row.verdict) || (*row.test).starts_with(kSpreadOf)) continue;
+    row.reference.reset();
+    row.against = {};
+  }
+  for (const Refs<HealthRow>& rows : GroupBy(Where(RefsTo(tests), &HealthRow::clause), clause)) {
     const auto passes = [](const HealthRow& row) { return IsPass(row.verdict); };
     const std::string heading = EscapeForTerminal(clause(*rows[0]));
     const std::string count = Concat(Where(rows, passes).size(), " of ", rows.size(), " pass");

@@ -178,8 +178,8 @@ TEST_P(KernelTest, SelfAttentionInBlocks) {
     Values all = RandomValues(it.batch * it.steps * (it.heads + 2 * it.key_heads) * it.head_size),
            gradient = all;
     const Reference wanted = Attended(it, Widened(all));
-    Values dy = RandomValues(std::ssize(wanted)), result = dy,
-           direction = RandomValues(std::ssize(all));
+    Values dy = RandomValues(std::ssize(wanted)), direction = RandomValues(std::ssize(all));
+    Values result(dy.size(), NAN);
     it.projections = all.data();
     it.Forward(team, result.data());
     it.Backward(team, dy.data(), gradient.data());
