@@ -116,7 +116,8 @@ def test_one_command_measures_all_ceilings_that_explain_lacks(site):
 
 
 def test_explain_places_a_real_run_on_the_roofline(site):
-    (run,) = site.rows("run", "fnn", "--seconds", "0.3", *ONCE)
+    # A small batch stays far below the ceiling, even if other tests slow the ceiling's run.
+    (run,) = site.rows("run", "fnn", "--batch", "2", "--seconds", "0.3", *ONCE)
     (step,) = site.rows("explain", run["run_id"])
     parts = [step[part] for part in ("input", "forward", "backward", "update")]
     assert min(parts) > 0
