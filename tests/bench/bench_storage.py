@@ -20,12 +20,18 @@ BYTES = 512 * 2**20
 # A write is several times quicker into memory that the last one has just freed, at least in a
 # virtual machine. So each comes after a pause, as a job's checkpoints do.
 PAUSE_S = 3
+# `storage` reads into huge pages, which can be several times quicker. These settings give them to
+# fio too, from glibc 2.35 on. Its own option would need pages that root has reserved.
+HUGE_PAGES = ":".join(
+    f"glibc.malloc.{it}" for it in ("hugetlb=1", "arena_max=1", "mmap_max=0", f"top_pad={2**26}")
+)
 
 
 def fio_rate(file: Path, direction: str, *options: str) -> float:
     command = ["fio", "--name=rival", f"--filename={file.name}", f"--size={BYTES}"]
     command += [f"--rw={direction}", "--invalidate=0", "--output-format=json", *options]
-    (job,) = json.loads(subprocess.check_output(command, cwd=file.parent))["jobs"]
+    env = os.environ | {"GLIBC_TUNABLES": HUGE_PAGES}
+    (job,) = json.loads(subprocess.check_output(command, cwd=file.parent, env=env))["jobs"]
     return float(job[direction]["bw_bytes"])
 
 
@@ -37,10 +43,10 @@ def with_fio(folder: str, reads: list[float]) -> float:
     # fio would count the time in which it drops the file from the page cache.
     with file.open() as cached:
         os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    # Four threads read, as in `storage`. One thread with four requests in flight is slower.
-    readers = ("--numjobs=4", "--thread", "--group_reporting")
-    parts = (f"--size={BYTES // 4}", f"--offset_increment={BYTES // 4}")
-    reads.append(fio_rate(file, "read", "--bs=4M", "--direct=1", *readers, *parts))
+    # As in `storage`, four threads go through the file in order. Each reads every fourth block.
+    readers = ("--numjobs=4", "--thread", "--group_reporting", "--offset_increment=4M")
+    blocks = ("--bs=4M", "--rw=read:12M", f"--size={BYTES - 12 * 2**20}", f"--io_size={BYTES // 4}")
+    reads.append(fio_rate(file, "read", "--direct=1", *readers, *blocks))
     file.unlink()
     return write
 

@@ -1,6 +1,7 @@
 #include "agent/worker/storage/contents.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -20,7 +21,7 @@ namespace {
 constexpr int64_t kBlockBytes = 1 << 20;
 // Direct reads get no read-ahead, so several are in flight. That also hides the comparing.
 constexpr int64_t kReadBytes = 4 << 20, kReaders = 4;
-constexpr int64_t kAlignment = 64 << 10;
+constexpr int64_t kAlignment = 64 << 10, kHugePage = 2 << 20;
 constexpr int64_t kWord = sizeof(uint64_t);
 
 uint64_t KeyAt(const File& file, int64_t offset) {
@@ -36,8 +37,11 @@ Contents::Contents(Folder& folder)
       noise_(kBlockBytes / kWord) {
   std::ranges::generate(noise_, std::ref(random_));
   for (int64_t i = 0; i < kReaders; ++i) {
-    void* memory = std::aligned_alloc(kAlignment, kReadBytes);
+    void* memory = std::aligned_alloc(kHugePage, kReadBytes);
     if (memory == nullptr) throw std::bad_alloc();
+    // A direct read into scattered pages is split into many requests. The rate would then depend
+    // on which pages the process happened to get.
+    madvise(memory, kReadBytes, MADV_HUGEPAGE);
     buffers_.emplace_back(static_cast<uint64_t*>(std::memset(memory, 1, kReadBytes)), std::free);
   }
 }
