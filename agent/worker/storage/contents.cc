@@ -19,7 +19,7 @@ namespace {
 
 // A block is the noise with its own key mixed into every word, which is far quicker than any disk.
 constexpr int64_t kBlockBytes = 1 << 20;
-// Direct reads get no read-ahead, so several are in flight. That also hides the comparing.
+// Direct reads get no read-ahead, so several are in flight.
 constexpr int64_t kReadBytes = 4 << 20, kReaders = 4;
 constexpr int64_t kAlignment = 64 << 10, kHugePage = 2 << 20;
 constexpr int64_t kWord = sizeof(uint64_t);
@@ -68,11 +68,11 @@ void Contents::Evict(const File& file) const {
   fcntl(file.descriptor.Get(), F_SETFL, O_DIRECT);
 }
 
-void Contents::Verify(const File& file) {
+void Contents::Read(const File& file, bool verify) {
   std::atomic<int64_t> next = 0;
   const auto read = [&](uint64_t* buffer) {
     for (int64_t offset = 0; (offset = next.fetch_add(kReadBytes)) < file.bytes;)
-      VerifyPart(file, offset, buffer);
+      ReadPart(file, offset, buffer, verify);
   };
   std::vector<std::future<void>> others;
   for (int64_t i = 1; i < kReaders && i * kReadBytes < file.bytes; ++i)
@@ -81,7 +81,7 @@ void Contents::Verify(const File& file) {
   for (std::future<void>& other : others) other.get();
 }
 
-void Contents::VerifyPart(const File& file, int64_t offset, uint64_t* buffer) const {
+void Contents::ReadPart(const File& file, int64_t offset, uint64_t* buffer, bool verify) const {
   const int64_t size = std::min(kReadBytes, file.bytes - offset);
   // A direct read must ask for whole sectors, also at the file's end.
   const int64_t asked = (size + kAlignment - 1) / kAlignment * kAlignment;
@@ -92,7 +92,7 @@ void Contents::VerifyPart(const File& file, int64_t offset, uint64_t* buffer) co
     if (count < 0) throw folder_.Problem("read a file");
   }
   uint64_t difference = got != size;
-  for (int64_t at = 0; at < size; at += kBlockBytes) {
+  for (int64_t at = 0; verify && at < size; at += kBlockBytes) {
     const uint64_t key = KeyAt(file, offset + at);
     const uint64_t* block = buffer + at / kWord;
     const int64_t words = std::min(kBlockBytes, size - at) / kWord;

@@ -24,13 +24,13 @@ class Contents {
   File Write(int64_t bytes);
   // Drops the file from the page cache, and has later reads pass that cache by.
   void Evict(const File& file) const;
-  // Reads all of it, and compares every byte. Throws kWrongResult.
-  void Verify(const File& file);
+  // Reads all of it. Throws kWrongResult if it is too short, or with `verify` if any byte differs.
+  void Read(const File& file, bool verify);
 
  private:
   using Buffer = std::unique_ptr<uint64_t, decltype(&std::free)>;
 
-  void VerifyPart(const File& file, int64_t offset, uint64_t* buffer) const;
+  void ReadPart(const File& file, int64_t offset, uint64_t* buffer, bool verify) const;
 
   Folder& folder_;
   std::mt19937_64 random_;

@@ -125,13 +125,18 @@ class Loop {
     Together(total, [&] {
       const int64_t before = FetchedBytes();
       for (const File& file : files) {
-        contents_.Verify(file);
+        contents_.Read(file, /*verify=*/false);
         bytes += file.bytes;
       }
       fetched = FetchedBytes() - before;
       return bytes;
     });
     total.fetched = std::min(total.fetched, -bench_.group.Largest(-fetched / bytes));
+    // Comparing takes a core about as long as reading from a fast disk, so it is not timed.
+    Together(untimed, [&] {
+      for (const File& file : files) contents_.Read(file, /*verify=*/true);
+      return 0;
+    });
   }
 
   void Checkpoint(int64_t bytes, Total& writes, Total& reads) {
