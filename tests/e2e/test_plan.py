@@ -93,7 +93,8 @@ def test_plans_are_stored_drawn_and_exported_apart_from_results(site):
     assert (
         "to plan again, run: trainbench plan" in site.cli("run", "--like", NASTY, status=2).stderr
     )
-    assert "no workload" in site.cli("recommend", "llama-small", "--samples", 9, status=2).stderr
+    refusal = site.cli("recommend", "llama-small", "--samples", 9, status=2).stderr
+    assert "no workload named 'llama-small' has a steady" in refusal
 
     assert not any("--like" in (step["next"] or "") for step in site.rows("explain"))
 
