@@ -53,7 +53,7 @@ void SendAndDiscard(const Array& array) {
 Array Shares(const Samples& samples, Schedule& schedule, int64_t first_step) {
   // A table takes some milliseconds to make, beside which asking for it costs little.
   const int64_t steps = std::clamp<int64_t>((1 << 16) / schedule.GlobalBatch(), 4, 1024);
-  Array table = Array::Allocate(Type::kInt64, {steps, 3 + schedule.ShareOf(0).count});
+  Array table = Array::Allocate(Type::kInt64, {steps, 3 + schedule.ComputedShareOf(0).count});
   for (int64_t step = first_step; step < first_step + steps; ++step) {
     const std::span<int64_t> row = table.Row<int64_t>(step - first_step);
     row[0] = schedule.ShareOf(step).count;

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from tests.e2e.frameworks import run_all
-from tests.e2e.support import wait_for
+from tests.e2e.support import ROOT, wait_for
 from tests.e2e.test_pytorch_engine import (
     ADAMW,
     LANGUAGE,
@@ -77,9 +79,14 @@ def test_each_layout_trains_as_one_rank_does(tmp_path):
     more = {f"bf16 {it}": spec_of(language(), {"shard": it}, **low) for it in ("none", "zero3")}
     # The run itself fails unless the ranks drop the same values.
     more["dropout"] = spec_of(language(0.3), {"tensor_parallel": 2}, steps=2)
-    results, errors = run_layouts(
-        tmp_path, "stock", more=more
-    )  # `./tasks bench compiled` is tuned.
+    lone = language()
+    lone["data"]["test_samples"] = 1  # Three ranks then have nothing to test.
+    more |= {f"lone {it}": spec_of(lone, {"shard": it}) for it in ("none", "zero3")}
+    # `./tasks bench compiled` is tuned.
+    results, errors = run_layouts(tmp_path, "stock", more=more)
+    wanted = train(tmp_path, lone, **RUN).finished["test_loss"]
+    for name in ("lone none", "lone zero3"):
+        assert results[name][0]["finished"][0]["test_loss"] == pytest.approx(wanted, rel=1e-4)
     initial = train(tmp_path, language(), record=WEIGHTS, **RUN).tensors("initial")
     events, final = results["bf16 none"]
     errors["bf16"] = error_of(results["bf16 zero3"], initial, *events["finished"], final)
@@ -91,6 +98,23 @@ def test_each_layout_trains_as_one_rank_does(tmp_path):
     assert 0.5 <= metrics_of(results["hsdp"])["state_bytes"] / (2 * weight_bytes) < 0.55
     for layout in LAYOUTS:
         assert 0 < metrics_of(results[layout])["exposed_communication"] < 1, layout
+
+
+GATHER = """
+import torch, torch.distributed._functional_collectives as functional
+import trainbench_engines.pytorch_sharding
+store = torch.distributed.HashStore()
+torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+with torch.profiler.profile() as profile:
+    print(functional.all_gather_tensor(torch.arange(3), 0, torch.distributed.group.WORLD).tolist())
+print(*(event.name for event in profile.events()))
+"""
+
+
+def test_no_gather_on_a_cpu_is_the_one_that_corrupts_gloos_heap():
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "agent/python"), "GLOO_SOCKET_IFNAME": "lo"}
+    output = subprocess.check_output([sys.executable, "-c", GATHER], env=variables, text=True)
+    assert "[0, 1, 2]" in output and "gloo:all_gather" in output and "coalesced" not in output
 
 
 def test_layouts_across_two_agents_count_each_sample_once(site):

@@ -50,6 +50,16 @@ def swap_groups(rows: torch.Tensor, outer: int, inner: int) -> torch.Tensor:
     return rows.unflatten(0, (outer, inner, -1)).transpose(0, 1).flatten(0, 2)
 
 
+@torch.library.impl("_c10d_functional::all_gather_into_tensor", "CPU")
+def _gather_without_coalescing(own: torch.Tensor, ranks: int, name: Any) -> torch.Tensor:
+    """DTensor would use Gloo's coalesced gather. Gloo's two threads note the name of each operation
+    without a lock, and one as long as that corrupts the heap."""
+    result = own.new_empty((ranks * len(own), *own.shape[1:]))
+    group = torch.distributed.distributed_c10d._resolve_process_group(name)
+    torch.distributed.all_gather_into_tensor(result, own.contiguous(), group)
+    return result
+
+
 def whole(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
