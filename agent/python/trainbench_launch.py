@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
 import sys
@@ -19,6 +20,9 @@ def prepare_environment(run: Message) -> None:
     if run["device"] == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    # NCCL writes through C's own buffer, and the agent reads its transport in that log.
+    libc = ctypes.CDLL(None)
+    libc.setlinebuf(ctypes.c_void_p.in_dll(libc, "stdout"))
 
 
 def run_script(spec: Message, events: Events, group: Group, is_trial: bool) -> None:

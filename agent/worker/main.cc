@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <chrono>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <iostream>
 #include <thread>
@@ -74,6 +75,8 @@ std::unique_ptr<Framework> Open(const Spec& spec) {
 [[noreturn]] void Work(std::optional<int64_t> trial_batch) {
   // Otherwise Gloo's write to a dead peer would kill this rank, which would then get the blame.
   signal(SIGPIPE, SIG_IGN);
+  // NCCL never flushes its log, in which the agent reads which transport it uses.
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
   static Events events([](const std::string& line) {
     if (!WriteAll(kEventDescriptor, line)) std::_Exit(EXIT_FAILURE);
   });

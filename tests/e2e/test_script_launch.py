@@ -263,3 +263,9 @@ train(loader())
         plain(site, name, "CHANGED = 1")
         hashes.add(work())
     assert len(hashes) == len(own)
+
+
+def test_a_line_that_a_c_library_prints_arrives_without_a_flush(site):
+    write(site, 'import ctypes; ctypes.CDLL(None).puts(b"said in C"); os._exit(3)')
+    site.cli("run", "train.py", *BRIEF, status=1)
+    assert site.sql("SELECT 1 FROM logs WHERE line = 'said in C'")
