@@ -35,9 +35,11 @@ class Stage:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-def files_with_gpu_tests() -> list[str]:
-    """The worker's own come first, since they say most about a GPU."""
+def files_with_gpu_tests(of_scripts: bool) -> list[str]:
+    """The worker's own come first, since they say most about a GPU. A script runs under an agent,
+    which refuses a GPU that other tests are using."""
     files = sorted(SOURCE.glob("tests/e2e/test_*.py"), key=lambda it: ("worker" not in it.name, it))
+    files = [file for file in files if file.name.startswith("test_script") == of_scripts]
     marks = ("DEVICES,", "GPUS,", "mark.gpu")
     return [str(file) for file in files if any(mark in file.read_text() for mark in marks)]
 
@@ -49,11 +51,13 @@ def own(name: str) -> list[str]:
 # The most telling come first. `build` is no test, and comes before them.
 STAGES = {
     "node": Stage(own("node")),
-    "tests": Stage(files_with_gpu_tests(), shares_gpu=True, on_cpu="test_the_hosts_time"),
+    "tests": Stage(
+        files_with_gpu_tests(of_scripts=False), shares_gpu=True, on_cpu="test_the_hosts_time"
+    ),
     "workloads": Stage(own("workloads"), shares_gpu=True),
     "ranks": Stage(own("ranks")),
     "batch-max": Stage(own("batch_max"), shares_gpu=True),
-    "python": Stage(own("python")),
+    "python": Stage(own("python") + files_with_gpu_tests(of_scripts=True), on_cpu="test_python.py"),
     "benchmark": Stage(
         own("benchmark") + own("language"), variables={"BENCH_PAIRS": "4", "BENCH_SECONDS": "0.5"}
     ),
