@@ -27,6 +27,19 @@ function(trainbench_program name)
   install(TARGETS ${name} COMPONENT ${ARG_COMPONENT})
 endfunction()
 
+# trainbench_cuda_source(TARGET FILE) compiles FILE with ${nvcc}. It is a command, since enabling
+# CUDA as a language in a library's folder would not reach the program's.
+function(trainbench_cuda_source target file)
+  cmake_path(GET file STEM name)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+  add_custom_command(OUTPUT ${name}.o DEPENDS ${source} DEPFILE ${name}.d
+    COMMAND ${nvcc} -c ${source} -o ${name}.o -MD -MF ${name}.d
+            -I${PROJECT_SOURCE_DIR} -std=c++20 -O2 -arch=all-major -Wno-deprecated-gpu-targets
+            -Xcompiler=-fPIC "$<$<NOT:$<BOOL:$ENV{NVCC_PREPEND_FLAGS}>>:-ccbin=${CMAKE_CXX_COMPILER}>"
+    COMMAND_EXPAND_LISTS VERBATIM)
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+endfunction()
+
 # trainbench_bundle(FILE PATTERN) writes FILE with {"stem", "text"}, for each file that matches.
 function(trainbench_bundle output pattern)
   file(GLOB paths CONFIGURE_DEPENDS ${pattern})

@@ -99,7 +99,7 @@ def find_compiler(scratch: Path) -> str:
 
 
 def find_nvcc(cuda: str, compiler: str, scratch: Path) -> str | None:
-    """Only the engine native needs it, for its inference on a GPU."""
+    """It compiles our own GPU kernels, without which the worker uses PyTorch's."""
     homes = [os.environ.get("CUDA_HOME"), "/usr/local/cuda"]
     in_homes = [f"{home}/bin/nvcc" for home in homes if home]
     nvcc = find_tool(os.environ.get("CUDACXX", ""), "nvcc", *in_homes)
@@ -110,7 +110,10 @@ def find_nvcc(cuda: str, compiler: str, scratch: Path) -> str | None:
         complaint = compiles([nvcc, f"-ccbin={compiler}"], scratch / "probe.cu", probe) or ""
     if not complaint:
         return nvcc
-    say(f"The engine native will run only on CPUs, for lack of a working nvcc {major}: {complaint}")
+    say(
+        "Tuned runs on a GPU will be slower, and the engine native will run only on CPUs, for lack "
+        f"of a working nvcc {major}: {complaint}"
+    )
     return None
 
 

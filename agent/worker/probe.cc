@@ -16,6 +16,7 @@ Rehearsal ParseRehearsal(const json& message) {
   Rehearsal it;
   it.memory_bytes = message.value("memory_bytes", it.memory_bytes);
   it.compute_capability = message.value("compute_capability", it.compute_capability);
+  it.has_kernels = message.value("has_kernels", it.has_kernels);
   if (message.contains("fault")) {
     const json& fault = message["fault"];
     it.fault = {fault.value("operator", ""), fault.value("message", ""),

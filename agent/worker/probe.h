@@ -35,6 +35,7 @@ struct PlannedFault {
 struct Rehearsal {
   uint64_t memory_bytes = uint64_t{80} << 30;
   int compute_capability = 9;
+  bool has_kernels = true;  // A worker that was built without nvcc has none.
   std::optional<PlannedFault> fault;
 };
 

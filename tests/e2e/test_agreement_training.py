@@ -112,7 +112,7 @@ def test_a_gradient_scale_that_is_slightly_wrong_does_not_agree(tmp_path):
 
 
 @pytest.mark.worker_only
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [*DEVICES, "rehearsal"])
 @pytest.mark.parametrize("tuning", TUNINGS)
 @pytest.mark.parametrize(
     ("name", "settings", "optimizer"),

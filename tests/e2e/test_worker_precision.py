@@ -48,7 +48,7 @@ def test_fp16_skips_steps_until_the_loss_scale_fits(tmp_path, optimizer, tuning,
     assert relative_error(scaled.updates(), train(tmp_path, model, steps=1, **run).updates()) < 0.01
 
 
-@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("device", [*GPUS, "without nvcc"])
 def test_rmsprop_with_momentum_skips_an_overflow_in_the_middle_of_training(tmp_path, device):
     model = lower_text(
         "{input: 4, optimizer: {rmsprop: {lr: 0.01, momentum: 0.9}}, batch: 1, layers: [dense: 10]}"
@@ -98,13 +98,15 @@ def test_a_variable_that_forbids_tf32_shows_in_the_precision(tmp_path, monkeypat
     assert rank.started["precision"] == "ieee"
 
 
-@pytest.mark.gpu
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("engine", ["libtorch", "native"])
-def test_tf32_is_used_only_where_it_is_stored(tmp_path, engine):
-    model = lower_text("{input: 512, optimizer: {sgd: 0.1}, batch: 256, layers: [dense: 512]}")
+def test_tf32_is_used_only_where_it_is_stored(tmp_path, engine, device):
+    model = lower_text(
+        "{input: 512, classes: 512, optimizer: {sgd: 0.1}, batch: 256, layers: [dense: 512]}"
+    )
     run = {"engine": engine, "task": "infer", "steps": 1, "limit": 256, "record": ["outputs"]}
     exact = train(tmp_path, model, **run).tensors("outputs")
     for asked in ("fp32", "tf32"):
-        rank = train(tmp_path, model, device="cuda", precision=asked, **run)
+        rank = train(tmp_path, model, device=device, precision=asked, **run)
         rounded = relative_error(rank.tensors("outputs"), exact) > 2e-5
         assert rounded == (rank.started["precision"] == "tf32")

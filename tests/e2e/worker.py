@@ -29,9 +29,9 @@ What it may record, in rankN/KIND/:
 options.json has `record` (the kinds above), `double` (compute in double precision), `stream`
 (true streams the data as if it were too large), and:
   processor        {vector_bits, amd, flags}: choose kernels as on such a CPU
-  rehearsal        {memory_bytes, compute_capability, fault}: a CPU stands in for the device cuda.
-                   A fault is {operator, message, least_rows, in_capture, out_of_memory}; see
-                   PlannedFault in agent/worker/probe.h. Here, device="rehearsal" asks for it
+  rehearsal        {memory_bytes, compute_capability, has_kernels, fault}: a CPU stands in for the
+                   device cuda. A fault is {operator, message, least_rows, in_capture,
+                   out_of_memory}; see agent/worker/probe.h. Here, device="rehearsal" asks for it
 """
 
 import contextlib
@@ -325,6 +325,8 @@ def attempt(tmp_path, workload, world=1, *, backend=None, **keywords):
     """Runs ranks to their end, good or bad. Keywords are those of make_spec and with_tensors."""
     if keywords.get("device") == "cuda" and world > 1:
         backend = backend or "nccl"
+    if keywords.get("device") == "without nvcc":
+        keywords |= {"device": "rehearsal", "rehearsal": {"has_kernels": False}}
     if keywords.get("device") == "rehearsal":
         keywords = {"rehearsal": {}} | keywords | {"device": "cuda"}
     names = {"given", "record", "double", "stream", "processor", "rehearsal"}

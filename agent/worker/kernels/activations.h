@@ -42,7 +42,7 @@ TRAINBENCH_ANYWHERE inline float Activate(model::Activation function, float x) {
 }
 
 // Returns the derivative at x, where the function's value is y.
-inline float Derivative(model::Activation function, float x, float y) {
+TRAINBENCH_ANYWHERE inline float Derivative(model::Activation function, float x, float y) {
   switch (function.function) {
     case model::Function::kRelu:
     case model::Function::kLeakyRelu:

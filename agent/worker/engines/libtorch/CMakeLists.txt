@@ -20,7 +20,7 @@ trainbench_library(libtorch
           inspector.cc layers.cc learner.cc memtest.cc network.cc objective.cc optimizer.cc
           ranks.cc rehearsal.cc sparse_engine.cc tensors.cc
           cpu/conv_block.cc cpu/images.cc cpu/kernels.cc cpu/peak.cc cpu/processor.cc
-          cpu/sequences.cc cpu/small_images.cc cpu/transformer.cc
+          cpu/sequences.cc cpu/small_images.cc cpu/transformer.cc gpu/functions.cc
   LINK trainbench_kernels trainbench_worker)
 add_library(trainbench_torch INTERFACE)
 target_link_libraries(trainbench_torch INTERFACE ${TORCH_LIBRARIES})
@@ -41,6 +41,21 @@ if(TARGET torch_cuda OR PYTORCH_CUDA)
   target_include_directories(trainbench_libtorch SYSTEM BEFORE PRIVATE ${NCCL_INCLUDE})
   target_compile_definitions(trainbench_libtorch PRIVATE TRAINBENCH_CUDA USE_C10D_NCCL)
   target_sources(trainbench_libtorch PRIVATE cuda_device.cc)
+  if(PYTORCH_LIBRARIES)
+    set(nvcc ${PYTORCH_NVCC})
+    set(cuda_libraries ${PYTORCH_LIBRARIES})
+  else()
+    find_package(CUDAToolkit 12 REQUIRED GLOBAL)
+    set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE})
+    set(cuda_libraries CUDA::cublas CUDA::cudart)
+  endif()
+  set(nvcc ${nvcc} PARENT_SCOPE)  # The engine native uses these too.
+  set(cuda_libraries ${cuda_libraries} PARENT_SCOPE)
+  target_link_libraries(trainbench_libtorch PRIVATE ${cuda_libraries})
+  if(nvcc)
+    trainbench_cuda_source(trainbench_libtorch gpu/launch.cu)
+    set_property(SOURCE cuda_device.cc PROPERTY COMPILE_DEFINITIONS TRAINBENCH_NVCC)
+  endif()
 else()
   target_sources(trainbench_libtorch PRIVATE no_cuda.cc)
 endif()

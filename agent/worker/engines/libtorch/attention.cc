@@ -9,8 +9,7 @@
 #include <ATen/ops/tensor.h>
 
 #include "agent/worker/engines/libtorch/autograd.h"
-#include "agent/worker/engines/libtorch/cpu/transformer.h"
-#include "agent/worker/engines/libtorch/norms.h"
+#include "agent/worker/engines/libtorch/fused.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -114,7 +113,8 @@ class TunedGrouped : Grouped {
       : Grouped(op, steps, weights, options),
         weight_({weights[0], weights[1], weights[2]}),
         bias_(op.input_bias ? Tensors{weights[4], weights[5], weights[6]} : Tensors()),
-        turns_in_place_(cosines_.defined() && HasCpuKernels(options)) {
+        turns_in_place_(cosines_.defined() &&
+                        (HasCpuKernels(options) || FitsGpuKernels(options, cosines_.size(1)))) {
     if (turns_in_place_ || !cosines_.defined()) return;
     cosines_ = cosines_.view({steps, 1, 1, -1});
     sines_ = at::stack({sines_.neg(), sines_}, 1).unsqueeze(1);
@@ -134,7 +134,10 @@ class TunedGrouped : Grouped {
                 .view(all.sizes());
     }
     const int64_t turned = op_.heads + op_.key_heads;
-    if (turns_in_place_) all = FusedRotation(all, turned, cosines_, sines_);
+    if (turns_in_place_) {
+      all = options_.gpu ? RotationOnGpu(*options_.gpu, all, turned, cosines_, sines_)
+                         : FusedRotation(all, turned, cosines_, sines_);
+    }
     if (FitsAttentionKernel(options_, in[0].size(1), op_.dropout)) {
       return Output(FusedAttention(all.view({in[0].size(0), in[0].size(1), -1}),
                                    {.heads = op_.heads,

@@ -11,6 +11,7 @@
 #include <cuda_runtime_api.h>
 
 #include "agent/worker/engines/libtorch/device.h"
+#include "agent/worker/engines/libtorch/gpu/kernels.h"
 #include "agent/worker/precision.h"
 #include "common/base/text.h"
 
@@ -145,6 +146,26 @@ class CudaDevice : public Device {
   }
 
   std::unique_ptr<Timeline> MakeTimeline() override { return std::make_unique<EventTimeline>(); }
+
+#ifdef TRAINBENCH_NVCC
+  bool HasKernels() const override { return true; }
+
+  // The allocator gives a freed tensor's memory only to later work of the same stream.
+  void Launch(const gpu::Kernel& kernel, const Tensors& /*passing*/) override {
+    gpu::LaunchOnCuda(kernel, c10::cuda::getCurrentCUDAStream().stream());
+    C10_CUDA_KERNEL_LAUNCH_CHECK();
+  }
+#endif
+
+  // ATen 2.10 cannot add such a product to floats. cuBLAS sees every matrix transposed.
+  void SumOuterProducts(const Tensor& a, const Tensor& b, bool adds, const Tensor& sum) override {
+    const float one = 1, kept = adds ? 1 : 0;
+    const cublasStatus_t status = cublasGemmEx(
+        at::cuda::getCurrentCUDABlasHandle(), CUBLAS_OP_N, CUBLAS_OP_T, b.size(1), a.size(1),
+        a.size(0), &one, b.data_ptr(), CUDA_R_16BF, b.size(1), a.data_ptr(), CUDA_R_16BF, a.size(1),
+        &kept, sum.data_ptr(), CUDA_R_32F, b.size(1), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    TORCH_CHECK(status == CUBLAS_STATUS_SUCCESS, "cuBLAS failed: ", cublasGetStatusName(status));
+  }
 
   Tensor HostBufferLike(const Tensor& like) override {
     return at::empty(like.sizes(), at::TensorOptions(like.scalar_type()).pinned_memory(true));

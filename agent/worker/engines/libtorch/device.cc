@@ -29,4 +29,12 @@ Uploader Device::MakeUploader(Tensors targets) {
   };
 }
 
+void Device::SumOuterProducts(const Tensor& a, const Tensor& b, bool adds, const Tensor& sum) {
+  sum.addmm_(a.t().to(at::kFloat), b.to(at::kFloat), /*beta=*/adds ? 1 : 0);
+}
+
+Device* GpuWithKernels(const Spec& spec, Device& device) {
+  return spec.Tuned() && !spec.probe.double_precision && device.HasKernels() ? &device : nullptr;
+}
+
 }  // namespace trainbench::worker::libtorch

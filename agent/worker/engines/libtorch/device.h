@@ -11,6 +11,10 @@
 
 namespace trainbench::worker::libtorch {
 
+namespace gpu {
+struct Kernel;
+}
+
 // Copies host tensors into the targets that it was made for, after the work queued so far has read
 // those and before later work does. When it returns, the host tensors may be overwritten.
 using Uploader = std::function<void(const Tensors& from)>;
@@ -52,6 +56,13 @@ class Device {
   // Call it only on a device that captures.
   virtual std::unique_ptr<Timeline> MakeTimeline() { return nullptr; }
 
+  // Whether it runs the kernels of gpu/. Only then may the next two be called.
+  virtual bool HasKernels() const { return false; }
+  // Queues the kernel. `passing` are the tensors that it uses and that may not outlive the step.
+  virtual void Launch(const gpu::Kernel& /*kernel*/, const Tensors& /*passing*/) {}
+  // Writes or adds a' * b to the sum. All are contiguous; the factors are bf16, and the sum floats.
+  virtual void SumOuterProducts(const Tensor& a, const Tensor& b, bool adds, const Tensor& sum);
+
   // Uninitialised host memory from which a copy can join the device's queue.
   virtual Tensor HostBufferLike(const Tensor& like);
   // Queues a copy from the host, and does not wait for the device. `from` may then be overwritten.
@@ -65,6 +76,9 @@ class Device {
   virtual bool RanOutOfMemory() const { return false; }
   virtual void ResetPeak() {}
 };
+
+// Returns the device if the run uses the kernels of gpu/ on it, and otherwise null.
+Device* GpuWithKernels(const Spec& spec, Device& device);
 
 // Returns why CUDA does not work here, or "" if it does. It takes nothing of a GPU.
 std::string CudaProblem();

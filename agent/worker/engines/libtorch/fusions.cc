@@ -2,8 +2,8 @@
 #include "agent/worker/engines/libtorch/cpu/functions.h"
 #include "agent/worker/engines/libtorch/cpu/images.h"
 #include "agent/worker/engines/libtorch/cpu/processor.h"
+#include "agent/worker/engines/libtorch/fused.h"
 #include "agent/worker/engines/libtorch/layers.h"
-#include "agent/worker/engines/libtorch/norms.h"
 #include "agent/worker/operators.h"
 
 namespace trainbench::worker::libtorch {
@@ -187,13 +187,16 @@ std::optional<Fusion> RmsNormInOneKernel(const Chain& chain) {
   return Fusion{layer, 1, "fused RMSNorm"};
 }
 
-std::optional<Fusion> LayerNormOnCpu(const Chain& chain) {
+std::optional<Fusion> LayerNormInOneKernel(const Chain& chain) {
   const auto* op = chain.At<model::LayerNorm>(0);
-  if (!op || !HasCpuKernels(chain.Options())) return std::nullopt;
+  if (!op ||
+      !(HasCpuKernels(chain.Options()) || FitsGpuNorm(chain.Options(), chain[0].shape.back())))
+    return std::nullopt;
   const auto [epsilon] = *op;
-  const Layer layer = [state = chain.State(0), epsilon = epsilon, type = chain.NormType()](
-                          const Tensors& in, bool /*training*/) {
-    return FusedNorm(in[0], state[0], state[1], epsilon, type);
+  const Layer layer = [state = chain.State(0), epsilon = epsilon, type = chain.NormType(),
+                       gpu = chain.Options().gpu](const Tensors& in, bool /*training*/) {
+    return gpu ? NormOnGpu(*gpu, in[0], state[0], state[1], epsilon, type)
+               : FusedNorm(in[0], state[0], state[1], epsilon, type);
   };
   return Fusion{layer, 1, "fused LayerNorm"};
 }
@@ -210,6 +213,8 @@ std::optional<Fusion> GateInOneProduct(const Chain& chain) {
     const Tensor both = Linear(in[0], weight.Whole(WeightType(options)),
                                biases.Whole(WeightType(options)), options);
     if (HasCpuKernels(options)) return FusedActivation({function}, both, /*gated=*/true);
+    if (FitsGpuKernels(options, both.size(-1) / 2))
+      return GateOnGpu(*options.gpu, {function}, both);
     const Tensors halves = both.chunk(2, -1);
     return Activate({function}, halves[0]).mul(halves[1]);
   };
@@ -260,10 +265,10 @@ std::optional<Fusion> Fuse(const model::Network& network, const std::vector<bool
                            int first, const std::vector<Tensors>& state,
                            const LayerOptions& options) {
   const Chain chain(network, feeds_only_next, first, state, options);
-  for (const auto rule :
-       {ConvBlockOnCpu, ConvOnCpu, SmallConvOnCpu, BatchNormOnCpu, MaxPoolOnCpu, LayerNormOnCpu,
-        TanhRecurrenceOnCpu, SmallDenseOnCpu, SmallAttentionOnCpu, RmsNormInOneKernel,
-        GateInOneProduct, ProjectionsInOneProduct, ActivationOnCpu, PoolBeforeRelu, ReluInPlace}) {
+  for (const auto rule : {ConvBlockOnCpu, ConvOnCpu, SmallConvOnCpu, BatchNormOnCpu, MaxPoolOnCpu,
+                          LayerNormInOneKernel, TanhRecurrenceOnCpu, SmallDenseOnCpu,
+                          SmallAttentionOnCpu, RmsNormInOneKernel, GateInOneProduct,
+                          ProjectionsInOneProduct, ActivationOnCpu, PoolBeforeRelu, ReluInPlace}) {
     if (auto fusion = rule(chain)) return fusion;
   }
   return std::nullopt;

@@ -10,7 +10,7 @@
 #include <ATen/ops/mul.h>
 
 #include "agent/worker/engines/libtorch/autograd.h"
-#include "agent/worker/engines/libtorch/cpu/transformer.h"
+#include "agent/worker/engines/libtorch/fused.h"
 #include "agent/worker/kernels/memory.h"
 #include "common/model/memory.h"
 
@@ -29,8 +29,11 @@ Tensor CastAndPad(const Tensor& values, at::ScalarType type, int64_t rows, doubl
 }
 
 // Does what CrossEntropyOnCpu does, on any device.
-std::pair<Tensor, Tensor> CrossEntropy(Tensor& logits, const Tensor& labels,
-                                       const Tensor& factors) {
+std::pair<Tensor, Tensor> CrossEntropy(Tensor& logits, const Tensor& labels, const Tensor& factors,
+                                       const LayerOptions& options) {
+  if (HasCpuKernels(options)) return CrossEntropyOnCpu(logits, labels, factors);
+  if (FitsGpuKernels(options, logits.size(1)))
+    return CrossEntropyOnGpu(*options.gpu, logits, labels, factors);
   const at::ScalarType wide = factors.scalar_type();
   const Tensor places = labels.unsqueeze(1);
   const auto [largest, best] = logits.max(1, /*keepdim=*/true);
@@ -62,6 +65,9 @@ void AddProduct(Tensor& sum, const Tensor& a, const Tensor& b, const LayerOption
   if (HasOwnProducts(options)) {
     if (!adds) sum = a.new_empty({a.size(0), b.size(1)}, options.weights);
     MultiplyOnCpu(a, b, /*bias=*/{}, adds, sum);
+  } else if (HasWideGpuProducts(options)) {
+    if (!adds) sum = a.new_empty({a.size(0), b.size(1)}, at::kFloat);
+    options.gpu->SumOuterProducts(a.t(), b, adds, sum);
   } else if (!adds) {
     sum = a.mm(b).to(options.weights);
   } else if (a.scalar_type() == sum.scalar_type()) {
@@ -85,7 +91,7 @@ Score ScoreInChunks(const Tensor& hidden, const Tensors& head, const Tensor& lab
   Tensor bias = head.size() > 1 ? head[1] : Tensor();
   if (!bias.defined() && columns > vocabulary) bias = head[0].new_zeros({vocabulary});
   if (bias.defined())
-    bias = CastAndPad(bias, WeightType(options).value_or(wide), columns, -INFINITY);
+    bias = CastAndPad(bias, HasOwnProducts(options) ? wide : type, columns, -INFINITY);
 
   const Tensor x = hidden.flatten(0, 1).to(type).contiguous(),
                targets = labels.flatten().clamp_min(0);
@@ -101,8 +107,7 @@ Score ScoreInChunks(const Tensor& hidden, const Tensors& head, const Tensor& lab
     Tensor logits = buffer.slice(0, 0, rows - first);
     Multiply(part(x), weight.t(), bias, logits, options);
     std::tie(losses.emplace_back(), guesses.emplace_back()) =
-        HasCpuKernels(options) ? CrossEntropyOnCpu(logits, part(targets), part(factors))
-                               : CrossEntropy(logits, part(targets), part(factors));
+        CrossEntropy(logits, part(targets), part(factors), options);
     NoteProgress();
     if (!seed.defined()) continue;
     if (mark) mark(StepPhase::kForward);

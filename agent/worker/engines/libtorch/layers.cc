@@ -22,7 +22,7 @@
 #include <ATen/ops/silu.h>
 
 #include "agent/worker/engines/libtorch/attention.h"
-#include "agent/worker/engines/libtorch/norms.h"
+#include "agent/worker/engines/libtorch/fused.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -209,6 +209,11 @@ Tensor Activate(const model::Activation& op, const Tensor& x) {
       break;
   }
   return x.sigmoid();
+}
+
+Tensor NormByRms(const Tensor& x, const Tensor& weight, double epsilon) {
+  const Tensor wide = x.to(weight.scalar_type());
+  return weight.mul(wide.mul(wide.pow(2).mean(-1, true).add(epsilon).rsqrt()).to(x.scalar_type()));
 }
 
 Layer MakeLayer(const model::Operator& op, const Tensors& state, const LayerOptions& options) {

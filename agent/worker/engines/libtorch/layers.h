@@ -9,6 +9,8 @@
 
 namespace trainbench::worker::libtorch {
 
+class Device;
+
 // Computes one operator, or several fused, on a batch.
 using Layer = std::function<Tensor(const Tensors& inputs, bool training)>;
 
@@ -17,6 +19,7 @@ struct LayerOptions {
   std::optional<at::ScalarType> low_type;  // Autocast lowers to this type.
   bool on_cpu = true;                      // See Device::IsCpu.
   bool tuned = false;
+  Device* gpu = nullptr;  // It is set if the run uses the kernels of gpu/.
 };
 
 // Computes the operator with the ATen calls that PyTorch's module makes. `state` is its
@@ -24,6 +27,8 @@ struct LayerOptions {
 Layer MakeLayer(const model::Operator& op, const Tensors& state, const LayerOptions& options);
 
 Tensor Activate(const model::Activation& op, const Tensor& x);
+// It makes the calls of transformers' LlamaRMSNorm.
+Tensor NormByRms(const Tensor& x, const Tensor& weight, double epsilon);
 
 // A quicker way to compute a chain of operators.
 struct Fusion {

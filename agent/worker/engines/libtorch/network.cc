@@ -87,6 +87,7 @@ Network::Network(const model::Network& description, const LayerOptions& options,
                                         : Recomputing(std::move(stages), description, first));
   }
   FindSpentValues(stages_);
+  if (options.gpu) optimisations_.insert("trainbench's own CUDA kernels");
   if (HasOwnProducts(options)) optimisations_.insert("trainbench's own matrix products");
 }
 

@@ -17,6 +17,7 @@
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/sgd.h>
 
+#include "agent/worker/engines/libtorch/gpu/functions.h"
 #include "common/base/ranges.h"
 
 namespace trainbench::worker::libtorch {
@@ -108,11 +109,12 @@ class StockOptimizer : public Optimizer {
 
 class FusedOptimizer : public Optimizer {
  public:
-  FusedOptimizer(const model::Optimizer& settings, const Tensors& weights, bool on_cpu)
+  FusedOptimizer(const model::Optimizer& settings, const Tensors& weights, bool on_cpu, Device* gpu)
       : settings_(settings),
         parameters_(weights),
         weights_(InMemoryOrder(weights)),
-        on_cpu_(on_cpu) {
+        on_cpu_(on_cpu),
+        gpu_(gpu) {
     const bool adam = settings.algorithm == Algorithm::kAdam;
     steps_ = weights_[0].detach().new_zeros({}, at::kFloat);
     for (const Tensor& weight : weights_) {
@@ -130,6 +132,15 @@ class FusedOptimizer : public Optimizer {
     if (settings_.clip_norm > 0) {
       divisor =
           ClipDivisor(on_cpu_ ? NormOnCpu(gradients) : NormOf(gradients), settings_.clip_norm);
+    }
+    if (gpu_) {
+      const bool counts = settings_.algorithm == Algorithm::kAdam;
+      if (counts) steps_.add_(1);
+      UpdateOnGpu(
+          *gpu_, settings_,
+          {weights_, gradients, means_, squares_, steps_, divisor.value_or(Tensor()), overflow});
+      if (counts && skip) steps_.sub_(*skip);
+      return;
     }
     // Adam's kernel divides as it goes, if the divisor is a float.
     if (divisor &&
@@ -215,6 +226,7 @@ class FusedOptimizer : public Optimizer {
   Tensors parameters_;
   Tensors weights_;  // These are the parameters in the order of their memory, as all the rest is.
   bool on_cpu_;
+  Device* gpu_;  // See LayerOptions.
   Tensors means_;
   Tensors squares_;
   Tensor steps_;
@@ -224,10 +236,11 @@ class FusedOptimizer : public Optimizer {
 
 Tensors GradientsOf(const Tensors& weights) { return Mapped(weights, &Tensor::grad); }
 
-std::unique_ptr<Optimizer> MakeOptimizer(const model::Optimizer& settings, const Tensors& weights,
-                                         bool tuned, bool on_cpu) {
-  if (tuned) return std::make_unique<FusedOptimizer>(settings, weights, on_cpu);
-  return std::make_unique<StockOptimizer>(settings, weights);
+std::unique_ptr<Optimizer> MakeOptimizer(const Job& job, const Tensors& weights, Device& device) {
+  const model::Optimizer& settings = job.model.optimizer;
+  if (!job.spec.Tuned()) return std::make_unique<StockOptimizer>(settings, weights);
+  return std::make_unique<FusedOptimizer>(settings, weights, device.IsCpu(),
+                                          GpuWithKernels(job.spec, device));
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -2,8 +2,7 @@
 
 #include <memory>
 
-#include "agent/worker/engines/libtorch/tensors.h"
-#include "common/model/model.h"
+#include "agent/worker/engines/libtorch/device.h"
 
 namespace trainbench::worker::libtorch {
 
@@ -19,8 +18,7 @@ class Optimizer {
 
 // The stock one wraps torch::optim. The tuned one does the same mathematics in few kernels, with
 // all state on the device, and never waits on a GPU.
-std::unique_ptr<Optimizer> MakeOptimizer(const model::Optimizer& settings, const Tensors& weights,
-                                         bool tuned, bool on_cpu);
+std::unique_ptr<Optimizer> MakeOptimizer(const Job& job, const Tensors& weights, Device& device);
 
 Tensors GradientsOf(const Tensors& weights);
 

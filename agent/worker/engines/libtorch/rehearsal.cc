@@ -4,6 +4,7 @@
 // - A capture records its operators, and a replay runs them with the same arguments and memory. The
 //   host's state therefore goes stale, and waits and host tensors are refused.
 // - It counts waits, runs out of memory at the given size, and throws the planned fault.
+// - It runs trainbench's own kernels, with one thread in each block.
 //
 // It knows nothing of streams, cuDNN, or what CUDA's kernels do inside. Unlike a GPU it also runs
 // the step that it captures, and its graphs keep every intermediate tensor.
@@ -16,8 +17,10 @@
 #include <unordered_map>
 
 #include "agent/worker/engines/libtorch/device.h"
+#include "agent/worker/engines/libtorch/gpu/kernels.h"
 #include "agent/worker/precision.h"
 #include "common/base/process.h"
+#include "common/base/ranges.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
@@ -185,6 +188,20 @@ class RehearsalDevice : public Device {
 
   std::unique_ptr<Timeline> MakeTimeline() override {
     return std::make_unique<ClockTimeline>(recording_);
+  }
+
+  bool HasKernels() const override { return settings_.has_kernels; }
+
+  void Launch(const gpu::Kernel& kernel, const Tensors& passing) override {
+    for (const Tensor& tensor : Defined(passing))
+      TORCH_CHECK(own_.Has(tensor), "a kernel is given a host tensor");
+    const auto run = [kernel, kept = Mapped(Defined(passing), &Tensor::storage)] {
+      for (int64_t index = 0; index < kernel.grid.blocks; ++index) {
+        std::visit([&](const auto& work) { work({index, kernel.grid.blocks, 0, 1}); }, kernel.work);
+      }
+    };
+    run();
+    if (recording_) recording_->push_back(run);
   }
 
   Tensor HostBufferLike(const Tensor& like) override {

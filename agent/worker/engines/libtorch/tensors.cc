@@ -66,4 +66,27 @@ std::optional<at::ScalarType> LowType(const Spec& spec) {
   return spec.precision == Precision::kBf16 ? at::kBFloat16 : at::kHalf;
 }
 
+Reals RealsOf(const Tensor& tensor) {
+  return tensor.defined() ? Reals{tensor.data_ptr(), tensor.scalar_type() == at::kBFloat16}
+                          : Reals();
+}
+
+float* FloatsOf(const Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
+}
+
+Tensors Defined(const Tensors& tensors) {
+  Tensors defined;
+  std::ranges::copy_if(tensors, std::back_inserter(defined), &Tensor::defined);
+  return defined;
+}
+
+int64_t RowsOf(const Tensor& all) { return all.numel() / all.size(-1); }
+
+Tensor EmptyWithWidth(const Tensor& like, int64_t width, at::ScalarType type) {
+  std::vector<int64_t> shape = like.sizes().vec();
+  shape.back() = width;
+  return like.new_empty(shape, type);
+}
+
 }  // namespace trainbench::worker::libtorch

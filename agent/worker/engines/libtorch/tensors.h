@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "agent/worker/engine.h"
+#include "agent/worker/kernels/reals.h"
 
 namespace trainbench::worker::libtorch {
 
@@ -24,5 +25,16 @@ WeightsDigest DigestOf(const Tensors& weights);
 
 // Returns the type that autocast lowers to, if the spec asks for one.
 std::optional<at::ScalarType> LowType(const Spec& spec);
+
+// An undefined tensor gives no array.
+Reals RealsOf(const Tensor& tensor);
+float* FloatsOf(const Tensor& tensor);
+
+// Returns those of the tensors that are defined.
+Tensors Defined(const Tensors& tensors);
+
+// A row is as wide as the last dimension.
+int64_t RowsOf(const Tensor& all);
+Tensor EmptyWithWidth(const Tensor& like, int64_t width, at::ScalarType type);
 
 }  // namespace trainbench::worker::libtorch

@@ -24,22 +24,7 @@ Team CpuTeam() {
           }};
 }
 
-Reals RealsOf(const Tensor& tensor) {
-  return tensor.defined() ? Reals{tensor.data_ptr(), tensor.scalar_type() == at::kBFloat16}
-                          : Reals();
-}
-
-float* FloatsOf(const Tensor& tensor) {
-  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
-}
-
 Tensor ChannelsLast(const Tensor& images) { return images.permute({0, 2, 3, 1}).contiguous(); }
 Tensor ChannelsFirst(const Tensor& images) { return images.permute({0, 3, 1, 2}); }
-
-Tensors Defined(const Tensors& tensors) {
-  Tensors defined;
-  std::ranges::copy_if(tensors, std::back_inserter(defined), &Tensor::defined);
-  return defined;
-}
 
 }  // namespace trainbench::worker::libtorch

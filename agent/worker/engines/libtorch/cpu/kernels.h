@@ -14,10 +14,6 @@ bool HasOwnProducts(const LayerOptions& options);
 // It runs on ATen's threads.
 Team CpuTeam();
 
-// An undefined tensor gives no array.
-Reals RealsOf(const Tensor& tensor);
-float* FloatsOf(const Tensor& tensor);
-
 // Returns where sample `index` of a contiguous batch starts.
 template <typename Value = float>
 Value* Sample(const Tensor& batch, int64_t index) {
@@ -28,8 +24,5 @@ Value* Sample(const Tensor& batch, int64_t index) {
 // width, channels].
 Tensor ChannelsLast(const Tensor& images);
 Tensor ChannelsFirst(const Tensor& images);
-
-// Returns those of the tensors that are defined.
-Tensors Defined(const Tensors& tensors);
 
 }  // namespace trainbench::worker::libtorch

@@ -1,19 +1,9 @@
 #include "agent/worker/engines/libtorch/cpu/transformer.h"
 
-#include <ATen/ops/linear.h>
-
 #include "agent/worker/engines/libtorch/autograd.h"
 
 namespace trainbench::worker::libtorch {
 namespace {
-
-int64_t RowsOf(const Tensor& all) { return all.numel() / all.size(-1); }
-
-Tensor EmptyWithWidth(const Tensor& like, int64_t width, at::ScalarType type) {
-  std::vector<int64_t> shape = like.sizes().vec();
-  shape.back() = width;
-  return like.new_empty(shape, type);
-}
 
 Matrix MatrixOf(const Tensor& matrix) {
   const bool transposed = matrix.stride(1) != 1;
@@ -22,9 +12,8 @@ Matrix MatrixOf(const Tensor& matrix) {
 
 }  // namespace
 
-Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
-              const LayerOptions& options) {
-  if (!HasOwnProducts(options)) return at::linear(x, weight, bias);
+Tensor LinearOnCpu(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                   const LayerOptions& options) {
   const Tensor values = x.detach().contiguous();
   const Projection it{RowsOf(x),
                       weight.size(1),
@@ -52,10 +41,6 @@ Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
                         FloatsOf(found[2] = weight.new_zeros({it.units})));
         return found;
       });
-}
-
-std::optional<at::ScalarType> WeightType(const LayerOptions& options) {
-  return HasOwnProducts(options) ? std::nullopt : options.low_type;
 }
 
 void MultiplyOnCpu(const Tensor& a, const Tensor& b, const Tensor& bias, bool adds,

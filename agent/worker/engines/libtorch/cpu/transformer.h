@@ -7,12 +7,9 @@
 
 namespace trainbench::worker::libtorch {
 
-// It is at::linear, unless the options have products of our own. The bias is optional.
-Tensor Linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
-              const LayerOptions& options);
-// Returns the type in which Linear() wants its weights, if not in their own. Our products round
-// them as they pack them.
-std::optional<at::ScalarType> WeightType(const LayerOptions& options);
+// It is at::linear, for weights in floats, which it rounds as it packs them. The bias is optional.
+Tensor LinearOnCpu(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                   const LayerOptions& options);
 
 // Writes or adds a * b + bias to c. The factors may be transposed, and the bias is optional.
 void MultiplyOnCpu(const Tensor& a, const Tensor& b, const Tensor& bias, bool adds,
