@@ -9,6 +9,14 @@ namespace trainbench::model {
 
 inline constexpr double kFloat = 4;
 
+// Whether the worker's own kernels compute gates and the loss. One built without nvcc has none for
+// a GPU, and holds somewhat more.
+inline bool HasOwnGpuKernels(const run::Configuration& configuration) {
+  return IsGpu(configuration.device) && configuration.tuning == run::Tuning::kTuned &&
+         !TraitsOf(configuration.engine).in_python &&
+         configuration.precision != run::Precision::kFp16;
+}
+
 // What one operator holds for the backward pass, in bytes for one sample.
 struct Holding {
   double output_width = kFloat;  // The bytes of one value of its output.
@@ -27,6 +35,7 @@ class Holdings {
         low_(IsHalf(configuration.precision) ? 2 : kFloat),
         tuned_(configuration.tuning == run::Tuning::kTuned),
         on_gpu_(IsGpu(configuration.device)),
+        fuses_gates_(on_gpu_ ? HasOwnGpuKernels(configuration) : tuned_),
         tensor_(configuration.tensor_parallel),
         splits_(SplitsOf(network)) {
     for (const Operator& op : network.operators)
@@ -86,7 +95,7 @@ class Holdings {
       holding.passing = low_ * values + Output(op.inputs[0]);
       return holding;
     } else if constexpr (OneOf<Layer, GatedDense>) {
-      Holding holding = Product(op, low_ * values * (tuned_ && !on_gpu_ ? 2 : 3), 2);
+      Holding holding = Product(op, low_ * values * (fuses_gates_ ? 2 : 3), 2);
       holding.passing = 2 * low_ * values;
       return holding;
     } else if constexpr (OneOf<Layer, Recurrent>) {
@@ -128,6 +137,7 @@ class Holdings {
   double low_;
   bool tuned_;
   bool on_gpu_;
+  bool fuses_gates_;
   double tensor_;
   std::vector<Split> splits_;
   std::vector<Holding> all_;

@@ -146,7 +146,7 @@ double LogitBytes(const Model& model, int64_t batch, const run::Configuration& c
   const int64_t tokens = static_cast<int64_t>(std::min(all / model.data.classes, 0x1p60));
   const double chunk =
       1.0 * TokensInChunk(tokens, model.data.classes, !on_gpu) * model.data.classes;
-  return chunk * (!half ? kFloat : on_gpu ? 2 + kFloat : 2);
+  return chunk * (!half ? kFloat : on_gpu && !HasOwnGpuKernels(configuration) ? 2 + kFloat : 2);
 }
 
 double LibraryBytes(const run::Configuration& configuration) {
