@@ -92,7 +92,7 @@ def test_on_a_cpu_the_search_stays_within_the_memory_that_the_rank_may_use(site)
 def test_on_a_gpu_the_batch_nearly_fills_its_memory(site):
     body = """
 import torch
-torch.cuda.set_per_process_memory_fraction(0.25)
+torch.cuda.set_per_process_memory_fraction(0.1)
 open("total", "w").write(str(torch.cuda.mem_get_info()[1]))
 batch = int(sys.argv[1])
 for _ in trainbench.steps(loader(batch)):
@@ -101,4 +101,5 @@ for _ in trainbench.steps(loader(batch)):
     write(site, body)
     options = ("--device", "cuda", "--repeat", "1", "--steps", "5")
     (row,) = run_max(site, "train.py", *options)
-    assert 0.18 < row["global_batch"] * MIB / int((site.folder / "total").read_text()) <= 0.2
+    allowed = 0.1 * int((site.folder / "total").read_text())
+    assert 0.9 < row["global_batch"] * MIB / allowed <= 0.95

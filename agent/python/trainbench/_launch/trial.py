@@ -43,7 +43,9 @@ def end_after_a_few_updates(script: Script, events: Events, group: Group) -> Non
         if not spare and cuda and cuda.is_initialized():
             share = SPARE_GPU_SHARE + SPARE_FOR_NCCL * (group.size > 1)
             gpu = max(range(cuda.device_count()), key=cuda.memory_reserved)
+            share *= getattr(cuda, "get_per_process_memory_fraction", lambda _: 1)(gpu)
             size = int(share * cuda.get_device_properties(gpu).total_memory)
+            cuda.empty_cache()  # Cut from a cached block, it would keep all of that from the step.
             torch = sys.modules["torch"]
             spare.append(torch.empty(size, dtype=torch.uint8, device=f"cuda:{gpu}"))
         elif len(sizes) >= UPDATES:
