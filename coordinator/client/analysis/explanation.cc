@@ -183,6 +183,8 @@ Explanation ExplainCase(const CaseRow& row, const RunList& runs, const RankList&
                    .step_s = train_s / *Mean(runs, &RunRow::steps),
                    .host_step_s = Mean(ranks, &RankRow::host_step_s),
                    .peaks = PeaksFor(row, *runs.back(), ceilings, cudnn_share)};
+  // It comes from single steps on an idle device, which can be slower than steps in a row.
+  if (step.host_step_s > step.step_s) step.host_step_s = step.step_s;
   if (row.flops_per_sample) {
     const double flops = row.unmasked_flops_per_sample.value_or(*row.flops_per_sample);
     step.flops_per_s = flops * *Mean(runs, &RunRow::samples) / train_s / row.ranks;

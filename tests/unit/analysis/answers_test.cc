@@ -96,6 +96,8 @@ TEST(ExplainTest, SaysWhyASmallGanIsNoFasterOnAGpu) {
   const Explanation step = ExplainOne(cases[0], runs, {{"host_step_s", 0.0061}}, {});
   EXPECT_EQ(step.limit, Limit::kKernelLaunches);
   EXPECT_THAT(Evidence(step), HasSubstr("6.1 ms to launch the kernels of a 6.21 ms step"));
+  EXPECT_THAT(Evidence(ExplainOne(cases[0], runs, {{"host_step_s", 0.009}}, {})),
+              HasSubstr("6.21 ms to launch the kernels of a 6.21 ms step"));
   EXPECT_EQ(Lab().Next(step), "trainbench run --like x-c1 --tuning stock,tuned");
   EXPECT_THAT(GpusWithoutGain(RefsTo(cases)).at(cases.data()),
               HasSubstr("H100 is no faster than the CPU of c2"));
