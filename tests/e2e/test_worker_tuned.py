@@ -15,6 +15,7 @@ from tests.e2e.worker import (
     random_images,
     relative_error,
     run_specs,
+    small,
     train,
     with_tensors,
 )
@@ -190,6 +191,16 @@ def test_either_variable_narrows_the_kernels(tmp_path, monkeypatch, variable, va
 def test_the_processor_decides_what_is_fused(tmp_path, shape, processor, fused):
     fusion, layers = ODD_SHAPES[shape]
     assert (fusion in assert_agrees_with_aten(tmp_path, layers, processor)) == fused
+
+
+@pytest.mark.parametrize("amd", [False, True])
+def test_without_avx512_only_an_amd_uses_own_products_for_a_language_model(tmp_path, amd):
+    model, run = small("llama-small", layers=1, length=8), {"steps": 2, "record": WEIGHTS}
+    run |= {"optimizer": SGD, "batch": 2}
+    tuned = train(tmp_path, model, processor={"amd": amd, "vector_bits": 256}, **run)
+    assert (PRODUCTS in " ".join(tuned.started["optimisations"])) == amd
+    stock = train(tmp_path, model, tuning="stock", **run)
+    assert relative_error(tuned.updates(), stock.updates()) < 1e-4
 
 
 @pytest.mark.parametrize(("amd", "library"), [(False, "BLAS"), (True, "oneDNN")])

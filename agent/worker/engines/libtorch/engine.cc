@@ -63,6 +63,7 @@ class TorchEngine : public Engine {
                  .low_type = LowType(spec_),
                  .on_cpu = device.IsCpu(),
                  .tuned = spec_.Tuned(),
+                 .language_model = job.model.objective == model::Objective::kNextToken,
                  .gpu = GpuWithKernels(spec_, device)},
         objective_(job_, options_, device, ranks),
         feed_(MakeTrainingFeed(job_, job_.schedule, options_, device)),

@@ -19,6 +19,7 @@ struct LayerOptions {
   std::optional<at::ScalarType> low_type;  // Autocast lowers to this type.
   bool on_cpu = true;                      // See Device::IsCpu.
   bool tuned = false;
+  bool language_model = false;
   Device* gpu = nullptr;  // It is set if the run uses the kernels of gpu/.
 };
 

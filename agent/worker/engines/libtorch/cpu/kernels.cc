@@ -12,7 +12,7 @@ bool HasCpuKernels(const LayerOptions& options) {
 }
 
 bool HasOwnProducts(const LayerOptions& options) {
-  return HasCpuKernels(options) && BlasLagsBehind();
+  return HasCpuKernels(options) && OwnProductsPay(options.language_model);
 }
 
 Team CpuTeam() {

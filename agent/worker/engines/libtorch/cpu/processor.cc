@@ -50,6 +50,10 @@ bool BlasLagsBehind() {
   return at::hasMKL() && at::hasMKLDNN() && Current().amd && Current().vector_bits == 512;
 }
 
+bool OwnProductsPay(bool language_model) {
+  return BlasLagsBehind() || (language_model && at::hasMKL() && Current().amd);
+}
+
 bool ProcessorComputes(Precision precision) {
   if (precision == Precision::kBf16) return HasAnyOf({"avx512_bf16", "amx_bf16", "bf16"});
   return precision == Precision::kFp16 && HasAnyOf({"avx512_fp16", "amx_fp16", "asimdhp"});

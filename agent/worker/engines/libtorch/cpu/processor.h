@@ -19,6 +19,10 @@ bool FusedKernelsPay();
 // unused.
 bool BlasLagsBehind();
 
+// Whether our own products are the faster. On an AMD without AVX-512 they lead by only a few
+// percent, which has been measured for language models alone.
+bool OwnProductsPay(bool language_model);
+
 // Whether it has instructions for bf16 or fp16.
 bool ProcessorComputes(Precision precision);
 
