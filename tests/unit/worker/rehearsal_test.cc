@@ -24,7 +24,7 @@ std::vector<float> Train(Planted fault, bool captured) {
   const Tensor cursor = at::arange(4, there.dtype(at::kLong));
   const Tensor weight = at::zeros({4}, there).set_requires_grad(true), on_host = at::zeros({});
   const auto optimizer = MakeOptimizer({.algorithm = model::Algorithm::kAdam, .learning_rate = 0.1},
-                                       {weight}, /*tuned=*/true, /*on_cpu=*/false);
+                                       {weight}, Spec{.tuning = run::Tuning::kTuned}, *device);
   int64_t first_row = 0;
   const std::function<void()> step = [&] {
     const Tensor batch = fault == Planted::kHostCounter ? samples.narrow(0, first_row, 4)

@@ -35,7 +35,7 @@ Learner::Learner(const Job& job, size_t index, const LayerOptions& options, Devi
       ranks_(ranks) {
   if (!job.spec.Trains()) return;
   const Tensors& weights = network_.Weights();
-  optimizer_ = MakeOptimizer(job, weights, device);
+  optimizer_ = MakeOptimizer(job.model.optimizer, weights, job.spec, device);
   for (size_t i = 0; i < weights.size(); ++i) {
     const bool pruned = job.model.networks[index].parameters[i].sparsity > 0;
     masks_.push_back(pruned ? at::empty_like(weights[i]) : Tensor());

@@ -236,11 +236,11 @@ class FusedOptimizer : public Optimizer {
 
 Tensors GradientsOf(const Tensors& weights) { return Mapped(weights, &Tensor::grad); }
 
-std::unique_ptr<Optimizer> MakeOptimizer(const Job& job, const Tensors& weights, Device& device) {
-  const model::Optimizer& settings = job.model.optimizer;
-  if (!job.spec.Tuned()) return std::make_unique<StockOptimizer>(settings, weights);
+std::unique_ptr<Optimizer> MakeOptimizer(const model::Optimizer& settings, const Tensors& weights,
+                                         const Spec& spec, Device& device) {
+  if (!spec.Tuned()) return std::make_unique<StockOptimizer>(settings, weights);
   return std::make_unique<FusedOptimizer>(settings, weights, device.IsCpu(),
-                                          GpuWithKernels(job.spec, device));
+                                          GpuWithKernels(spec, device));
 }
 
 }  // namespace trainbench::worker::libtorch

@@ -18,7 +18,8 @@ class Optimizer {
 
 // The stock one wraps torch::optim. The tuned one does the same mathematics in few kernels, with
 // all state on the device, and never waits on a GPU.
-std::unique_ptr<Optimizer> MakeOptimizer(const Job& job, const Tensors& weights, Device& device);
+std::unique_ptr<Optimizer> MakeOptimizer(const model::Optimizer& settings, const Tensors& weights,
+                                         const Spec& spec, Device& device);
 
 Tensors GradientsOf(const Tensors& weights);
 

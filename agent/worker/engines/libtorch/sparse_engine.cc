@@ -87,7 +87,7 @@ class SparseEngine : public Engine {
               .set_requires_grad(true));
     }
     if (spec_.Trains()) {
-      optimizer_ = MakeOptimizer(job, weights_, device);
+      optimizer_ = MakeOptimizer(job.model.optimizer, weights_, spec_, device);
     }
     if (spec_.Tuned()) {
       if (!device.IsCpu()) job_.schedule.DrawAhead();
