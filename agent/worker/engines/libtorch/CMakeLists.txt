@@ -46,7 +46,8 @@ if(TARGET torch_cuda OR PYTORCH_CUDA)
     set(cuda_libraries ${PYTORCH_LIBRARIES})
   else()
     find_package(CUDAToolkit 12 REQUIRED)
-    set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE})
+    # Through conda's link, nvcc would not find its headers.
+    file(REAL_PATH ${CUDAToolkit_NVCC_EXECUTABLE} nvcc)
     # These are files, since other folders cannot see this one's imported targets.
     get_target_property(cublas CUDA::cublas IMPORTED_LOCATION)
     get_target_property(cudart CUDA::cudart IMPORTED_LOCATION)
