@@ -232,7 +232,7 @@ def test_attention_takes_scores_far_apart_and_passes_on_a_nan(tmp_path, scale):
 def test_a_graph_trains_as_eager_steps_and_the_cpu_do(tmp_path, workload):
     noise = gan_noise(10, batch=16)
     run = {"batch": 16, "limit": 56, "optimizer": SGD, "precision": "ieee", "record": WEIGHTS}
-    # In floats, a few of the pools choose otherwise on a GPU.
+    # In floats, a GPU's rounding can change a pool's choice.
     run |= {"given": {"noise": noise}, "double": workload == "cnn-mnist"}
     cpu = train(tmp_path, workload, **run).updates()
     for eager in (False, True):

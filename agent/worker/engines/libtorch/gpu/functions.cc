@@ -2,8 +2,6 @@
 
 #include <ATen/ops/linear.h>
 
-#include <climits>
-
 #include "agent/worker/engines/libtorch/autograd.h"
 #include "agent/worker/engines/libtorch/gpu/kernels.h"
 #include "agent/worker/kernels/memory.h"
